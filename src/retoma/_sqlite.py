@@ -1,0 +1,153 @@
+"""How every part of retoma opens a SQLite file and creates its tables.
+
+The journal, the store and the cache may share a file, with each other and with tables that are not ours.
+"""
+
+from __future__ import annotations
+
+import inspect
+import os
+import sqlite3
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from retoma.errors import StorageError
+
+MEMORY = ":memory:"
+BUSY_SECONDS = 30.0
+
+
+def connect(path: str | os.PathLike[str]) -> sqlite3.Connection:
+    """Open a durable, autocommitting connection that any thread may use, one at a time."""
+    name = os.fspath(path)
+    with storage_errors("open", name):
+        conn = sqlite3.connect(
+            _prepare(name), timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+        )
+        try:
+            _configure(conn)
+        except BaseException:
+            conn.close()
+            raise
+    return conn
+
+
+def location(conn: Any) -> str:
+    """The file behind a user's sqlite3 or aiosqlite connection, or ":memory:" if there is none."""
+    try:
+        if isinstance(conn, sqlite3.Connection):
+            return _file_of(conn)
+        if inspect.iscoroutinefunction(getattr(conn, "commit", None)) and hasattr(conn, "_connector"):
+            return _file_of_aiosqlite(conn)
+    except sqlite3.Error as error:
+        raise StorageError(f"Cannot tell which file this SQLite connection uses: {error}") from error
+    raise TypeError(f"Expected a sqlite3 or aiosqlite connection, got {type(conn).__name__}.")
+
+
+def ensure_schema(conn: sqlite3.Connection, component: str, version: int, statements: Sequence[str]) -> None:
+    """Create the tables of `component` unless they exist. Tables in another format are refused."""
+    with storage_errors("set up", location(conn)):
+        if _is_current(conn, component, version):
+            return
+        with transaction(conn):
+            if _is_current(conn, component, version):  # another process got the lock first
+                return
+            conn.execute(
+                "CREATE TABLE IF NOT EXISTS retoma_formats "
+                "(component TEXT PRIMARY KEY, version INTEGER NOT NULL)"
+            )
+            for statement in statements:
+                conn.execute(statement)
+            conn.execute("INSERT INTO retoma_formats VALUES (?, ?)", (component, version))
+
+
+@contextmanager
+def transaction(conn: sqlite3.Connection, *, write: bool = True) -> Iterator[None]:
+    """Commit the block or roll it back. A writer locks at once: SQLite does not wait to upgrade a reader."""
+    conn.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+    try:
+        yield
+        conn.execute("COMMIT")
+    finally:
+        if conn.in_transaction:
+            conn.execute("ROLLBACK")
+
+
+@contextmanager
+def storage_errors(verb: str, name: str) -> Iterator[None]:
+    """Report what goes wrong in the block as a `StorageError` that names the file."""
+    try:
+        yield
+    except (sqlite3.Error, OSError) as error:
+        raise StorageError(f"Cannot {verb} the SQLite database {name!r}: {error}.") from error
+
+
+def _prepare(name: str) -> str:
+    if name == MEMORY or name.startswith("file:"):
+        return name
+    if not name or "://" in name:
+        # A URL is not echoed, because it may hold a password.
+        got = "a URL" if name else "an empty string"
+        raise StorageError(f"A SQLite database needs a file path or ':memory:', but got {got}.")
+    path = Path(name).expanduser().absolute()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return str(path)
+
+
+def _configure(conn: sqlite3.Connection) -> None:
+    # The switch to WAL upgrades a read lock, so SQLite fails it at once instead of using the busy timeout.
+    deadline = time.monotonic() + BUSY_SECONDS
+    while True:
+        try:
+            if conn.execute("PRAGMA page_count").fetchone()[0] == 0:
+                conn.execute("PRAGMA auto_vacuum = INCREMENTAL")
+            conn.execute("PRAGMA journal_mode = WAL").fetchall()
+            conn.execute("PRAGMA synchronous = FULL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.005)
+
+
+def _is_current(conn: sqlite3.Connection, component: str, version: int) -> bool:
+    if not conn.execute("SELECT 1 FROM sqlite_master WHERE name = 'retoma_formats'").fetchall():
+        return False
+    rows = conn.execute("SELECT version FROM retoma_formats WHERE component = ?", (component,)).fetchall()
+    if rows and (found := rows[0][0]) != version:
+        advice = "Upgrade retoma." if found > version else "Open it with the release that wrote it."
+        raise StorageError(
+            f"The {component} in {location(conn)!r} has format {found}, "
+            f"{'newer' if found > version else 'older'} than format {version}, which this release reads. "
+            f"Nothing was changed. {advice}"
+        )
+    return bool(rows)
+
+
+def _file_of(conn: sqlite3.Connection) -> str:
+    with closing(conn.cursor()) as cursor:
+        cursor.row_factory = None
+        return os.fsdecode(cursor.execute("PRAGMA database_list").fetchall()[0][2]) or MEMORY
+
+
+def _file_of_aiosqlite(conn: Any) -> str:
+    import asyncio
+    from concurrent.futures import ThreadPoolExecutor
+
+    async def ask() -> str:
+        try:
+            cursor = await conn.cursor()
+        except ValueError:  # never awaited, so there is no worker yet: see what it would open
+            with closing(conn._connector()) as probe:
+                return _file_of(probe)
+        async with cursor:
+            cursor.row_factory = None
+            await cursor.execute("PRAGMA database_list")
+            return os.fsdecode((await cursor.fetchall())[0][2]) or MEMORY
+
+    # The caller's loop may be running, and aiosqlite answers to whichever loop asks.
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(asyncio.run, ask()).result()
