@@ -1,0 +1,58 @@
+"""A limit on how often calls start. It only keeps time: the engine does the waiting."""
+
+from __future__ import annotations
+
+import math
+import threading
+
+from retoma.retry._policy import check_number
+
+
+class RateLimit:
+    """Start at most `calls` calls every `per` seconds, evenly spaced, within one process.
+
+    Share one by passing it as `rate_limit=` to nodes and effects. When a server rate-limits any of
+    them, all are held back.
+    """
+
+    __slots__ = ("_calls", "_lock", "_next_start", "_per")
+
+    def __init__(self, calls: float, per: float = 1.0) -> None:
+        check_number("RateLimit: calls", calls, positive=True)
+        check_number("RateLimit: per", per, positive=True)
+        self._calls, self._per = calls, per
+        self._next_start = -math.inf
+        self._lock = threading.Lock()
+
+    @property
+    def calls(self) -> float:
+        """How many calls may start in each period."""
+        return self._calls
+
+    @property
+    def per(self) -> float:
+        """The length of the period, in seconds."""
+        return self._per
+
+    def __repr__(self) -> str:
+        return f"RateLimit({self._calls!r}, per={self._per!r})"
+
+    def __deepcopy__(self, memo: object) -> RateLimit:
+        """A copy of a model or a config still calls the same server, so it shares the limit."""
+        return self
+
+    def _take(self, now: float) -> float:
+        """Take the slot and return 0.0, or return the seconds to wait before asking again.
+
+        No slot is promised ahead, so a hold also stops the tasks that are already waiting.
+        """
+        with self._lock:
+            if now < self._next_start:
+                return self._next_start - now
+            self._next_start = now + self._per / self._calls
+            return 0.0
+
+    def _hold(self, until: float) -> None:
+        """Let no call start before `until`."""
+        with self._lock:
+            self._next_start = max(self._next_start, until)

@@ -1,0 +1,148 @@
+"""Decides what kind of failure an error is, looking through wrappers and exception groups."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from retoma.errors import GraphBubbleUp, RetomaError
+from retoma.retry import _evidence as evidence
+from retoma.retry import _kinds as kinds
+from retoma.retry._kinds import Kind, Verdict
+
+_GRAVEST_FIRST: tuple[Kind, ...] = ("bug", "permanent", "rate_limited", "overloaded", "transient", "unknown")
+
+
+@dataclass(frozen=True, slots=True)
+class Diagnosis:
+    """What `triage` made of an error."""
+
+    kind: Kind
+    """One of "overloaded", "rate_limited", "transient", "permanent", "bug" and "unknown"."""
+    retryable: bool
+    """Whether the default retry policy tries again."""
+    retry_after: float | None = None
+    """The seconds that the server asked to wait, if it did."""
+    status: int | None = None
+    """The HTTP status, if there was a response. An error inside a stream may have 200."""
+    advice: str = ""
+    """One sentence on what to do."""
+
+
+def triage(error: BaseException) -> Diagnosis:
+    """Say what kind of failure `error` is, and whether trying again can help. Never raises.
+
+    It knows the errors of the Anthropic and OpenAI SDKs, LangChain, httpx, httpx2, requests and the
+    standard library. An error raised from one of those is judged as that one. An exception group is
+    retryable only if all its members are.
+    """
+    return examine(error)[0]
+
+
+def examine(error: BaseException) -> tuple[Diagnosis, BaseException]:
+    """The diagnosis, and the error in the chain that it rests on."""
+    try:
+        return _examine(error)
+    except Exception:  # a failure here must not hide the error that is being reported
+        return _diagnosis(kinds.UNKNOWN), error
+
+
+def _examine(error: BaseException) -> tuple[Diagnosis, BaseException]:
+    for link in _chain(error):
+        if isinstance(link, BaseExceptionGroup):
+            return _examine_group(link)
+        if verdict := _recognise(link):
+            return _with_response(verdict, link), link
+    return _diagnosis(_by_builtin_class(error)), error
+
+
+def _chain(error: BaseException) -> Iterator[BaseException]:
+    """The error and those it stands for, outermost first."""
+    seen: set[int] = set()
+    link: BaseException | None = error
+    while link is not None and id(link) not in seen:
+        seen.add(id(link))
+        yield link
+        inner = evidence.cause(link)
+        link = link.__context__ if inner is None and _wraps_its_context(link) else inner
+
+
+def _wraps_its_context(error: BaseException) -> bool:
+    """Whether an error raised in an `except` block, with no `from`, stands for the one being handled.
+
+    A KeyError there is a mistake in the handler, and a ConnectionError is a failure of its own.
+    """
+    if error.__suppress_context__ or _by_class(error):
+        return False
+    return type(error) is RuntimeError or _by_builtin_class(error) is kinds.UNKNOWN
+
+
+def _examine_group(group: BaseExceptionGroup[BaseException]) -> tuple[Diagnosis, BaseException]:
+    found = [_examine(member) for member in group.exceptions]
+    gravest, source = min(found, key=lambda pair: _GRAVEST_FIRST.index(pair[0].kind))
+    waits = [diagnosis.retry_after for diagnosis, _ in found if diagnosis.retry_after is not None]
+    return replace(gravest, retry_after=max(waits, default=None)), source
+
+
+def _recognise(error: BaseException) -> Verdict | None:
+    """The verdict on an error that speaks for itself, whatever it wraps or is wrapped in."""
+    if isinstance(error, RetomaError):
+        return kinds.RUNTIME
+    if isinstance(error, GraphBubbleUp) or not isinstance(error, Exception):
+        return kinds.STOPPED
+    verdict = _by_response(error) or _by_class(error)
+    if verdict is kinds.CONNECTION:
+        # Clients report a bad certificate, URL or header as a failure to connect.
+        for inner in map(_by_class, _chain(error)):
+            if inner in (kinds.CERTIFICATE, kinds.MALFORMED):
+                return inner
+    return verdict
+
+
+def _by_response(error: BaseException) -> Verdict | None:
+    codes, status = evidence.codes(error), evidence.status(error)
+    if not kinds.QUOTA_CODES.isdisjoint(codes):
+        return kinds.QUOTA
+    by_code = next((kinds.BY_CODE[code] for code in codes if code in kinds.BY_CODE), None)
+    if status is None or status < 300:
+        return by_code
+    if status in kinds.BY_STATUS:
+        return kinds.BY_STATUS[status]
+    if status >= 500:
+        return kinds.OVERLOADED if by_code is kinds.OVERLOADED else kinds.TRANSIENT
+    return by_code if by_code and by_code.kind == "permanent" else kinds.REJECTED
+
+
+def _by_class(error: BaseException) -> Verdict | None:
+    names = evidence.class_names(error)
+    for name in names:
+        if name in kinds.BY_CLASS:
+            return kinds.BY_CLASS[name]
+    if "langchain_core.ModelError" in names and evidence.attribute(error, "is_retryable"):
+        return kinds.TRANSIENT
+    if isinstance(error, OSError) and error.errno in kinds.NETWORK_ERRNOS:
+        return kinds.CONNECTION
+    return None
+
+
+def _by_builtin_class(error: BaseException) -> Verdict:
+    if isinstance(error, kinds.BUGS):
+        return kinds.BUG
+    return kinds.SYSTEM if isinstance(error, OSError) else kinds.UNKNOWN
+
+
+def _with_response(verdict: Verdict, error: BaseException) -> Diagnosis:
+    """Add what the response says. The server's `x-should-retry` outranks our reading of its status."""
+    status = evidence.status(error)
+    # On a stream that began well, the header was sent before the failure and says nothing about it.
+    if status is not None and status >= 300 and verdict is not kinds.RUNTIME:
+        should_retry = (evidence.header(error, "x-should-retry") or "").lower()
+        if should_retry == "true" and verdict.kind not in kinds.RETRYABLE:
+            verdict = kinds.TRANSIENT
+        elif should_retry == "false" and verdict.kind in kinds.RETRYABLE:
+            verdict = kinds.DECLINED
+    return _diagnosis(verdict, evidence.retry_after(error), status)
+
+
+def _diagnosis(verdict: Verdict, retry_after: float | None = None, status: int | None = None) -> Diagnosis:
+    return Diagnosis(verdict.kind, verdict.kind in kinds.RETRYABLE, retry_after, status, verdict.advice)
