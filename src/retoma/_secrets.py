@@ -31,10 +31,10 @@ _TOKEN_QUALIFIERS = frozenset({"bos", "eos", "first", "max", "min", "pad", "per"
 # In each shape, group 1 is the part to hide.
 _SHAPES = (
     # The password of a URL. Digits and then a path are a port.
-    r"""://[^\s/:@\[]{0,256}:(?!\d+[/?#,])([^\s"'@]{1,2048}(?:@[^\s"'@/]{1,256}){0,4})@""",
+    r"""://[^\s/:@\[]{0,256}:(?!\d+[/?#,])((?:(?!://)[^\s"'])+)@""",
     r"(?i)[?&](?:key|sig|(?:x-amz-|x-goog-)?signature)=([\w%+/=.~-]{16,})",
     # A scheme is followed by a credential, not by a word as in "bearer authentication".
-    r"\b(?:[Bb]earer|BEARER) +(?![A-Z]?[a-z]{1,15}(?![\w~+/=-]))([\w.~+/=-]{6,})",
+    r"\b(?:[Bb]earer|BEARER) +(?![A-Z]?[a-z]{1,15}(?![\w~+/=-]|\.\w))([\w.~+/=-]{6,})",
     r"""(?i)\b(?:authorization|api-key): *(?:(?:basic|bearer|token) +)?([^\s"',]{6,})""",
     r"""(?x) (?<![A-Za-z0-9_-]) (
         sk-(?:ant|proj|or|svcacct|admin)-[\w-]{4,} | sk-[\w-]{16,} | [sr]k_(?:live|test)_\w{8,}
@@ -76,7 +76,8 @@ def secret_values(config: Mapping[str, Any]) -> list[str]:
 
 def redact(text: str, known: Iterable[str] = ()) -> str:
     """`text` with the `known` values, and whatever has the shape of a secret, masked."""
-    pieces, position = [], 0
+    pieces: list[str] = []
+    position = 0
     for start, end in sorted([*_known_spans(text, known), *_secret_spans(text)]):
         if start > position or not pieces:
             pieces += [text[position:start], MASK]

@@ -127,7 +127,9 @@ BY_CLASS = {
     "requests.InvalidHeader": MALFORMED,
     "requests.InvalidSchema": MALFORMED,
     "requests.InvalidURL": MALFORMED,
+    "requests.JSONDecodeError": BUG,
     "requests.MissingSchema": MALFORMED,
+    "requests.RequestException": UNKNOWN,  # an OSError, but not one of the system's
     "requests.RetryError": TRANSIENT,
     "requests.Timeout": TIMEOUT,
     "requests.TooManyRedirects": REJECTED,
@@ -137,12 +139,15 @@ BY_CLASS = {
     "ssl.SSLCertVerificationError": CERTIFICATE,
     "ssl.SSLError": CONNECTION,
     "subprocess.TimeoutExpired": TIMEOUT,
-    "urllib.ContentTooShortError": CONNECTION,
+    "urllib.URLError": CONNECTION,
     "urllib3.IncompleteRead": CONNECTION,
     "urllib3.NewConnectionError": CONNECTION,
     "urllib3.ProtocolError": CONNECTION,
     "urllib3.TimeoutError": TIMEOUT,
 }
+
+# urllib tells a bad URL from a failed connection only by these words.
+URLLIB_BAD_URL = ("unknown url type", "no host given")
 
 # Python has no subclass of ConnectionError for these.
 NETWORK_ERRNOS = frozenset(

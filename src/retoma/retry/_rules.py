@@ -79,8 +79,8 @@ def hold_for(error: BaseException, wait: float | None) -> float:
 def _checked(policy: object) -> RetryPolicy:
     if not isinstance(policy, RetryPolicy):
         raise TypeError(
-            "retry_policy takes a retoma.types.RetryPolicy or a sequence of them, such as "
-            f"RetryPolicy(max_attempts=3); got {policy!r} ({type(policy).__module__}.{type(policy).__name__})."
+            "retry_policy takes a retoma.types.RetryPolicy, such as RetryPolicy(max_attempts=3), or a "
+            f"sequence of them; got {type(policy).__module__}.{type(policy).__name__}: {policy!r}."
         )
     check_policy(policy)
     return policy

@@ -42,17 +42,20 @@ def triage(error: BaseException) -> Diagnosis:
 def examine(error: BaseException) -> tuple[Diagnosis, BaseException]:
     """The diagnosis, and the error in the chain that it rests on."""
     try:
-        return _examine(error)
+        return _examine(error, frozenset())
     except Exception:  # a failure here must not hide the error that is being reported
         return _diagnosis(kinds.UNKNOWN), error
 
 
-def _examine(error: BaseException) -> tuple[Diagnosis, BaseException]:
+def _examine(error: BaseException, open_groups: frozenset[int]) -> tuple[Diagnosis, BaseException]:
     for link in _chain(error):
         if isinstance(link, BaseExceptionGroup):
-            return _examine_group(link)
+            if id(link) in open_groups:  # a member that was raised again, out of its own group
+                break
+            return _gravest([_examine(member, open_groups | {id(link)}) for member in link.exceptions])
         if verdict := _recognise(link):
-            return _with_response(verdict, link), link
+            verdict, source = _behind(verdict, link)
+            return _with_response(verdict, source), source
     return _diagnosis(_by_builtin_class(error)), error
 
 
@@ -77,8 +80,7 @@ def _wraps_its_context(error: BaseException) -> bool:
     return type(error) is RuntimeError or _by_builtin_class(error) is kinds.UNKNOWN
 
 
-def _examine_group(group: BaseExceptionGroup[BaseException]) -> tuple[Diagnosis, BaseException]:
-    found = [_examine(member) for member in group.exceptions]
+def _gravest(found: list[tuple[Diagnosis, BaseException]]) -> tuple[Diagnosis, BaseException]:
     gravest, source = min(found, key=lambda pair: _GRAVEST_FIRST.index(pair[0].kind))
     waits = [diagnosis.retry_after for diagnosis, _ in found if diagnosis.retry_after is not None]
     return replace(gravest, retry_after=max(waits, default=None)), source
@@ -90,13 +92,21 @@ def _recognise(error: BaseException) -> Verdict | None:
         return kinds.RUNTIME
     if isinstance(error, GraphBubbleUp) or not isinstance(error, Exception):
         return kinds.STOPPED
-    verdict = _by_response(error) or _by_class(error)
-    if verdict is kinds.CONNECTION:
-        # Clients report a bad certificate, URL or header as a failure to connect.
-        for inner in map(_by_class, _chain(error)):
-            if inner in (kinds.CERTIFICATE, kinds.MALFORMED):
-                return inner
-    return verdict
+    return _by_response(error) or _by_class(error)
+
+
+def _behind(verdict: Verdict, error: BaseException) -> tuple[Verdict, BaseException]:
+    """Prefer a cause that knows more than an error which looks retryable by its class alone.
+
+    A wrapper drops the response, and clients report a bad certificate or URL as a failure to connect.
+    """
+    if verdict.kind in kinds.RETRYABLE:
+        for link in _chain(error):
+            if by_response := _by_response(link):
+                return by_response, link
+            if (by_class := _by_class(link)) and by_class.kind == "permanent":
+                return by_class, link
+    return verdict, error
 
 
 def _by_response(error: BaseException) -> Verdict | None:
@@ -115,6 +125,9 @@ def _by_response(error: BaseException) -> Verdict | None:
 
 def _by_class(error: BaseException) -> Verdict | None:
     names = evidence.class_names(error)
+    reason = evidence.attribute(error, "reason")
+    if "urllib.URLError" in names and str(reason).startswith(kinds.URLLIB_BAD_URL):
+        return kinds.MALFORMED
     for name in names:
         if name in kinds.BY_CLASS:
             return kinds.BY_CLASS[name]
