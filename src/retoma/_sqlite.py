@@ -8,7 +8,9 @@ from __future__ import annotations
 import inspect
 import os
 import sqlite3
+import threading
 import time
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -83,6 +85,52 @@ def storage_errors(verb: str, name: str) -> Iterator[None]:
         yield
     except (sqlite3.Error, OSError) as error:
         raise StorageError(f"Cannot {verb} the SQLite database {name!r}: {error}.") from error
+
+
+class Database:
+    """One component's tables in a file, opened on first use and shared by threads in turn."""
+
+    def __init__(self, name: str, component: str, version: int, statements: Sequence[str]) -> None:
+        self._name = name
+        self._schema = (component, version, statements)
+        self._lock = threading.Lock()
+        self._conn: sqlite3.Connection | None = None
+        self._closed = False
+
+    def open(self) -> None:
+        with self._lock:
+            self._connection()
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            if self._conn is not None:
+                self._conn.close()
+
+    @contextmanager
+    def transaction(self, *, write: bool) -> Iterator[sqlite3.Connection]:
+        with self._lock, storage_errors("write to" if write else "read", self._name):
+            conn = self._connection()
+            with transaction(conn, write=write):
+                yield conn
+
+    def _connection(self) -> sqlite3.Connection:
+        if self._closed:
+            raise StorageError(
+                f"The {self._schema[0]} in {self._name!r} is closed. "
+                "Use it inside its `with` block, or open it again."
+            )
+        if self._conn is None:
+            conn = connect(self._name)
+            try:
+                ensure_schema(conn, *self._schema)
+            except BaseException:
+                conn.close()
+                raise
+            # Not at exit, when a daemon thread may be in the middle of a statement.
+            weakref.finalize(self, conn.close).atexit = False
+            self._conn = conn
+        return self._conn
 
 
 def _prepare(name: str) -> str:

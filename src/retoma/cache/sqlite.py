@@ -1,0 +1,63 @@
+"""A cache in a SQLite file, which several processes may share."""
+
+from __future__ import annotations
+
+import json
+import os
+from typing import Self
+
+from retoma._sqlite import Database
+from retoma.cache._encoded import EncodedCache, Entry
+from retoma.cache.base import FullKey, Namespace, ValueT
+
+__all__ = ["SqliteCache"]
+
+_FORMAT = 1
+# Namespaces and keys are kept as JSON, which can spell any label without ambiguity.
+_SCHEMA = (
+    "CREATE TABLE retoma_cache (namespace TEXT NOT NULL, key TEXT NOT NULL, expires_at REAL NOT NULL, "
+    "value BLOB NOT NULL, PRIMARY KEY (namespace, key))",
+    "CREATE INDEX retoma_cache_expiry ON retoma_cache (expires_at)",
+)
+
+
+class SqliteCache(EncodedCache[ValueT]):
+    """Keeps values across restarts. Every write also deletes the entries that have expired."""
+
+    def __init__(self, *, path: str | os.PathLike[str], serde: None = None) -> None:
+        super().__init__(serde=serde)
+        self._database = Database(os.fspath(path), "cache", _FORMAT, _SCHEMA)
+        self._database.open()
+
+    def close(self) -> None:
+        """Release the file. A cache that is garbage-collected does so by itself."""
+        self._database.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def _read(self, keys: list[FullKey], now: float) -> dict[FullKey, bytes]:
+        query = "SELECT value FROM retoma_cache WHERE namespace = ? AND key = ? AND expires_at > ?"
+        with self._database.transaction(write=False) as conn:
+            return {key: data for key in keys for (data,) in conn.execute(query, (*_columns(key), now))}
+
+    def _write(self, entries: dict[FullKey, Entry], now: float) -> None:
+        rows = [(*_columns(key), entry.expires_at, entry.data) for key, entry in entries.items()]
+        with self._database.transaction(write=True) as conn:
+            conn.execute("DELETE FROM retoma_cache WHERE expires_at <= ?", (now,))
+            conn.executemany("INSERT OR REPLACE INTO retoma_cache VALUES (?, ?, ?, ?)", rows)
+
+    def _delete(self, namespaces: list[Namespace] | None) -> None:
+        with self._database.transaction(write=True) as conn:
+            if namespaces is None:
+                conn.execute("DELETE FROM retoma_cache")
+            else:
+                rows = [(json.dumps(namespace),) for namespace in namespaces]
+                conn.executemany("DELETE FROM retoma_cache WHERE namespace = ?", rows)
+
+
+def _columns(key: FullKey) -> tuple[str, str]:
+    return json.dumps(key[0]), json.dumps(key[1])
