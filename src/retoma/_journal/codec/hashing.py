@@ -1,0 +1,78 @@
+"""A hash of a value that is the same in every process. It is stored, so it must never change."""
+
+from __future__ import annotations
+
+from hashlib import blake2b
+from types import BuiltinFunctionType, FunctionType, MethodType
+from typing import Any
+
+from retoma._journal.codec.classes import Reference, inherits, name_of
+from retoma._journal.codec.rules import is_secret, split
+from retoma._journal.codec.tags import WITH_CLASS, Parts, Refusal, Tag
+from retoma._journal.codec.walker import Walker
+
+_NAME_ONLY = b"\xc1"  # the byte that msgpack never uses, so that no value hashes like a name
+
+
+def fingerprint(value: Any, *, lenient: bool = False) -> str:
+    """32 hex digits that identify a value, whatever the order of its dicts and sets.
+
+    Left out are the ids of LangChain messages, which are drawn at random, and the contents of secrets.
+    A part that cannot be stored raises `SerializationError`; if `lenient`, it counts by its name alone.
+    """
+    return blake2b(_Canonical(lenient).run(value), digest_size=16).hexdigest()
+
+
+class _Canonical(Walker):
+    def __init__(self, lenient: bool) -> None:
+        super().__init__()
+        self._lenient = lenient
+
+    def arrange(self, entries: list[bytes]) -> list[bytes]:
+        return sorted(entries)
+
+    def split(self, value: Any) -> Parts:
+        parts = split(value)
+        tag = parts[0].code
+        if tag == Tag.ORDERED_DICT:
+            return [parts[0], list(parts[1].items())]
+        if tag == Tag.MESSAGE or tag == Tag.MODEL:
+            parts = _model_contents(value, parts)
+        if tag in WITH_CLASS:
+            parts[1] = _portable(parts[1])
+        return parts
+
+    def substitute(self, value: Any, refusal: Refusal) -> bytes:
+        if not (self._lenient or is_secret(type(value))):
+            raise refusal
+        named = isinstance(value, type | FunctionType | BuiltinFunctionType | MethodType)
+        name = name_of(value if named and hasattr(value, "__qualname__") else type(value))
+        return _NAME_ONLY + self.write(_portable(name))
+
+
+def _model_contents(model: Any, parts: Parts) -> Parts:
+    """A model without the record of which fields were set, and a message without its id."""
+    marker, reference, fields, *rest = parts
+    details = rest[0] if rest else {}
+    if marker.code == Tag.MESSAGE:
+        # Empty fields are dropped, so that a new one in a later langchain-core changes no fingerprint.
+        fields, details = {k: v for k, v in model.__dict__.items() if not _is_empty(v)}, {}
+    cls = type(model)
+    if inherits(cls, "langchain_core", "BaseMessage") and not inherits(
+        cls, "langchain_core", "RemoveMessage"
+    ):
+        fields.pop("id", None)
+    details.pop("set", None)
+    return [marker, reference, fields, details]
+
+
+def _is_empty(value: Any) -> bool:
+    return value is None or (type(value) in (list, dict) and not value)
+
+
+def _portable(reference: Reference) -> Reference:
+    """Without its packages, which a script does not know when it runs as `__main__`."""
+    if isinstance(reference, list):
+        return _portable(reference[0])
+    module, colon, qualname = reference.partition(":")
+    return f"{module.rpartition('.')[2]}:{qualname}" if colon else reference
