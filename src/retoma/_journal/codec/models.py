@@ -47,8 +47,10 @@ def _assemble(cls: Any, attributes: dict[str, Any], fields_set: set[str], extra:
     model = object.__new__(cls)
     _set(model, "__dict__", attributes)
     _set(model, "__pydantic_fields_set__", fields_set)
-    _set(model, "__pydantic_extra__", extra)
-    _set(model, "__pydantic_private__", private)
+    if private is not None or not cls.__pydantic_root_model__:  # a RootModel has no slots for these two
+        _set(model, "__pydantic_private__", private)
+    if not cls.__pydantic_root_model__:
+        _set(model, "__pydantic_extra__", extra)
     return model
 
 

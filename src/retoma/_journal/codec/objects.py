@@ -37,7 +37,7 @@ class Layout(NamedTuple):
     fields: dict[str, None]
     slots: tuple[str, ...]
     derived: frozenset[str]
-    """Attributes that are not stored, because they come back by themselves or say nothing of the value."""
+    """Attributes that are not stored, because they come back some other way or say nothing of the value."""
 
 
 def _layout(cls: Any) -> Layout:
@@ -50,7 +50,8 @@ def _layout(cls: Any) -> Layout:
     else:
         fields = cls._fields if is_named_tuple(cls) else []
     cached = {name for name, member in members if isinstance(member, cached_property)}
-    return Layout(dict.fromkeys(fields), slots, frozenset({"__orig_class__", *cached}.difference(fields)))
+    derived = frozenset({"__orig_class__", "__pydantic_private__", *cached}.difference(fields))
+    return Layout(dict.fromkeys(fields), slots, derived)
 
 
 layouts = ClassCache(_layout)
