@@ -1,0 +1,27 @@
+"""retoma runs agents as state graphs, and resumes them without repeating finished work."""
+
+from retoma._journal.codec import register_type
+from retoma.budget import Budget, record_usage
+from retoma.checkpoint._open import open_checkpointer
+from retoma.constants import END, START
+from retoma.effects import effect, idempotency_key
+from retoma.graph import StateGraph
+from retoma.retry import RateLimit, RetryPolicy
+from retoma.types import Command, Send, interrupt
+
+__all__ = [
+    "END",
+    "START",
+    "Budget",
+    "Command",
+    "RateLimit",
+    "RetryPolicy",
+    "Send",
+    "StateGraph",
+    "effect",
+    "idempotency_key",
+    "interrupt",
+    "open_checkpointer",
+    "record_usage",
+    "register_type",
+]

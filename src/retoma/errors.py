@@ -136,7 +136,9 @@ class NodeTimeoutError(Exception):
         self.node, self.elapsed, self.kind = node, elapsed, kind
         self.idle_timeout, self.run_timeout = idle_timeout, run_timeout
         self.timeout = idle_timeout if kind == "idle" else run_timeout
-        super().__init__(f"Node {node!r} passed its {kind} timeout of {self.timeout} s, after {elapsed:.3f} s.")
+        super().__init__(
+            f"Node {node!r} passed its {kind} timeout of {self.timeout} s, after {elapsed:.3f} s."
+        )
 
 
 class NodeCancelledError(RetomaError):

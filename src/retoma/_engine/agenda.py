@@ -1,0 +1,67 @@
+"""What runs next. The rules of edges, joins and deferred nodes are all here."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from retoma._engine.plan import Join, Plan
+from retoma._reporting import listed
+from retoma.types import Send
+
+if TYPE_CHECKING:
+    from retoma._engine.task import Task
+
+
+class Agenda:
+    __slots__ = ("_plan", "deferred", "joins")
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self.joins: dict[Join, set[str]] = {}
+        """For each join that has begun, the sources that have finished."""
+        self.deferred: set[str] = set()
+
+    def advance(self, finished: Sequence[Task], *, busy: bool = False) -> Sequence[str | Send]:
+        """The next step's targets, in the order of their writes: nodes by name, then Sends as sent.
+
+        `busy` says that the step has other tasks too, so that deferred nodes go on waiting.
+        """
+        names: set[str] = set()
+        sends: list[str | Send] = []
+        for task in finished:
+            node = task.node
+            names.update(node.edges)
+            for target in task.goto:
+                if isinstance(target, Send):
+                    sends.append(target)
+                else:
+                    names.add(target)
+            for join in node.joins:
+                self.joins.setdefault(join, set()).add(node.name)
+        if self.joins:
+            names.update(self._fire_joins(deferred=False))
+        if deferred := self._plan.deferred:
+            self.deferred |= names & deferred
+            names -= deferred
+            if not (names or sends or busy):
+                names, self.deferred = self.deferred.union(self._fire_joins(deferred=True)), set()
+        return sorted(names) + sends
+
+    def _fire_joins(self, *, deferred: bool) -> list[str]:
+        fired = [
+            join
+            for join, seen in self.joins.items()
+            if len(seen) == len(join.sources) and (join.target in self._plan.deferred) == deferred
+        ]
+        for join in fired:
+            del self.joins[join]
+        return [join.target for join in fired]
+
+    def warn_of_unfired_joins(self) -> None:
+        for join, seen in self.joins.items():
+            self._plan.warn_once(
+                (join, *sorted(seen)),
+                f"The run ended without node {join.target!r}: its join still waits for "
+                f"{listed(sorted(join.sources - seen))}. If any one source should do, add separate edges.",
+            )

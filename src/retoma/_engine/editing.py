@@ -1,0 +1,154 @@
+"""Changing a thread's values and pending tasks by hand: `update_state`, and a `Command` as input."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from retoma._engine import loading, results, state
+from retoma._engine.perform import route
+from retoma._engine.plan import Node
+from retoma._engine.scheduler import Scheduler
+from retoma._engine.task import Task
+from retoma._io.drivers import Program
+from retoma._reporting import listed, nearest, warn
+from retoma.constants import END, START
+from retoma.errors import InvalidUpdateError, TaskNotFound
+from retoma.types import Command, Send
+
+
+def apply_command(level: Scheduler, command: Command[Any]) -> None:
+    """Apply the update, and add the targets to the step that is pending."""
+    stand_in = _stand_in(level, _nobody(level), dataclasses.replace(command, resume=None))
+    merged = state.preview(level.plan, level.values, stand_in)
+    state.update(level.values, merged)
+    level.step = max(level.step, -1)
+    _reschedule(level, level.tasks, [], level.agenda.advance([stand_in], busy=bool(level.tasks)))
+    if level.recorder and level.frame:
+        level.recorder.edit(merged, level.frame.writers, hidden=True)
+
+
+def update_state(level: Scheduler, values: Any, as_node: str | None, task_id: str | None) -> Program[None]:
+    """Make a checkpoint as if `as_node` had written `values`. With no node, pending work stays pending."""
+    frame, plan = level.frame, level.plan
+    assert frame is not None and level.recorder is not None
+    if frame.checkpoint is None:
+        as_node = as_node or plan.entry.name
+    elif task_id:
+        as_node = as_node or _by_id(level, task_id).name
+    node = _named(level, as_node) if as_node else _last_writer(level)
+    # The editor has seen the writes of finished tasks, so the edit comes on top of them.
+    merged = state.merge(plan, level.values, level.tasks)
+    state.update(level.values, merged)
+    stand_in = _stand_in(level, node, values)
+    stand_in.preview = state.preview(plan, level.values, stand_in)
+    if as_node or (node.routers and not any(map(_is_under_way, level.tasks))):
+        yield from route(stand_in)
+        kept = _kept_beside(level, node, task_id) if as_node else _kept_by_rerouting(level, node)
+    else:
+        kept = list(level.tasks)
+    if as_node == END:
+        kept, level.agenda.deferred, level.agenda.joins = [], set(), {}
+    if not as_node:  # its edges and joins took effect when it really ran
+        stand_in.node = _nobody(level)
+    state.update(level.values, stand_in.preview)
+    level.step, level.gate = max(level.step + 1, 0), level.gate and not as_node
+    others = [task for task in level.tasks if task not in kept and task.name != as_node]
+    dropped = _reschedule(level, kept, others, level.agenda.advance([stand_in], busy=bool(kept)))
+    if as_node != END and (lost := [task.name for task in dropped if _is_under_way(task)]):
+        warn(f"Updating the state as node {as_node!r} drops tasks that were under way: {listed(lost)}.")
+    writers = [node.name] if as_node and as_node != END else frame.writers
+    level.recorder.edit([*merged, *stand_in.preview], writers, hidden=False)
+
+
+def _nobody(level: Scheduler) -> Node:
+    entry = level.plan.entry
+    return Node(START, entry.action, entry.read, as_update=entry.as_update)
+
+
+def _stand_in(level: Scheduler, node: Node, update: Any) -> Task:
+    task = Task(level, node, 0)
+    task.recorded = True  # by the edit itself
+    results.take_result(level.plan, task, update)
+    if task.escape:
+        raise InvalidUpdateError("There is no parent graph for Command(graph=Command.PARENT) to go to.")
+    return task
+
+
+def _named(level: Scheduler, name: str) -> Node:
+    if name == END:
+        return _nobody(level)
+    if (node := loading.find_node(level.plan, START if name == "__input__" else name)) is None:
+        raise InvalidUpdateError(f"Node {name} does not exist.{nearest(name, level.plan.nodes)}")
+    return node
+
+
+def _by_id(level: Scheduler, task_id: str) -> Task:
+    for task in level.tasks:
+        if task.id == task_id:
+            return task
+    raise TaskNotFound(f"No pending task has the id {task_id!r}.")
+
+
+def _last_writer(level: Scheduler) -> Node:
+    writers = set(level.frame.writers if level.frame else ())
+    if len(writers) > 1 and not level.tasks:
+        raise InvalidUpdateError(
+            f"Ambiguous update, specify as_node: {listed(sorted(writers))} wrote the last step together."
+        )
+    return (loading.find_node(level.plan, writers.pop()) if len(writers) == 1 else None) or _nobody(level)
+
+
+def _is_under_way(task: Task) -> bool:
+    progress = task.stored and task.stored.progress
+    return task.writes is not None or bool(
+        progress and (progress.waiting or progress.effects or progress.subgraphs)
+    )
+
+
+def _kept_by_rerouting(level: Scheduler, node: Node) -> list[Task]:
+    """The pending tasks that the node's routers cannot have chosen."""
+    fixed = {*node.edges, *(join.target for join in node.joins)}
+
+    def routable(task: Task) -> bool:
+        if task.send:
+            return True
+        return task.name not in fixed and any(
+            r.ends is None or task.name in r.ends.values() for r in node.routers
+        )
+
+    return [task for task in level.tasks if not routable(task)]
+
+
+def _kept_beside(level: Scheduler, node: Node, task_id: str | None) -> list[Task]:
+    """Standing in for a pending task leaves its siblings pending. Any other node starts a new step."""
+    replaced = (
+        [_by_id(level, task_id)] if task_id else [t for t in level.tasks if t.node is node and not t.routed]
+    )
+    return [task for task in level.tasks if task not in replaced and (replaced or task.routed)]
+
+
+def _reschedule(
+    level: Scheduler, kept: Sequence[Task], others: list[Task], targets: Sequence[str | Send]
+) -> list[Task]:
+    """Set the pending tasks, and return those `others` that no target names again."""
+    tasks, new = list(kept), []
+    for target in targets:
+        same = next((task for task in (*others, *kept) if _is_for(task, target)), None)
+        if same in others:
+            others.remove(same)
+            tasks.append(same)
+        elif same is None or same.routed or same.send:
+            new.append(target)
+    # New tasks are numbered in their order within the step, as the journal numbers them.
+    tasks += level.new_tasks(new)
+    level.tasks = sorted(tasks, key=lambda task: (task.send is not None, "" if task.send else task.name))
+    return others
+
+
+def _is_for(task: Task, target: str | Send) -> bool:
+    if not isinstance(target, Send):
+        return task.send is None and task.name == target
+    recorder, stored = task.level.recorder, task.stored
+    return bool(recorder and stored) and tuple(stored.target) == recorder.pack_target(target, "The edit")  # type: ignore[union-attr]

@@ -1,0 +1,194 @@
+"""One task from start to finish: cache, attempts, error handler, routers, and the record of it."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from retoma._engine import results, state
+from retoma._engine.plan import Node, Router
+from retoma._engine.recorder import encode_for
+from retoma._engine.task import Task
+from retoma._io.drivers import Program, Request
+from retoma._io.requests import Either
+from retoma._journal.codec import encode, fingerprint
+from retoma._journal.records import Failed, Paused
+from retoma._running.action import Action, Call, with_timeout
+from retoma._running.attempts import attempts, is_fault
+from retoma._running.scope import Scope
+from retoma.errors import GraphBubbleUp, GraphInterrupt, NodeError, ParentCommand, SerializationError
+from retoma.types import Send
+
+
+def perform(task: Task, alone: bool) -> Program[bool]:
+    """Run a task until it finishes, pauses or fails, and say whether others may still start.
+
+    A task that is `alone` in its step has the state to itself, and is recorded with the step.
+    """
+    level = task.level
+    recorder = level.recorder
+    try:
+        if task.writes is None:
+            node = task.node
+            if node.policies or node.limit or node.handler or node.cache:
+                yield from _run_with_policies(task, alone)
+            else:
+                results.take_result(level.plan, task, (yield from _attempt(task)))
+            if recorder:
+                _pack(task)
+        if task.preview is None and (alone or task.node.routers):
+            task.preview = state.preview(level.plan, level.values, task, shared=not alone)
+        if task.node.routers and not task.routed and not task.escape:
+            yield from route(task)
+        task.routed = True
+        if recorder and not alone:
+            recorder.done(task)
+    except Exception as error:
+        record_stop(task, error)
+    if not alone:
+        if recorder and (sent := level.run.commit()):
+            yield sent
+        if level.events and task.routed:
+            level.events.finished(task)
+    return task.error is None
+
+
+def _pack(task: Task) -> None:
+    assert task.level.recorder is not None
+    try:
+        task.level.recorder.pack_writes(task)
+        if task.goto:
+            task.level.recorder.pack_goto(task)
+    except SerializationError:
+        task.writes = task.packed = None
+        raise
+
+
+def record_stop(task: Task, error: Exception) -> None:
+    """Note why a task did not finish."""
+    level, run = task.level, task.run
+    task.routed = False
+    if task.rejected:
+        task.writes = None
+    elif level.recorder and task.packed is not None and not task.recorded:
+        level.recorder.done(task)  # it was a router that stopped, and the node need not run again
+    if isinstance(error, GraphInterrupt):
+        task.questions = getattr(error, "questions", [])
+        try:
+            if level.recorder:
+                run.note(Paused(*task.place, _pack_questions(task)), task.progress)
+            return
+        except SerializationError as unstorable:
+            task.questions, error = None, unstorable
+    task.error = error
+    if not isinstance(error, GraphBubbleUp):
+        note = f"In node {task.name!r} (task {task.id})"
+        if note not in getattr(error, "__notes__", ()):
+            error.add_note(note)
+        if level.recorder:
+            fate = "rejected" if task.rejected else "failed"
+            run.note(Failed(*task.place, task.key, task.name, fate, run.describe(error)), task.progress)
+
+
+def _pack_questions(task: Task) -> list[tuple[str, bytes, bytes]]:
+    return [
+        (key, encode_for(shown.value, f"Node {task.name!r}", "interrupt()"), encode(shown.response_schema))
+        for key, shown in task.questions or ()
+    ]
+
+
+def _attempt(task: Task, number: int = 1) -> Program[Any]:
+    node, scope = task.node, Scope(task, number)
+    action, arg = node.action, task.input()
+    work: Request | Program[Any] = (
+        action.program(scope, arg) if action.program else Call(action, scope, (arg,))
+    )
+    if timeout := (task.send and task.send.timeout) or node.timeout:
+        if action.is_sync_only:
+            raise ValueError(f"Timeouts are only supported for async nodes, and {node.name!r} is sync.")
+        work = with_timeout(work, scope, node.name, timeout)  # type: ignore[arg-type]
+    try:
+        if tracer := task.level.tracer:
+            return (yield from tracer.task(task, scope, arg, scope.guard(work)))
+        return (yield from scope.guard(work))
+    except ParentCommand as handoff:  # from a subgraph, for this graph
+        return list(getattr(handoff, "commands", handoff.args))
+
+
+def _run_with_policies(task: Task, alone: bool) -> Program[None]:
+    level, node = task.level, task.node
+    cache = level.options.cache if node.cache else None
+    if cache is not None:
+        slot = cache_slot(level.plan.name, node, task.input())
+        if hit := (yield Either(cache.get, cache.aget, [slot])):
+            task.writes, task.goto = hit[slot]
+            task.cached = True
+            return
+    try:
+        result = yield from _with_retries(task, task.key, partial(_retry, task, alone))
+    except Exception as error:
+        if node.handler is None or not is_fault(error):
+            raise
+        task.run.note(
+            Failed(*task.place, task.key, node.name, "handled", task.run.describe(error)), task.progress
+        )
+        task.failure, task.node, cache = NodeError(node.name, error), node.handler, None
+        if sent := task.run.commit():
+            yield sent
+        result = yield from _with_retries(task, task.key, partial(_retry, task, alone))
+    results.take_result(level.plan, task, result)
+    if cache is not None and node.cache and not task.escape:
+        yield Either(cache.set, cache.aset, {slot: ((task.writes, task.goto), node.cache.ttl)})
+
+
+def _retry(task: Task, alone: bool, number: int) -> Program[Any]:
+    if alone and task.level.recorder and (number > 1 or task.failure):
+        task.level.recorder.undo_mutations()
+    task.mark_start()
+    return _attempt(task, number)
+
+
+def _with_retries(task: Task, key: str, attempt: Any) -> Program[Any]:
+    return attempts(task, key, task.name, task.node.policies, task.node.limit, attempt)
+
+
+def cache_namespace(graph: str, name: str, action: Action) -> tuple[str, ...]:
+    fn = action.sync or action.awaitable
+    return graph, f"{getattr(fn, '__module__', '')}.{getattr(fn, '__qualname__', action.name)}", name
+
+
+def cache_slot(graph: str, node: Node, arg: Any) -> tuple[tuple[str, ...], str]:
+    assert node.cache is not None
+    try:
+        digest = fingerprint(node.cache.key_func(arg) if node.cache.key_func else arg)
+    except SerializationError as error:
+        raise SerializationError(f"Node {node.name!r} needs a CachePolicy(key_func=...). {error}") from None
+    return cache_namespace(graph, node.name, node.action), digest
+
+
+def route(task: Task) -> Program[None]:
+    level = task.level
+    recorder, chosen = level.recorder, list[str | Send]()
+    view = level.readable(task.preview)
+    for index, router in enumerate(task.node.routers):
+        if recorder and not router.action.quick and not task.recorded:
+            recorder.done(task)  # a router that takes its time must not put its node's work at risk
+            if sent := level.run.commit():
+                yield sent
+        key = f"{task.key}r{index}"
+        if policies := task.node.policies:
+            ask = partial(_ask_router, task, router, view, key)
+            result = yield from attempts(task, key, router.action.name, policies, None, ask)
+        else:
+            result = yield from _ask_router(task, router, view, key)
+        chosen += results.routes(level.plan, task, router, result)
+    task.goto = [*task.goto, *chosen]
+    if recorder:
+        recorder.pack_goto(task)
+
+
+def _ask_router(task: Task, router: Router, view: dict[str, Any], key: str, number: int = 1) -> Program[Any]:
+    scope, arg = Scope(task, number, key), router.read(view)
+    work = scope.guard(Call(router.action, scope, (arg,)))
+    tracer = task.level.tracer
+    return tracer.router(task, scope, router.action.name, arg, work) if tracer else work

@@ -1,0 +1,105 @@
+"""A graph as `compile` leaves it: everything looked up, checked and sorted once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from retoma._reporting import warn
+from retoma._running.action import Action
+from retoma.channels import BaseChannel
+from retoma.retry import RateLimit, RetryPolicy
+from retoma.types import CachePolicy, TimeoutPolicy
+
+Read = Callable[[dict[str, Any]], Any]
+"""Builds a node's input from the state's values."""
+
+
+@dataclass(slots=True)
+class Key:
+    """One key of the state."""
+
+    name: str
+    channel: BaseChannel
+    zero: Callable[[], Any] | None = None  # a reducer's starting value, from the key's type
+    default: Callable[[], Any] | None = None  # the same, as the schema declares it
+    prepare: Callable[[Any], None] | None = None  # completes a write, in place, before it is recorded
+    # What is known of the reducer saves comparing the whole value to find what it changed:
+    concatenates: bool = False  # it is `+`
+    appends: bool = False  # if a list grows by as many items as were written, the old ones are untouched
+
+
+@dataclass(slots=True)
+class Router:
+    action: Action
+    read: Read
+    ends: Mapping[Hashable, str] | None  # from what it returns to a node, if that is declared
+
+
+@dataclass(frozen=True, slots=True)
+class Join:
+    target: str
+    sources: frozenset[str]
+
+
+@dataclass(slots=True)
+class Node:
+    name: str
+    action: Action
+    read: Read
+    edges: Sequence[str] = ()  # sorted, without END
+    routers: Sequence[Router] = ()
+    joins: Sequence[Join] = ()  # those that wait on it
+    defer: bool = False
+    policies: Sequence[RetryPolicy] = ()
+    limit: RateLimit | None = None
+    timeout: TimeoutPolicy | None = None
+    cache: CachePolicy | None = None
+    handler: Node | None = None
+    metadata: Mapping[str, Any] | None = None
+    triggers: tuple[str, ...] = ()
+    needs_thread: bool = False  # even under asyncio
+    subgraph: Callable[[], Plan | None] = lambda: None
+    as_update: Callable[[Any], Any] | None = None  # for an entrypoint: from its result to writes
+
+
+@dataclass(slots=True)
+class Plan:
+    name: str
+    keys: dict[str, Key]
+    nodes: dict[str, Node]
+    entry: Node  # START, or an entrypoint, which takes the input as its argument
+    input_keys: frozenset[str]
+    output_keys: Sequence[str]
+    root: str | None = None  # the key that is the whole state, when the schema has no fields
+    managed: Mapping[str, Callable[[int], object]] = field(default_factory=dict)
+    joins: Sequence[Join] = ()
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    make_context: Callable[[Any], Any] | None = None
+    warned: set[Hashable] = field(default_factory=set)
+    # Derived:
+    deferred: frozenset[str] = field(init=False)
+    fleeting: Sequence[str] = field(init=False)
+    untracked: frozenset[str] = field(init=False)
+    plain: frozenset[str] = field(init=False)  # keys whose value is their last write
+
+    def __post_init__(self) -> None:
+        channels = {name: key.channel for name, key in self.keys.items()}
+        self.deferred = frozenset(name for name, node in self.nodes.items() if node.defer)
+        self.fleeting = [name for name, channel in channels.items() if channel._fleeting]
+        self.untracked = frozenset(name for name, channel in channels.items() if not channel._tracked)
+        self.plain = frozenset(
+            n for n, channel in channels.items() if type(channel)._merge is BaseChannel._merge
+        )
+
+    def warn_once(self, about: Hashable, message: str) -> None:
+        if about not in self.warned:
+            self.warned.add(about)
+            warn(message)
+
+    def show(self, values: Mapping[str, Any], keys: str | Sequence[str] | None = None) -> Any:
+        """The state, or some keys of it, as callers see it."""
+        if keys := keys or self.root:
+            return values.get(keys) if isinstance(keys, str) else {k: values[k] for k in keys if k in values}
+        return {key: values[key] for key in self.keys if key in values}

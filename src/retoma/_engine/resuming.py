@@ -1,0 +1,117 @@
+"""Getting an answer to the question that it was given for, once."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from retoma._engine.recorder import encode_for
+from retoma._journal import ids, travel
+from retoma._journal.fold import Fold
+from retoma._journal.log import Log
+from retoma._journal.records import Answered, Restored
+from retoma._reporting import listed, warn
+from retoma.errors import ResumeError, UnknownInterruptError
+
+Answers = dict[str, bytes]
+"""From a question's key to its encoded answer."""
+
+
+def _by_id(resume: Any) -> bool:
+    is_id = re.compile("[0-9a-f]{32}").fullmatch
+    return isinstance(resume, dict) and any(isinstance(key, str) and is_id(key) for key in resume)
+
+
+def _encode(answer: Any) -> bytes:
+    return encode_for(answer, "Command(resume=...)", "the thread")
+
+
+def _open_keys(fold: Fold) -> list[str]:
+    return [question[0] for task in fold.root.tasks.values() for question in fold.open_questions(task)]
+
+
+def _ids(fold: Fold, keys: Iterable[str]) -> dict[str, str]:
+    return {ids.public_id(fold.seed, key): key for key in keys}
+
+
+def address(fold: Fold, resume: Any) -> Answers | None:
+    """Match what was given to the open questions. None means that it came too late, and must not act."""
+    waiting = _ids(fold, _open_keys(fold))
+    if _by_id(resume):
+        return _address_by_id(fold, resume, waiting)
+    if len(waiting) > 1:
+        raise ResumeError(
+            f"Thread {fold.thread_id!r} has multiple pending interrupts, so say which one is answered: "
+            f"Command(resume={{id: answer}}). The ids are {listed(waiting)}."
+        )
+    if waiting:
+        return {key: _encode(resume) for key in waiting.values()}
+    if fold.root.tasks and fold.end and fold.end.status == "paused":  # at a breakpoint
+        return {}
+    taken = [
+        key
+        for task in fold.root.tasks.values()
+        if task.progress and not task.routed
+        for key, _, _ in task.progress.asked
+    ]
+    if not taken:
+        warn(f"No question is open on thread {fold.thread_id!r}, so the answer {resume!r:.100} was not used.")
+    elif _encode(resume) not in [fold.answers[key] for key in taken]:
+        raise ResumeError(
+            f"The question on thread {fold.thread_id!r} already has another answer, which the run may have "
+            'acted on. Invoke it with None to go on, or ask again by update_state(config, None, "__copy__").'
+        )
+    return None
+
+
+def _address_by_id(fold: Fold, resume: dict[Any, Any], waiting: dict[str, str]) -> Answers | None:
+    taken, answers = _ids(fold, fold.answers), {}
+    for given, answer in resume.items():
+        if given in waiting:
+            answers[waiting[given]] = _encode(answer)
+        elif given not in taken or fold.answers[taken[given]] != _encode(answer):
+            raise UnknownInterruptError(
+                f"Thread {fold.thread_id!r} has no open question with the id {given!r}: it has been answered "
+                f"already, or was asked elsewhere. Its open questions are: {listed(waiting)}.",
+                interrupt_ids=[str(given)],
+                pending_ids=list(waiting),
+            )
+    return answers or None
+
+
+def answer_in_the_past(log: Log, checkpoint_id: str, resume: Any) -> Answers | None:
+    """Fork at the moment when the question was open, unless this very answer was given there last."""
+    chosen: tuple[Fold, Answers] | None = None
+    latest = _latest_answers(log, checkpoint_id)
+    for past in travel.pauses(log.reader, checkpoint_id):
+        waiting = _ids(past, _open_keys(past))
+        if _by_id(resume) and not waiting.keys() >= resume.keys():
+            continue
+        if chosen and not _by_id(resume) and len(waiting) > 1:
+            continue
+        answers = address(past, resume) or {}
+        if answers.items() <= latest.items():
+            warn(
+                f"The question at checkpoint {checkpoint_id} of thread {past.thread_id!r} has already had this "
+                "answer, so it did not act again."
+            )
+            return None
+        chosen = chosen or (past, answers)
+    if chosen is None:
+        past = travel.afresh(log.reader, checkpoint_id)
+        chosen = past, (address(past, resume) or {}) if _by_id(resume) else {}
+    travel.go_back(log, chosen[0], checkpoint_id)
+    return chosen[1]
+
+
+def _latest_answers(log: Log, checkpoint_id: str) -> Answers:
+    """What was answered on the branch that the thread is on, if that comes from this checkpoint."""
+    answers: Answers = {}
+    on_branch = True
+    for entry in log.reader.entries(log.reader.reach(checkpoint_id)[0]):
+        if isinstance(record := entry.record, Restored) and record.origin:
+            answers, on_branch = {}, record.origin == checkpoint_id
+        elif isinstance(record, Answered) and on_branch:
+            answers[record.key] = record.answer or b""
+    return answers

@@ -1,0 +1,229 @@
+"""A run from its first record to its last: take the thread, enter the graph, let go."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any, NamedTuple
+
+from retoma._engine import editing, resuming, snapshots
+from retoma._engine.events import Events
+from retoma._engine.options import TARGET_KEY, Options
+from retoma._engine.plan import Plan
+from retoma._engine.scheduler import Scheduler
+from retoma._engine.subgraphs import resume
+from retoma._engine.tracing import traced
+from retoma._io.drivers import Program
+from retoma._journal import ids, travel, views
+from retoma._journal.backend import Backend
+from retoma._journal.frame import Frame
+from retoma._journal.log import Log, RunOver, holding
+from retoma._journal.records import Answered, Begin, End
+from retoma._running.run import Run
+from retoma._secrets import storable_metadata
+from retoma.budget import Budget
+from retoma.errors import EmptyInputError, GraphDrained, GraphInterrupt, ResumeError, is_invalid_resume
+from retoma.types import Command, Interrupt, _Unset
+
+
+class Outcome(NamedTuple):
+    value: Any
+    interrupts: tuple[Interrupt, ...]
+
+
+def run_graph(plan: Plan, options: Options, input: Any, backend: Backend | None) -> Program[Outcome]:
+    log = Log(backend, views.thread_id_of(options.config)) if backend else None
+    run = Run(
+        options.config, log, options.durability, options.budget or options.default_budget, options.control
+    )
+    try:
+        try:
+            if log:
+                yield from log.open()
+            outcome = yield from _enter(plan, options, run, input)
+        except BaseException as error:
+            _record_failure(run, error)
+            raise
+        finally:
+            run.over = True
+            if log:
+                yield from log.close(keep=run.accepted)
+    except Exception:
+        if options.stream and not (log and log.lease.error):
+            yield from options.stream.deliver()
+        raise
+    # Only now, so that whoever reads a question can answer it at once.
+    if options.stream:
+        yield from options.stream.deliver()
+    return outcome
+
+
+def _enter(plan: Plan, options: Options, run: Run, input: Any) -> Program[Outcome]:
+    log, fresh = run.log, input is not None and not isinstance(input, Command)
+    idle = bool(log and log.fold.end and log.fold.end.status == "done")
+    if log:
+        input = yield from _take_up(log, options, run, input, fresh)
+    elif not fresh:
+        _check_without_journal(input)
+    level = Scheduler(plan, options, run, log.fold.root if log else None, None)
+    level.events = Events.of(level)
+    return (yield from traced(level, input, _run(level, input, fresh, idle)))
+
+
+def _run(level: Scheduler, input: Any, fresh: bool, idle: bool) -> Program[Outcome]:
+    run, log, status = level.run, level.run.log, "done"
+    if fresh:
+        level.start(input)
+        run.accepted = True
+    else:
+        resume(level, input)
+        # Resuming a finished thread leaves no trace.
+        if log and not (idle and log.fold.seq == log.first_seq) and (sent := run.commit()):
+            yield sent
+    try:
+        yield from level.steps()
+    except GraphInterrupt:
+        status = "paused" if level.tasks else "done"
+    if log:
+        log.end(End(status))
+    return Outcome(level.output(), tuple(question.interrupt for question in level.questions))
+
+
+def _check_without_journal(input: Command[Any] | None) -> None:
+    if input is None:
+        raise EmptyInputError(
+            "Received no input for __start__, and there is no checkpointer to continue from."
+        )
+    if input.resume is not _Unset.UNSET:
+        raise ResumeError(
+            "Cannot use Command(resume=...) without checkpointer: nothing was kept of the pause."
+        )
+
+
+def _take_up(log: Log, options: Options, run: Run, input: Any, fresh: bool) -> Program[Any]:
+    """Record the start of the run, go back in time if asked to, and record any answers."""
+    fold, backend = log.fold, log.backend
+    answering = isinstance(input, Command) and input.resume is not _Unset.UNSET
+    checkpoint_id = views.checkpoint_id_of(options.config)
+    frame = travel.current_frame(fold, checkpoint_id) if checkpoint_id else None
+    past = checkpoint_id if checkpoint_id and not (frame and fold.is_active(frame)) else None
+    if fold.root.checkpoint is None and not past:
+        _check_unused(fold.thread_id, input, answering)
+    answers = resuming.address(fold, input.resume) if answering and not past else {}
+    run.retry_waiting = not answering and fold.end is not None and fold.end.status == "paused"
+    _begin(log, options, fresh)
+    if past and answering:
+        answers = yield from backend.read(lambda: resuming.answer_in_the_past(log, past, input.resume))
+    elif past:
+        yield from backend.read(
+            lambda: travel.go_back(log, travel.afresh(log.reader, past), past, hidden=fresh)
+        )
+    for key, answer in (answers or {}).items():
+        log.append(Answered(key, answer))
+    if fold.run.budget is not None:
+        run.budget = Budget(**fold.run.budget)  # type: ignore[arg-type]
+    return None if answers is None else input  # an answer that came too late takes its update with it
+
+
+def _check_unused(thread_id: str, input: Any, answering: bool) -> None:
+    if answering:
+        raise ResumeError(f"Thread {thread_id!r} has never run, so it has no question to answer.")
+    if input is None:
+        raise EmptyInputError(
+            f"Received no input for __start__, and thread {thread_id!r} has nothing to continue."
+        )
+
+
+def _begin(log: Log, options: Options, fresh: bool) -> None:
+    config = options.config
+    budget = options.budget and dataclasses.asdict(options.budget)
+    log.begin(
+        Begin(
+            storable_metadata(config),
+            options.durability,
+            fresh,
+            budget,
+            config["configurable"].get(TARGET_KEY),
+        )
+    )
+
+
+def _record_failure(run: Run, error: BaseException) -> None:
+    log = run.log
+    if log is None or not run.accepted or log.lease.error or log.fold.end:
+        return
+    if isinstance(error, GraphDrained) or not isinstance(error, Exception):
+        end = End("stopped")
+    else:
+        end = End("paused" if is_invalid_resume(error) else "failed", run.describe(error))
+    try:
+        log.end(end)
+    except RunOver:  # interrupted in the middle of a record: it will look like a crash, and resume like one
+        run.accepted = False
+
+
+def edit_thread(
+    plan: Plan, options: Options, backend: Backend, values: Any, as_node: str | None, task_id: str | None
+) -> Program[dict[str, Any]]:
+    """`update_state`: the same lease and scheduler as a run, for one step that the caller writes."""
+
+    def edit(log: Log) -> Program[dict[str, Any]]:
+        fold, before = log.fold, log.fold.end
+        _begin(log, options, False)
+        frame = yield from backend.read(
+            lambda: _frame_to_edit(log, plan, options.config, as_node == "__copy__")
+        )
+        if as_node != "__copy__":
+            namespace = fold.namespace(frame)
+            level = Scheduler(
+                _plan_to_edit(plan, namespace),
+                options,
+                Run(options.config, log, "exit", None, None),
+                frame,
+                None,
+            )
+            level.key, level.namespace = frame.key, namespace
+            level.load()
+            yield from editing.update_state(level, values, as_node, task_id)
+        gated = any(frame.gate for frame in fold.frames.values())
+        failed = before is not None and before.status == "failed"
+        log.end(
+            End("done")
+            if not fold.root.tasks
+            else before
+            if failed
+            else End("stopped" if gated else "paused")
+        )  # type: ignore[arg-type]
+        return views.config_of(fold, frame)
+
+    return holding(backend, views.thread_id_of(options.config), edit)
+
+
+def _plan_to_edit(plan: Plan, namespace: str) -> Plan:
+    if (found := snapshots.plan_at(plan, namespace)) is None:
+        raise ValueError(
+            f"Subgraph {ids.without_ids(namespace)} not found: its node does not show which graph it calls."
+        )
+    return found
+
+
+def _frame_to_edit(log: Log, plan: Plan, config: dict[str, Any], copy: bool) -> Frame:
+    fold, checkpoint_id = log.fold, views.checkpoint_id_of(config)
+    if checkpoint_id is None:
+        namespace = views.namespace_of(config)
+        _plan_to_edit(plan, namespace)
+        frame = fold.find(namespace)
+        if frame is None or (copy and frame.checkpoint is None):
+            raise ResumeError(
+                f"Thread {fold.thread_id!r} has no pending checkpoint in the namespace {namespace!r}."
+            )
+        checkpoint_id = frame.checkpoint_id
+    else:
+        frame = travel.current_frame(fold, checkpoint_id)
+    if frame is not None and not copy:
+        return frame
+    assert checkpoint_id is not None
+    past = travel.afresh(log.reader, checkpoint_id, keep_questions=not copy)
+    frame = travel.current_frame(past, checkpoint_id)
+    assert frame is not None
+    travel.go_back(log, past, checkpoint_id, hidden=not copy)
+    return fold.frames[frame.id]

@@ -1,0 +1,313 @@
+"""The step loop of one graph. A subgraph has a scheduler of its own, within the same run."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from retoma._engine import loading, results, state
+from retoma._engine.agenda import Agenda
+from retoma._engine.options import Options, max_concurrency, recursion_limit
+from retoma._engine.perform import perform, record_stop
+from retoma._engine.plan import Plan
+from retoma._engine.recorder import Recorder
+from retoma._engine.task import Task
+from retoma._io.crew import DEFAULT_THREADS, Crew
+from retoma._io.drivers import Program
+from retoma._io.requests import Mailbox
+from retoma._journal import ids
+from retoma._journal.frame import Frame
+from retoma._reporting import listed, warn
+from retoma._running.attempts import is_fault
+from retoma._running.run import Run
+from retoma._running.scope import Question, Scope
+from retoma.channels.base import _EMPTY
+from retoma.constants import START
+from retoma.errors import GraphDrained, GraphInterrupt, GraphRecursionError, ParentCommand
+from retoma.types import Send
+
+if TYPE_CHECKING:
+    from retoma._engine.events import Events
+    from retoma._engine.tracing import Tracer
+
+
+class Scheduler:
+    events: Events | None = None
+    tracer: Tracer | None = None
+    recorder: Recorder | None = None
+    gate = False
+    """Whether the run must stop at a breakpoint before the pending tasks."""
+    has_output = False
+    questions: Sequence[Question] = ()
+    # For a subgraph: the call that it serves.
+    key = suffix = ""
+    name: str | None = None
+
+    def __init__(
+        self, plan: Plan, options: Options, run: Run, frame: Frame | None, caller: Scope | None
+    ) -> None:
+        self.plan, self.options, self.config = plan, options, options.config
+        self.run, self.frame, self.caller = run, frame, caller
+        self.values: dict[str, Any] = {}
+        self.tasks: Sequence[Task] = ()
+        self.agenda = Agenda(plan)
+        self.step, self.numbered = -2, 0
+        if frame and run.log:
+            self.recorder = Recorder(self, run.log, frame)
+            self.numbered = frame.numbered
+            if frame.checkpoint:
+                self.step = frame.checkpoint.step
+                self.recorder.load_values()
+        self.last_step = self.step + 2 + recursion_limit(self.config)
+
+    # What tasks may ask
+
+    @cached_property
+    def namespace(self) -> str:
+        if self.caller is None:
+            return ""
+        return self.name or self.caller.task.namespace + self.suffix  # type: ignore[attr-defined]
+
+    @cached_property
+    def metadata(self) -> dict[str, Any]:
+        """What every task's config carries."""
+        metadata = dict(self.config.get("metadata") or {})
+        if (thread_id := self.config["configurable"].get("thread_id")) is not None:
+            metadata.setdefault("thread_id", thread_id)
+        return metadata
+
+    @property
+    def checkpoint_id(self) -> str:
+        return (self.frame and self.frame.checkpoint_id) or ids.task_id(
+            self.run.seed, f"{self.key}@{self.step}"
+        )
+
+    def checkpoint_map(self) -> dict[str, str]:
+        outer = self.caller.task.level.checkpoint_map() if self.caller else {}  # type: ignore[attr-defined]
+        return {**outer, self.namespace: self.checkpoint_id}
+
+    def readable(self, written: dict[str, Any] | None = None) -> dict[str, Any]:
+        """The values that a node reads; or a router, with those that its node has `written`."""
+        values = self.values
+        if written:
+            values = values.copy()
+            state.update(values, written)
+        if managed := self.plan.managed:
+            values = {
+                **values,
+                **{name: read(self.last_step - self.step - 1) for name, read in managed.items()},
+            }
+        return values
+
+    # Ways in
+
+    def start(self, input: Any) -> None:
+        """Begin at START, over whatever values the thread holds."""
+        plan, frame = self.plan, self.frame
+        if frame:
+            loading.load_joins(self, frame, strict=False)
+            pending = [task.node for task in frame.tasks.values()] + list(frame.deferred)
+            if pending and not any(task.escape for task in frame.tasks.values()):
+                warn(
+                    f"New input on thread {self.config['configurable']['thread_id']!r} drops its pending "
+                    f"tasks: {listed(pending)}. To finish those instead, invoke it with None or Command(resume=...)."
+                )
+        # An instance of the state class brings the defaults itself.
+        state.start_values(plan, self.values, defaults=isinstance(input, dict) or plan.root is not None)
+        self.step += 1
+        (task,) = self.tasks = self.new_tasks(
+            [START if plan.entry.name == START else Send(plan.entry.name, input)]
+        )
+        if task.send is None:
+            task.is_input = True
+            results.take_result(plan, task, input)
+        if self.recorder:
+            self.recorder.input(task)
+        if self.events:
+            self.events.started_run(task)
+        if task.send is None:
+            task.preview = state.preview(plan, self.values, task)
+
+    def load(self) -> None:
+        """Take up the pending tasks of the stored checkpoint."""
+        state.start_values(self.plan, self.values)
+        if self.frame:
+            loading.load_joins(self, self.frame, strict=True)
+            loading.load_tasks(self, self.frame)
+        self.has_output = True
+
+    def new_tasks(self, targets: Sequence[str | Send]) -> list[Task]:
+        nodes, tasks, sends = self.plan.nodes, [], 0
+        for target in targets:
+            self.numbered += 1
+            if isinstance(target, Send):
+                task = Task(self, nodes[target.node], self.numbered)
+                task.send, task.position, sends = target, sends, sends + 1
+            else:
+                task = Task(self, nodes.get(target) or self.plan.entry, self.numbered)
+            tasks.append(task)
+        return tasks
+
+    # The loop
+
+    def steps(self) -> Program[None]:
+        """Run until nothing is left, or raise why not: an error, a pause, a drain or a handoff."""
+        run, events, recorder = self.run, self.events, self.recorder
+        # A subgraph with no frame would lose its finished steps by stopping, so it goes on.
+        drains = self.caller is None or self.frame is not None
+        inline = events is None or not events.live
+        try:
+            while True:
+                tasks = self.tasks
+                if self.gate or self.step >= self.last_step:
+                    self._halt()
+                if not tasks:
+                    break
+                if tasks[0].node is not self.plan.entry:
+                    if drains and run.control._reason is not None:
+                        run.check_drain()
+                    if run.budget:
+                        run.check_budget("steps")
+                if events:
+                    yield from events.starting(tasks)
+                if len(tasks) == 1 and inline and not (tasks[0].resumed and self._waits(tasks[0])):
+                    yield from perform(tasks[0], True)
+                else:
+                    yield from self._in_parallel(tasks)
+                merged = self._commit(tasks)
+                # The root's last step shares its commit with the end of the run.
+                if recorder and (self.tasks or self.caller) and (sent := run.commit()):
+                    yield sent
+                if events:
+                    events.stepped(tasks, merged)
+        except BaseException as stop:
+            if recorder and not (run.log and run.log.lease.error):
+                self._save(recorder, thorough=isinstance(stop, Exception))
+            raise
+        if recorder:
+            recorder.check_everything(())
+        if self.agenda.joins:
+            self.agenda.warn_of_unfired_joins()
+
+    def _halt(self) -> None:
+        if self.gate:
+            if self.events:
+                self.events.at_breakpoint()
+            raise GraphInterrupt(())
+        raise GraphRecursionError(
+            f"Recursion limit of {recursion_limit(self.config)} reached, with "
+            f"{listed(task.name for task in self.tasks)} still to run. If the graph needs more steps, raise "
+            'it with {"recursion_limit": N} in the config; with a checkpointer, invoking with None goes on.'
+        )
+
+    def _waits(self, task: Task) -> bool:
+        """Whether a task stays paused, because none of its questions has been answered."""
+        if task.resumed:
+            task.questions = loading.still_waiting(task)
+        return task.questions is not None
+
+    def _in_parallel(self, tasks: Sequence[Task]) -> Program[None]:
+        due = [task for task in tasks if not task.routed and not self._waits(task)]
+        if not due:
+            return
+        alone, run, threads = len(tasks) == 1, self.run, not self.options.is_async
+        drains = self.frame is not None
+
+        def work(task: Task) -> Program[bool]:
+            try:
+                if task.writes is None:
+                    run.check_budget()
+            except Exception as error:
+                task.error = error
+                return False
+            return (yield from perform(task, alone)) and not (drains and run.control.drain_requested)
+
+        width = max_concurrency(self.config)
+        if width is None:
+            width = DEFAULT_THREADS if threads or any(task.node.needs_thread for task in due) else len(due)
+        stream = self.options.stream
+        yield from Crew(due, work, width).run(stream.mailbox if stream else Mailbox(), threads=threads)
+
+    def _commit(self, tasks: Sequence[Task]) -> dict[str, Any]:
+        """Apply a step's writes and choose the next step's tasks."""
+        for task in tasks:
+            if not task.routed or task.escape:
+                raise self._why_unfinished(tasks)
+        plan, values = self.plan, self.values
+        merged = tasks[0].preview if len(tasks) == 1 else None
+        if merged is None:
+            merged = self._merge(tasks)
+        for name in plan.fleeting:
+            if name in values:
+                merged.setdefault(name, _EMPTY)
+        following = self.new_tasks(self.agenda.advance(tasks))
+        before, after = self.options.before, self.options.after
+        self.tasks = following
+        self.step += 1
+        if before or after:
+            self.gate = any(t.name in after for t in tasks) or any(t.name in before for t in following)
+        if self.recorder:
+            try:
+                self.recorder.step(tasks, merged)
+            except BaseException:
+                self.tasks = tasks
+                raise
+        elif self.run.budget and tasks[0].node is not plan.entry:
+            self.run.unsaved_steps += 1
+        state.update(values, merged)
+        if not self.has_output:
+            self.has_output = any(name in merged for name in plan.output_keys)
+        return merged
+
+    def _merge(self, tasks: Sequence[Task]) -> dict[str, Any]:
+        try:
+            return state.merge(self.plan, self.values, tasks)
+        except Exception as error:
+            for task in tasks:
+                if task.rejected:
+                    record_stop(task, error)
+            raise
+
+    def _why_unfinished(self, tasks: Sequence[Task]) -> Exception:
+        if self.events:
+            self.events.unfinished(tasks)
+        errors = [task.error for task in tasks if task.error and not isinstance(task.error, GraphDrained)]
+        if errors:
+            return next((error for error in errors if is_fault(error)), errors[0])
+        if any(task.questions is not None for task in tasks):
+            self.questions = [question for task in tasks for question in task.questions or ()]
+            return GraphInterrupt(tuple(question.interrupt for question in self.questions))
+        if not all(task.routed for task in tasks):
+            return GraphDrained(self.run.control.drain_reason or "shutdown")
+        commands = [command for task in tasks for command in task.escape or ()]
+        handoff = ParentCommand(commands[0])
+        handoff.commands = commands  # type: ignore[attr-defined]
+        return handoff
+
+    def _save(self, recorder: Recorder, *, thorough: bool) -> None:
+        """On the way out of an unfinished step, keep every node that has finished."""
+        for task in self.tasks:
+            if (
+                task.writes is not None
+                and task.packed is not None
+                and task.stored
+                and (not task.recorded or task.escape)
+            ):
+                recorder.done(task)
+        if thorough:
+            recorder.check_everything([task for task in self.tasks if task.has_begun])
+
+    # Results
+
+    def pending_values(self) -> dict[str, Any]:
+        """The state with the writes of the tasks that have finished in an unfinished step."""
+        finished = [task for task in self.tasks if task.routed and task.writes]
+        return state.with_writes(self.plan, self.values, finished)
+
+    def output(self) -> Any:
+        values = self.pending_values() if self.tasks else self.values
+        if not (self.has_output or values is not self.values):
+            return None
+        shown = self.plan.show(values, self.options.output_keys or self.plan.root or self.plan.output_keys)
+        return shown if shown or self.plan.root or isinstance(self.options.output_keys, str) else None

@@ -1,0 +1,128 @@
+"""Running a graph inside a task of another, in the same run and the same journal."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from retoma._engine import editing
+from retoma._engine.events import Events
+from retoma._engine.options import Options
+from retoma._engine.plan import Plan
+from retoma._engine.scheduler import Scheduler
+from retoma._engine.task import Task
+from retoma._engine.tracing import traced
+from retoma._io.drivers import Program
+from retoma._journal import ids
+from retoma._journal.codec import fingerprint
+from retoma._journal.frame import Frame
+from retoma._journal.log import Log
+from retoma._journal.progress import Subgraph
+from retoma._journal.records import Opened
+from retoma._running.scope import Scope
+from retoma._secrets import storable_metadata
+from retoma.errors import EmptyInputError, GraphInterrupt, RetomaError
+from retoma.types import Command
+
+
+def run_subgraph(
+    plan: Plan, options: Options, input: Any, scope: Scope, *, in_order: bool | None
+) -> Program[Any]:
+    """`in_order` is None for a graph that is the node, and else whether the node's own code is calling."""
+    task: Task = scope.task  # type: ignore[assignment]
+    outer, run = task.level, task.run
+    flight = scope.begin_call(f"Graph {plan.name!r}")
+    if options.stream:  # its consumer may drop it halfway, and never tell us
+        flight.end()
+    try:
+        log = run.log if outer.frame and options.checkpointer is not False else None
+        digest = fingerprint((plan.name, input), lenient=True) if log and in_order is not None else ""
+        with run.lock:
+            key, earlier = _identify(scope, digest, in_order is not False or scope.sequential)
+            index = int(key.rpartition(">")[2])
+            suffix = f"{scope.label}|{index}" if index else scope.label
+            name = ids.without_ids(task.namespace + suffix) if options.checkpointer is True else None
+            frame = log and _open(
+                log, scope, options, earlier, Opened(*task.place, key, scope.key, digest, suffix, name, {})
+            )
+        level = Scheduler(plan, options, run, frame, scope)
+        level.key, level.suffix, level.name = key, suffix, name
+        level.events = Events.of(level)
+        return (yield from traced(level, input, _run(level, scope, input)))
+    finally:
+        flight.end()
+
+
+def _identify(scope: Scope, digest: str, in_order: bool) -> tuple[str, Subgraph | None]:
+    """Which call this is. Calls from other threads or asyncio tasks may come in any order."""
+    calls = [call for call in scope.task.progress.subgraphs if call.caller == scope.key]
+    free = [call for call in calls if not scope.has_claimed(call.key)]
+    earlier = next((call for call in free if call.input == digest), free[0] if free and in_order else None)
+    if earlier:
+        scope.claim(earlier.key)
+        return earlier.key, earlier
+    taken = {call.key for call in calls}
+    while (key := f"{scope.key}>{scope.count('>')}") in taken or not scope.claim(key):
+        pass
+    return key, None
+
+
+def _open(log: Log, scope: Scope, options: Options, earlier: Subgraph | None, record: Opened) -> Frame:
+    fold = log.fold
+    if earlier and (frame := fold.frames.get(earlier.frame)) and frame.key == earlier.key:
+        return frame
+    held = fold.named(record.name) if record.name else None
+    if (
+        held
+        and fold.is_active(held)
+        and (held.tasks or not held.fed)
+        and not any(t.escape for t in held.tasks.values())
+    ):
+        raise RetomaError(
+            f"Two tasks are calling the subgraph {record.name!r} at once, but with checkpointer=True it has "
+            "one state. Call it from one task at a time, or compile it without a checkpointer."
+        )
+    log.append(record._replace(metadata=storable_metadata(_added(options.config, scope.task.run.config))))
+    return held or fold.frames[fold.seq]
+
+
+def _added(config: dict[str, Any], outer: dict[str, Any]) -> dict[str, Any]:
+    """The metadata that a call has and its run has not."""
+    return {
+        part: {
+            name: value
+            for name, value in config.get(part, {}).items()
+            if value is not outer.get(part, {}).get(name) and not str(name).startswith("langgraph_")
+        }
+        for part in ("configurable", "metadata")
+    }
+
+
+def _run(level: Scheduler, scope: Scope, input: Any) -> Program[Any]:
+    frame, stream = level.frame, level.options.stream
+    try:
+        if frame and frame.fed:
+            resume(level, None)
+        elif input is None and not (frame and frame.checkpoint):
+            raise EmptyInputError(f"Graph {level.plan.name!r} was called with no input.")
+        elif input is None or isinstance(input, Command):
+            resume(level, input)
+        else:
+            level.start(input)
+        yield from level.steps()
+    except Exception as error:
+        if isinstance(error, GraphInterrupt):
+            scope.pause(list(level.questions))
+        if stream:
+            yield from stream.deliver()
+        raise
+    if stream:
+        yield from stream.deliver()
+    return level.output()
+
+
+def resume(level: Scheduler, command: Command[Any] | None) -> None:
+    level.load()
+    if command and (command.update is not None or command.goto):
+        editing.apply_command(level, command)
+    if level.events:
+        level.events.started_run(None)

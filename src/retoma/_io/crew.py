@@ -1,0 +1,85 @@
+"""Running many programs side by side."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, Generic
+
+from retoma._io.drivers import Closed, Emit, Program, T
+from retoma._io.requests import Cancel, Mailbox, Spawn
+
+DEFAULT_THREADS = 64
+"""How many jobs that need a thread run at once. They wait on networks, so cores do not matter."""
+
+_ALL_DONE = object()
+
+
+class Crew(Generic[T]):
+    """Runs `work(job)` for each job, `width` at a time, in order of starting.
+
+    `work` returns False to have no further job started. The first `width` jobs always start, so what
+    a failure leaves behind does not depend on timing. A worker is added only when all are busy: a
+    thousand jobs that never wait cost a few threads.
+    """
+
+    def __init__(self, jobs: Sequence[T], work: Callable[[T], Program[bool]], width: int) -> None:
+        self._jobs, self._work, self._width = jobs, work, width
+        self._lock = threading.Lock()
+        self._taken, self._allowed = 0, len(jobs)
+        self._workers, self._starting = 1, True
+        self._handles: list[Any] = []
+        self._crash: BaseException | None = None
+
+    def run(self, mailbox: Mailbox, *, threads: bool) -> Program[None]:
+        """Do all the jobs, and meanwhile emit whatever else arrives in `mailbox`."""
+        self._mailbox = mailbox
+        try:
+            self._handles.append((yield Spawn(self._worker())))
+            while (item := (yield mailbox)) is not _ALL_DONE:
+                yield Emit(item)
+        except BaseException as stop:
+            self._allowed = 0
+            yield Cancel(self._handles)
+            if threads and isinstance(stop, Closed):  # nobody is in a hurry, so keep what is in flight
+                while (yield mailbox) is not _ALL_DONE:
+                    pass
+            raise
+        if self._crash:
+            raise self._crash
+
+    def _worker(self) -> Program[None]:
+        fresh = True
+        try:
+            while True:
+                with self._lock:
+                    if fresh:
+                        self._starting = fresh = False
+                    if (index := self._taken) >= self._allowed:
+                        return
+                    self._taken += 1
+                    hire = not self._starting and self._workers < self._width and self._taken < self._allowed
+                    if hire:
+                        self._workers += 1
+                        self._starting = True
+                if hire:
+                    yield from self._hire()
+                if not (yield from self._work(self._jobs[index])):
+                    self._allowed = min(self._allowed, self._width)
+        except BaseException as error:
+            self._allowed = 0
+            self._crash = self._crash or error
+        finally:
+            self._leave()
+
+    def _hire(self) -> Program[None]:
+        try:
+            self._handles.append((yield Spawn(self._worker())))
+        except RuntimeError:  # the system has no thread to give, so go on with those at work
+            self._leave()
+
+    def _leave(self) -> None:
+        with self._lock:
+            self._workers -= 1
+            if not self._workers:
+                self._mailbox.put(_ALL_DONE)

@@ -1,0 +1,118 @@
+"""The two drivers, each as a call and as a stream."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, Awaitable, Generator
+from typing import Any, TypeAlias, TypeVar
+
+T = TypeVar("T")
+
+
+class Request:
+    """Something that a program cannot do itself."""
+
+    __slots__ = ()
+
+    def block(self) -> Any:
+        raise NotImplementedError
+
+    def wait(self) -> Awaitable[Any]:
+        raise NotImplementedError
+
+
+Program: TypeAlias = Generator[Request, Any, T]
+
+
+class Emit(Request):
+    """Hand a chunk to whoever iterates over the program. A driver that only calls it drops the chunk."""
+
+    __slots__ = ("chunk",)
+
+    def __init__(self, chunk: Any) -> None:
+        self.chunk = chunk
+
+    def block(self) -> None:
+        pass
+
+    async def wait(self) -> None:
+        pass
+
+
+class Closed(BaseException):
+    """Thrown into a program whose consumer has gone. It may still make requests to clean up."""
+
+
+def run(program: Program[T]) -> T:
+    advance: Any = program.send
+    reply: Any = None
+    while True:
+        try:
+            request = advance(reply)
+        except StopIteration as done:
+            return done.value  # type: ignore[no-any-return]
+        try:
+            advance, reply = program.send, request.block()
+        except BaseException as error:
+            advance, reply = program.throw, error
+
+
+async def arun(program: Program[T]) -> T:
+    advance: Any = program.send
+    reply: Any = None
+    while True:
+        try:
+            request = advance(reply)
+        except StopIteration as done:
+            return done.value  # type: ignore[no-any-return]
+        try:
+            advance, reply = program.send, await request.wait()
+        except BaseException as error:
+            advance, reply = program.throw, error
+
+
+def iterate(program: Program[Any]) -> Generator[Any, None, None]:
+    source = Source(program)
+    try:
+        while emit := run(source.until_emit()):
+            yield emit.chunk
+    finally:
+        run(source.close())
+
+
+async def aiterate(program: Program[Any]) -> AsyncGenerator[Any, None]:
+    source = Source(program)
+    try:
+        while emit := await arun(source.until_emit()):
+            yield emit.chunk
+    finally:
+        await arun(source.close())
+
+
+class Source:
+    """Cuts a program into shorter ones, each of which ends at its next `Emit`."""
+
+    def __init__(self, program: Program[Any]) -> None:
+        self._program = program
+
+    def until_emit(self, error: BaseException | None = None) -> Program[Emit | None]:
+        program = self._program
+        advance: Any = program.throw if error else program.send
+        reply: Any = error
+        while True:
+            try:
+                request = advance(reply)
+            except StopIteration:
+                return None
+            if type(request) is Emit:
+                return request
+            try:
+                advance, reply = program.send, (yield request)
+            except BaseException as raised:
+                advance, reply = program.throw, raised
+
+    def close(self) -> Program[None]:
+        try:
+            while self._program.gi_frame is not None:  # type: ignore[attr-defined]
+                yield from self.until_emit(Closed())
+        except Closed:
+            pass

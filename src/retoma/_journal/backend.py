@@ -1,0 +1,128 @@
+"""What the journal needs from a place to keep it: append, read and lease."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
+
+from retoma._io.drivers import Program, Request
+from retoma._io.requests import Blocking
+from retoma.errors import ThreadBusyError
+
+T = TypeVar("T")
+
+_THREADS_PER_READ = 200
+
+
+class Thread(NamedTuple):
+    """A thread's entry in the list of threads."""
+
+    number: int
+    id: str
+    salt: str
+    status: str  # new, running, paused, stopped, failed or done; "running" may have crashed
+    seq: int  # it has at least this many records
+    created: int
+    updated: int
+
+
+class Snapshot(NamedTuple):
+    seq: int
+    data: bytes
+    lasting: bool  # otherwise the next one replaces it
+
+
+@dataclass(slots=True)
+class Lease:
+    """The right to write to a thread. `Backend.acquire` fills it in."""
+
+    thread_id: str
+    thread: Thread | None = None
+    epoch: int = 0
+    error: Exception | None = None  # once a write has failed, none may follow it
+
+
+@dataclass(slots=True)
+class Batch:
+    """What one append writes, all or nothing."""
+
+    first: int  # the sequence number of its first row
+    rows: list[bytes] = field(default_factory=list)
+    snapshots: list[Snapshot] = field(default_factory=list)
+    status: str | None = None  # the thread's new status
+    prune: bool = False  # remove everything that came before
+
+
+class Backend(ABC):
+    """Writes take effect in the order of their calls. Each returns what to wait on, or None if done."""
+
+    blocking = True
+    """Whether reads touch a disk or a network."""
+
+    def __init__(self) -> None:
+        self.abandoned: set[str] = set()
+        """Threads whose run has lost its consumer, and is about to let go."""
+
+    @abstractmethod
+    def acquire(self, lease: Lease) -> Request | None:
+        """Take the thread, creating it if it is new, or fail with `ThreadBusyError`."""
+
+    @abstractmethod
+    def append(self, lease: Lease, batch: Batch) -> Request | None:
+        """Write if the lease's epoch is still the thread's."""
+
+    @abstractmethod
+    def release(self, lease: Lease, *, delete: bool = False) -> Request | None:
+        """Let go of the thread, if it was taken. A thread with no records is not kept."""
+
+    def hurry(self) -> None:  # noqa: B027
+        """Carry out the writes so far, although nobody waits on them."""
+
+    @abstractmethod
+    def thread(self, thread_id: str) -> Thread | None: ...
+
+    @abstractmethod
+    def threads(self, status: str | None, limit: int, before: Thread | None = None) -> Sequence[Thread]:
+        """A page of threads, most recently updated first."""
+
+    def all_threads(self, status: str | None = None) -> Iterator[Thread]:
+        page = self.threads(status, _THREADS_PER_READ)
+        while page:
+            yield from page
+            page = self.threads(status, _THREADS_PER_READ, page[-1])
+
+    @abstractmethod
+    def is_owned(self, thread: Thread) -> bool:
+        """Whether a living process holds the thread."""
+
+    @abstractmethod
+    def rows(self, thread: Thread, after: int, until: int | None, limit: int) -> Sequence[tuple[int, bytes]]:
+        """Rows in order, with `after < seq <= until`."""
+
+    @abstractmethod
+    def snapshot(self, thread: Thread, until: int | None) -> tuple[int, bytes] | None:
+        """The newest snapshot with `seq <= until`."""
+
+    def compact(self) -> None:  # noqa: B027
+        """Give freed space back to the system."""
+
+    def close(self) -> None:  # noqa: B027
+        """Finish the writes so far and free the connections."""
+
+    def read(self, call: Callable[[], T]) -> Program[T]:
+        """Run a function that reads from this backend, off the event loop if it has to wait."""
+        return (yield Blocking(call)) if self.blocking else call()
+
+
+def busy(thread_id: str) -> ThreadBusyError:
+    return ThreadBusyError(
+        f"Thread {thread_id!r} is being run by someone else. Wait for that run to end, or use another thread."
+    )
+
+
+def fenced(thread_id: str) -> ThreadBusyError:
+    return ThreadBusyError(
+        f"Another run has taken over thread {thread_id!r}, so this one may no longer write."
+    )

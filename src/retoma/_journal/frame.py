@@ -1,0 +1,165 @@
+"""The stored state of one graph: its checkpoint, its encoded values and its pending tasks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from retoma._journal import ids, patch
+from retoma._journal.progress import Progress
+from retoma._journal.records import EXTEND, TAKE, Change, Patch, Step, Target, Write
+
+
+class Checkpoint(NamedTuple):
+    seq: int
+    at: int
+    source: str
+    step: int
+    parent: tuple[int, int] | None  # the `seq` and `at` of the nearest one that is not hidden
+    hidden: bool
+    metadata: dict[str, Any]
+
+    def as_parent(self) -> tuple[int, int] | None:
+        return self.parent if self.hidden else (self.seq, self.at)
+
+
+@dataclass(slots=True)
+class StoredTask:
+    target: Target
+    writes: Sequence[Write] | None = None  # None until its node has finished
+    goto: Sequence[Target] = ()
+    routed: bool = False
+    escape: bytes | None = None
+    progress: Progress | None = None
+
+    @property
+    def node(self) -> str:
+        return self.target if isinstance(self.target, str) else self.target[0]
+
+    def dump(self) -> tuple[Any, ...]:
+        return (
+            self.target,
+            self.writes,
+            self.goto,
+            self.routed,
+            self.escape,
+            self.progress and self.progress.dump(),
+        )
+
+    @classmethod
+    def load(cls, data: Sequence[Any]) -> StoredTask:
+        target, writes, goto, routed, escape, progress = data
+        return cls(target, writes, goto, routed, escape, progress and Progress.load(progress))
+
+
+@dataclass(slots=True)
+class Frame:
+    id: int
+    checkpoint: Checkpoint | None = None
+    values: dict[str, bytes | bytearray] = field(default_factory=dict)
+    tasks: dict[int, StoredTask] = field(default_factory=dict)
+    numbered: int = 0  # how many tasks it has had
+    joins: Sequence[tuple[str, Sequence[str], Sequence[str]]] = ()
+    deferred: Sequence[str] = ()
+    gate: bool = False  # a breakpoint is due, and nobody has been told yet
+    writers: Sequence[str] = ()  # the nodes whose writes made this checkpoint
+    # The rest describes the call that a subgraph's frame serves.
+    key: str = ""
+    parent: tuple[int, int, str] | None = None  # the calling frame, task and node
+    suffix: str = ""
+    name: str | None = None
+    metadata: dict[str, Any] = field(default_factory=dict)
+    fed: bool = False  # the call's input has been recorded
+
+    @property
+    def checkpoint_id(self) -> str | None:
+        return self.checkpoint and ids.checkpoint_id(self.checkpoint.seq, self.id, self.checkpoint.at)
+
+    def task_key(self, number: int) -> str:
+        return f"{self.key}.{number}"
+
+    def progress(self, number: int) -> Progress | None:
+        """Of a pending task; None if the task is gone, as when a thread outlives its node."""
+        if (task := self.tasks.get(number)) is None:
+            return None
+        if task.progress is None:
+            task.progress = Progress(self.task_key(number))
+        return task.progress
+
+    def resolve(self, key: str, written: Patch) -> bytes:
+        """The whole encoding of a value that may be stored as a patch on this frame's own."""
+        if isinstance(written, bytes):
+            return written
+        value = bytearray(self.values[key])
+        patch.apply(value, written)
+        return bytes(value)
+
+    def advance(self, record: Step) -> list[StoredTask]:
+        """Apply a step, and return the tasks that it left behind."""
+        old = self.tasks
+        if record.lone is not None:
+            next(iter(old.values())).writes = record.lone
+        if record.writers is not None:
+            self.writers = record.writers
+            self.pin_writes()
+        else:
+            self.writers = [task.node for task in old.values()]
+        for key, change in record.changes.items():
+            self.change(key, change)
+        self.tasks = tasks = {}
+        for target in record.next:
+            if isinstance(target, int):
+                kept = tasks[target] = old.pop(target)
+                if record.absorbed and kept.writes:
+                    kept.writes = ()
+            else:
+                self.numbered += 1
+                tasks[self.numbered] = StoredTask(target, record.input)
+        self.joins, self.deferred, self.gate, self.fed = record.joins, record.deferred, record.gate, True
+        return [*old.values()]
+
+    def change(self, key: str, change: Change) -> None:
+        if isinstance(change, int):
+            writes = [w for task in self.tasks.values() for w in task.writes or () if w[0] == key]
+            if change != TAKE:
+                tails = [self.resolve(key, write[1]) for write in writes]
+                for tail in tails:
+                    patch.extend(self._buffer(key), tail if change == EXTEND else patch.as_list(tail))
+                return
+            change = (writes[0] if len(writes) == 1 else max(reversed(writes), key=lambda w: w[2]))[1]
+        if isinstance(change, bytes):
+            self.values[key] = change
+        elif change is None:
+            self.values.pop(key, None)
+        else:
+            patch.apply(self._buffer(key), change)
+
+    def _buffer(self, key: str) -> bytearray:
+        value = self.values[key]
+        if isinstance(value, bytes):
+            value = self.values[key] = bytearray(value)
+        return value
+
+    def pin_writes(self) -> None:
+        """Make pending writes independent of the values that they were patches on."""
+        for task in self.tasks.values():
+            if task.writes:
+                task.writes = [(key, self.resolve(key, value), forced) for key, value, forced in task.writes]
+
+    def copy(self) -> Frame:
+        values: dict[str, bytes | bytearray] = {key: bytes(value) for key, value in self.values.items()}
+        return replace(
+            self, values=values, tasks={n: StoredTask.load(t.dump()) for n, t in self.tasks.items()}
+        )
+
+    def dump(self) -> list[Any]:
+        data = [getattr(self, name) for name in self.__slots__]
+        data[3] = {number: task.dump() for number, task in self.tasks.items()}
+        return data
+
+    @classmethod
+    def load(cls, data: Sequence[Any]) -> Frame:
+        number, checkpoint, values, tasks, *rest = data
+        tasks = {n: StoredTask.load(task) for n, task in tasks.items()}
+        return cls(number, checkpoint and Checkpoint(*checkpoint), values, tasks, *rest)

@@ -1,0 +1,146 @@
+"""Writing a thread: a lease, a fold kept up to date, and the rows on their way to the backend."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from time import time_ns
+from typing import TypeVar
+
+from retoma._io.drivers import Program, Request
+from retoma._io.requests import Sleep
+from retoma._journal.backend import Backend, Batch, Lease, Snapshot
+from retoma._journal.fold import Fold
+from retoma._journal.reader import ROW_WEIGHT, Reader
+from retoma._journal.records import Begin, End, Record, Restored, pack, seal, to_row
+from retoma.errors import RetomaError
+
+T = TypeVar("T")
+
+_MIN_SNAPSHOT_WEIGHT = 64 << 10
+
+
+class RunOver(RetomaError):
+    """Raised in a thread that tries to record something after its run has ended."""
+
+
+class Log:
+    """Records are folded at once, and reach the backend at the next `flush`. Safe across threads."""
+
+    fold: Fold
+    reader: Reader
+
+    def __init__(self, backend: Backend, thread_id: str) -> None:
+        self.backend, self.lease = backend, Lease(thread_id)
+        self.lock = threading.RLock()
+        self._sent: Request | None = None
+        self._closed = False
+
+    def open(self, *, load: bool = True) -> Program[None]:
+        """Take the thread. Whatever happens here, `close` must follow."""
+        for _ in range(5000):
+            if self.lease.thread_id not in self.backend.abandoned:
+                break
+            yield Sleep(0.001)
+        if request := self.backend.acquire(self.lease):
+            yield request
+        thread = self.lease.thread
+        assert thread is not None
+        self.reader = reader = Reader(self.backend, thread)
+        if thread.seq and load:
+            self.fold = yield from self.backend.read(reader.fold_until)
+        else:
+            self.fold = Fold(thread.id, thread.salt)
+        self.first_seq = self.fold.seq + 1
+        self._batch = Batch(self.first_seq)
+        self._weight, self._unkept = reader.weight, reader.unkept_weight
+        self._due = max(_MIN_SNAPSHOT_WEIGHT, reader.snapshot_size)
+
+    def append(self, record: Record, at: int | None = None) -> None:
+        with self.lock:
+            if self._closed or self.lease.error:
+                raise self.lease.error or RunOver(f"The run on thread {self.lease.thread_id!r} has ended.")
+            fold = self.fold
+            seq, at = fold.seq + 1, at or time_ns() // 1000
+            row = to_row(seq, at, record)
+            try:
+                fold.apply(seq, at, record)
+                self._batch.rows.append(row)
+            except BaseException:  # Ctrl-C between the two: the fold no longer matches the rows
+                self._closed = True
+                raise
+            self._weight += len(row) + ROW_WEIGHT
+            if self._weight > self._due:
+                self._take_snapshot()
+
+    def begin(self, record: Begin) -> None:
+        self.append(record)
+        self._batch.status = "running"
+
+    def end(self, record: End, at: int | None = None) -> None:
+        with self.lock:
+            self.append(record, at)
+            self._batch.status = record.status
+
+    def copy_from(self, source: Reader, until: int | None) -> None:
+        """Repeat another thread's records in this empty one."""
+        if self.fold.seq:
+            raise ValueError(f"Thread {self.lease.thread_id!r} already exists. Copy to a new thread id.")
+        for seq, at, record, _ in source.entries(self.fold, until):
+            if not self.fold.seq:  # a pruned thread does not start at 1
+                self.fold.seq, self._batch.first = seq - 1, seq
+            self.append(record, at)
+        self._batch.status = self.fold.end.status if self.fold.end else "running"
+
+    def forget_past(self) -> None:
+        """Replace all records by one that holds their outcome."""
+        self.append(Restored(self.fold.dump(), None), self.fold.at)
+        self._batch.prune = True
+
+    def _take_snapshot(self) -> None:
+        """Due when the rows since the last one outweigh it, which keeps the cost linear."""
+        state = self.fold.dump()
+        self._unkept += self._weight
+        lasting = self._unkept > 4 * len(state)  # cheap enough to keep, for reading old history
+        if lasting:
+            self._unkept = 0
+        seq, batch = self.fold.seq, self._batch
+        batch.snapshots = [snapshot for snapshot in batch.snapshots if snapshot.lasting]
+        batch.snapshots.append(Snapshot(seq, seal(seq, pack((self._unkept, state))), lasting))
+        self._weight, self._due = 0, max(_MIN_SNAPSHOT_WEIGHT, len(state))
+
+    def flush(self) -> Request | None:
+        """Send what was appended. Once the result has been waited on, all of it is durable."""
+        with self.lock:
+            if (batch := self._batch).rows:
+                self._batch = Batch(batch.first + len(batch.rows))
+                self._sent = self.backend.append(self.lease, batch)
+            return self._sent
+
+    def close(self, *, keep: bool, delete: bool = False) -> Program[None]:
+        """Let go of the thread, after sending or dropping the rows that are left."""
+        with self.lock:
+            self._closed = True
+            sent = self.flush() if keep else None
+            released = self.backend.release(self.lease, delete=delete)
+        try:
+            if released:
+                yield released
+            if sent:
+                yield sent
+        finally:
+            self.backend.abandoned.discard(self.lease.thread_id)
+
+
+def holding(
+    backend: Backend, thread_id: str, work: Callable[[Log], Program[T]], *, load: bool = True
+) -> Program[T]:
+    """Do `work` as the thread's only writer. Its records are kept only if it succeeds."""
+    log, succeeded = Log(backend, thread_id), False
+    try:
+        yield from log.open(load=load)
+        result = yield from work(log)
+        succeeded = True
+    finally:
+        yield from log.close(keep=succeeded)
+    return result

@@ -1,0 +1,228 @@
+"""The records of a journal, and their form on disk. This file is the storage format.
+
+A row is a CRC-32 followed by the msgpack array `[kind, time in µs, *fields]`. The checksum starts from
+the row's sequence number, so a row in the wrong place is damaged too. Users' values appear only as
+bytes from the codec. A field may be added at the end of a record, with a default; none may move.
+
+A *frame* is the state of one graph: 0 is the root, and a subgraph's is the sequence number of the
+record that opened it. Tasks are numbered within their frame. A *key* names a task, an effect or a
+question within its thread, and is the same on every replay.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+from zlib import crc32
+
+import msgpack
+
+FORMAT_VERSION = 1
+ROOT = 0
+
+Patch: TypeAlias = bytes | Sequence[tuple[int, int, bytes]]
+"""A whole encoded value, or splices that make it from the stored value of the same state key."""
+
+Write: TypeAlias = tuple[str, Patch, bool]
+"""A state key, the value that a task wrote to it, and whether that was an `Overwrite`."""
+
+Change: TypeAlias = Patch | int | None
+"""What a step made of a key: a patch, None for a removal, or a rule below to derive it from the writes."""
+TAKE = 0  # the overwriting write, or else the last
+EXTEND = 1  # the old list or string, followed by each write
+PUSH = 2  # the old list, with each write as one more element
+
+Target: TypeAlias = str | tuple[str, bytes, bytes | None]
+"""A node to run on the state; or a node, its own input and its timeout."""
+
+Asked: TypeAlias = tuple[str, bytes, bytes]
+"""A question's key, value and response schema."""
+
+
+class Begin(NamedTuple):
+    """A run, or an edit, took the thread."""
+
+    metadata: dict[str, Any]
+    durability: str
+    fresh: bool = False  # it brings new input
+    budget: dict[str, float] | None = None
+    target: str | None = None  # where the command line found the graph
+
+
+class End(NamedTuple):
+    """The run let go of the thread. A `Begin` with no `End` is a crash."""
+
+    status: str
+    error: dict[str, Any] | None = None
+
+
+class Step(NamedTuple):
+    """A checkpoint: how the frame's values changed, and what runs next."""
+
+    frame: int
+    source: str
+    step: int
+    changes: dict[str, Change]
+    next: Sequence[Target | int]  # a number carries that task over from the step before
+    lone: Sequence[Write] | None = None  # the writes of the step's only task, in place of a `Done`
+    joins: Sequence[tuple[str, Sequence[str], Sequence[str]]] = ()  # target, sources, those seen
+    deferred: Sequence[str] = ()
+    gate: bool = False  # a breakpoint is due here
+    input: Sequence[Write] | None = None  # the writes of the START task in `next`
+    writers: Sequence[str] | None = None  # the nodes that an edit stands in for
+    hidden: bool = False  # left out of history, unless the run ends here
+    absorbed: bool = False  # `changes` includes the writes of the finished tasks that it carries over
+
+
+class Done(NamedTuple):
+    """A task finished, or its node did and its routers have yet to."""
+
+    frame: int
+    task: int
+    writes: Sequence[Write] | None  # None when an earlier `Done` has them
+    goto: Sequence[Target]
+    routed: bool
+    escape: bytes | None = None  # commands for the parent graph
+
+
+class Failed(NamedTuple):
+    """An attempt of a task, or of something inside it, ended without a result."""
+
+    frame: int
+    task: int
+    key: str
+    name: str
+    fate: str  # retry, failed, handled (by the error handler), rejected (by a reducer) or paused
+    error: dict[str, Any] | None
+    retry_at: float | None = None
+
+
+class Paused(NamedTuple):
+    """A task waits on these questions, its subgraphs' included."""
+
+    frame: int
+    task: int
+    questions: Sequence[Asked]
+
+
+class Answered(NamedTuple):
+    key: str
+    answer: bytes | None  # None takes back one that did not fit
+
+
+class EffectStarted(NamedTuple):
+    frame: int
+    task: int
+    key: str
+    name: str
+    parent: str  # the key of the task or effect that called it
+    model_call: bool
+
+
+class EffectFinished(NamedTuple):
+    frame: int
+    task: int
+    key: str
+    result: Any  # bytes, except in a run that has no journal
+
+
+class Usage(NamedTuple):
+    frame: int
+    task: int
+    key: str
+    input_tokens: int
+    output_tokens: int
+    usd: float | None
+    model: str | None
+
+
+class Opened(NamedTuple):
+    """A task called a subgraph."""
+
+    frame: int
+    task: int
+    key: str  # of this call; the subgraph's tasks extend it
+    caller: str  # the key of the task or effect that made it
+    input: str  # a digest, to know the call again on replay
+    suffix: str  # what follows the task in the subgraph's namespace
+    name: str | None  # the namespace of a subgraph that keeps its state across calls
+    metadata: dict[str, Any]
+
+
+class Amended(NamedTuple):
+    """Values of the current checkpoint turned out to have been mutated."""
+
+    frame: int
+    changes: dict[str, Change]
+
+
+class Restored(NamedTuple):
+    """The thread's whole state is replaced: by its past, or in place, as when the past is pruned."""
+
+    state: bytes
+    origin: str | None  # the checkpoint travelled to, which is forked; None makes no checkpoint
+    hidden: bool = False
+
+
+Record: TypeAlias = (
+    Begin
+    | End
+    | Step
+    | Done
+    | Failed
+    | Paused
+    | Answered
+    | EffectStarted
+    | EffectFinished
+    | Usage
+    | Opened
+    | Amended
+    | Restored
+)
+
+_TYPES: tuple[Any, ...] = Record.__args__  # type: ignore[attr-defined]  # a record's kind is its place here
+_KINDS = {cls: kind for kind, cls in enumerate(_TYPES)}
+
+
+class _Packer(threading.local):
+    def __init__(self) -> None:
+        self.pack = msgpack.Packer(unicode_errors="surrogatepass").pack
+
+
+_packer = _Packer()
+
+
+class DamagedRow(Exception):
+    """The bytes are not those that were written."""
+
+
+def pack(data: Any) -> bytes:
+    return _packer.pack(data)  # type: ignore[no-any-return]
+
+
+def unpack(data: bytes | memoryview) -> Any:
+    return msgpack.unpackb(data, use_list=False, strict_map_key=False, unicode_errors="surrogatepass")
+
+
+def seal(seq: int, body: bytes) -> bytes:
+    return crc32(body, seq).to_bytes(4) + body
+
+
+def unseal(seq: int, row: bytes) -> memoryview:
+    if (
+        type(row) is not bytes
+        or len(row) < 5
+        or crc32(body := memoryview(row)[4:], seq).to_bytes(4) != row[:4]
+    ):
+        raise DamagedRow
+    return body
+
+
+def to_row(seq: int, at: int, record: Record) -> bytes:
+    return seal(seq, _packer.pack((_KINDS[type(record)], at, *record)))
+
+
+def from_row(seq: int, row: bytes) -> tuple[int, Record]:
+    kind, at, *fields = unpack(unseal(seq, row))
+    return at, _TYPES[kind](*fields)

@@ -1,0 +1,136 @@
+"""Calling users' code, in whichever form they gave it."""
+
+from __future__ import annotations
+
+import inspect
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+from threading import get_ident
+from typing import Any
+
+from retoma._io.drivers import Program, Request
+from retoma._io.requests import Blocking, Deadline, in_context, running_loop
+from retoma._running.scope import Scope
+from retoma.errors import NodeCancelledError, NodeTimeoutError
+from retoma.types import TimeoutPolicy
+
+_NO_KEYWORDS: Mapping[str, Any] = {}
+_QUICK_SECONDS = 0.001
+
+
+class Action:
+    """Code that a task runs: a function, a pair of them, or a program of the runtime's own."""
+
+    __slots__ = ("awaitable", "inject", "name", "program", "quick", "sync", "timed")
+
+    def __init__(
+        self,
+        name: str,
+        sync: Callable[..., Any] | None = None,
+        awaitable: Callable[..., Any] | None = None,
+        *,
+        inject: Mapping[str, Callable[[Scope], Any]] | None = None,
+        program: Callable[[Scope, Any], Program[Any]] | None = None,
+    ) -> None:
+        self.name, self.sync, self.awaitable, self.inject, self.program = (
+            name,
+            sync,
+            awaitable,
+            inject,
+            program,
+        )
+        self.timed = False
+        """Whether its calls are timed, to keep `quick` up to date."""
+        self.quick = False
+        """Whether its last call was too short to be worth a thread, or a commit before it."""
+
+    @property
+    def is_sync_only(self) -> bool:
+        return self.awaitable is None and self.program is None
+
+    @classmethod
+    def of(
+        cls, name: str, fn: Callable[..., Any], inject: Mapping[str, Callable[[Scope], Any]] | None = None
+    ) -> Action:
+        return cls(name, None, fn, inject=inject) if is_async(fn) else cls(name, fn, inject=inject)
+
+
+def is_async(fn: Callable[..., Any]) -> bool:
+    return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)
+
+
+def worker() -> object:
+    """The asyncio task, or else the thread, that is running now."""
+    if running_loop() is None:
+        return get_ident()
+    import asyncio
+
+    return asyncio.current_task()
+
+
+class Call(Request):
+    __slots__ = ("_action", "_args", "_keywords", "_scope")
+
+    def __init__(
+        self, action: Action, scope: Scope, args: tuple[Any, ...], keywords: Mapping[str, Any] = _NO_KEYWORDS
+    ) -> None:
+        self._action, self._scope, self._args, self._keywords = action, scope, args, keywords
+
+    def _injected(self) -> Mapping[str, Any]:
+        wanted = self._action.inject or {}
+        return {**{name: make(self._scope) for name, make in wanted.items()}, **self._keywords}
+
+    def block(self) -> Any:
+        action, scope = self._action, self._scope
+        if action.sync is None:
+            raise TypeError(
+                f"No synchronous function was provided for {action.name!r}: it is async, "
+                "so run the graph with ainvoke or astream."
+            )
+        scope.worker = get_ident()
+        keywords = self._injected() if action.inject else self._keywords
+        if not action.timed:
+            return scope.context().run(action.sync, *self._args, **keywords)
+        context, start, action.quick = scope.context(), time.perf_counter(), False
+        result = context.run(action.sync, *self._args, **keywords)
+        action.quick = time.perf_counter() - start < _QUICK_SECONDS
+        return result
+
+    async def wait(self) -> Any:
+        action, scope = self._action, self._scope
+        if action.awaitable is None:
+            return self.block() if action.quick else await Blocking(self.block).wait()
+        import asyncio
+
+        task = scope.worker = asyncio.current_task()
+        context, keywords = scope.context(), self._injected() if action.inject else self._keywords
+        try:
+            return await in_context(context, context.run(action.awaitable, *self._args, **keywords))
+        except asyncio.CancelledError as error:
+            if task is None or task.cancelling() or scope.parent:
+                raise
+            raise NodeCancelledError(scope.task.name) from error
+
+
+def as_program(work: Request | Program[Any]) -> Program[Any]:
+    return (yield work) if isinstance(work, Request) else (yield from work)
+
+
+def with_timeout(work: Request | Program[Any], scope: Scope, name: str, policy: TimeoutPolicy) -> Request:
+    return Deadline(as_program(work), partial(_time_left, scope, name, policy, time.monotonic()))
+
+
+def _time_left(scope: Scope, name: str, policy: Any, start: float) -> float:
+    now, limits = time.monotonic(), {}
+    if policy.run_timeout:
+        limits["run"] = start + policy.run_timeout - now
+    if policy.idle_timeout:
+        progress = scope.last_activity if policy.refresh_on == "auto" else scope.last_beat
+        limits["idle"] = max(start, progress) + policy.idle_timeout - now
+    kind: Any = min(limits, key=limits.__getitem__)
+    if limits[kind] > 0:
+        return float(limits[kind])
+    raise NodeTimeoutError(
+        name, now - start, kind=kind, idle_timeout=policy.idle_timeout, run_timeout=policy.run_timeout
+    )

@@ -1,0 +1,58 @@
+"""The retry loop of nodes, routers and effects."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from retoma._io.drivers import Program
+from retoma._journal.log import RunOver
+from retoma._journal.records import Failed
+from retoma._running.scope import Host
+from retoma.errors import BudgetExceededError, GraphBubbleUp, is_invalid_resume
+from retoma.retry import RateLimit, RetryPolicy
+from retoma.retry._rules import hold_for, next_wait
+
+
+def is_fault(error: BaseException) -> bool:
+    """Whether an error is the code's own failure. Other errors are neither retried nor handled."""
+    return not (isinstance(error, GraphBubbleUp | BudgetExceededError | RunOver) or is_invalid_resume(error))
+
+
+def attempts(
+    task: Host,
+    key: str,
+    name: str,
+    policies: Sequence[RetryPolicy],
+    limit: RateLimit | None,
+    attempt: Callable[[int], Program[Any]],
+) -> Program[Any]:
+    """Make attempts until one succeeds or the policies give up. The caller records that last failure.
+
+    The count and the time of the next attempt are in the journal, so a crash resets neither.
+    """
+    run = task.run
+    failures, due = task.progress.retries.get(key, (0, 0.0))
+    while True:
+        if failures:
+            yield from run.sleep_until(due)
+            run.check_budget()
+        if limit:
+            yield from run.take_turn(limit)
+        since = time.monotonic()
+        try:
+            return (yield from attempt(failures + 1))
+        except Exception as error:
+            if not is_fault(error):
+                raise
+            failures += 1
+            wait = next_wait(policies, error, failures, since=since)
+            if limit and (hold := hold_for(error, wait)):
+                limit._hold(time.monotonic() + hold)
+            if wait is None:
+                raise
+            due = time.time() + wait
+            run.note(Failed(*task.place, key, name, "retry", run.describe(error), due), task.progress)
+        if sent := run.commit(urgent=True):
+            yield sent

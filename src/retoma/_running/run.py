@@ -1,0 +1,117 @@
+"""What all the tasks of one run share, its subgraphs' included: the journal, the budget and the brakes."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from retoma._io.drivers import Program, Request
+from retoma._io.requests import Sleep
+from retoma._journal.log import Log, RunOver
+from retoma._journal.progress import Progress, Spent
+from retoma._journal.records import Record
+from retoma._secrets import secret_values
+from retoma.budget import Budget
+from retoma.errors import BudgetExceededError, GraphDrained
+from retoma.retry import RateLimit
+from retoma.retry._rules import describe
+from retoma.runtime import RunControl
+
+_NAP = 0.05  # how often a sleeping task looks for a reason to stop
+
+
+class Run:
+    accepted = False
+    """Whether anything has been committed. Until then, an error leaves the thread as it was."""
+    over = False
+    retry_waiting = False
+    """Whether tasks that wait on unanswered questions run again, as when a pause is resumed with None."""
+    unsaved_steps = 0
+    _seed: str | None = None
+
+    def __init__(
+        self,
+        config: dict[str, Any],
+        log: Log | None,
+        durability: str,
+        budget: Budget | None,
+        control: RunControl | None,
+    ) -> None:
+        self.config, self.log, self.durability, self.budget = config, log, durability, budget
+        self.control = control or RunControl()
+        self.lock = log.lock if log else threading.RLock()
+        self._spent, self._began = Spent(), time.time()
+
+    @property
+    def seed(self) -> str:
+        if self.log:
+            return self.log.fold.seed
+        with self.lock:
+            self._seed = self._seed or os.urandom(8).hex()
+        return self._seed
+
+    @property
+    def spent(self) -> Spent:
+        return self.log.fold.spent if self.log else self._spent
+
+    def note(self, record: Record, progress: Progress) -> None:
+        """Record something about a task: in the journal, or else just for the length of this run."""
+        if self.log:
+            self.log.append(record)
+        else:
+            with self.lock:
+                progress.take(record)
+                self._spent.take(record)
+
+    def commit(self, *, urgent: bool = False) -> Request | None:
+        """Send the records so far, as the durability says. The result is to be waited on, if any."""
+        self.accepted = True
+        if self.log is None or self.durability == "exit":
+            return None
+        sent = self.log.flush()
+        if urgent or self.durability == "sync":
+            return sent
+        self.log.backend.hurry()
+        return None
+
+    def describe(self, error: BaseException) -> dict[str, Any]:
+        known: Sequence[str] = secret_values(self.config)
+        return describe(error, known=known)
+
+    def check_budget(self, about_to: str | None = None) -> None:
+        """Refuse to start more work past a limit. `about_to` is "steps" or "model_calls"."""
+        if (budget := self.budget) is None:
+            return
+        spent = self.spent
+        amounts: dict[str, float] = {
+            "tokens": spent.tokens,
+            "usd": spent.usd,
+            "seconds": spent.seconds + time.time() - self._began,
+        }
+        if about_to:
+            amounts[about_to] = spent.steps + self.unsaved_steps if about_to == "steps" else spent.model_calls
+        for name, amount in amounts.items():
+            if (limit := getattr(budget, name)) is not None and amount >= limit - 1e-12:
+                raise BudgetExceededError(name, limit, amount)
+
+    def check_drain(self) -> None:
+        if (reason := self.control.drain_reason) is not None:
+            raise GraphDrained(reason)
+
+    def sleep_until(self, moment: float) -> Program[None]:
+        while (left := moment - time.time()) > 0:
+            yield from self._nap(left)
+
+    def take_turn(self, limit: RateLimit) -> Program[None]:
+        while (left := limit._take(time.monotonic())) > 0:
+            yield from self._nap(left)
+
+    def _nap(self, seconds: float) -> Program[None]:
+        if self.over:
+            raise RunOver("The run has ended.")
+        self.check_drain()
+        self.check_budget()
+        yield Sleep(min(seconds, _NAP))

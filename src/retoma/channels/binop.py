@@ -1,0 +1,34 @@
+"""The channel behind `Annotated[T, reducer]`."""
+
+from collections.abc import Callable
+from typing import Any
+
+from retoma.channels.base import _EMPTY, BaseChannel
+
+__all__ = ["BinaryOperatorAggregate"]
+
+
+class BinaryOperatorAggregate(BaseChannel):
+    """Folds each write into the value with `operator(value, write)`."""
+
+    _reduces = True
+
+    def __init__(self, typ: Any, operator: Callable[[Any, Any], Any]) -> None:
+        super().__init__(typ)
+        self.operator = operator
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, BinaryOperatorAggregate):
+            return False
+        # A lambda in a string annotation is a new object each time that the schema is read.
+        anonymous = all(getattr(c.operator, "__name__", "") == "<lambda>" for c in (self, other))
+        return anonymous or self.operator == other.operator
+
+    __hash__ = BaseChannel.__hash__
+
+    def _merge(self, value: Any, writes: list[Any]) -> Any:
+        if value is _EMPTY:
+            value, *writes = writes
+        for write in writes:
+            value = self.operator(value, write)
+        return value

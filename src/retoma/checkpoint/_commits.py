@@ -1,0 +1,118 @@
+"""Group commit: writes that arrive while one transaction is syncing share the next."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from retoma._io.drivers import Request
+from retoma._io.threads import start_thread
+from retoma._journal.backend import Lease
+from retoma.errors import StorageError
+
+if TYPE_CHECKING:
+    import asyncio
+
+
+class Job(Request):
+    """One write. Waiting on it sees it through to the disk, or raises why it did not get there."""
+
+    __slots__ = ("_commits", "_waiters", "after", "done", "error", "lease", "write")
+
+    def __init__(
+        self, commits: Commits, lease: Lease, write: Callable[[], None], after: Callable[[], None] | None
+    ) -> None:
+        self._commits, self.lease, self.write, self.after = commits, lease, write, after
+        self.done = False
+        self.error: Exception | None = None
+        self._waiters: list[asyncio.Future[None]] = []
+
+    def block(self) -> None:
+        if not self.done:
+            self._commits.commit(self)
+        if self.error:
+            raise self.error
+
+    async def wait(self) -> None:
+        import asyncio
+
+        self._waiters.append(waiter := asyncio.get_running_loop().create_future())
+        if not self.done:
+            self._commits.hurry()
+            await waiter
+        if self.error:
+            raise self.error
+
+
+class Commits:
+    """A sync caller commits for everyone itself; for the others, a worker thread does."""
+
+    def __init__(self, transact: Callable[[Sequence[Job]], None]) -> None:
+        self._transact = transact
+        self._queue: deque[Job] = deque()
+        self.writing = threading.RLock()
+        self._busy = False
+        self._worker = threading.Lock()
+
+    def submit(self, lease: Lease, write: Callable[[], None], after: Callable[[], None] | None = None) -> Job:
+        self._queue.append(job := Job(self, lease, write, after))
+        return job
+
+    def hurry(self) -> None:
+        if self._worker.acquire(blocking=False):
+            start_thread(self._work)
+
+    def _work(self) -> None:
+        while True:
+            try:
+                self.commit()
+            finally:
+                self._worker.release()
+            if not (self._queue and self._worker.acquire(blocking=False)):
+                return
+
+    def commit(self, needed: Job | None = None) -> None:
+        """Commit all that is queued, unless another thread has meanwhile committed `needed`."""
+        with self.writing:
+            if self._busy:  # the collector closed a stream in the middle of this thread's own commit
+                self.hurry()
+            elif self._queue and not (needed and needed.done):
+                self._busy = True
+                try:
+                    self._commit([self._queue.popleft() for _ in range(len(self._queue))])
+                finally:
+                    self._busy = False
+
+    def _commit(self, jobs: list[Job]) -> None:
+        failure: Exception | None = StorageError("A commit was interrupted. The thread can be resumed.")
+        try:
+            self._transact(jobs)
+            failure = None
+        except Exception as error:
+            failure = error
+        finally:
+            _finish(jobs, failure)
+
+
+def _finish(jobs: list[Job], failure: Exception | None) -> None:
+    woken: dict[Any, list[asyncio.Future[None]]] = {}
+    for job in jobs:
+        if failure:
+            job.error = job.lease.error = job.lease.error or failure
+        if job.after:
+            job.after()
+        job.done = True
+        for waiter in job._waiters:
+            woken.setdefault(waiter.get_loop(), []).append(waiter)
+    for loop, waiters in woken.items():
+        with suppress(RuntimeError):  # that loop is closed
+            loop.call_soon_threadsafe(_wake, waiters)
+
+
+def _wake(waiters: list[asyncio.Future[None]]) -> None:
+    for waiter in waiters:
+        if not waiter.done():
+            waiter.set_result(None)

@@ -1,0 +1,22 @@
+"""From a path or URL to a checkpointer."""
+
+from __future__ import annotations
+
+import os
+
+from retoma.checkpoint.base import BaseCheckpointSaver
+from retoma.errors import StorageError
+
+
+def open_checkpointer(path_or_url: str | os.PathLike[str]) -> BaseCheckpointSaver:
+    """Open, or create, the journal at a file path or a `sqlite:///path` URL.
+
+    Use the result as it is, or in a `with` block to close it afterwards.
+    """
+    from retoma.checkpoint.sqlite import SqliteSaver
+
+    where = os.fspath(path_or_url)
+    scheme, is_url, rest = where.partition("://")
+    if is_url and scheme != "sqlite":
+        raise StorageError(f"retoma cannot keep a journal at a {scheme}:// URL. Give a file path.")
+    return SqliteSaver.from_conn_string(rest.removeprefix("/") if is_url else where)

@@ -1,0 +1,32 @@
+"""The default checkpointer: one SQLite file, shared safely by the processes of one machine."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, Self
+
+from retoma import _sqlite
+from retoma.checkpoint.base import BaseCheckpointSaver
+from retoma.checkpoint.sqlite._backend import SqliteBackend
+
+__all__ = ["SqliteSaver"]
+
+
+class _SqliteSaver(BaseCheckpointSaver):
+    def __init__(self, conn: Any, *, serde: None = None) -> None:
+        """Keep journals in the file behind `conn`, through connections of the saver's own."""
+        super().__init__(serde=serde)
+        self.conn = conn
+        self._backend = SqliteBackend(conn if isinstance(conn, str | os.PathLike) else _sqlite.location(conn))
+
+    @classmethod
+    def from_conn_string(cls, conn_string: str | os.PathLike[str]) -> Self:
+        """Open a file, or ":memory:". A `with` block closes it."""
+        return cls(conn_string)
+
+
+class SqliteSaver(_SqliteSaver):
+    """Keeps journals in a SQLite file, for sync and async runs."""
+
+    def setup(self) -> None:
+        """Nothing is left to do: the tables were made when the file was opened."""

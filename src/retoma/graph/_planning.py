@@ -1,0 +1,162 @@
+"""`compile`: check a builder, and turn it into a plan."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field, is_dataclass, replace
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
+
+from retoma._engine.plan import Join, Node, Plan, Router
+from retoma._reporting import listed, nearest
+from retoma._running.action import Action
+from retoma.constants import END, START
+from retoma.graph._actions import NODE_PARAMETERS, as_action, find_subgraph
+from retoma.graph._schema import ROOT, Schema, is_model
+from retoma.retry import RateLimit, RetryPolicy
+from retoma.types import CachePolicy, TimeoutPolicy
+
+if TYPE_CHECKING:
+    from retoma.graph.state import StateGraph
+
+
+@dataclass
+class Policies:
+    """What `set_node_defaults` can set for every node, and `add_node` for one."""
+
+    retry_policy: tuple[RetryPolicy, ...] | None = None
+    cache_policy: CachePolicy | None = None
+    error_handler: Any = None
+    timeout: TimeoutPolicy | None = None
+
+    def over(self, defaults: Policies) -> Policies:
+        return replace(defaults, **{name: value for name, value in vars(self).items() if value is not None})
+
+
+@dataclass
+class NodeSpec:
+    runnable: Any
+    action: Action
+    schema: Schema
+    policies: Policies
+    defer: bool = False
+    metadata: Mapping[str, Any] | None = None
+    rate_limit: RateLimit | None = None
+    ends: Mapping[str, str | None] = field(default_factory=dict)  # where its Commands may go, with labels
+
+
+@dataclass
+class BranchSpec:
+    path: Any
+    action: Action
+    schema: Schema | None
+    ends: Mapping[Hashable, str] | None
+
+
+def make_plan(builder: StateGraph[Any], name: str, renamed: Mapping[str, str]) -> Plan:
+    _check_targets(builder)
+    check_nodes(builder.nodes, renamed.values(), "renamed= maps to")
+    every_key = {*builder._keys, *builder._managed}
+    joins = [Join(target, frozenset(sources)) for sources, target in sorted(builder.waiting_edges)]
+    entry = Node(START, Action(START), builder._state.reader(every_key), triggers=(START,))
+    nodes = {name: _node(builder, name, spec, every_key, joins) for name, spec in builder.nodes.items()}
+    edges: dict[str, list[str]] = {}
+    for source, target in sorted(builder.edges):
+        edges.setdefault(source, []).extend([] if target == END else [target])
+    for node in (entry, *nodes.values()):
+        node.edges = edges.get(node.name, ())
+        node.joins = [join for join in joins if node.name in join.sources]
+        own = builder._state if node is entry else builder.nodes[node.name].schema
+        node.routers = [
+            Router(branch.action, _router_schema(builder, branch, own).reader(every_key), branch.ends)
+            for branch in builder.branches.get(node.name, {}).values()
+        ]
+    return Plan(
+        name,
+        dict(builder._keys),
+        nodes,
+        entry,
+        frozenset(builder._input.keys),
+        list(builder._output.keys),
+        ROOT if builder._state.is_root else None,
+        dict(builder._managed),
+        joins,
+        dict(renamed),
+        context_maker(builder.context_schema),
+    )
+
+
+def _router_schema(builder: StateGraph[Any], branch: BranchSpec, own: Schema) -> Schema:
+    return branch.schema or (builder._state if own.is_root != builder._state.is_root else own)
+
+
+def context_maker(schema: Any) -> Any:
+    """A dict given as `context=` is turned into the context's class."""
+    if not (is_dataclass(schema) or is_model(schema)):
+        return None
+    return lambda context: schema(**context) if isinstance(context, dict) else context
+
+
+def _node(
+    builder: StateGraph[Any], name: str, spec: NodeSpec, every_key: set[str], joins: list[Join]
+) -> Node:
+    policies = spec.policies.over(builder._defaults)
+    triggers = [f"join:{'+'.join(sorted(join.sources))}:{name}" for join in joins if join.target == name]
+    node = Node(
+        name,
+        spec.action,
+        spec.schema.reader(every_key),
+        defer=spec.defer,
+        policies=policies.retry_policy or (),
+        limit=spec.rate_limit,
+        timeout=policies.timeout,
+        cache=policies.cache_policy,
+        metadata=spec.metadata,
+        triggers=(f"branch:to:{name}", *triggers),
+        needs_thread=_needs_thread(spec.action, spec.runnable),
+        subgraph=cache(partial(find_subgraph, spec.runnable)),
+    )
+    check_timeout(node.timeout, spec.action)
+    if policies.error_handler is not None:
+        label = f"__error_handler__{name}"
+        action = as_action(label, policies.error_handler, (*NODE_PARAMETERS, "error"))
+        node.handler = Node(label, action, node.read, policies=builder._defaults.retry_policy or ())
+    return node
+
+
+def check_timeout(timeout: TimeoutPolicy | None, action: Action) -> None:
+    if timeout and action.is_sync_only:
+        raise ValueError(
+            f"Node timeouts are only supported for async nodes, because a thread cannot be stopped, and "
+            f"{action.name!r} is sync. Make it async, or set the timeout on the client that it calls."
+        )
+
+
+def _needs_thread(action: Action, runnable: Any) -> bool:
+    if plan := getattr(runnable, "_plan", None) if action.program else None:
+        return any(node.needs_thread for node in plan.nodes.values())
+    return action.is_sync_only
+
+
+def _check_targets(builder: StateGraph[Any]) -> None:
+    nodes = builder.nodes
+    sources = {source for source, _ in builder.edges} | set(builder.branches)
+    if START not in sources:
+        raise ValueError("Graph must have an entrypoint: add an edge from START to the first node.")
+    check_nodes([*nodes, START], sorted(sources), "Found edge starting at")
+    ends = [*nodes, END]
+    for source, target in sorted(builder.edges):
+        check_nodes(ends, [target], f"Found edge from {source!r} ending at")
+    for source, branches in builder.branches.items():
+        for label, branch in branches.items():
+            check_nodes(ends, (branch.ends or {}).values(), f"The router {label!r} after {source!r} leads to")
+    for name, spec in nodes.items():
+        check_nodes(ends, spec.ends, f"Node {name!r} declares a Command to")
+
+
+def check_nodes(known: Collection[str], names: Iterable[str], what: str) -> None:
+    for name in names:
+        if name not in known:
+            raise ValueError(
+                f"{what} unknown node {name!r}.{nearest(name, known)} The nodes are {listed(known)}."
+            )

@@ -1,0 +1,316 @@
+"""A compiled graph's ways to run, shared by state graphs and entrypoints."""
+
+from __future__ import annotations
+
+import copy
+import weakref
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
+from typing import Any, Literal, Self, TypedDict, Unpack, get_args
+
+from retoma._current import CURRENT, SCOPE_KEY, langchain_config
+from retoma._engine.events import Stream
+from retoma._engine.options import PLACE, Options, merge_configs
+from retoma._engine.plan import Plan
+from retoma._engine.results import INTERRUPT
+from retoma._engine.runs import Outcome, run_graph
+from retoma._engine.scheduler import Scheduler
+from retoma._engine.subgraphs import run_subgraph
+from retoma._io.drivers import Program, Source, aiterate, arun, iterate, run
+from retoma._journal.backend import Backend
+from retoma._running.action import Action, worker
+from retoma._running.scope import Scope
+from retoma.budget import Budget
+from retoma.checkpoint.base import BaseCheckpointSaver
+from retoma.graph._planning import check_nodes
+from retoma.runtime import RunControl
+from retoma.types import All, Durability, GraphOutput, StreamMode
+
+Config = Mapping[str, Any]
+_Modes = StreamMode | Sequence[StreamMode]
+
+
+class RunArguments(TypedDict, total=False):
+    """The keywords of `invoke`, `stream` and their async forms."""
+
+    context: Any
+    stream_mode: _Modes | None
+    print_mode: _Modes
+    output_keys: str | Sequence[str] | None
+    interrupt_before: All | Sequence[str] | None
+    interrupt_after: All | Sequence[str] | None
+    durability: Durability | None
+    control: RunControl | None
+    budget: Budget | None
+    subgraphs: bool
+    debug: bool | None
+    version: Literal["v1", "v2"]
+
+
+class Runnable:
+    def __init__(
+        self,
+        plan: Plan,
+        *,
+        checkpointer: Any = None,
+        cache: Any = None,
+        store: Any = None,
+        interrupt_before: All | Sequence[str] | None = None,
+        interrupt_after: All | Sequence[str] | None = None,
+        debug: bool = False,
+        budget: Budget | None = None,
+    ) -> None:
+        self._plan, self.name = plan, plan.name
+        self.checkpointer, self.cache, self.store = checkpointer, cache, store
+        self.debug, self.budget = debug, _checked_budget(budget)
+        self.interrupt_before_nodes = self._breakpoints(interrupt_before)
+        self.interrupt_after_nodes = self._breakpoints(interrupt_after)
+        self.config: dict[str, Any] | None = None
+        self.stream_mode: StreamMode = "updates"
+        _backend_of(checkpointer)
+
+    def invoke(self, input: Any, config: Config | None = None, **arguments: Unpack[RunArguments]) -> Any:
+        """Run to the end, or to a pause, and return the state.
+
+        `input` starts the graph; `None` continues the thread; `Command(resume=...)` answers its question.
+        """
+        return run(self._invoke(input, config, arguments, False))
+
+    async def ainvoke(
+        self, input: Any, config: Config | None = None, **arguments: Unpack[RunArguments]
+    ) -> Any:
+        return await arun(self._invoke(input, config, arguments, True))
+
+    def stream(
+        self, input: Any, config: Config | None = None, **arguments: Unpack[RunArguments]
+    ) -> Iterator[Any]:
+        """Run as `invoke` does, and yield what `stream_mode` asks for. Closing the stream stops the run."""
+        return iterate(self._stream(input, config, arguments, False))
+
+    def astream(
+        self, input: Any, config: Config | None = None, **arguments: Unpack[RunArguments]
+    ) -> AsyncIterator[Any]:
+        holding: list[tuple[Backend, str]] = []
+        chunks = aiterate(self._stream(input, config, arguments, True, holding))
+        # asyncio closes a generator that `break` has dropped only later. Until then, make newcomers wait.
+        weakref.finalize(chunks, _abandon, holding).atexit = False
+        return chunks
+
+    def with_config(self, config: Config | None = None, **more: Any) -> Self:
+        """A copy whose runs start from this config."""
+        return self.copy({"config": merge_configs(self.config, config, more)})
+
+    def copy(self, update: Mapping[str, Any] | None = None) -> Self:
+        """A copy with some attributes replaced, such as `checkpointer`."""
+        twin = copy.copy(self)
+        vars(twin).update(update or {})
+        return twin
+
+    def _invoke(
+        self, input: Any, config: Config | None, arguments: RunArguments, is_async: bool
+    ) -> Program[Any]:
+        modes = arguments.get("stream_mode") or "values"
+        if modes != "values":
+            return (yield from _collect(self._stream(input, config, arguments, is_async)))
+        stream = self._open_stream((), arguments) if self._printed(arguments) else None
+        value, interrupts = yield from self._run(input, config, arguments, is_async, stream)
+        if _version(arguments) == "v2":
+            return GraphOutput(self._typed(value), interrupts)
+        return (
+            {**(value if isinstance(value, dict) else {}), INTERRUPT: list(interrupts)}
+            if interrupts
+            else value
+        )
+
+    def _typed(self, output: Any) -> Any:
+        return output
+
+    def _stream(
+        self, input: Any, config: Config | None, arguments: RunArguments, is_async: bool, holding: Any = None
+    ) -> Program[None]:
+        stream = self._open_stream(arguments.get("stream_mode") or self._default_mode(config), arguments)
+        holding = [] if holding is None else holding
+        try:
+            yield from self._run(input, config, arguments, is_async, stream, holding)
+        finally:
+            for backend, thread_id in holding:
+                backend.abandoned.discard(thread_id)
+            holding.clear()
+
+    def _default_mode(self, config: Config | None) -> StreamMode:
+        return "values" if config and SCOPE_KEY in config.get("configurable", ()) else self.stream_mode
+
+    def _printed(self, arguments: RunArguments) -> _Modes:
+        debug = arguments.get("debug")
+        return (
+            ("updates", "values")
+            if (self.debug if debug is None else debug)
+            else arguments.get("print_mode", ())
+        )
+
+    def _open_stream(self, modes: _Modes, arguments: RunArguments) -> Stream:
+        return Stream(modes, arguments.get("subgraphs", False), _version(arguments), self._printed(arguments))
+
+    def _run(
+        self,
+        input: Any,
+        config: Config | None,
+        arguments: RunArguments,
+        is_async: bool,
+        stream: Stream | None,
+        holding: list[tuple[Backend, str]] | None = None,
+    ) -> Program[Outcome]:
+        if unknown := arguments.keys() - RunArguments.__annotations__.keys():
+            raise TypeError(
+                f"Unexpected keyword argument {min(unknown)!r}. See docs/from-langgraph.md for what is left out."
+            )
+        variable = langchain_config()
+        ambient = variable.get() if variable else None
+        given = merge_configs(config)
+        scope: Scope | None = CURRENT.get() or given["configurable"].get(SCOPE_KEY)
+        if scope and self._is_part_of(scope, given):
+            outer: Scheduler = scope.task.level  # type: ignore[attr-defined]
+            merged = merge_configs(ambient or scope.config(), self.config, given)
+            options = self._options(merged, arguments, is_async, stream, outer)
+            value = yield from run_subgraph(
+                self._plan, options, input, scope, in_order=scope.worker == worker()
+            )
+            return Outcome(value, ())
+        if scope and not ambient:
+            ambient = scope.config()
+        options = self._options(_own_config(ambient, self.config, given), arguments, is_async, stream, None)
+        if self.checkpointer is True:
+            raise RuntimeError(
+                "checkpointer=True is for subgraphs, and cannot be used for root graphs. Give it a saver."
+            )
+        backend = _backend_of(self.checkpointer)
+        if backend and holding is not None:
+            holding.append((backend, str(options.config["configurable"].get("thread_id"))))
+        return (yield from run_graph(self._plan, options, input, backend))
+
+    def _is_part_of(self, scope: Scope, config: dict[str, Any]) -> bool:
+        """Whether a call from inside a node belongs to that node's run, or is a run of its own."""
+        outer = scope.task.run
+        if scope.closed or outer.over:
+            return False
+        if not isinstance(self.checkpointer, BaseCheckpointSaver):
+            return True
+        thread_id = config["configurable"].get("thread_id")
+        return outer.log is not None and (thread_id is None or str(thread_id) == outer.log.lease.thread_id)
+
+    def _as_action(self, name: str) -> Action:
+        def program(scope: Scope, input: Any) -> Program[Any]:
+            outer: Scheduler = scope.task.level  # type: ignore[attr-defined]
+            config = scope.config() if outer.tracer else outer.config
+            options = self._options(
+                merge_configs(config, self.config) if self.config else config,
+                {},
+                outer.options.is_async,
+                None,
+                outer,
+            )
+            return (yield from run_subgraph(self._plan, options, input, scope, in_order=None))
+
+        return Action(name, program=program)
+
+    def _options(
+        self,
+        config: dict[str, Any],
+        arguments: RunArguments,
+        is_async: bool,
+        stream: Stream | None,
+        outer: Scheduler | None,
+    ) -> Options:
+        context, durability = arguments.get("context"), arguments.get("durability") or "sync"
+        if durability not in _DURABILITIES:
+            raise ValueError(f"durability must be 'sync', 'async' or 'exit', not {durability!r}.")
+        if context is not None and self._plan.make_context:
+            context = self._plan.make_context(context)
+        before, after = arguments.get("interrupt_before"), arguments.get("interrupt_after")
+        options = Options(
+            config,
+            is_async,
+            self.checkpointer,
+            context,
+            self.store,
+            self.cache,
+            arguments.get("control"),
+            durability,
+            _checked_budget(arguments.get("budget")),
+            self.budget,
+            self._breakpoints(before) if before else self.interrupt_before_nodes,
+            self._breakpoints(after) if after else self.interrupt_after_nodes,
+            arguments.get("output_keys"),
+            stream,
+        )
+        if outer:
+            inherited = outer.options
+            options.context = inherited.context if context is None else context
+            options.store = inherited.store if self.store is None else self.store
+            options.cache = inherited.cache if self.cache is None else self.cache
+        return options
+
+    def _breakpoints(self, names: All | Sequence[str] | None) -> Collection[str]:
+        if names == "*":
+            return list(self._plan.nodes)
+        chosen = [names] if isinstance(names, str) else list(names or ())
+        check_nodes(self._plan.nodes, chosen, "A breakpoint is set at")
+        return chosen
+
+
+_DURABILITIES = get_args(Durability)
+
+
+def _own_config(ambient: Config | None, *configs: Config | None) -> dict[str, Any]:
+    """The config of a run of its own, which takes no place in a journal from the node that starts it."""
+    configs = tuple(map(_without_place, (ambient, *configs)))
+    return merge_configs(*configs)
+
+
+def _without_place(config: Config | None) -> Config | None:
+    if not config or SCOPE_KEY not in (where := config.get("configurable", {})):
+        return config
+    metadata = {
+        k: v
+        for k, v in config.get("metadata", {}).items()
+        if not k.startswith("langgraph_") and k != "thread_id"
+    }
+    return {
+        **config,
+        "metadata": metadata,
+        "configurable": {k: v for k, v in where.items() if k not in PLACE},
+    }
+
+
+def _backend_of(checkpointer: Any) -> Backend | None:
+    if checkpointer is None or isinstance(checkpointer, bool):
+        return None
+    if not isinstance(checkpointer, BaseCheckpointSaver) or not hasattr(checkpointer, "_backend"):
+        raise TypeError(
+            f"Invalid checkpointer provided: {type(checkpointer).__name__}. Use retoma.open_checkpointer(path), "
+            "or a saver from retoma.checkpoint; savers written for LangGraph cannot hold retoma's journal."
+        )
+    return checkpointer._backend
+
+
+def _checked_budget(budget: Any) -> Budget | None:
+    if not isinstance(budget, Budget | None):
+        raise TypeError(f"budget= takes a retoma.Budget, not {budget!r}.")
+    return budget
+
+
+def _version(arguments: RunArguments) -> str:
+    if (version := arguments.get("version", "v1")) not in ("v1", "v2"):
+        raise ValueError(f"version must be 'v1' or 'v2', not {version!r}.")
+    return version
+
+
+def _abandon(holding: list[tuple[Backend, str]]) -> None:
+    for backend, thread_id in holding:
+        backend.abandoned.add(thread_id)
+
+
+def _collect(program: Program[None]) -> Program[list[Any]]:
+    source, chunks = Source(program), []
+    while emit := (yield from source.until_emit()):
+        chunks.append(emit.chunk)
+    return chunks

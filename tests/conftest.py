@@ -1,0 +1,25 @@
+import os
+
+import pytest
+from support.driving import Asyncio, Blocking
+
+import retoma
+from retoma.checkpoint.memory import InMemorySaver
+
+for name in [name for name in os.environ if name.startswith(("LANGSMITH_", "LANGCHAIN_", "RETOMA_DB"))]:
+    del os.environ[name]
+
+
+@pytest.fixture(params=[Blocking(), Asyncio()], ids=lambda driver: driver.name)
+def drive(request):
+    return request.param
+
+
+@pytest.fixture(params=["memory", "sqlite"])
+def saver(request, tmp_path):
+    with (
+        InMemorySaver()
+        if request.param == "memory"
+        else retoma.open_checkpointer(tmp_path / "runs.db") as opened
+    ):
+        yield opened
