@@ -5,14 +5,14 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable, Sequence
 from time import time_ns
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 
 from retoma._engine import snapshots
 from retoma._engine.results import INTERRUPT
 from retoma._engine.task import Task
 from retoma._io.drivers import Emit, Program
 from retoma._io.requests import Mailbox
-from retoma._journal import views
+from retoma._journal import ids, views
 from retoma._reporting import listed, nearest
 from retoma.constants import START, TAG_HIDDEN
 from retoma.types import Interrupt, StreamMode
@@ -21,7 +21,13 @@ if TYPE_CHECKING:
     from retoma._engine.scheduler import Scheduler
 
 MODES = get_args(StreamMode)
+_CACHED = {"__metadata__": {"cached": True}}
 _MID_TASK = frozenset({"messages", "custom", "tools"})
+
+
+class _Values(NamedTuple):
+    data: Any
+    interrupts: tuple[Interrupt, ...]
 
 
 class Stream:
@@ -33,7 +39,7 @@ class Stream:
         self._labelled = not isinstance(modes, str)
         self._yielded, self._printed = _check_modes(modes), _check_modes(printed)
         self.modes = self._yielded | self._printed
-        self.subgraphs, self._version = subgraphs, version
+        self.subgraphs, self.version = subgraphs, version
         self.mailbox = Mailbox()
         self.seen_messages: set[object] = set()
 
@@ -44,11 +50,10 @@ class Stream:
             self.mailbox.put(self._shape(namespace, mode, data))
 
     def _shape(self, namespace: tuple[str, ...], mode: str, data: Any) -> Any:
-        if self._version == "v2":
+        if self.version == "v2":
             if mode != "values":
                 return {"type": mode, "ns": namespace, "data": data}
-            interrupts = data.pop(INTERRUPT, ()) if isinstance(data, dict) else ()
-            return {"type": mode, "ns": namespace, "data": data, "interrupts": interrupts}
+            return {"type": mode, "ns": namespace, **data._asdict()}
         parts = (*([namespace] if self.subgraphs else ()), *([mode] if self._labelled else ()), data)
         return parts if len(parts) > 1 else data
 
@@ -92,12 +97,38 @@ class Events:
             if mode in stream.modes:
                 stream.put(self._namespace, mode, data)
 
-    def send_message(self, message: Any, metadata: dict[str, Any], *, again: bool = False) -> None:
+    def send_message(
+        self, message: Any, metadata: dict[str, Any], *, again: bool = False, quietly: bool = False
+    ) -> None:
         """A token, which may come `again` under one id, or a whole message, which is sent only once."""
         for stream in self.streams:
-            if "messages" in stream.modes and (again or message.id not in stream.seen_messages):
+            if "messages" in stream.modes and (
+                again or message.id is None or message.id not in stream.seen_messages
+            ):
                 stream.seen_messages.add(message.id)
-                stream.put(self._namespace, "messages", (message, metadata))
+                if not quietly:
+                    stream.put(self._namespace, "messages", (message, metadata))
+
+    def have_seen(self, messages: Iterable[Any]) -> None:
+        seen = [message.id for message in messages]
+        for stream in self.streams:
+            stream.seen_messages.update(seen)
+
+    def call_started(self, key: str, name: str, input: Any) -> None:
+        """Of an `@task`."""
+        if self.modes & {"tasks", "debug"}:
+            task_id = ids.task_id(self._level.run.seed, key)
+            self._task_event(
+                "task", {"id": task_id, "name": name, "input": input, "triggers": ("__pregel_push",)}
+            )
+
+    def call_ended(self, key: str, name: str, result: Any, error: Exception | None, cached: bool) -> None:
+        if error is None:
+            self.send("updates", {name: result, **(_CACHED if cached else {})})
+        outcome = {"error": error, "result": {} if error else {"__return__": result}, "interrupts": []}
+        self._task_event(
+            "task_result", {"id": ids.task_id(self._level.run.seed, key), "name": name, **outcome}
+        )
 
     # What the scheduler reports
 
@@ -121,8 +152,8 @@ class Events:
 
     def finished(self, task: Task) -> None:
         if task.name != START:
-            if "messages" in self.modes and self._level.tracer:
-                self._level.tracer.returned(task)
+            if "messages" in self.modes and (tracer := self._level.options.tracer):
+                tracer.returned(task, self)
             self._update(task)
             self._task_result(task)
 
@@ -156,7 +187,14 @@ class Events:
         for stream in self.streams:
             if "values" in stream.modes:
                 shown = self._level.plan.show(values, self._level.options.output_keys)
-                if interrupts is not None:
+                if stream.version == "v2":
+                    typed = (
+                        shown
+                        if self._level.options.output_keys
+                        else self._level.plan.typed(shown, whole=True)
+                    )
+                    shown = _Values(typed, interrupts or ())
+                elif interrupts is not None:
                     shown = {**(shown if isinstance(shown, dict) else {}), INTERRUPT: interrupts}
                 stream.put(self._namespace, "values", shown)
 
@@ -170,9 +208,7 @@ class Events:
         if not single and len(dict(writes)) == len(writes):
             parts = [dict(writes)] if writes else []
         chunk: dict[str, Any] = {task.name: parts[0] if len(parts) == 1 else parts or None}
-        if task.cached:
-            chunk["__metadata__"] = {"cached": True}
-        self.send("updates", chunk)
+        self.send("updates", chunk | _CACHED if task.cached else chunk)
 
     def _start_of(self, task: Task) -> dict[str, Any]:
         config = self._level.config

@@ -12,6 +12,7 @@ from retoma.budget import Budget
 from retoma.runtime import RunControl
 
 if TYPE_CHECKING:
+    from retoma._engine.callbacks import Tracer
     from retoma._engine.events import Stream
 
 _TOP_LEVEL = frozenset(
@@ -38,6 +39,7 @@ class Options:
     after: Collection[str] = ()
     output_keys: str | Sequence[str] | None = None
     stream: Stream | None = None
+    tracer: Tracer | None = None
 
 
 def merge_configs(*configs: Mapping[str, Any] | None) -> dict[str, Any]:

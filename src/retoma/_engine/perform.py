@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from retoma._engine import results, state
-from retoma._engine.plan import Node, Router
+from retoma._engine.plan import Router
 from retoma._engine.recorder import encode_for
 from retoma._engine.task import Task
 from retoma._io.drivers import Program, Request
@@ -17,7 +17,7 @@ from retoma._running.action import Action, Call, with_timeout
 from retoma._running.attempts import attempts, is_fault
 from retoma._running.scope import Scope
 from retoma.errors import GraphBubbleUp, GraphInterrupt, NodeError, ParentCommand, SerializationError
-from retoma.types import Send
+from retoma.types import CachePolicy, Send
 
 
 def perform(task: Task, alone: bool) -> Program[bool]:
@@ -108,18 +108,19 @@ def _attempt(task: Task, number: int = 1) -> Program[Any]:
             raise ValueError(f"Timeouts are only supported for async nodes, and {node.name!r} is sync.")
         work = with_timeout(work, scope, node.name, timeout)  # type: ignore[arg-type]
     try:
-        if tracer := task.level.tracer:
-            return (yield from tracer.task(task, scope, arg, scope.guard(work)))
+        if tracer := task.level.options.tracer:
+            return (yield from tracer.task(task, scope, node.name, arg, scope.guard(work)))
         return (yield from scope.guard(work))
     except ParentCommand as handoff:  # from a subgraph, for this graph
+        task.handed_off = True
         return list(getattr(handoff, "commands", handoff.args))
 
 
 def _run_with_policies(task: Task, alone: bool) -> Program[None]:
     level, node = task.level, task.node
     cache = level.options.cache if node.cache else None
-    if cache is not None:
-        slot = cache_slot(level.plan.name, node, task.input())
+    if cache is not None and node.cache:
+        slot = cache_slot(node.action, node.cache, (task.input(),), {})
         if hit := (yield Either(cache.get, cache.aget, [slot])):
             task.writes, task.goto = hit[slot]
             task.cached = True
@@ -152,18 +153,22 @@ def _with_retries(task: Task, key: str, attempt: Any) -> Program[Any]:
     return attempts(task, key, task.name, task.node.policies, task.node.limit, attempt)
 
 
-def cache_namespace(graph: str, name: str, action: Action) -> tuple[str, ...]:
+def cache_namespace(action: Action) -> tuple[str, ...]:
     fn = action.sync or action.awaitable
-    return graph, f"{getattr(fn, '__module__', '')}.{getattr(fn, '__qualname__', action.name)}", name
+    return (
+        f"{getattr(fn, '__module__', '')}.{getattr(fn, '__qualname__', type(fn).__qualname__)}",
+        action.name,
+    )
 
 
-def cache_slot(graph: str, node: Node, arg: Any) -> tuple[tuple[str, ...], str]:
-    assert node.cache is not None
+def cache_slot(
+    action: Action, policy: CachePolicy, args: tuple[Any, ...], keywords: dict[str, Any]
+) -> tuple[tuple[str, ...], str]:
     try:
-        digest = fingerprint(node.cache.key_func(arg) if node.cache.key_func else arg)
+        digest = fingerprint(policy.key_func(*args, **keywords) if policy.key_func else (args, keywords))
     except SerializationError as error:
-        raise SerializationError(f"Node {node.name!r} needs a CachePolicy(key_func=...). {error}") from None
-    return cache_namespace(graph, node.name, node.action), digest
+        raise SerializationError(f"{action.name!r} needs a CachePolicy(key_func=...). {error}") from None
+    return cache_namespace(action), digest
 
 
 def route(task: Task) -> Program[None]:
@@ -190,5 +195,5 @@ def route(task: Task) -> Program[None]:
 def _ask_router(task: Task, router: Router, view: dict[str, Any], key: str, number: int = 1) -> Program[Any]:
     scope, arg = Scope(task, number, key), router.read(view)
     work = scope.guard(Call(router.action, scope, (arg,)))
-    tracer = task.level.tracer
-    return tracer.router(task, scope, router.action.name, arg, work) if tracer else work
+    tracer = task.level.options.tracer
+    return tracer.task(task, scope, router.action.name, arg, work) if tracer else work

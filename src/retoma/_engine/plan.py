@@ -59,6 +59,7 @@ class Node:
     handler: Node | None = None
     metadata: Mapping[str, Any] | None = None
     triggers: tuple[str, ...] = ()
+    ends: Mapping[str, str | None] = field(default_factory=dict)  # where its Commands may go, with labels
     needs_thread: bool = False  # even under asyncio
     subgraph: Callable[[], Plan | None] = lambda: None
     as_update: Callable[[Any], Any] | None = None  # for an entrypoint: from its result to writes
@@ -77,16 +78,22 @@ class Plan:
     joins: Sequence[Join] = ()
     renamed: Mapping[str, str] = field(default_factory=dict)
     make_context: Callable[[Any], Any] | None = None
+    make_output: Read | None = None  # builds the output schema's class, if it is one
+    make_state: Read | None = None
     warned: set[Hashable] = field(default_factory=set)
     # Derived:
     deferred: frozenset[str] = field(init=False)
     fleeting: Sequence[str] = field(init=False)
     untracked: frozenset[str] = field(init=False)
+    watches_idleness: bool = field(init=False)
     plain: frozenset[str] = field(init=False)  # keys whose value is their last write
 
     def __post_init__(self) -> None:
         channels = {name: key.channel for name, key in self.keys.items()}
         self.deferred = frozenset(name for name, node in self.nodes.items() if node.defer)
+        self.watches_idleness = any(
+            node.timeout and node.timeout.idle_timeout for node in self.nodes.values()
+        )
         self.fleeting = [name for name, channel in channels.items() if channel._fleeting]
         self.untracked = frozenset(name for name, channel in channels.items() if not channel._tracked)
         self.plain = frozenset(
@@ -97,6 +104,11 @@ class Plan:
         if about not in self.warned:
             self.warned.add(about)
             warn(message)
+
+    def typed(self, shown: Any, *, whole: bool = False) -> Any:
+        """For `version="v2"`: the output, or the `whole` state, as its schema's class."""
+        make = self.make_state if whole else self.make_output
+        return make(shown) if make and isinstance(shown, dict) else shown
 
     def show(self, values: Mapping[str, Any], keys: str | Sequence[str] | None = None) -> Any:
         """The state, or some keys of it, as callers see it."""

@@ -29,8 +29,16 @@ class Outcome(NamedTuple):
     value: Any
     interrupts: tuple[Interrupt, ...]
 
+    @property
+    def traced_output(self) -> Any:
+        return self.value
+
 
 def run_graph(plan: Plan, options: Options, input: Any, backend: Backend | None) -> Program[Outcome]:
+    return traced(plan, options, None, input, _hold_and_run(plan, options, input, backend))
+
+
+def _hold_and_run(plan: Plan, options: Options, input: Any, backend: Backend | None) -> Program[Outcome]:
     log = Log(backend, views.thread_id_of(options.config)) if backend else None
     run = Run(
         options.config, log, options.durability, options.budget or options.default_budget, options.control
@@ -66,7 +74,7 @@ def _enter(plan: Plan, options: Options, run: Run, input: Any) -> Program[Outcom
         _check_without_journal(input)
     level = Scheduler(plan, options, run, log.fold.root if log else None, None)
     level.events = Events.of(level)
-    return (yield from traced(level, input, _run(level, input, fresh, idle)))
+    return (yield from _run(level, input, fresh, idle))
 
 
 def _run(level: Scheduler, input: Any, fresh: bool, idle: bool) -> Program[Outcome]:

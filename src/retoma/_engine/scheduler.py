@@ -29,12 +29,10 @@ from retoma.types import Send
 
 if TYPE_CHECKING:
     from retoma._engine.events import Events
-    from retoma._engine.tracing import Tracer
 
 
 class Scheduler:
     events: Events | None = None
-    tracer: Tracer | None = None
     recorder: Recorder | None = None
     gate = False
     """Whether the run must stop at a breakpoint before the pending tasks."""
@@ -135,7 +133,7 @@ class Scheduler:
         if self.frame:
             loading.load_joins(self, self.frame, strict=True)
             loading.load_tasks(self, self.frame)
-        self.has_output = True
+        self.has_output = self.plan.entry.name == START or not self.tasks
 
     def new_tasks(self, targets: Sequence[str | Send]) -> list[Task]:
         nodes, tasks, sends = self.plan.nodes, [], 0

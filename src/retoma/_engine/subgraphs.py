@@ -47,7 +47,7 @@ def run_subgraph(
         level = Scheduler(plan, options, run, frame, scope)
         level.key, level.suffix, level.name = key, suffix, name
         level.events = Events.of(level)
-        return (yield from traced(level, input, _run(level, scope, input)))
+        return (yield from traced(plan, options, outer.options, input, _run(level, scope, input)))
     finally:
         flight.end()
 

@@ -36,6 +36,7 @@ class Task:
     preview: dict[str, Any] | None = None  # the keys that it wrote, reduced
     routed = False  # finished, routers and all
     cached = False  # its result came from the cache or the journal
+    handed_off = False  # its result is a subgraph's command
     resumed = False  # it was pending when the run began
     # Why it has not finished:
     error: Exception | None = None
@@ -141,7 +142,10 @@ class Task:
             "checkpoint_map": level.checkpoint_map(),
         }
         configurable = {**level.config["configurable"], **where}
-        return {**level.config, "metadata": self.metadata(), "configurable": configurable}
+        config = {**level.config, "metadata": self.metadata(), "configurable": configurable}
+        for name in ("run_name", "run_id"):  # those name the graph's own callback run
+            config.pop(name, None)
+        return config
 
     def runtime(self, scope: Scope) -> Runtime[Any]:
         level = self.level

@@ -1,49 +1,41 @@
-"""LangChain's callbacks around graphs, nodes and routers. It costs nothing unless someone listens."""
+"""Whether anyone listens to LangChain's callbacks. If nobody does, they cost nothing, not even an import."""
 
 from __future__ import annotations
 
 import os
 import sys
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
+from retoma._engine.options import Options
+from retoma._engine.plan import Plan
 from retoma._io.drivers import Program
-from retoma._running.scope import Scope
-
-if TYPE_CHECKING:
-    from retoma._engine.scheduler import Scheduler
-    from retoma._engine.task import Task
 
 T = TypeVar("T")
 _TRACING_SWITCHES = ("LANGSMITH_TRACING", "LANGSMITH_TRACING_V2", "LANGCHAIN_TRACING_V2")
 
 
-class Tracer(Protocol):
-    def graph(self, input: Any, work: Program[T]) -> Program[T]: ...
-    def task(self, task: Task, scope: Scope, input: Any, work: Program[T]) -> Program[T]: ...
-    def router(self, task: Task, scope: Scope, name: str, input: Any, work: Program[T]) -> Program[T]: ...
-    def returned(self, task: Task) -> None:
-        """Stream the messages that a finished task wrote."""
-
-
-def traced(level: Scheduler, input: Any, work: Program[T]) -> Program[T]:
-    if not _has_listeners(level):
+def traced(plan: Plan, options: Options, outer: Options | None, input: Any, work: Program[T]) -> Program[T]:
+    """`work`, which has not started, inside a callback run if that is wanted."""
+    if not (
+        options.config.get("callbacks") or (outer and outer.tracer) or _has_listeners(plan, options, outer)
+    ):
         return work
-    from retoma._engine.callbacks import CallbackTracer
+    from retoma._engine.callbacks import Tracer
 
-    level.tracer = CallbackTracer(level)
-    return level.tracer.graph(input, work)
+    options.tracer = Tracer(options.config)
+    return options.tracer.graph(plan.name, input, work)
 
 
-def _has_listeners(level: Scheduler) -> bool:
-    if level.config.get("callbacks") or (level.caller and level.caller.task.level.tracer):  # type: ignore[attr-defined]
-        return True
+def _has_listeners(plan: Plan, options: Options, outer: Options | None) -> bool:
     if "langchain_core" not in sys.modules:
         return False
-    if level.events and "messages" in level.events.modes:
+    if plan.watches_idleness or (options.stream and "messages" in options.stream.modes):
         return True
-    if level.caller:
+    if outer:
         return False
     context = sys.modules.get("langchain_core.tracers.context")
-    if context and any(variable.get() for variable, *_ in context._configure_hooks):
+    if context and (
+        context.tracing_v2_callback_var.get() or any(hook[0].get() for hook in context._configure_hooks)
+    ):
         return True
     return any(os.environ.get(name, "").lower() == "true" for name in _TRACING_SWITCHES)

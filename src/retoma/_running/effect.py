@@ -36,7 +36,7 @@ class EffectCall:
     `perform` must then be run, or `flight.end()` called.
     """
 
-    replayed = False
+    replayed = finished = False
 
     def __init__(self, scope: Scope, rules: Rules, arguments: str) -> None:
         self.scope, self.rules = scope, rules
@@ -69,11 +69,12 @@ class EffectCall:
 
     def perform(self, body: Body) -> Program[Any]:
         try:
-            return (yield from self._perform(body))
+            return (yield from self.outcome(body))
         finally:
             self.flight.end()
 
-    def _perform(self, body: Body) -> Program[Any]:
+    def outcome(self, body: Body) -> Program[Any]:
+        """The recorded result, or else that of the work. The flight is left for the caller to end."""
         task, rules = self.scope.task, self.rules
         before = task.progress.effects.get(self.key)
         if before and before.status == "finished":
@@ -90,6 +91,7 @@ class EffectCall:
                 yield from self._fail(error)
                 raise
         yield from self._record(EffectFinished(*task.place, self.key, self._freeze(result)))
+        self.finished = True
         return result
 
     def _attempt(self, body: Body, number: int) -> Program[Any]:

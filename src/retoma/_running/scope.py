@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import threading
 import time
+from collections.abc import Callable, Iterator
 from contextvars import Context, copy_context
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from retoma._current import CURRENT, SCOPE_KEY, langchain_config
 from retoma._io.drivers import Program, Request
@@ -20,6 +21,8 @@ from retoma._running.run import Run
 from retoma.errors import GraphInterrupt, NodeTimeoutError
 from retoma.runtime import Runtime
 from retoma.types import Interrupt
+
+T = TypeVar("T")
 
 _lock = threading.RLock()  # held for a few instructions at a time, so one serves every scope
 
@@ -41,6 +44,10 @@ class Host(Protocol):
     @property
     def place(self) -> tuple[int, int]:
         """The frame and number under which its records go."""
+
+    @property
+    def caller(self) -> Scope | None:
+        """The scope that called its graph, if that is a subgraph."""
 
     @property
     def progress(self) -> Progress: ...
@@ -81,6 +88,7 @@ class Scope:
     last_beat = last_activity = 0.0
     _key: str | None = None
     _claims: dict[str, int] | None = None
+    _shared: dict[str, Any] | None = None
     _config: dict[str, Any] | None = None
 
     def __init__(self, task: Host, attempt: int = 1, key: str | None = None) -> None:
@@ -131,14 +139,27 @@ class Scope:
 
     def touch(self, *, beat: bool = False) -> None:
         """Note progress, for the idle timeouts of this scope and of all around it."""
-        now, scope = time.monotonic(), self
-        while True:
+        now = time.monotonic()
+        for scope in self.outwards():
             scope.last_activity = now
             if beat:
                 scope.last_beat = now
-            if (outer := scope.parent or getattr(scope.task, "caller", None)) is None:
-                return
-            scope = outer
+
+    def outwards(self) -> Iterator[Scope]:
+        """This scope and those around it, through subgraphs up to the root's task."""
+        scope: Scope | None = self
+        while scope:
+            yield scope
+            scope = scope.parent or scope.task.caller
+
+    def shared(self, name: str, make: Callable[[], T]) -> T:
+        """Something that the calls made in this scope share, until it ends."""
+        with _lock:
+            if self._shared is None:
+                self._shared = {}
+            if name not in self._shared:
+                self._shared[name] = make()
+            return self._shared[name]  # type: ignore[no-any-return]
 
     def count(self, what: str) -> int:
         """How many times `what` was counted before."""
@@ -220,7 +241,7 @@ class Scope:
                 raise
         else:
             self.closed = True
-            if self.in_flight:
+            if self.in_flight or self._shared:
                 yield from self._settle(wait=True)
             if self.questions is None:
                 return result
@@ -230,7 +251,7 @@ class Scope:
 
     def _settle(self, *, wait: bool) -> Program[None]:
         with _lock:
-            self.closed, calls = True, list(self.in_flight)
+            self.closed, self._shared, calls = True, None, list(self.in_flight)
         try:
             for call in calls if wait else ():
                 yield call.ended

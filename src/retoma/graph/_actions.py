@@ -96,12 +96,10 @@ def _is_injected(fn: Any, parameter: inspect.Parameter, allowed: tuple[str, ...]
     # A parameter with a default of its own and a type of its own only shares the name.
     own = parameter.default not in (parameter.empty, None) and name != "previous"
     expected = {"config": "RunnableConfig", "store": "Store", "writer": "Callable|StreamWriter"}.get(name, "")
-    if own and not any(word in str(hint) for word in expected.split("|")):
-        return False
-    return True
+    return not own or any(word in str(hint) for word in expected.split("|"))
 
 
-def _hints(thing: Any) -> dict[str, Any]:
+def hints(thing: Any) -> dict[str, Any]:
     """Each annotation that can be resolved. One that cannot tells nothing, and harms nothing."""
     fn = thing.func if isinstance(thing, partial) else thing
     fn = fn if inspect.isroutine(fn) else type(fn).__call__
@@ -119,19 +117,19 @@ def declared_input(thing: Any) -> Any:
     """The state schema that a function's first parameter is annotated with."""
     if is_runnable(thing) or hasattr(thing, "_as_action") or not (parameters := _parameters(thing)):
         return None
-    hint = _hints(thing).get(parameters[0].name)
+    hint = hints(thing).get(parameters[0].name)
     return hint if has_fields(hint) else None
 
 
 def declared_routes(thing: Any) -> tuple[Any, ...]:
     """The values in a router's `Literal` return annotation."""
-    hint = None if is_runnable(thing) else _hints(thing).get("return")
+    hint = None if is_runnable(thing) else hints(thing).get("return")
     return get_args(hint) if get_origin(hint) is Literal else ()
 
 
 def declared_destinations(thing: Any) -> tuple[Any, ...]:
     """The nodes in a return annotation such as `Command[Literal["a", "b"]]`."""
-    hint = None if is_runnable(thing) or hasattr(thing, "_as_action") else _hints(thing).get("return")
+    hint = None if is_runnable(thing) or hasattr(thing, "_as_action") else hints(thing).get("return")
     for option in (hint, *get_args(hint)):
         if get_origin(option) is Command and get_origin(targets := get_args(option)[0]) is Literal:
             return get_args(targets)

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from itertools import islice
 from types import GenericAlias
 from typing import TYPE_CHECKING, Any
 
 from retoma._engine import snapshots
-from retoma._engine.options import merge_configs
+from retoma._engine.options import max_concurrency, merge_configs
+from retoma._engine.perform import cache_namespace
 from retoma._engine.plan import Plan
 from retoma._engine.runs import edit_thread
+from retoma._io.crew import DEFAULT_THREADS, Crew
 from retoma._io.drivers import Emit, Program, aiterate, arun, iterate, run
+from retoma._io.requests import Either, Mailbox
 from retoma._journal import travel, views
 from retoma._journal.backend import Backend
+from retoma.channels import BaseChannel
+from retoma.graph import _json_schemas
+from retoma.graph._planning import check_nodes
 from retoma.graph._runnable import Config, Runnable, _backend_of
 from retoma.types import StateSnapshot
 
@@ -21,11 +27,38 @@ if TYPE_CHECKING:
     from retoma.graph.state import StateGraph
 
 
+_RUNNABLE_METHODS = frozenset(
+    {
+        "as_tool",
+        "assign",
+        "astream_events",
+        "astream_log",
+        "map",
+        "pick",
+        "pipe",
+        "with_fallbacks",
+        "with_retry",
+    }
+)
+_INSTEAD = {
+    "compile": "It is compiled already; its builder is `.builder`.",
+    "bulk_update_state": "Call update_state once for each update.",
+    "step_timeout": "Give nodes a timeout=, or the run a Budget(seconds=).",
+    "stream_events": "Use astream_events(version='v2'), or stream with a stream_mode.",
+}
+
+
 class CompiledGraph(Runnable):
     """Each method that touches a thread has an async twin, whose name starts with `a`."""
 
     def __class_getitem__(cls, item: Any) -> GenericAlias:
         return GenericAlias(cls, item)
+
+    def __init__(self, plan: Plan, *, schemas: tuple[Any, Any, Any], **settings: Any) -> None:
+        super().__init__(plan, **settings)
+        self.input_schema, self.output_schema, self.context_schema = schemas
+
+    # Threads
 
     def get_state(self, config: Config, *, subgraphs: bool = False) -> StateSnapshot:
         """The thread's latest checkpoint, or the one that `config` names."""
@@ -76,6 +109,132 @@ class CompiledGraph(Runnable):
     async def afork(self, config: Config, *, thread_id: str) -> dict[str, Any]:
         return await arun(self._fork(config, thread_id))
 
+    # Structure
+
+    @property
+    def nodes(self) -> Mapping[str, Any]:
+        return {self._plan.entry.name: self._plan.entry, **self._plan.nodes}
+
+    @property
+    def channels(self) -> Mapping[str, BaseChannel]:
+        return {name: key.channel for name, key in self._plan.keys.items()}
+
+    def get_name(self) -> str:
+        return self.name
+
+    def get_graph(self, config: Config | None = None, *, xray: bool | int = False) -> Any:
+        """The nodes and edges, to draw. `xray` opens up subgraphs."""
+        from retoma.graph._drawing import drawable
+
+        return drawable(self, xray=xray)
+
+    def _repr_svg_(self) -> str | None:
+        try:
+            return str(self.get_graph().draw_svg())
+        except ImportError:  # a notebook then shows the plain repr
+            return None
+
+    def get_input_schema(self, config: Config | None = None) -> Any:
+        return _json_schemas.as_model(f"{self.name}Input", self.input_schema)
+
+    def get_output_schema(self, config: Config | None = None) -> Any:
+        return _json_schemas.as_model(f"{self.name}Output", self.output_schema)
+
+    def get_input_jsonschema(self, config: Config | None = None) -> dict[str, Any]:
+        return _json_schemas.json_schema(f"{self.name}Input", self.input_schema)
+
+    def get_output_jsonschema(self, config: Config | None = None) -> dict[str, Any]:
+        return _json_schemas.json_schema(f"{self.name}Output", self.output_schema)
+
+    def get_context_jsonschema(self) -> dict[str, Any] | None:
+        return self.context_schema and _json_schemas.json_schema(f"{self.name}Context", self.context_schema)  # type: ignore[no-any-return]
+
+    def clear_cache(self, nodes: Sequence[str] | None = None) -> None:
+        """Forget the cached results of these nodes, or of all."""
+        run(self._clear_cache(nodes))
+
+    async def aclear_cache(self, nodes: Sequence[str] | None = None) -> None:
+        await arun(self._clear_cache(nodes))
+
+    # LangChain. A graph is no `Runnable`, since importing that would cost more than all of retoma.
+
+    def as_runnable(self) -> Any:
+        """This graph as a LangChain `Runnable`."""
+        try:
+            from retoma.graph._as_runnable import GraphRunnable
+        except ImportError as error:
+            raise ImportError(
+                "This needs langchain-core: install retoma with its `langchain` extra."
+            ) from error
+        return GraphRunnable(self)
+
+    def __call__(self, input: Any, config: Config | None = None) -> Any:
+        """Lets `prompt | app` work. For a graph with async nodes, use `prompt | app.as_runnable()`."""
+        return self.invoke(input, config)
+
+    def __or__(self, other: Any) -> Any:
+        return self.as_runnable() | other
+
+    def __ror__(self, other: Any) -> Any:
+        return other | self.as_runnable()
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _RUNNABLE_METHODS:
+            return getattr(self.as_runnable(), name)
+        raise AttributeError(f"A compiled graph has no attribute {name!r}. {_INSTEAD.get(name, '')}".rstrip())
+
+    def batch(
+        self,
+        inputs: Sequence[Any],
+        config: Config | Sequence[Config] | None = None,
+        *,
+        return_exceptions: bool = False,
+        **arguments: Any,
+    ) -> list[Any]:
+        """Invoke the graph on each input, side by side."""
+        return run(self._batch(inputs, config, return_exceptions, arguments, False))
+
+    async def abatch(
+        self,
+        inputs: Sequence[Any],
+        config: Config | Sequence[Config] | None = None,
+        *,
+        return_exceptions: bool = False,
+        **arguments: Any,
+    ) -> list[Any]:
+        return await arun(self._batch(inputs, config, return_exceptions, arguments, True))
+
+    def _batch(
+        self, inputs: Sequence[Any], config: Any, keep_errors: bool, arguments: Any, is_async: bool
+    ) -> Program[list[Any]]:
+        configs = list(config) if isinstance(config, Sequence) else [config] * len(inputs)
+        if len(configs) != len(inputs):
+            raise ValueError(f"batch got {len(inputs)} inputs but {len(configs)} configs.")
+        outputs: list[Any] = [None] * len(inputs)
+        errors: list[Exception] = []
+
+        def work(index: int) -> Program[bool]:
+            try:
+                outputs[index] = yield from self._invoke(inputs[index], configs[index], arguments, is_async)
+            except Exception as error:
+                outputs[index] = error
+                errors.append(error)
+            return keep_errors or not errors
+
+        if inputs:
+            width = max_concurrency(configs[0] or {}) or DEFAULT_THREADS
+            yield from Crew(range(len(inputs)), work, width).run(Mailbox(), threads=not is_async)
+        if errors and not keep_errors:
+            raise errors[0]
+        return outputs
+
+    def _clear_cache(self, nodes: Sequence[str] | None) -> Program[None]:
+        if self.cache is None:
+            raise ValueError("No cache is set for this graph, so there is nothing to clear.")
+        check_nodes(self._plan.nodes, nodes or (), "Cannot clear the cache of")
+        namespaces = [cache_namespace(self._plan.nodes[name].action) for name in nodes or self._plan.nodes]
+        yield Either(self.cache.clear, self.cache.aclear, namespaces)
+
     def _journal(self, config: Config) -> tuple[Backend, dict[str, Any]]:
         if (backend := _backend_of(self.checkpointer)) is None:
             raise ValueError("No checkpointer set, so the graph keeps no threads. Compile it with one.")
@@ -118,5 +277,6 @@ class CompiledStateGraph(CompiledGraph):
     """What `StateGraph.compile` returns."""
 
     def __init__(self, builder: StateGraph[Any], plan: Plan, **settings: Any) -> None:
-        super().__init__(plan, **settings)
+        schemas = builder.input_schema, builder.output_schema, builder.context_schema
+        super().__init__(plan, schemas=schemas, **settings)
         self.builder = builder

@@ -83,6 +83,8 @@ def make_plan(builder: StateGraph[Any], name: str, renamed: Mapping[str, str]) -
         joins,
         dict(renamed),
         context_maker(builder.context_schema),
+        builder._output.reader(every_key) if builder._output.is_class else None,
+        entry.read if builder._state.is_class else None,
     )
 
 
@@ -113,6 +115,7 @@ def _node(
         cache=policies.cache_policy,
         metadata=spec.metadata,
         triggers=(f"branch:to:{name}", *triggers),
+        ends=spec.ends,
         needs_thread=_needs_thread(spec.action, spec.runnable),
         subgraph=cache(partial(find_subgraph, spec.runnable)),
     )

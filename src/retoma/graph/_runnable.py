@@ -15,6 +15,7 @@ from retoma._engine.results import INTERRUPT
 from retoma._engine.runs import Outcome, run_graph
 from retoma._engine.scheduler import Scheduler
 from retoma._engine.subgraphs import run_subgraph
+from retoma._engine.task import Task
 from retoma._io.drivers import Program, Source, aiterate, arun, iterate, run
 from retoma._journal.backend import Backend
 from retoma._running.action import Action, worker
@@ -114,15 +115,12 @@ class Runnable:
         stream = self._open_stream((), arguments) if self._printed(arguments) else None
         value, interrupts = yield from self._run(input, config, arguments, is_async, stream)
         if _version(arguments) == "v2":
-            return GraphOutput(self._typed(value), interrupts)
+            return GraphOutput(self._plan.typed(value), interrupts)
         return (
             {**(value if isinstance(value, dict) else {}), INTERRUPT: list(interrupts)}
             if interrupts
             else value
         )
-
-    def _typed(self, output: Any) -> Any:
-        return output
 
     def _stream(
         self, input: Any, config: Config | None, arguments: RunArguments, is_async: bool, holding: Any = None
@@ -199,8 +197,9 @@ class Runnable:
 
     def _as_action(self, name: str) -> Action:
         def program(scope: Scope, input: Any) -> Program[Any]:
-            outer: Scheduler = scope.task.level  # type: ignore[attr-defined]
-            config = scope.config() if outer.tracer else outer.config
+            task: Task = scope.task  # type: ignore[assignment]
+            outer = task.level
+            config = scope.config() if outer.options.tracer or task.node.metadata else outer.config
             options = self._options(
                 merge_configs(config, self.config) if self.config else config,
                 {},

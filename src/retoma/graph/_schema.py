@@ -38,10 +38,11 @@ class Schema:
         self.managed: dict[str, Callable[[int], object]] = {}
         self._class: Any = get_origin(source) if has_fields(get_origin(source)) else source
         self.is_root = not has_fields(self._class)
-        hints = {ROOT: source} if self.is_root else _field_hints(self._class)
+        self.is_class = is_model(self._class) or dataclasses.is_dataclass(self._class)
+        hints = {ROOT: source} if self.is_root else field_hints(self._class)
         defaults = {} if self.is_root else _defaults(self._class)
         for name, hint in hints.items():
-            base, extras = _unwrap(hint)
+            base, extras = unwrap(hint)
             if managed := next((extra for extra in extras if isinstance(extra, _Managed)), None):
                 self.managed[name] = managed.read
             else:
@@ -82,7 +83,7 @@ def has_fields(kind: Any) -> bool:
     return any(inspect.get_annotations(base) for base in kind.__mro__)
 
 
-def _field_hints(kind: type) -> dict[str, Any]:
+def field_hints(kind: type) -> dict[str, Any]:
     if is_model(kind):
         fields = kind.model_fields.items()  # type: ignore[attr-defined]
         return {n: Annotated[f.annotation, *f.metadata] if f.metadata else f.annotation for n, f in fields}
@@ -114,7 +115,7 @@ def _defaults(kind: type) -> dict[str, Callable[[], Any]]:
     return found
 
 
-def _unwrap(hint: Any) -> tuple[Any, list[Any]]:
+def unwrap(hint: Any) -> tuple[Any, list[Any]]:
     extras: list[Any] = []
     while (origin := get_origin(hint)) is Annotated or getattr(origin, "_name", "") in _QUALIFIERS:
         hint, *more = get_args(hint)

@@ -1,0 +1,197 @@
+"""LangChain's callbacks around graphs, nodes and routers, and the `messages` stream that rides on them."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import AsyncIterator, Callable, Iterator
+from typing import TYPE_CHECKING, Any, TypeVar
+from uuid import UUID
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import BaseMessage
+from langchain_core.runnables.config import (
+    get_async_callback_manager_for_config,
+    get_callback_manager_for_config,
+)
+
+from retoma._current import CURRENT
+from retoma._io.drivers import Program
+from retoma._io.requests import Either
+from retoma._running.scope import Scope
+from retoma.constants import TAG_NOSTREAM
+from retoma.types import Overwrite
+
+if TYPE_CHECKING:
+    from retoma._engine.events import Events
+    from retoma._engine.task import Task
+
+T = TypeVar("T")
+
+
+class Tracer:
+    """One graph's callback run, and those of its tasks beneath it."""
+
+    def __init__(self, config: dict[str, Any]) -> None:
+        self._config = config
+        self._run: Any = None
+
+    def graph(self, name: str, input: Any, work: Program[T]) -> Program[T]:
+        def bind(run: Any) -> None:
+            self._run = run
+
+        config = self._config
+        return _span(config, config.get("run_name") or name, input, work, bind, run_id=config.get("run_id"))
+
+    def task(self, task: Task, scope: Scope, name: str, input: Any, work: Program[T]) -> Program[T]:
+        """An attempt of a node, of a router or of an `@task`."""
+        events = task.level.events
+        streams = events is not None and "messages" in events.modes
+        if streams and events:
+            events.have_seen(_messages_in(input))
+
+        def bind(run: Any) -> None:
+            manager = scope.callbacks = run.get_child()
+            for handler in [h for h in manager.handlers if isinstance(h, _Activity)]:  # an outer task's
+                manager.remove_handler(handler)
+            manager.add_handler(_Tokens(scope, events) if streams and events else _Activity(scope))
+
+        config = task.config(scope) | {"callbacks": self._run.get_child()}
+        if scope.parent:
+            config = scope.parent.config()
+        return _span(config, name, input, work, bind, tag=f"graph:step:{task.level.step + 1}")
+
+    def returned(self, task: Task, events: Events) -> None:
+        """Stream the messages that a finished task wrote, unless they have been streamed or read before."""
+        metadata = None
+        for message in _messages_in([value for _, value in task.writes or ()]):
+            metadata = metadata or task.metadata()
+            events.send_message(message, metadata, quietly=task.handed_off)
+
+
+def _span(
+    config: Any,
+    name: str,
+    input: Any,
+    work: Program[T],
+    bind: Callable[[Any], None],
+    *,
+    tag: str | None = None,
+    run_id: UUID | None = None,
+) -> Program[T]:
+    def starter(make_manager: Callable[[Any], Any]) -> Callable[[], Any]:
+        def start() -> Any:
+            manager = make_manager(config)
+            if tag:
+                manager.add_tags([tag], inherit=False)
+            return manager.on_chain_start(None, input, run_id=run_id, name=name)
+
+        return start
+
+    run = yield Either(
+        starter(get_callback_manager_for_config), starter(get_async_callback_manager_for_config)
+    )
+    bind(run)
+    try:
+        result = yield from work
+    except BaseException as error:
+        yield Either(run.on_chain_error, run.on_chain_error, error)
+        raise
+    output = getattr(result, "traced_output", result)
+    if tag:
+        yield Either(lambda *_: None, _announce, run, output)
+    yield Either(run.on_chain_end, run.on_chain_end, output)
+    return result
+
+
+async def _announce(run: Any, output: Any) -> None:
+    """Give `astream_events` a node's result as its one chunk."""
+
+    async def chunks() -> AsyncIterator[Any]:
+        yield output
+
+    for handler in run.handlers:
+        if hasattr(handler, "tap_output_aiter") and output is not None:
+            async for _ in handler.tap_output_aiter(run.run_id, chunks()):
+                pass
+
+
+def _messages_in(value: Any, depth: int = 3) -> Iterator[BaseMessage]:
+    if isinstance(value, BaseMessage):
+        yield value
+    elif depth:
+        if isinstance(value, Overwrite):
+            parts: Any = [value.value]
+        elif isinstance(value, dict):
+            parts = value.values()
+        elif dataclasses.is_dataclass(value) or hasattr(type(value), "model_fields"):
+            parts = getattr(value, "__dict__", {}).values()
+        else:
+            parts = value if isinstance(value, list | tuple) else ()
+        for part in parts:
+            yield from _messages_in(part, depth - 1)
+
+
+class _Activity(BaseCallbackHandler):
+    """Counts whatever a model or a tool reports as progress, for idle timeouts."""
+
+    run_inline = True
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+
+    def _touch(self, *args: Any, **keywords: Any) -> None:
+        self._scope.touch()
+
+    on_llm_new_token = on_llm_end = on_chat_model_start = on_tool_start = on_tool_end = _touch
+
+
+class _Tokens(_Activity):
+    """Sends chat models' tokens to the `messages` stream."""
+
+    def __init__(self, scope: Scope, events: Events) -> None:
+        super().__init__(scope)
+        self._events = events
+        self._calls: dict[UUID, dict[str, Any]] = {}
+
+    def on_chat_model_start(self, *args: Any, **call: Any) -> None:
+        self._touch()
+        tags = [tag for tag in call.get("tags") or () if not tag.startswith("seq:step:")]
+        if TAG_NOSTREAM not in tags:
+            attempts = _attempts(CURRENT.get() or self._scope)
+            self._calls[call["run_id"]] = {
+                **(call.get("metadata") or {}),
+                **({"tags": tags} if tags else {}),
+                **attempts,
+            }
+
+    def on_llm_new_token(self, *args: Any, **call: Any) -> None:
+        self._touch()
+        message = getattr(call.get("chunk"), "message", None)
+        if message is not None and (metadata := self._calls.get(call["run_id"])):
+            self._events.send_message(message, metadata, again=True)
+
+    def on_llm_end(self, *args: Any, **call: Any) -> None:
+        self._touch()
+        if metadata := self._calls.pop(call["run_id"], None):
+            for generation in args[0].generations[0][:1] if args[0].generations else ():
+                self._events.send_message(generation.message, metadata)
+
+    def on_llm_error(self, *args: Any, **call: Any) -> None:
+        self._calls.pop(call["run_id"], None)
+
+    # Having these two is what makes a chat model stream even when it is called with `invoke`.
+
+    def tap_output_aiter(self, run_id: UUID, output: AsyncIterator[T]) -> AsyncIterator[T]:
+        return output
+
+    def tap_output_iter(self, run_id: UUID, output: Iterator[T]) -> Iterator[T]:
+        return output
+
+
+def _attempts(innermost: Scope) -> dict[str, int]:
+    """Which try this is, so that a consumer can tell tokens that a retry repeats."""
+    attempts = {"node_attempt": 1}
+    for scope in innermost.outwards():
+        kind = "effect_attempt" if scope.parent else "node_attempt"
+        attempts[kind] = max(attempts.get(kind, 1), scope.attempt)
+    return attempts

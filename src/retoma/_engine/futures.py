@@ -1,0 +1,158 @@
+"""Starting an `@task`: an effect whose caller gets a future."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
+from contextvars import copy_context
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from retoma._current import current
+from retoma._engine.options import max_concurrency
+from retoma._engine.perform import cache_slot
+from retoma._engine.task import Task
+from retoma._io.crew import DEFAULT_THREADS
+from retoma._io.drivers import Program, Request, arun, run
+from retoma._io.requests import Either, running_loop
+from retoma._journal.codec import fingerprint
+from retoma._reporting import warn
+from retoma._running.action import Action, Call, as_program, with_timeout
+from retoma._running.effect import EffectCall, Rules
+from retoma._running.scope import Scope
+from retoma.errors import GraphBubbleUp
+from retoma.types import CachePolicy, TimeoutPolicy
+
+
+@dataclass(frozen=True, slots=True)
+class TaskSpec:
+    rules: Rules
+    action: Action
+    cache: CachePolicy | None
+    timeout: TimeoutPolicy | None
+
+
+def start(spec: TaskSpec, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    scope: Scope = current(f"Task {spec.rules.name!r}")
+    call = _TaskCall(spec, scope, args, keywords)
+    # Each caller has its own limit, so that tasks which wait on tasks cannot starve one another.
+    width = max_concurrency(call.task.level.config)
+    future = _on_loop(call, width) if running_loop() else _on_thread(call, width)
+    future.add_done_callback(lambda _: call.effect.flight.end())
+    return future
+
+
+class _TaskCall:
+    cached = paused = False
+
+    def __init__(self, spec: TaskSpec, scope: Scope, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        self.spec, self.scope, self.args, self.keywords = spec, scope, args, keywords
+        self.task: Task = scope.task  # type: ignore[assignment]
+        self.effect = EffectCall(scope, spec.rules, fingerprint((args, keywords), lenient=True))
+
+    def perform(self) -> Program[Any]:
+        events, name, result, failure = self.task.level.events, self.spec.rules.name, None, None
+        if events:
+            events.call_started(self.effect.key, name, (self.args, self.keywords))
+        try:
+            result = yield from self.effect.outcome(self._body)
+        except Exception as error:
+            self.paused, failure = isinstance(error, GraphBubbleUp), error
+            raise
+        finally:
+            if events and not self.effect.replayed and not self.paused and (failure or self.effect.finished):
+                events.call_ended(self.effect.key, name, result, failure, self.cached)
+        return result
+
+    def _body(self, inner: Scope) -> Program[Any]:
+        spec, options = self.spec, self.task.level.options
+        cache = options.cache if spec.cache else None
+        if cache is not None and spec.cache:
+            slot = cache_slot(spec.action, spec.cache, self.args, self.keywords)
+            if hit := (yield Either(cache.get, cache.aget, [slot])):
+                self.cached = True
+                return hit[slot]
+        work: Request | Program[Any] = Call(
+            _unshadowed(spec.action, self.args), inner, self.args, self.keywords
+        )
+        if spec.timeout:
+            work = with_timeout(work, inner, spec.rules.name, spec.timeout)
+        work = as_program(work)
+        if options.tracer:
+            work = options.tracer.task(self.task, inner, spec.rules.name, self.args or self.keywords, work)
+        result = yield from work
+        if cache is not None and spec.cache and inner.questions is None:
+            yield Either(cache.set, cache.aset, {slot: (result, spec.cache.ttl)})
+        return result
+
+
+def _unshadowed(action: Action, args: tuple[Any, ...]) -> Action:
+    """The action, without injecting the parameters that the caller has filled by position."""
+    if not action.inject:
+        return action
+    fn: Any = action.sync or action.awaitable
+    filled = inspect.signature(fn).bind_partial(*args).arguments
+    inject = {name: make for name, make in action.inject.items() if name not in filled}
+    return Action(action.name, action.sync, action.awaitable, inject=inject)
+
+
+def _on_loop(call: _TaskCall, width: int | None) -> Any:
+    import asyncio
+
+    if call.spec.action.is_sync_only:
+        width = width or DEFAULT_THREADS
+    turn = call.scope.shared("turns", partial(asyncio.Semaphore, width)) if width else nullcontext()
+
+    async def perform() -> Any:
+        async with turn:
+            return await arun(call.perform())
+
+    future = call.effect.flight.handle = asyncio.create_task(perform())
+    # asyncio logs an error that nobody read, and rightly, but a pause is no error.
+    future.add_done_callback(lambda done: call.paused and not done.cancelled() and done.exception())
+    return future
+
+
+class _Future(Future[Any]):
+    unread: str | None = None
+
+    def result(self, timeout: float | None = None) -> Any:
+        try:
+            return super().result(timeout)
+        finally:
+            self.unread = None
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        try:
+            return super().exception(timeout)
+        finally:
+            self.unread = None
+
+    def __del__(self) -> None:
+        if self.unread:
+            warn(self.unread)
+
+
+def _on_thread(call: _TaskCall, width: int | None) -> Future[Any]:
+    future = _Future()
+
+    def perform() -> None:
+        if not future.set_running_or_notify_cancel():
+            return
+        try:
+            future.set_result(run(call.perform()))
+        except BaseException as error:
+            if not call.paused:
+                future.unread = (
+                    f"Task {call.spec.rules.name!r} failed, and nobody asked for its result: {error!r}"
+                )
+            future.set_exception(error)
+
+    make: Callable[[], ThreadPoolExecutor] = partial(
+        ThreadPoolExecutor, width or DEFAULT_THREADS, "retoma-task"
+    )
+    call.scope.shared("threads", make).submit(copy_context().run, perform)
+    return future

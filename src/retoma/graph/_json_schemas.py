@@ -1,0 +1,32 @@
+"""A graph's input, output and context schemas, for pydantic."""
+
+from __future__ import annotations
+
+from typing import Any, is_typeddict
+
+from retoma.graph._schema import field_hints, has_fields, is_model, unwrap
+
+
+def as_model(name: str, schema: Any) -> Any:
+    """`schema` as a pydantic model class."""
+    from pydantic import ConfigDict, RootModel, create_model
+
+    if is_model(schema):
+        return schema
+    if not has_fields(schema):
+        return create_model(name, __base__=RootModel[schema])
+    if not (is_typeddict(schema) or issubclass(schema, dict)):
+        return create_model(schema.__name__, __base__=RootModel[schema])
+    # Before Python 3.12, pydantic refuses the standard library's TypedDict, so go by its fields.
+    fields: dict[str, Any] = {
+        key: (unwrap(hint)[0], ... if key in schema.__required_keys__ else None)
+        for key, hint in field_hints(schema).items()
+    }
+    return create_model(schema.__name__, __config__=ConfigDict(arbitrary_types_allowed=True), **fields)
+
+
+def json_schema(name: str, schema: Any) -> dict[str, Any]:
+    from pydantic import TypeAdapter
+
+    whole = has_fields(schema) and not issubclass(schema, dict)
+    return TypeAdapter(schema if whole else as_model(name, schema)).json_schema()
