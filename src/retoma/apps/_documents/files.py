@@ -1,0 +1,119 @@
+"""Finding the files under some paths, and reading each by its format."""
+
+from __future__ import annotations
+
+import os
+import stat
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from retoma.apps._documents import html, markdown, pdf, plain, word
+from retoma.apps._documents.model import Document, Passage, Unreadable
+
+
+class _Format(NamedTuple):
+    read: Callable[[bytes], Iterable[Passage]]
+    max_bytes: int
+
+
+_TEXT, _MARKDOWN, _HTML = (_Format(module.read, 20_000_000) for module in (plain, markdown, html))
+_PDF, _DOCX = (_Format(module.read, 200_000_000) for module in (pdf, word))  # mostly pictures
+_FORMATS = {
+    **dict.fromkeys((".txt", ".text", ".rst", ""), _TEXT),
+    **dict.fromkeys((".md", ".markdown", ".mdown"), _MARKDOWN),
+    **dict.fromkeys((".html", ".htm", ".xhtml"), _HTML),
+    ".pdf": _PDF,
+    ".docx": _DOCX,
+}
+_CLUTTER = frozenset({"__pycache__", "node_modules", "__MACOSX", "Thumbs.db", "desktop.ini"})
+
+
+class Found(NamedTuple):
+    path: Path
+    """Absolute, with links resolved."""
+    name: str
+    """As the user would write it, and safe to print."""
+
+
+def find_files(paths: Iterable[str | Path], base: Path) -> list[Found]:
+    """Each file once, in the order given and then by name. Relative paths start from `base`.
+
+    Inside folders, hidden files and tools' clutter are not documents. Whatever else cannot be read,
+    such as a missing file or a locked folder, is listed, so that reading it gives the reason.
+    """
+    found: dict[Path, Found] = {}
+    entered: set[Path] = set()
+    for given in paths:
+        for file in _walk(Path(given), base, entered):
+            found.setdefault(file.path, file)
+    return list(found.values())
+
+
+def read_document(path: Path, name: str | None = None) -> Document:
+    """The file's passages, of which there is at least one; or `Unreadable`, with the reason.
+
+    The format follows from the extension of `name`, which may differ from that of a link's target.
+    """
+    try:
+        passages = tuple(passage for passage in _passages(path, Path(name or path)) if passage.text.strip())
+    except Unreadable:
+        raise
+    except FileNotFoundError:
+        raise Unreadable("missing: there is no such file") from None
+    except OSError as error:
+        raise Unreadable(f"cannot be opened: {error.strerror or error}") from error
+    except Exception as error:  # parsers fail on damaged files in ways that they do not list
+        raise Unreadable(f"broken: {type(error).__name__}: {_printable(str(error))[:200]}") from error
+    if not passages:
+        raise Unreadable("empty: it holds no text")
+    return Document(passages)
+
+
+def stamp(path: Path) -> str:
+    """Changes when the file does."""
+    try:
+        status = path.stat()
+    except OSError:
+        return "missing"
+    return f"{status.st_size}:{status.st_mtime_ns}"
+
+
+def _passages(path: Path, name: Path) -> Iterable[Passage]:
+    status = path.stat()
+    if stat.S_ISDIR(status.st_mode):
+        raise Unreadable("cannot be opened: the folder cannot be listed")
+    if not stat.S_ISREG(status.st_mode):
+        raise Unreadable("not a regular file: save its content to one")
+    if (format := _FORMATS.get(name.suffix.lower())) is None:
+        raise Unreadable("not a supported format (text, Markdown, HTML, PDF or docx)")
+    if status.st_size > format.max_bytes:
+        raise Unreadable(f"too large: over {format.max_bytes // 10**6} MB; split it")
+    data = path.read_bytes()
+    if data.startswith(b"{\\rtf"):
+        raise Unreadable("in RTF format: save it as plain text or docx")
+    return (_PDF if data.startswith(b"%PDF-") else format).read(data) if data else ()
+
+
+def _walk(name: Path, base: Path, entered: set[Path]) -> Iterator[Found]:
+    path = Path(os.path.realpath(base / name))  # unlike Path.resolve, it accepts a loop of links
+    if path in entered:
+        return
+    try:
+        children = sorted(
+            (child.name for child in path.iterdir()), key=lambda n: (_printable(n).casefold(), n)
+        )
+    except OSError:
+        yield Found(path, _printable(name.as_posix()))
+        return
+    entered.add(path)
+    for child in children:
+        if not child.startswith((".", "~$")) and child not in _CLUTTER:
+            yield from _walk(name / child, base, entered)
+
+
+def _printable(text: str) -> str:
+    return "".join(
+        c if c.isprintable() else " " if c.isspace() else "\ufffd" for c in unicodedata.normalize("NFC", text)
+    )

@@ -1,0 +1,134 @@
+"""The graph: find the files, summarise each in a task of its own, check that none changed, and report."""
+
+from __future__ import annotations
+
+import os
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, Literal, NotRequired, TypedDict
+
+from retoma import END, START, Command, Send, StateGraph
+from retoma.apps._documents import Unreadable, find_files, read_document, stamp
+from retoma.apps.summarize import _report
+from retoma.apps.summarize._extractive import Extractive
+from retoma.apps.summarize._report import Skipped, Summarised
+from retoma.apps.summarize._summary import Summariser
+from retoma.types import Overwrite
+
+
+class Job(TypedDict):
+    """One file as it was when found. Its outcome stands for as long as all of this does."""
+
+    path: str
+    name: str
+    stamp: str
+    method: str
+
+
+class Outcome(TypedDict):
+    job: Job
+    document: NotRequired[Summarised]
+    reason: NotRequired[str]
+
+
+def _merge(old: dict[str, Outcome], new: dict[str, Outcome]) -> dict[str, Outcome]:
+    return old | new
+
+
+class Request(TypedDict):
+    paths: list[str]
+    base: NotRequired[str]
+    """Where relative paths start, so that the thread can be resumed from any other folder."""
+    output: NotRequired[str | None]
+
+
+class Result(TypedDict):
+    method: str
+    documents: list[Summarised]
+    skipped: list[Skipped]
+    report: str
+    output: str | None
+
+
+class State(TypedDict, total=False):
+    paths: list[str]
+    base: str
+    output: str | None
+    files: list[str]
+    outcomes: Annotated[dict[str, Outcome], _merge]
+    rechecked: bool
+
+
+def build_graph(summariser: Summariser | None = None) -> StateGraph[State]:
+    """The builder. Its input is `{"paths": [...]}`, with `"output"` to save the report to a file."""
+    summariser = summariser or Extractive()
+    builder: StateGraph[State] = StateGraph(State, input_schema=Request, output_schema=Result)
+    builder.add_node("find", partial(_find, summariser), destinations=("summarize", "report"))
+    builder.add_node("summarize", partial(_summarize, summariser))
+    builder.add_node("recheck", partial(_recheck, summariser), destinations=("summarize", "report"))
+    builder.add_node("report", partial(_write_report, summariser))
+    return builder.add_edge(START, "find").add_edge("summarize", "recheck").add_edge("report", END)
+
+
+_Next = Command[Literal["summarize", "report"]]
+
+
+def _find(summariser: Summariser, state: State) -> _Next:
+    """On a thread that has run before, keep its summaries, but give its skipped files another try."""
+    if isinstance(state.get("paths"), str) or not state.get("paths"):
+        raise ValueError('summarize needs a list of files or folders, such as {"paths": ["docs"]}.')
+    base = state.get("base") or str(Path.cwd())
+    jobs = _jobs(summariser, {**state, "base": base})
+    known = {path: outcome for path, outcome in state.get("outcomes", {}).items() if "document" in outcome}
+    return _dispatch(jobs, known, {"base": base, "rechecked": False})
+
+
+def _summarize(summariser: Summariser, job: Job) -> dict[str, Any]:
+    try:
+        document = read_document(Path(job["path"]), job["name"])
+        summary = summariser.summarise(document)
+    except Unreadable as reason:
+        outcome = Outcome(job=job, reason=str(reason))
+    else:
+        words = sum(len(passage.text.split()) for passage in document.passages)
+        outcome = Outcome(
+            job=job, document={"path": job["name"], "title": document.title, "words": words, **summary}
+        )
+    return {"outcomes": {job["path"]: outcome}}
+
+
+def _recheck(summariser: Summariser, state: State) -> _Next:
+    """Days may lie between a kill and its resume. Look only once, or a growing file would never let go."""
+    if state["rechecked"]:
+        return Command(goto="report")
+    return _dispatch(_jobs(summariser, state), state["outcomes"], {"rechecked": True})
+
+
+def _write_report(summariser: Summariser, state: State) -> Result:
+    outcomes = [state["outcomes"][path] for path in state["files"]]
+    documents = [outcome["document"] for outcome in outcomes if "document" in outcome]
+    skipped = [Skipped(path=o["job"]["name"], reason=o["reason"]) for o in outcomes if "reason" in o]
+    report = _report.render(documents, skipped, summariser.notice)
+    output = state.get("output") if documents else None
+    if output:
+        _report.save(report, Path(state["base"], output))
+    return Result(
+        method=summariser.method, documents=documents, skipped=skipped, report=report, output=output
+    )
+
+
+def _jobs(summariser: Summariser, state: State) -> list[Job]:
+    base, output = Path(state["base"]), state.get("output")
+    own_report = os.path.realpath(base / output) if output else None
+    return [
+        Job(path=str(path), name=name, stamp=stamp(path), method=summariser.method)
+        for path, name in find_files(state["paths"], base)
+        if str(path) != own_report
+    ]
+
+
+def _dispatch(jobs: list[Job], known: dict[str, Outcome], update: dict[str, Any]) -> _Next:
+    kept = {job["path"]: old for job in jobs if (old := known.get(job["path"])) and old["job"] == job}
+    tasks = [Send("summarize", job) for job in jobs if job["path"] not in kept]
+    update = {**update, "files": [job["path"] for job in jobs], "outcomes": Overwrite(kept)}
+    return Command(update=update, goto=tasks or "report")

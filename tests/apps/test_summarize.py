@@ -1,0 +1,126 @@
+import shutil
+from pathlib import Path
+
+import pytest
+from markdown_it import MarkdownIt
+
+from retoma.apps._documents import read_document
+from retoma.apps.summarize import build_graph
+from retoma.apps.summarize._extractive import Extractive
+
+SAMPLES = Path(__file__).parent / "samples"
+THREAD = {"configurable": {"thread_id": "t"}, "max_concurrency": 1}
+
+
+class Watched(Extractive):
+    """The real summariser, which notes what it is given and can fail on one title."""
+
+    def __init__(self, fails_on=None):
+        self.titles, self.fails_on = [], fails_on
+
+    def summarise(self, document):
+        if document.title == self.fails_on:
+            raise ValueError("stopped")
+        self.titles.append(document.title)
+        return super().summarise(document)
+
+
+def write(folder, **texts):
+    for title, text in texts.items():
+        (folder / f"{title}.md").write_text(f"# {title}\n\n{text}", encoding="utf-8")
+
+
+def summarize(folder):
+    return build_graph().compile().invoke({"paths": ["."], "base": str(folder)})
+
+
+@pytest.mark.parametrize(
+    ("name", "language", "opening", "asides"),
+    [
+        ("bees.md", "en", "Honey bees turn the nectar", ["garage", "parking", "nectar - water"]),
+        ("mangue.txt", "pt", "O manguezal é um ecossistema", ["nublada", "guarda-chuva"]),
+    ],
+)
+def test_the_summary_quotes_what_matters_and_cites_it(name, language, opening, asides):
+    document = read_document(SAMPLES / name)
+    found = Extractive().summarise(document)
+    assert found["language"] == language
+    assert found["summary"].startswith(opening)
+    assert len({point["text"] for point in found["key_points"]}) == 5
+    assert not [aside for aside in asides if aside in str(found)]
+    for point in found["key_points"]:
+        assert point["text"] not in found["summary"]
+        assert any(point["text"] in p.text and point["place"] == p.place for p in document.passages)
+
+
+@pytest.mark.parametrize(
+    ("text", "points"),
+    [
+        ("Bees fly.", ["Bees fly."]),
+        ("Bees fly. " * 20 + "Wasps sting.", ["Bees fly.", "Wasps sting."]),
+        ("| milk | eggs |\n|-|-|", ["milk | eggs"]),
+        ("word " * 5000, ["word " * 119 + "word…"]),
+    ],
+    ids=["one sentence", "repeats", "no prose", "no full stop"],
+)
+def test_a_thin_document_gets_the_points_that_it_has(tmp_path, text, points):
+    (tmp_path / "a.md").write_text(text)
+    assert [point["text"] for point in summarize(tmp_path)["documents"][0]["key_points"]] == points
+
+
+def test_bad_files_are_named_and_the_rest_go_on(tmp_path, drive):
+    shutil.copy(SAMPLES / "bees.md", tmp_path)
+    (tmp_path / "cut.pdf").write_bytes(b"%PDF-1.4")
+    (tmp_path / "signs.txt").write_text("?!")
+    result = drive.invoke(build_graph().compile(), {"paths": ["."], "base": str(tmp_path)})
+    assert [document["path"] for document in result["documents"]] == ["bees.md"]
+    assert result["report"].startswith(
+        "# Summary of 1 document (2 skipped)\n\nThese summaries are extractive"
+    )
+    assert result["report"].endswith(
+        "- cut.pdf: broken: it is not a valid PDF file\n- signs.txt: empty: it holds no words to summarise\n"
+    )
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["<img src=x> and ![a](b) stay *as* `they` are, &amp; _so_ does a_b.", "# Not a heading.", "1986. Done."],
+)
+def test_a_documents_text_stays_text_in_the_report(tmp_path, text):
+    (tmp_path / "__a__.txt").write_text(text)
+    result = summarize(tmp_path)
+    inlines = [t.children for t in MarkdownIt().parse(result["report"]) if t.type == "inline"]
+    shown = [children[0].content for children in inlines if len(children) == 1]
+    assert "__a__.txt" in shown
+    assert result["documents"][0]["summary"] in shown
+
+
+def test_a_resume_keeps_finished_files_unless_they_changed(tmp_path_factory, saver):
+    folder = tmp_path_factory.mktemp("in")
+    write(folder, a="Ants dig.", b="Bees fly.", c="Cats purr.")
+    with pytest.raises(ValueError, match="stopped"):
+        build_graph(Watched("c")).compile(checkpointer=saver).invoke({"paths": [str(folder)]}, THREAD)
+    write(folder, b="Bees make honey.")
+    result = build_graph(watched := Watched()).compile(checkpointer=saver).invoke(None, THREAD)
+    assert watched.titles == ["c", "b"]
+    assert [d["summary"] for d in result["documents"]] == ["Ants dig.", "Bees make honey.", "Cats purr."]
+
+
+def test_a_finished_thread_summarises_only_what_is_new(tmp_path_factory, saver):
+    folder = tmp_path_factory.mktemp("in")
+    write(folder, a="Ants dig.", b="Bees fly.")
+    app = build_graph(watched := Watched()).compile(checkpointer=saver)
+    request = {"paths": ["."], "base": str(folder), "output": "report.md"}
+    app.invoke(request, THREAD)
+    (folder / "a.md").unlink()
+    write(folder, c="Cats purr.")
+    result = app.invoke(request, THREAD)
+    assert watched.titles == ["a", "b", "c"]
+    assert [document["path"] for document in result["documents"]] == ["b.md", "c.md"]
+    assert (folder / "report.md").read_text(encoding="utf-8") == result["report"]
+
+
+@pytest.mark.parametrize("paths", ["docs", []])
+def test_paths_must_be_a_list(paths):
+    with pytest.raises(ValueError, match="list of files or folders"):
+        build_graph().compile().invoke({"paths": paths})
