@@ -1,0 +1,78 @@
+"""What the drill hands back, and the fix for each kind of finding."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+_FIXES = {
+    "file-outside-effect": "Move the write into a function marked @effect.",
+    "connection-outside-effect": "Move the call into a function marked @effect.",
+    "process-outside-effect": "Start the process in a function marked @effect.",
+    "unreturned-mutation": "Build a new value, and return it from a node under that key.",
+    "untracked-value": "Pass it through context=, or rebuild it in the node when it is missing.",
+    "effect-repeated": "Keep timestamps and random values out of its arguments, produce them in an "
+    "effect, or identify the call with key=.",
+    "state-differs": "Read clocks, random values and anything else from outside the state in an @effect.",
+    "resume-failed": "Let the node depend only on its state, its context and the results of its effects.",
+    "run-failed": "Give the drill an input and answers with which the graph can finish.",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """Something that a crash would repeat, lose or change. `node` is `outer/inner` in a subgraph."""
+
+    code: str
+    node: str
+    message: str
+    fix: str
+
+    def __str__(self) -> str:
+        return f"{self.code} in {self.node!r}: {self.message} {self.fix}"
+
+
+def finding(code: str, node: str, message: str) -> Finding:
+    return Finding(code, node, message, _FIXES[code])
+
+
+@dataclass(frozen=True, slots=True)
+class NodeReport:
+    """What happened to one node, summed over all the stops."""
+
+    tasks: int
+    """How many tasks it had in the undisturbed run."""
+    reused: int
+    """Tasks that had finished at a stop, and whose results came from the journal."""
+    ran_again: int
+    """Tasks that a stop cut off, and that started again from their first line."""
+    effects_reused: int
+    """Effects that returned their recorded result when it started again."""
+    in_doubt: tuple[str, ...]
+    """The names of its effects that had started at some stop, and not finished."""
+    state_differs: bool
+    """Whether a resumed run ended in another state, and parted from the undisturbed one here."""
+
+
+@dataclass(frozen=True, slots=True)
+class DrillReport:
+    findings: tuple[Finding, ...]
+    nodes: Mapping[str, NodeReport]
+    boundaries: int
+    """The places at which the undisturbed run could have been stopped."""
+    stops: int
+    """How many of them were tried."""
+    notes: tuple[str, ...] = ()
+    """What the drill could not cover, or could not compare."""
+
+    @property
+    def ok(self) -> bool:
+        return not self.findings
+
+    def __str__(self) -> str:
+        return "\n".join(self._lines())
+
+    def _lines(self) -> Iterator[str]:
+        yield f"Stopped and resumed at {self.stops} of {self.boundaries} boundaries."
+        yield from self.notes
+        yield from map(str, self.findings or ["No findings."])

@@ -1,0 +1,167 @@
+"""Watching the nodes and routers of one run: what each was given, changed, reused and returned."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from retoma._engine.plan import Plan
+from retoma._engine.task import Task
+from retoma._io.drivers import Program
+from retoma._journal.backend import Backend
+from retoma._journal.codec import fingerprint
+from retoma._running.scope import Scope
+from retoma.diagnostics._report import Finding, finding
+from retoma.errors import SerializationError
+
+
+@dataclass(slots=True)
+class Attempt:
+    task: Task
+    key: str  # the task's, or its router's
+    untracked: frozenset[str]  # the untracked keys that it was given
+    mutated: dict[str, Any] = field(default_factory=dict)
+    effects_reused: int = 0
+    result: str | None = None  # a fingerprint, if it returned
+    error: Exception | None = None
+
+    @property
+    def node(self) -> str:
+        return path_of(self.task)
+
+    @property
+    def is_router(self) -> bool:
+        return self.key != self.task.key
+
+    @property
+    def had_company(self) -> bool:
+        """Whether other nodes ran beside it, and so may be the ones that changed its input."""
+        return any(other.name != task.name for task in _lineage(self.task) for other in task.level.tasks)
+
+
+class Watch:
+    """The engine calls it with each attempt, and the audit hook with each deed outside an effect."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self.attempts: list[Attempt] = []
+        """In the order in which they ended."""
+        self.findings: list[Finding] = []
+        self._crowded: set[int] = set()
+        self._muted: list[tuple[Plan, tuple[str, str]]] = []
+
+    def __deepcopy__(self, memo: object) -> Watch:  # it rides in configs, which users copy
+        return self
+
+    def __call__(self, scope: Scope, arg: Any, work: Program[Any]) -> Program[Any]:
+        task: Task = scope.task  # type: ignore[assignment]
+        if task.run.log is None or task.run.log.backend is not self._backend:
+            return (yield from work)  # a node started a run of its own
+        plan = task.level.plan
+        self._mute(plan)
+        attempt = Attempt(task, scope.key, plan.untracked.intersection(_fields(plan, arg)))
+        if attempt.had_company:
+            self._crowded.add(id(attempt))
+        # The argument of a Send is the task's own, so only what it shares with the state counts.
+        watched = task.level.values if task.send and not attempt.is_router else _fields(plan, arg)
+        before, recorded = _digests(plan, watched), dict(task.progress.effects)
+        try:
+            result = yield from work
+        except Exception as error:
+            attempt.error = error
+            raise
+        else:
+            attempt.result, after = _digest(result), _digests(plan, watched)
+            attempt.mutated = {k: watched.get(k) for k in before | after if before.get(k) != after.get(k)}
+            return result
+        finally:
+            self._check_effects(attempt, scope, recorded)
+            self.attempts.append(attempt)
+
+    def acted(self, scope: Scope, code: str, deed: str) -> None:
+        message = f"It {deed} outside any effect, and does so again whenever it restarts."
+        self.findings.append(finding(code, path_of(scope.task), message))  # type: ignore[arg-type]
+
+    def mutations(self) -> Iterator[tuple[Attempt, str, bool]]:
+        """Each key that was changed and not returned, with whether that attempt surely did it."""
+        for attempt in self.attempts:
+            for key, value in attempt.mutated.items():
+                if attempt.is_router or not _is_returned(attempt.task, key, value):
+                    yield attempt, key, id(attempt) not in self._crowded
+
+    def close(self) -> None:
+        for plan, about in self._muted:
+            plan.warned.discard(about)
+
+    def _mute(self, plan: Plan) -> None:
+        """The drill reports mutations itself, and leaves the one warning of each key for a real run."""
+        for about in {("mutated", key) for key in plan.keys} - plan.warned:
+            plan.warned.add(about)
+            self._muted.append((plan, about))
+
+    def _check_effects(self, attempt: Attempt, scope: Scope, recorded: Mapping[str, Any]) -> None:
+        own = {key: e for key, e in list(scope.task.progress.effects.items()) if e.parent == scope.key}
+        new = {effect.name for key, effect in own.items() if key not in recorded}
+        for key in own.keys() & recorded.keys():
+            effect = recorded[key]
+            if scope.has_claimed(key):
+                attempt.effects_reused += effect.status == "finished"
+            elif effect.status == "finished" and effect.name in new:
+                message = (
+                    f"After a restart it called effect {effect.name!r} with other arguments, so the "
+                    "effect acted again although it had finished."
+                )
+                self.findings.append(finding("effect-repeated", attempt.node, message))
+
+
+def path_of(task: Task) -> str:
+    return "/".join(reversed([outer.name for outer in _lineage(task)]))
+
+
+def _lineage(task: Task) -> Iterator[Task]:
+    yield task
+    if task.caller:
+        yield from _lineage(task.caller.task)  # type: ignore[arg-type]
+
+
+def _fields(plan: Plan, state: Any) -> Mapping[str, Any]:
+    """A live view of a node's input by state key, whatever its class."""
+    if plan.root:
+        return {plan.root: state}
+    return state if isinstance(state, Mapping) else _Attributes(state, plan)
+
+
+class _Attributes(Mapping[str, Any]):
+    def __init__(self, state: Any, plan: Plan) -> None:
+        self._state, self._names = state, [name for name in plan.keys if hasattr(state, name)]
+
+    def __getitem__(self, name: str) -> Any:
+        return getattr(self._state, name, None)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+def _digests(plan: Plan, values: Mapping[str, Any]) -> dict[str, str]:
+    tracked = plan.keys.keys() - plan.untracked
+    return {key: _digest(value) for key, value in list(values.items()) if key in tracked}
+
+
+def _digest(value: Any) -> str:
+    try:
+        return fingerprint(value, lenient=True)
+    except (SerializationError, RuntimeError):  # it holds a cycle, or a sibling is changing it right now
+        return ""
+
+
+def _is_returned(task: Task, key: str, value: Any) -> bool:
+    if task.escape:
+        return True
+    written = [write for name, write in task.writes or () if name == key]
+    if task.level.plan.keys[key].concatenates:  # only what is written gets stored, after the old items
+        return any(write is value or write == value for write in written)
+    return bool(written)
