@@ -1,0 +1,206 @@
+"""Threads as JSON data, for the command line and the inspector. None of it needs the user's code."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from retoma._journal import ids
+from retoma._journal.backend import Backend, Thread
+from retoma._journal.codec import decode_plain
+from retoma._journal.frame import Frame, StoredTask
+from retoma._journal.reader import Reader, View
+from retoma._journal.report_timeline import Data, Timeline, node_path
+from retoma._journal.views import timestamp
+from retoma.constants import START
+
+_WHOLE_STATE = "__root__"
+
+
+def status_of(backend: Backend, thread: Thread) -> str:
+    """Running, crashed, failed, paused, stopped or done. A crashed one has no end, and no owner."""
+    while not backend.is_owned(thread):
+        if thread.status != "running":
+            return thread.status
+        again = backend.thread(thread.id)  # its run may have ended since it was read
+        if again is None or again == thread:
+            return "crashed"
+        thread = again
+    return "running"
+
+
+def threads(backend: Backend, status: str | None = None) -> Iterator[Data]:
+    """The most recently updated first. This reads no records."""
+    for thread in backend.all_threads("running" if status == "crashed" else status):
+        if (found := status_of(backend, thread)) == status or status is None:
+            yield _entry(thread, found)
+
+
+def _entry(thread: Thread, status: str) -> Data:
+    times = {"created": timestamp(thread.created), "updated": timestamp(thread.updated)}
+    return {"thread": thread.id, "status": status, **times}
+
+
+class Report:
+    """A thread as it stands. Making one reads all its records, and raises if one is damaged."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._thread = reader.thread
+        self.status = status_of(reader.backend, reader.thread)
+        self.timeline = Timeline(reader)
+        self.fold = fold = self.timeline.fold
+        if fold.seq > reader.thread.seq and (fold.end or self.status != "crashed"):  # it moved on meanwhile
+            self.status = fold.end.status if fold.end else "running"
+
+    @classmethod
+    def open(cls, backend: Backend, thread_id: str) -> Report | None:
+        reader = Reader.open(backend, thread_id)
+        return cls(reader) if reader else None
+
+    def everything(self) -> Data:
+        fold = self.fold
+        return {
+            **_entry(self._thread._replace(updated=fold.at), self.status),
+            "target": fold.run.target,
+            "checkpoint": fold.root.checkpoint_id,
+            "step": fold.root.checkpoint and fold.root.checkpoint.step,
+            "values": values(fold.root),
+            "next": self.next(),
+            "tasks": self.tasks(),
+            "questions": self.questions(),
+            "error": fold.end and fold.end.error,
+            "attempts": self.attempts(),
+            "effects": self.effects(),
+            "spent": self.spent(),
+            "budget": fold.run.budget,
+            "cut": self.cut(),
+        }
+
+    def _pending(self) -> Iterator[tuple[Frame, int, StoredTask]]:
+        """The tasks of the current step, and then those of the subgraphs that they are in."""
+        for frame in self.fold.frames.values():
+            if self.fold.is_active(frame):
+                yield from ((frame, number, task) for number, task in frame.tasks.items())
+
+    def _name(self, frame: Frame, number: int) -> Data:
+        return {
+            "node": node_path(self.fold, frame, frame.tasks[number].node),
+            "task": ids.task_id(self.fold.seed, frame.task_key(number)),
+        }
+
+    def _state_of(self, task: StoredTask) -> str:
+        if task.writes is not None and not self.fold.open_questions(task):
+            return "finished"
+        if (progress := task.progress) is None:
+            return "pending"
+        unanswered = progress.asked and len(self.fold.open_questions(task)) == len(progress.asked)
+        if unanswered and (progress.waiting or self.status == "paused"):
+            return "waiting"
+        return "retrying" if progress.retries else "failed" if progress.error else "pending"
+
+    def next(self) -> list[str]:
+        """The nodes of the current step that have work left."""
+        tasks = self.fold.root.tasks.values()
+        return [task.node for task in tasks if not task.routed] or [task.node for task in tasks]
+
+    def tasks(self) -> list[Data]:
+        """The current step. What a finished task `writes` joins the values when the step ends."""
+        return [
+            {**self._name(frame, number), "status": self._state_of(task), "writes": _writes(frame, task)}
+            for frame, number, task in self._pending()
+            if task.node != START
+        ]
+
+    def questions(self) -> list[Data]:
+        fold = self.fold
+        # A subgraph's question is also its caller's, and the innermost task comes last.
+        askers = {q[0]: (f, n) for f, n, task in self._pending() for q in fold.open_questions(task)}
+        return [
+            {
+                "id": ids.public_id(fold.seed, key),
+                **self._name(*askers[key]),
+                "value": decode_plain(value),
+                "response_schema": decode_plain(schema),
+            }
+            for task in fold.root.tasks.values()
+            for key, value, schema in fold.open_questions(task)
+        ]
+
+    def answered(self) -> list[str]:
+        """The ids of the questions of the current step that have their answers, oldest first."""
+        return [ids.public_id(self.fold.seed, key) for key in self.fold.answers]
+
+    def attempts(self) -> list[Data]:
+        """Each attempt of every task and effect that did not succeed at once."""
+        return [
+            {name: value for name, value in event.items() if name != "type"}
+            for event in self.timeline.events
+            if event["type"] == "attempt" and (event["attempt"] > 1 or event["kind"])
+        ]
+
+    def effects(self) -> list[Data]:
+        """A `status` is finished, failed, running or in_doubt."""
+        unsettled = "running" if self.status == "running" else "in_doubt"
+        return [
+            {**effect, "status": unsettled} if effect["status"] == "started" else effect
+            for effect in self.timeline.effects.values()
+        ]
+
+    def spent(self) -> Data:
+        """In the terms of a `Budget`, and for each node."""
+        spent = self.fold.spent
+        return {
+            "model_calls": spent.model_calls,
+            "tokens": spent.tokens,
+            "usd": spent.usd,
+            "seconds": round(self.fold.seconds, 3),
+            "steps": spent.steps,
+            "nodes": self.timeline.usage,
+        }
+
+    def cut(self, answered: Collection[str] = ()) -> Data:
+        """What a resume would do, with answers to these questions. Tasks are counted by node."""
+        run, waiting, unfinished = Counter[str](), Counter[str](), set()
+        for frame, number, task in self._pending():
+            if (state := self._state_of(task)) != "finished" and task.node != START:
+                name = self._name(frame, number)
+                asked = (ids.public_id(self.fold.seed, q[0]) for q in self.fold.open_questions(task))
+                waits = state == "waiting" and not any(id in answered for id in asked)
+                (waiting if waits else run)[name["node"]] += 1
+                unfinished.add(name["task"])
+        effects = [effect for effect in self.effects() if effect["task"] in unfinished]
+        return {
+            "reuse": dict(Counter(self.timeline.finished())),
+            "run": dict(run),
+            "waiting": dict(waiting),
+            "reuse_effects": [effect for effect in effects if effect["status"] == "finished"],
+            "in_doubt": [effect for effect in effects if effect["status"] == "in_doubt"],
+        }
+
+
+def values(frame: Frame) -> Any:
+    """The state at a frame's checkpoint."""
+    state = {key: decode_plain(value) for key, value in frame.values.items()}
+    return state[_WHOLE_STATE] if state.keys() == {_WHOLE_STATE} else state
+
+
+def _writes(frame: Frame, task: StoredTask) -> Data | None:
+    if task.writes is None:
+        return None
+    return {key: decode_plain(frame.resolve(key, value)) for key, value, _ in task.writes}
+
+
+def checkpoint(view: View) -> Data:
+    """An entry of a thread's history, without its `values`."""
+    frame, made = view.frame, view.frame.checkpoint
+    assert made is not None
+    return {
+        "checkpoint": frame.checkpoint_id,
+        "parent": made.parent and ids.checkpoint_id(made.parent[0], frame.id, made.parent[1]),
+        "step": made.step,
+        "time": timestamp(made.at),
+        "source": made.source,
+        "ran": list(frame.writers),
+        "next": [task.node for task in frame.tasks.values()],
+    }

@@ -1,0 +1,228 @@
+"""What happened on a thread since its last new input: tasks, attempts, effects and spending.
+
+It is a fold of the records, beside `Fold`, which keeps only what a run needs. Results are JSON data.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any, NamedTuple
+
+from retoma._journal import ids
+from retoma._journal import records as r
+from retoma._journal.codec import decode_plain
+from retoma._journal.fold import Fold
+from retoma._journal.frame import Frame
+from retoma._journal.reader import Reader
+from retoma._journal.views import timestamp
+from retoma.constants import START
+
+Data = dict[str, Any]
+_Place = tuple[int, int]  # a frame, and a task's number in it
+_ERROR_FIELDS = ("kind", "class", "message", "status", "advice")
+
+
+class _Work(NamedTuple):
+    """A task's node ran, and ended at this record."""
+
+    seq: int
+    place: _Place
+    node: str
+    finished: bool
+
+
+def node_path(fold: Fold, frame: Frame, node: str) -> str:
+    """A node's name, after those of the subgraphs that it is in: `research/search`."""
+    while frame.parent and (outer := fold.frames.get(frame.parent[0])):
+        node, frame = f"{frame.parent[2]}/{node}", outer
+    return node
+
+
+class Timeline:
+    def __init__(self, reader: Reader) -> None:
+        """Read the whole thread."""
+        self._reader = reader
+        self.fold = Fold(reader.thread.id, reader.thread.salt)
+        self._work: list[_Work] = []
+        self._inputs: list[int] = []
+        self._branches: list[tuple[int, int]] = []  # a record that went back, and the one that it went to
+        self._forget()
+        self.catch_up()
+
+    def _forget(self) -> None:
+        self.events: list[Data] = []
+        """In order. Each has a `type` (run, attempt, effect, question or answer), `seq` and `time`."""
+        self.effects: dict[str, Data] = {}
+        """By idempotency key. A `status` is started, failed or finished."""
+        self.usage: dict[str, Data] = {}
+        """By node."""
+        self._tasks: dict[_Place, Data] = {}
+        self._failures: Counter[str] = Counter()
+
+    def catch_up(self) -> None:
+        """Read the records that have been added since."""
+        for seq, at, record, _ in self._reader.entries(self.fold):
+            self._now: Data = {"seq": seq, "time": timestamp(at)}
+            if rule := getattr(self, f"_on_{type(record).__name__.lower()}", None):
+                rule(record)
+            self.fold.apply(seq, at, record)
+            if isinstance(record, r.Restored):
+                self._take_stock()
+
+    def finished(self) -> list[str]:
+        """The node of each task of the current input that has finished, and will not run again."""
+        return [work.node for work in self._latest().values() if work.finished]
+
+    def tally(self, since: int) -> dict[str, int]:
+        """How many tasks the runs after record `since` took from the journal, and how many they ran."""
+        latest = self._latest().values()
+        return {
+            "reused": sum(work.finished and work.seq <= since for work in latest),
+            "ran": sum(work.seq > since for work in latest),
+        }
+
+    def _latest(self) -> dict[_Place, _Work]:
+        start = next((seq for seq in reversed(self._inputs) if self._leads_to_head(seq)), 0)
+        return {w.place: w for w in self._work if w.seq > start and self._leads_to_head(w.seq)}
+
+    def _leads_to_head(self, seq: int) -> bool:
+        """False for a record that the thread left behind by going back in time."""
+        until = self.fold.seq
+        for start, origin in reversed(self._branches):
+            if start <= seq:
+                break
+            if start <= until:
+                until = origin
+        return seq <= until
+
+    def _task(self, place: _Place) -> Data:
+        """Remembered, because a call may outlive the task that made it."""
+        fold = self.fold
+        if (frame := fold.frames.get(place[0])) and (task := frame.tasks.get(place[1])):
+            self._tasks[place] = {
+                "node": node_path(fold, frame, task.node),
+                "task": ids.task_id(fold.seed, frame.task_key(place[1])),
+                "step": frame.checkpoint.step + 1 if frame.checkpoint else None,
+            }
+        return self._tasks.get(place) or {"node": "?", "task": None, "step": None}
+
+    def _event(self, what: str, /, **fields: Any) -> None:
+        self.events.append({"type": what, **self._now, **fields})
+
+    def _attempt(self, place: _Place, key: str, outcome: str, **fields: Any) -> None:
+        number = self._failures[f"{self.fold.branch}:{key}"] + 1
+        if outcome not in ("finished", "paused"):
+            self._failures[f"{self.fold.branch}:{key}"] = number
+        fields = {"effect": None, "retry_at": None, **dict.fromkeys(_ERROR_FIELDS), **fields}
+        self._event("attempt", **self._task(place), attempt=number, outcome=outcome, **fields)
+
+    def _ran(self, place: _Place, outcome: str) -> None:
+        frame = self.fold.frames.get(place[0])
+        if frame is None or (task := frame.tasks.get(place[1])) is None or task.node == START:
+            return
+        if task.writes is None or outcome == "rejected":  # otherwise it was only its router
+            node = node_path(self.fold, frame, task.node)
+            self._work.append(_Work(self._now["seq"], place, node, outcome == "finished"))
+            if outcome in ("finished", "paused"):
+                self._attempt(place, frame.task_key(place[1]), outcome)
+
+    def _spend(self, place: _Place, **amounts: float) -> None:
+        nothing = {"model_calls": 0, "input_tokens": 0, "output_tokens": 0, "usd": 0.0}
+        spent = self.usage.setdefault(self._task(place)["node"], nothing)
+        for name, amount in amounts.items():
+            spent[name] += amount
+
+    def _effect(self, place: _Place, key: str, name: str, status: str) -> Data:
+        public = ids.public_id(self.fold.seed, key)
+        effect = self.effects.setdefault(
+            public, {"id": public, "name": name, **self._task(place), "calls": 0}
+        )
+        effect["status"] = status
+        return effect
+
+    def _settle(self, key: str, status: str) -> Data | None:
+        if effect := self.effects.get(ids.public_id(self.fold.seed, key)):
+            effect["status"] = status
+        return effect
+
+    def _take_stock(self) -> None:
+        """The state was replaced, so what its pending tasks hold is all that is known of them."""
+        fold, known = self.fold, self._latest()
+        pending = {(f.id, n): task for f in fold.frames.values() for n, task in f.tasks.items()}
+        pending_ids = {self._task(place)["task"] for place in pending}
+        self.effects = {key: e for key, e in self.effects.items() if e["task"] not in pending_ids}
+        for place, task in pending.items():
+            if task.writes is not None and task.node != START and place not in known:
+                self._work.append(_Work(self._now["seq"], place, self._task(place)["node"], True))
+            for key, effect in task.progress.effects.items() if task.progress else ():
+                self._effect(place, key, effect.name, effect.status)["calls"] = effect.starts
+
+    # One rule for each kind of record. It sees the thread as it was before the record.
+
+    def _on_begin(self, record: r.Begin) -> None:
+        if record.fresh:
+            self._forget()
+        self._event("run", status="started" if record.fresh else "resumed")
+
+    def _on_end(self, record: r.End) -> None:
+        self._event("run", status=record.status)
+
+    def _on_step(self, record: r.Step) -> None:
+        if record.source == "input" and record.frame == r.ROOT:
+            self._inputs.append(self._now["seq"])
+        if record.lone is not None and (frame := self.fold.frames.get(record.frame)):
+            self._ran((frame.id, next(iter(frame.tasks))), "finished")
+
+    def _on_done(self, record: r.Done) -> None:
+        if record.writes is not None:
+            self._ran(record[:2], "finished")
+
+    def _on_failed(self, record: r.Failed) -> None:
+        effect = self._settle(record.key, "failed")
+        if record.error is None:
+            return
+        self._ran(record[:2], record.fate)
+        self._attempt(
+            record[:2],
+            record.key,
+            record.fate,
+            effect=effect and effect["name"],
+            retry_at=record.retry_at and timestamp(int(record.retry_at * 1e6)),
+            **{name: record.error.get(name) for name in _ERROR_FIELDS},
+        )
+
+    def _on_paused(self, record: r.Paused) -> None:
+        self._ran(record[:2], "paused")
+        for key, value, _ in record.questions:
+            question = {"id": ids.public_id(self.fold.seed, key), "value": decode_plain(value)}
+            self._event("question", **self._task(record[:2]), **question)
+
+    def _on_answered(self, record: r.Answered) -> None:
+        value = record.answer and decode_plain(record.answer)
+        public = ids.public_id(self.fold.seed, record.key)
+        self._event("answer", id=public, value=value, withdrawn=record.answer is None)
+
+    def _on_effectstarted(self, record: r.EffectStarted) -> None:
+        effect = self._effect(record[:2], record.key, record.name, "started")
+        effect["calls"] += 1
+        self._event("effect", **effect)
+        if record.model_call:
+            self._spend(record[:2], model_calls=1)
+
+    def _on_effectfinished(self, record: r.EffectFinished) -> None:
+        if effect := self._settle(record.key, "finished"):
+            self._attempt(record[:2], record.key, "finished", effect=effect["name"])
+
+    def _on_usage(self, record: r.Usage) -> None:
+        self._spend(
+            record[:2],
+            input_tokens=record.input_tokens,
+            output_tokens=record.output_tokens,
+            usd=record.usd or 0.0,
+        )
+
+    def _on_restored(self, record: r.Restored) -> None:
+        if record.origin is not None:
+            past = Fold(self.fold.thread_id, self.fold.salt)
+            past.load(record.state)
+            self._branches.append((self._now["seq"], past.seq))

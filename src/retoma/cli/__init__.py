@@ -1,0 +1,30 @@
+"""The `retoma` command.
+
+A command is the function that has its module's name, and its docstring is its help. It returns an exit
+code, or None for 0. It imports heavy things inside the function, so that `retoma --help` stays quick.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+
+__all__ = ["main"]
+
+_COMMANDS = {  # from a command's name to the panel of the help that lists it
+    "run": "Run a graph",
+    "resume": "Run a graph",
+    "runs": "Look at threads",
+    "show": "Look at threads",
+    "history": "Look at threads",
+    "fork": "Manage threads",
+    "delete": "Manage threads",
+    "prune": "Manage threads",
+}
+
+
+def main(args: Sequence[str] | None = None) -> int:
+    """Run the command line, and return its exit code. It takes over the process's standard streams."""
+    from retoma.cli._dispatch import dispatch
+
+    return dispatch(_COMMANDS, list(sys.argv[1:] if args is None else args))

@@ -1,0 +1,105 @@
+"""The journal that --db names, and the commands that lead back to it."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from typing import Self
+
+from retoma import _sqlite, open_checkpointer
+from retoma._journal.reader import Reader, View
+from retoma._journal.report import Report
+from retoma._reporting import nearest
+from retoma._secrets import redact
+from retoma.checkpoint.memory import InMemorySaver
+from retoma.checkpoint.sqlite import SqliteSaver
+from retoma.cli import _output as output
+from retoma.cli._errors import UsageError
+from retoma.cli._options import DEFAULT_DB
+
+_THREADS_TO_SUGGEST_FROM = 200
+
+
+class Database:
+    def __init__(self, db: str, *, create: bool = False) -> None:
+        """Without `create`, a journal that does not exist is left so, and has no threads."""
+        self.name = redact(db) if "://" in db else db
+        self.exists = create or _exists(db)
+        self.saver = open_checkpointer(db) if self.exists else InMemorySaver()
+        self.backend = self.saver._backend
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.saver.close()
+
+    @property
+    def is_local(self) -> bool:
+        """Only then may a recorded target be loaded: others can write to a shared database."""
+        return isinstance(self.saver, SqliteSaver)
+
+    def reader(self, thread: str) -> Reader:
+        if reader := Reader.open(self.backend, thread):
+            return reader
+        if not self.exists:
+            raise UsageError(
+                f"There is no thread {thread!r}, because there is no journal at {self.name}. "
+                "Name the right one with --db or RETOMA_DB."
+            )
+        recent = (other.id for other in islice(self.backend.all_threads(), _THREADS_TO_SUGGEST_FROM))
+        raise UsageError(
+            f"There is no thread {thread!r} in {self.name}.{nearest(thread, recent)}",
+            ("To list the threads", self.command("runs")),
+        )
+
+    def report(self, thread: str) -> Report:
+        return Report(self.reader(thread))
+
+    def view(self, thread: str, checkpoint: str | None, step: int | None) -> View | None:
+        """The checkpoint that --checkpoint or --step names, if one is given."""
+        if step is None:
+            return None if checkpoint is None else self.reader(thread).view(checkpoint)
+        if checkpoint is not None:
+            raise UsageError("Give --checkpoint or --step, not both.")
+        for view in self.reader(thread).history("", limit=1):
+            if view.frame.checkpoint and view.frame.checkpoint.step == step:
+                return view
+        raise UsageError(
+            f"Thread {thread!r} has no checkpoint at step {step}.",
+            ("To list its checkpoints", self.command("history", thread)),
+        )
+
+    def command(self, name: str, thread: str | None = None, *options: str) -> str:
+        """A command on this journal, to print."""
+        is_default = self.name == DEFAULT_DB and os.environ.get("RETOMA_DB", "") in ("", DEFAULT_DB)
+        words = [*(() if is_default else ("--db", self.name)), *options]
+        if thread is not None:
+            words = [*words, "--", thread] if thread.startswith("-") else [thread, *words]
+        return output.command(name, *words)
+
+    def resume_command(self, report: Report, *options: str) -> str:
+        """The command that continues a thread. Words in capitals are for the reader to replace."""
+        target = report.fold.run.target
+        if not (target and self.is_local):
+            options = ("--target", target or "FILE.py:NAME", *options)
+        return self.command("resume", report.fold.thread_id, *options)
+
+
+def _exists(db: str) -> bool:
+    """Opening a file would create it, or add tables to one that is somebody else's."""
+    scheme, is_url, rest = db.partition("://")
+    if (is_url and scheme != "sqlite") or db.startswith("file:"):
+        return True
+    path = Path(rest.removeprefix("/") if is_url else db).expanduser()
+    if not path.exists():
+        return False
+    uri = f"{path.absolute().as_uri()}?mode=rw"
+    with (
+        _sqlite.storage_errors("open", db),
+        closing(sqlite3.connect(uri, uri=True, timeout=_sqlite.BUSY_SECONDS)) as conn,
+    ):
+        return bool(conn.execute("SELECT 1 FROM sqlite_master WHERE name = 'retoma_threads'").fetchall())

@@ -1,0 +1,48 @@
+"""How a run looks while it goes and when it is done. An application subclasses `Display`."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from retoma._journal.codec import to_plain
+from retoma.cli import _output as output
+
+if TYPE_CHECKING:
+    from retoma._journal.report import Report
+    from retoma.types import StreamMode
+
+_LINES_IN_FULL = 40  # after which there is at most a line a second
+
+
+class Display:
+    """By default, a line on stderr for each task, and the final state on stdout."""
+
+    modes: Sequence[StreamMode] = ("updates",)
+    """The stream modes that `chunk` gets."""
+    subgraphs = False
+    _tasks, _printed_at = 0, 0.0
+
+    @contextmanager
+    def running(self, before: Report | None) -> Iterator[None]:
+        """Around the run: the place for a progress bar. `before` is the thread, if it is being resumed."""
+        yield
+
+    def chunk(self, mode: str, data: Any, namespace: tuple[str, ...]) -> None:
+        """A chunk of the run's stream."""
+        if mode == "updates" and "__metadata__" not in data:  # which marks a task that did not run
+            for node in data.keys() - {"__interrupt__"}:
+                self._tasks += 1
+                if self._tasks <= _LINES_IN_FULL or time.monotonic() > self._printed_at + 1:
+                    self._printed_at = time.monotonic()
+                    output.note((f"{self._tasks:>4}  ", "dim"), node, (" finished", "green"))
+
+    def render(self, values: Any) -> None:
+        """Print the graph's output when the run is done. Not called under --json."""
+        output.out_json(to_plain(values))
+
+    def fields(self, values: Any) -> dict[str, Any]:
+        """What the graph's output adds to the --json document, however the run ended. It may be None."""
+        return {"values": to_plain(values)}

@@ -1,0 +1,50 @@
+"""Exit codes, the errors of commands, and how an error is printed."""
+
+from __future__ import annotations
+
+import re
+from enum import IntEnum
+from typing import Any
+
+from retoma.cli import _output as output
+from retoma.retry import _describe
+
+_IMPORT_FRAME = re.compile(r'^  File "(<frozen .*|.*[/\\]importlib[/\\]__init__\.py)", .*\n(    .*\n)*', re.M)
+
+
+class Code(IntEnum):
+    DONE = 0
+    FAILED = 1
+    USAGE = 2
+    WAITING = 3
+    INTERRUPTED = 130  # as shells report SIGINT
+    TERMINATED = 143  # and SIGTERM
+
+
+class CommandError(Exception):
+    """Ends a command with one line. `hint` is a label, and a command to run instead."""
+
+    code = Code.FAILED
+
+    def __init__(self, message: str, hint: tuple[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.hint = hint
+
+
+class UsageError(CommandError):
+    """The command was asked for something that it cannot do, and changed nothing."""
+
+    code = Code.USAGE
+
+
+def describe(error: BaseException) -> dict[str, Any]:
+    """An error as the journal would store it: with no secrets, and only the user's frames."""
+    facts = _describe.describe(error)
+    return {**facts, "traceback": _IMPORT_FRAME.sub("", facts["traceback"])}
+
+
+def print_error(facts: dict[str, Any], headline: str | None = None) -> None:
+    """The user's frames, if the error passed through any, and then one line."""
+    if 'File "' in (trace := facts.get("traceback") or ""):
+        output.note(trace.rstrip(), multiline=True)
+    output.note(("error: ", "bold red"), headline or facts["message"], multiline=True)

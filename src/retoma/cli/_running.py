@@ -1,0 +1,150 @@
+"""Running a graph on a thread, as every command does it: progress, signals, the outcome and its code."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import signal
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import aclosing, closing, contextmanager
+from typing import Any, cast
+
+from retoma import _targets
+from retoma._engine.options import TARGET_KEY
+from retoma._journal.report import Report
+from retoma.budget import Budget
+from retoma.cli import _output as output
+from retoma.cli._database import Database
+from retoma.cli._display import Display
+from retoma.cli._ending import Ending
+from retoma.cli._errors import CommandError, UsageError
+from retoma.graph._compiled import CompiledGraph
+from retoma.runtime import RunControl
+from retoma.types import Command
+
+
+def new_thread_id() -> str:
+    return os.urandom(6).hex()
+
+
+def run_thread(
+    graph: CompiledGraph,
+    input: Any,
+    database: Database,
+    thread: str,
+    *,
+    target: str | None = None,
+    restart: bool = False,
+    limits: Mapping[str, float] | None = None,
+    durability: str = "sync",
+    context: Any = None,
+    config: Mapping[str, Any] | None = None,
+    display: Display | None = None,
+) -> int:
+    """Run, print the outcome and what to do next, and return the exit code.
+
+    `input` is what `invoke` takes: new input, None to continue, or `Command(resume=...)`. New input on an
+    unfinished thread is refused without `restart`. `target` is recorded for `retoma resume`. `limits`
+    replace those of the thread's budget, or the graph's, and leave its others.
+    """
+    display, before = display or Display(), Report.open(database.backend, thread)
+    fresh = input is not None and not isinstance(input, Command)
+    if before:
+        _check_free(database, before, fresh, restart)
+    resumed = None if fresh else before
+    output.note("Resuming thread " if resumed else "Thread ", (thread, "bold"))
+    stream = _Stream(graph.copy({"checkpointer": database.saver}), display)
+    config = {**(config or {}), "thread_id": thread, TARGET_KEY: target}
+    budget = _budget(graph, resumed, limits or {})
+    control, error = RunControl(), None
+    try:
+        with _draining(control), display.running(resumed):
+            stream.run(input, config, control=control, budget=budget, durability=durability, context=context)
+    except BaseException as raised:
+        error = raised
+    ending = Ending(database, thread, before, display)
+    return ending.after_run(stream.values, error, terminated=control.drain_requested)
+
+
+def _check_free(database: Database, before: Report, fresh: bool, restart: bool) -> None:
+    thread = before.fold.thread_id
+    if before.status == "running":
+        raise CommandError(
+            f"Thread {thread!r} is running in another process. Wait for that run to end.",
+            ("To look at it", database.command("show", thread)),
+        )
+    if not fresh or before.status == "done":
+        return
+    if not restart:
+        raise UsageError(
+            f"Thread {thread!r} is unfinished ({before.status}). "
+            "Continue it, choose another --thread, or drop its pending work with --restart.",
+            ("To continue", database.resume_command(before)),
+        )
+    warnings.filterwarnings("ignore", "New input on thread")  # its advice is for Python
+    output.note(f"Dropping the pending work of thread {thread!r}. Its state and history stay.")
+
+
+def _budget(graph: CompiledGraph, resumed: Report | None, limits: Mapping[str, float]) -> Budget | None:
+    if not limits:
+        return None
+    recorded = resumed.fold.run.budget if resumed else None
+    others: dict[str, Any] = recorded or dataclasses.asdict(graph.budget or Budget())
+    return Budget(**{**others, **limits})
+
+
+@contextmanager
+def _draining(control: RunControl) -> Iterator[None]:
+    """SIGTERM lets the tasks in flight finish. A second one stops at once, as Ctrl-C does."""
+
+    def on_sigterm(*_: object) -> None:
+        if control.drain_requested:
+            raise KeyboardInterrupt
+        control.request_drain("SIGTERM")
+        # Not through sys.stderr, which the interrupted code may be in the middle of using.
+        os.write(2, b"Stopping when the tasks in flight have finished. Send SIGTERM again to stop now.\n")
+
+    previous = signal.signal(signal.SIGTERM, on_sigterm)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+class _Stream:
+    """Feeds a run's chunks to a display, on the driver that the graph needs, and keeps its output."""
+
+    def __init__(self, graph: CompiledGraph, display: Display) -> None:
+        self._graph, self._display = graph, display
+        self._state: Any = None
+
+    @property
+    def values(self) -> Any:
+        plan = self._graph._plan
+        if plan.root is None and isinstance(self._state, dict) and self._state.keys() <= plan.keys.keys():
+            return plan.show(self._state, plan.output_keys)
+        return self._state
+
+    def run(self, input: Any, config: Mapping[str, Any], **arguments: Any) -> None:
+        modes = list({"values", *self._display.modes})
+        arguments.update(stream_mode=modes, subgraphs=self._display.subgraphs, version="v2")
+        if _targets.needs_asyncio(self._graph):
+            import asyncio
+
+            asyncio.run(self._take_all(self._graph.astream(input, config, **arguments)))
+            return
+        with closing(cast(Any, self._graph.stream(input, config, **arguments))) as chunks:
+            for chunk in chunks:
+                self._take(chunk)
+
+    async def _take_all(self, chunks: Any) -> None:
+        async with aclosing(chunks):
+            async for chunk in chunks:
+                self._take(chunk)
+
+    def _take(self, chunk: dict[str, Any]) -> None:
+        if chunk["type"] == "values" and not chunk["ns"]:
+            self._state = chunk["data"]
+        if chunk["type"] in self._display.modes:
+            self._display.chunk(chunk["type"], chunk["data"], chunk["ns"])

@@ -1,0 +1,126 @@
+"""The wording that commands share, from a thread's report to text."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from retoma.cli import _output as output
+
+if TYPE_CHECKING:
+    from retoma._journal.report import Report
+    from retoma.cli._database import Database
+
+_Data = Mapping[str, Any]
+_STYLES = {
+    **dict.fromkeys(("done", "finished"), "green"),
+    **dict.fromkeys(("failed", "crashed", "rejected", "in_doubt"), "red"),
+    **dict.fromkeys(("paused", "stopped", "retry", "handled"), "yellow"),
+    "running": "cyan",
+}
+_SPENT_BUDGET = re.compile(r"The budget of (\w+)=")
+
+
+def status(name: str, text: str | None = None) -> output.Part:
+    return text or name.replace("_", " "), _STYLES.get(name, "")
+
+
+def nodes(names: Iterable[str] | Mapping[str, int]) -> str:
+    """`split, work (8 tasks)`."""
+    return ", ".join(name if n == 1 else f"{name} ({n:,} tasks)" for name, n in Counter(names).items())
+
+
+def moment(timestamp: str) -> str:
+    """In local time."""
+    return datetime.fromisoformat(timestamp).astimezone().strftime("%Y-%m-%d %H:%M:%S")
+
+
+def compact(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def shortened(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[:limit]}... ({len(text) - limit:,} more characters)"
+
+
+def error(facts: _Data) -> str:
+    """The runtime's own messages stand alone; others need their class."""
+    name, message = facts["class"], str(facts["message"])
+    return message if name.startswith("retoma.") else f"{name}: {message}".removesuffix(": ")
+
+
+def dollars(amount: float) -> str:
+    return f"${amount:,.4f}"
+
+
+def spending(spent: _Data) -> str:
+    """What went to models, or nothing."""
+    calls, tokens, usd = spent["model_calls"], spent["tokens"], spent["usd"]
+    parts = (calls and output.count(calls, "model call"), tokens and output.count(tokens, "token"))
+    return ", ".join(part for part in (*parts, usd and dollars(usd)) if part)
+
+
+def doubt(effect: _Data) -> str:
+    return (
+        f"Effect {effect['name']} in {effect['node']} is in doubt: it was cut off, and may have happened. "
+        f'A resume calls it again with the key {effect["id"]}, or asks if it has on_doubt="ask".'
+    )
+
+
+def print_cut(cut: _Data) -> None:
+    """What a resume would do."""
+    rows = [
+        (verb, output.count(sum(cut[part].values()), "task"), shortened(nodes(cut[part]), 300))
+        for verb, part in (("reuse", "reuse"), ("run", "run"), ("leave waiting", "waiting"))
+        if cut[part] or part != "waiting"
+    ]
+    if effects := cut["reuse_effects"]:
+        names = ", ".join(dict.fromkeys(effect["name"] for effect in effects))
+        rows.insert(1, ("reuse", output.count(len(effects), "effect"), names))
+    output.table((), rows, indent="  ")
+    for effect in cut["in_doubt"]:
+        output.out("  ", (doubt(effect), "yellow"))
+
+
+def print_questions(questions: Sequence[_Data]) -> None:
+    for question in questions:
+        value = question["value"]
+        output.out((f"{question['node']} asks", "bold yellow"), (f" (question {question['id']})", "dim"), ":")
+        text = value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
+        output.out("  " + text.replace("\n", "\n  "), multiline=True)
+        if question["response_schema"]:
+            output.out(("  The answer must fit: ", "dim"), compact(question["response_schema"]))
+
+
+def ways_on(database: Database, report: Report) -> list[tuple[str, str]]:
+    """The commands that continue a thread, each with its label."""
+    if report.status in ("done", "running"):
+        return []
+    questions = report.questions() if report.status == "paused" else []
+    if len(questions) == 1:
+        return [("To answer", database.resume_command(report, "--answer", "JSON"))]
+    if questions:
+        return [
+            (
+                f"To answer {q['node']}",
+                database.resume_command(report, "--question", q["id"], "--answer", "JSON"),
+            )
+            for q in questions
+        ]
+    if more := _larger_budget(report):
+        return [("To continue with a larger budget", database.resume_command(report, *more))]
+    return [("To continue", database.resume_command(report))]
+
+
+def _larger_budget(report: Report) -> tuple[str, ...]:
+    """The flag that allows twice what was spent, if a budget is what ended the run."""
+    facts = (report.fold.end and report.fold.end.error) or {}
+    found = _SPENT_BUDGET.match(facts.get("message", ""))
+    if not found or facts["class"] != "retoma.errors.BudgetExceededError":
+        return ()
+    twice = 2 * report.spent()[found[1]] or 1
+    return f"--max-{found[1].replace('_', '-')}", str(twice) if isinstance(twice, int) else f"{twice:.3g}"

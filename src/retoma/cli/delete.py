@@ -1,0 +1,16 @@
+"""`retoma delete`."""
+
+from retoma.cli import _options as options
+from retoma.cli import _output as output
+
+
+def delete(
+    thread: options.ThreadArgument, db: options.Db = options.DEFAULT_DB, json: options.Json = False
+) -> None:
+    """Delete a thread and its history, unless it is running."""
+    from retoma.cli._database import Database
+
+    with Database(db) as database:
+        database.reader(thread)
+        database.saver.delete_thread(thread)
+    output.result({"deleted": [thread]}, lambda: output.out(f"Deleted thread {thread}."))

@@ -1,0 +1,133 @@
+"""`retoma resume`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from retoma.cli import _options as options
+from retoma.cli import _output as output
+from retoma.cli import _words as words
+from retoma.cli._errors import UsageError
+from retoma.types import Command
+
+if TYPE_CHECKING:
+    from retoma._journal.report import Report
+    from retoma.cli._database import Database
+
+
+def resume(
+    thread: options.ThreadArgument,
+    answer: Annotated[
+        str | None, typer.Option("--answer", metavar="JSON|@FILE", help="The answer to its open question.")
+    ] = None,
+    question: Annotated[
+        str | None,
+        typer.Option(
+            "--question", metavar="ID", help="Which question is answered: its id, or how that starts."
+        ),
+    ] = None,
+    target: Annotated[
+        str | None,
+        typer.Option(
+            "--target", metavar="TARGET", help="The graph. By default, the one that `run` recorded."
+        ),
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show what would be reused and run, and run nothing.")
+    ] = False,
+    durability: options.Durability = options.Durable.SYNC,
+    max_model_calls: options.MaxModelCalls = None,
+    max_tokens: options.MaxTokens = None,
+    max_usd: options.MaxUsd = None,
+    max_seconds: options.MaxSeconds = None,
+    max_steps: options.MaxSteps = None,
+    db: options.Db = options.DEFAULT_DB,
+    json: options.Json = False,
+) -> int:
+    """Continue a thread, reusing all its finished work."""
+    from retoma import _targets
+    from retoma._journal.report import values
+    from retoma.cli._database import Database
+    from retoma.cli._display import Display
+    from retoma.cli._ending import Ending
+    from retoma.cli._running import run_thread
+
+    with Database(db) as database:
+        report = database.report(thread)
+        answers = _answers(database, report, answer, question)
+        if dry_run:
+            _show_cut(report, answers)
+            return 0
+        if answer is None and _has_nothing_to_run(report):
+            return Ending(database, thread, report, Display()).as_it_stands(report, values(report.fold.root))
+        chosen = _targets.absolute(target) if target else _recorded_target(database, report)
+        output.note(f"Loading {chosen}")
+        return run_thread(
+            _targets.load(chosen),
+            None if answer is None else Command(resume=answers),
+            database,
+            thread,
+            target=chosen,
+            limits=options.limits(max_model_calls, max_tokens, max_usd, max_seconds, max_steps),
+            durability=durability.value,
+        )
+
+
+def _has_nothing_to_run(report: Report) -> bool:
+    if report.status == "paused":
+        return bool(report.questions()) and not report.cut()["run"]
+    return report.status == "done"
+
+
+def _recorded_target(database: Database, report: Report) -> str:
+    if (target := report.fold.run.target) and database.is_local:
+        return target
+    why = "is in a shared database" if target else "was not started by `retoma run`"
+    raise UsageError(
+        f"Thread {report.fold.thread_id!r} {why}, so name its graph with --target.",
+        ("To continue", database.resume_command(report)),
+    )
+
+
+def _answers(database: Database, report: Report, text: str | None, question: str | None) -> dict[str, Any]:
+    """The answer by its question's id, so that it cannot reach one that was asked since."""
+    if text is None:
+        if question is not None:
+            raise UsageError("--question needs an --answer.")
+        return {}
+    thread, answer = report.fold.thread_id, options.read_json(text, "--answer")
+    waiting = [asked["id"] for asked in report.questions()]
+    taken = report.answered()
+    if not waiting and not taken:
+        raise UsageError(
+            f"Thread {thread!r} has no open question (it is {report.status}), so the answer was not used.",
+            next(iter(words.ways_on(database, report)), None),
+        )
+    if question is None and isinstance(answer, dict) and answer.keys() & {*waiting, *taken}:
+        return answer
+    # Giving an answer again is how the same command goes on after a crash. The run refuses another one.
+    candidates = (waiting or taken[-1:]) if question is None else waiting + taken
+    fitting = [id for id in candidates if id.startswith(question or "")]
+    if len(fitting) != 1:
+        problem = f"{len(fitting)} open questions" if fitting else f"no open question {question!r}"
+        raise UsageError(
+            f"Thread {thread!r} has {problem}. Say which one is answered with --question ID.",
+            ("To see them", database.command("show", thread)),
+        )
+    return {fitting[0]: answer}
+
+
+def _show_cut(report: Report, answers: dict[str, Any]) -> None:
+    cut = report.cut(answered=answers)
+    questions = [question for question in report.questions() if question["id"] not in answers]
+
+    def render() -> None:
+        output.out(f"Thread {report.fold.thread_id} is ", words.status(report.status), ". A resume would:")
+        words.print_cut(cut)
+        words.print_questions(questions)
+
+    facts = {"thread": report.fold.thread_id, "status": report.status, "target": report.fold.run.target}
+    counts = {"reused": sum(cut["reuse"].values()), "to_run": sum(cut["run"].values())}
+    output.result({**facts, **counts, "next": report.next(), "cut": cut, "questions": questions}, render)

@@ -1,0 +1,47 @@
+"""`retoma run`."""
+
+from typing import Annotated
+
+import typer
+
+from retoma.cli import _options as options
+
+
+def run(
+    target: options.Target,
+    input: options.Input = "{}",
+    thread: options.Thread = None,
+    restart: Annotated[
+        bool, typer.Option("--restart", help="Drop an unfinished thread's pending work, and take this input.")
+    ] = False,
+    durability: options.Durability = options.Durable.SYNC,
+    max_model_calls: options.MaxModelCalls = None,
+    max_tokens: options.MaxTokens = None,
+    max_usd: options.MaxUsd = None,
+    max_seconds: options.MaxSeconds = None,
+    max_steps: options.MaxSteps = None,
+    db: options.Db = options.DEFAULT_DB,
+    json: options.Json = False,
+) -> int:
+    """Run a graph on a thread, and print its final state.
+
+    TARGET names a builder, a compiled graph or a function that returns one.
+    """
+    from retoma import _targets
+    from retoma.cli._database import Database
+    from retoma.cli._running import new_thread_id, run_thread
+
+    value = options.read_input(input)
+    recorded = _targets.absolute(target)
+    graph = _targets.load(target)
+    with Database(db, create=True) as database:
+        return run_thread(
+            graph,
+            value,
+            database,
+            thread or new_thread_id(),
+            target=recorded,
+            restart=restart,
+            limits=options.limits(max_model_calls, max_tokens, max_usd, max_seconds, max_steps),
+            durability=durability.value,
+        )
