@@ -1,4 +1,4 @@
-"""LangChain's callbacks around graphs, nodes and routers, and the `messages` stream that rides on them."""
+"""LangChain's callbacks around graphs, nodes and routers, and the streams that ride on them."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from retoma._io.drivers import Program
 from retoma._io.requests import Either
 from retoma._running.scope import Scope
 from retoma.constants import TAG_NOSTREAM
+from retoma.errors import GraphBubbleUp
 from retoma.types import Overwrite
 
 if TYPE_CHECKING:
@@ -54,6 +55,8 @@ class Tracer:
             for handler in [h for h in manager.handlers if isinstance(h, _Activity)]:  # an outer task's
                 manager.remove_handler(handler)
             manager.add_handler(_Tokens(scope, events) if streams and events else _Activity(scope))
+            if events and "tools" in events.modes:
+                manager.add_handler(_Tools(scope, events))
 
         config = task.config(scope) | {"callbacks": self._run.get_child()}
         if scope.parent:
@@ -186,6 +189,34 @@ class _Tokens(_Activity):
 
     def tap_output_iter(self, run_id: UUID, output: Iterator[T]) -> Iterator[T]:
         return output
+
+
+class _Tools(_Activity):
+    """Sends the start and the end of each tool call to the `tools` stream."""
+
+    def __init__(self, scope: Scope, events: Events) -> None:
+        super().__init__(scope)
+        self._events = events
+        self._calls: dict[UUID, str] = {}
+
+    def on_tool_start(self, *args: Any, **call: Any) -> None:
+        if TAG_NOSTREAM not in (call.get("tags") or ()):
+            self._calls[call["run_id"]] = call_id = call.get("tool_call_id") or str(call["run_id"])
+            name, input = call.get("name") or (args[0] or {}).get("name"), call.get("inputs")
+            self._events.send(
+                "tools", {"event": "tool-started", "tool_call_id": call_id, "tool_name": name, "input": input}
+            )
+
+    def on_tool_end(self, *args: Any, **call: Any) -> None:
+        self._end(call["run_id"], "tool-finished", output=args[0])
+
+    def on_tool_error(self, *args: Any, **call: Any) -> None:
+        if not isinstance(args[0], GraphBubbleUp):
+            self._end(call["run_id"], "tool-error", message=str(args[0]))
+
+    def _end(self, run_id: UUID, event: str, **details: Any) -> None:
+        if call_id := self._calls.pop(run_id, None):
+            self._events.send("tools", {"event": event, "tool_call_id": call_id, **details})
 
 
 def _attempts(innermost: Scope) -> dict[str, int]:

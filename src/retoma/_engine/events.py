@@ -166,7 +166,8 @@ class Events:
         self._checkpoint()
 
     def at_breakpoint(self) -> None:
-        self.send("updates", {INTERRUPT: ()})
+        if self._own and "updates" in self._own.modes:  # outer streams hear of it from the calling task
+            self._own.put(self._namespace, "updates", {INTERRUPT: ()})
 
     def unfinished(self, tasks: Sequence[Task]) -> None:
         """Questions are announced with the end of the step, since none can be answered before."""
@@ -178,7 +179,7 @@ class Events:
             if task.questions is not None or task.error:
                 self._task_result(task)
         paused = any(task.questions is not None for task in tasks) and not any(task.error for task in tasks)
-        if paused and "values" in self.modes and any(task.routed and task.writes for task in tasks):
+        if paused and not self._level.caller and any(task.routed and task.writes for task in tasks):
             self._values(self._level.pending_values())
 
     # The chunks

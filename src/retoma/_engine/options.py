@@ -21,6 +21,8 @@ _TOP_LEVEL = frozenset(
 PLACE = frozenset({"checkpoint_ns", "checkpoint_id", "checkpoint_map", SCOPE_KEY})
 TARGET_KEY = "__retoma_target"
 """Under `configurable`: where the command line found the graph, so that it can find it again."""
+WATCH_KEY = "__retoma_watch"
+"""Under `configurable`: an observer that wraps the program of each attempt of a node or a router."""
 
 
 @dataclass(slots=True)

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from retoma._engine import results, state
+from retoma._engine.options import WATCH_KEY
 from retoma._engine.plan import Router
 from retoma._engine.recorder import encode_for
 from retoma._engine.task import Task
@@ -14,8 +15,8 @@ from retoma._io.requests import Either
 from retoma._journal.codec import encode, fingerprint
 from retoma._journal.records import Failed, Paused
 from retoma._running.action import Action, Call, with_timeout
-from retoma._running.attempts import attempts, is_fault
-from retoma._running.scope import Scope
+from retoma._running.attempts import attempts
+from retoma._running.scope import Scope, is_fault
 from retoma.errors import GraphBubbleUp, GraphInterrupt, NodeError, ParentCommand, SerializationError
 from retoma.types import CachePolicy, Send
 
@@ -98,7 +99,8 @@ def _pack_questions(task: Task) -> list[tuple[str, bytes, bytes]]:
 
 
 def _attempt(task: Task, number: int = 1) -> Program[Any]:
-    node, scope = task.node, Scope(task, number)
+    # An error handler asks its own questions, and calls its own effects.
+    node, scope = task.node, Scope(task, number, task.failure and f"{task.key}h")
     action, arg = node.action, task.input()
     work: Request | Program[Any] = (
         action.program(scope, arg) if action.program else Call(action, scope, (arg,))
@@ -108,9 +110,7 @@ def _attempt(task: Task, number: int = 1) -> Program[Any]:
             raise ValueError(f"Timeouts are only supported for async nodes, and {node.name!r} is sync.")
         work = with_timeout(work, scope, node.name, timeout)  # type: ignore[arg-type]
     try:
-        if tracer := task.level.options.tracer:
-            return (yield from tracer.task(task, scope, node.name, arg, scope.guard(work)))
-        return (yield from scope.guard(work))
+        return (yield from _observed(task, scope, node.name, arg, scope.guard(work)))
     except ParentCommand as handoff:  # from a subgraph, for this graph
         task.handed_off = True
         return list(getattr(handoff, "commands", handoff.args))
@@ -194,6 +194,12 @@ def route(task: Task) -> Program[None]:
 
 def _ask_router(task: Task, router: Router, view: dict[str, Any], key: str, number: int = 1) -> Program[Any]:
     scope, arg = Scope(task, number, key), router.read(view)
-    work = scope.guard(Call(router.action, scope, (arg,)))
-    tracer = task.level.options.tracer
-    return tracer.task(task, scope, router.action.name, arg, work) if tracer else work
+    return _observed(task, scope, router.action.name, arg, scope.guard(Call(router.action, scope, (arg,))))
+
+
+def _observed(task: Task, scope: Scope, name: str, arg: Any, work: Program[Any]) -> Program[Any]:
+    level = task.level
+    if watch := level.run.config["configurable"].get(WATCH_KEY):
+        work = watch(scope, arg, work)
+    tracer = level.options.tracer
+    return tracer.task(task, scope, name, arg, work) if tracer else work

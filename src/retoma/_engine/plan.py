@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from retoma._journal import ids
 from retoma._reporting import warn
 from retoma._running.action import Action
 from retoma.channels import BaseChannel
@@ -99,6 +100,11 @@ class Plan:
         self.plain = frozenset(
             n for n, channel in channels.items() if type(channel)._merge is BaseChannel._merge
         )
+
+    @property
+    def shape(self) -> str:
+        """Tells one subgraph from another."""
+        return ids.digest(" ".join([self.name, *self.nodes]), 4)
 
     def warn_once(self, about: Hashable, message: str) -> None:
         if about not in self.warned:

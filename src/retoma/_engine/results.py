@@ -65,7 +65,7 @@ def routes(plan: Plan, task: Task, router: Router, result: Any) -> list[str | Se
 
 
 class _UnknownTarget(InvalidUpdateError, ValueError):
-    pass
+    """Also a ValueError, which is what programs expect of a router that returns None."""
 
 
 def _as_list(targets: Any) -> list[Any]:
@@ -158,5 +158,6 @@ def _report_unknown(plan: Plan, task: Task, name: Any) -> None:
     schema = "input schema" if name in plan.keys else "state"
     plan.warn_once(
         (task.name, name),
-        f"The key {name!r} from {_source(task)} is not in the {schema}, and was dropped.{nearest(name, known)}",
+        f"The key {name!r} from {_source(task)} is not in the {schema}, and was dropped."
+        + nearest(name, known),
     )

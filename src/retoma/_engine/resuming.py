@@ -93,8 +93,8 @@ def answer_in_the_past(log: Log, checkpoint_id: str, resume: Any) -> Answers | N
         answers = address(past, resume) or {}
         if answers.items() <= latest.items():
             warn(
-                f"The question at checkpoint {checkpoint_id} of thread {past.thread_id!r} has already had this "
-                "answer, so it did not act again."
+                f"The question at checkpoint {checkpoint_id} of thread {past.thread_id!r} has already had "
+                "this answer, so it did not act again."
             )
             return None
         chosen = chosen or (past, answers)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from typing import Any, NamedTuple
 
-from retoma._engine import editing, resuming, snapshots
+from retoma._engine import editing, loading, resuming, snapshots
 from retoma._engine.events import Events
 from retoma._engine.options import TARGET_KEY, Options
 from retoma._engine.plan import Plan
@@ -23,6 +23,9 @@ from retoma._secrets import storable_metadata
 from retoma.budget import Budget
 from retoma.errors import EmptyInputError, GraphDrained, GraphInterrupt, ResumeError, is_invalid_resume
 from retoma.types import Command, Interrupt, _Unset
+
+_STAY = object()
+"""In place of the input: report the pause that the thread is in, and leave it there."""
 
 
 class Outcome(NamedTuple):
@@ -82,6 +85,10 @@ def _run(level: Scheduler, input: Any, fresh: bool, idle: bool) -> Program[Outco
     if fresh:
         level.start(input)
         run.accepted = True
+    elif input is _STAY:
+        resume(level, None)
+        asked = [question for task in level.tasks for question in loading.still_waiting(task) or ()]
+        return Outcome(level.output(), tuple(question.interrupt for question in asked))
     else:
         resume(level, input)
         # Resuming a finished thread leaves no trace.
@@ -117,7 +124,8 @@ def _take_up(log: Log, options: Options, run: Run, input: Any, fresh: bool) -> P
     if fold.root.checkpoint is None and not past:
         _check_unused(fold.thread_id, input, answering)
     answers = resuming.address(fold, input.resume) if answering and not past else {}
-    run.retry_waiting = not answering and fold.end is not None and fold.end.status == "paused"
+    paused = fold.end is not None and fold.end.status == "paused"
+    run.retry_waiting = paused and not answering
     _begin(log, options, fresh)
     if past and answering:
         answers = yield from backend.read(lambda: resuming.answer_in_the_past(log, past, input.resume))
@@ -129,7 +137,9 @@ def _take_up(log: Log, options: Options, run: Run, input: Any, fresh: bool) -> P
         log.append(Answered(key, answer))
     if fold.run.budget is not None:
         run.budget = Budget(**fold.run.budget)  # type: ignore[arg-type]
-    return None if answers is None else input  # an answer that came too late takes its update with it
+    if answers is None:  # it came too late: it takes its update with it, and opens no breakpoint
+        return _STAY if paused else None
+    return input
 
 
 def _check_unused(thread_id: str, input: Any, answering: bool) -> None:

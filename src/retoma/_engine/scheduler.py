@@ -15,13 +15,12 @@ from retoma._engine.recorder import Recorder
 from retoma._engine.task import Task
 from retoma._io.crew import DEFAULT_THREADS, Crew
 from retoma._io.drivers import Program
-from retoma._io.requests import Mailbox
+from retoma._io.requests import Breathe, Mailbox
 from retoma._journal import ids
 from retoma._journal.frame import Frame
 from retoma._reporting import listed, warn
-from retoma._running.attempts import is_fault
 from retoma._running.run import Run
-from retoma._running.scope import Question, Scope
+from retoma._running.scope import Question, Scope, is_fault
 from retoma.channels.base import _EMPTY
 from retoma.constants import START
 from retoma.errors import GraphDrained, GraphInterrupt, GraphRecursionError, ParentCommand
@@ -29,6 +28,9 @@ from retoma.types import Send
 
 if TYPE_CHECKING:
     from retoma._engine.events import Events
+
+
+_STEPS_PER_BREATH = 32
 
 
 class Scheduler:
@@ -109,7 +111,8 @@ class Scheduler:
             if pending and not any(task.escape for task in frame.tasks.values()):
                 warn(
                     f"New input on thread {self.config['configurable']['thread_id']!r} drops its pending "
-                    f"tasks: {listed(pending)}. To finish those instead, invoke it with None or Command(resume=...)."
+                    f"tasks: {listed(pending)}. To finish those instead, "
+                    "invoke it with None or Command(resume=...)."
                 )
         # An instance of the state class brings the defaults itself.
         state.start_values(plan, self.values, defaults=isinstance(input, dict) or plan.root is not None)
@@ -179,6 +182,8 @@ class Scheduler:
                     yield sent
                 if events:
                     events.stepped(tasks, merged)
+                if not self.step % _STEPS_PER_BREATH and self.step > 0:
+                    yield Breathe()
         except BaseException as stop:
             if recorder and not (run.log and run.log.lease.error):
                 self._save(recorder, thorough=isinstance(stop, Exception))

@@ -38,7 +38,7 @@ def snapshot(plan: Plan, view: View, *, latest: bool, subgraphs: bool = False) -
         values = state.with_writes(own, values, [_as_task(own, frame, task) for task in finished])
     taken = _describe(own, view, values, plan if subgraphs else None)
     if finished and len(finished) < len(frame.tasks):
-        left = [task.node for _, task in _listed(frame) if not task.routed]
+        left = [task.node for _, task in _listed(own, frame) if not task.routed]
         return taken._replace(next=tuple(_current_name(own, name) for name in left))
     return taken
 
@@ -50,7 +50,9 @@ def of_running(plan: Plan, fold: Fold, frame: Frame, values: dict[str, Any]) -> 
 def _describe(plan: Plan | None, view: View, values: dict[str, Any], root: Plan | None) -> StateSnapshot:
     fold, frame, _ = view
     assert frame.checkpoint is not None
-    tasks = tuple(_task(plan, view, position, *entry, root) for position, entry in enumerate(_listed(frame)))
+    tasks = tuple(
+        _task(plan, view, position, *entry, root) for position, entry in enumerate(_listed(plan, frame))
+    )
     return StateSnapshot(
         plan.show(values) if plan else values,
         tuple(task.name for task in tasks),
@@ -63,8 +65,13 @@ def _describe(plan: Plan | None, view: View, values: dict[str, Any], root: Plan 
     )
 
 
-def _listed(frame: Frame) -> list[tuple[int, StoredTask]]:
-    return sorted(frame.tasks.items(), key=lambda entry: isinstance(entry[1].target, str))
+def _listed(plan: Plan | None, frame: Frame) -> list[tuple[int, StoredTask]]:
+    """Sends, then nodes in the order in which they were added."""
+    places = {name: place for place, name in enumerate(plan.nodes)} if plan and len(frame.tasks) > 1 else {}
+    return sorted(
+        frame.tasks.items(),
+        key=lambda entry: places.get(entry[1].node, 0) if isinstance(entry[1].target, str) else -1,
+    )
 
 
 def in_listing_order(tasks: Sequence[Task]) -> list[Task]:

@@ -94,7 +94,7 @@ def _merge_key(key: Key, value: Any, writes: list[tuple[Task, Any]]) -> Any:
     if len(overwrites) > 1:
         raise _conflict(key, overwrites, "an Overwrite of", "Let only one of them overwrite it.")
     if len(writes) > 1 and channel._exclusive:
-        fix = f"Give the key a reducer, as in `{key.name}: Annotated[list, operator.add]`, or write different keys."
+        fix = f"Give it a reducer, as in `{key.name}: Annotated[list, operator.add]`, or use two keys."
         raise _conflict(key, writes, "a value to", fix)
     if overwrites:
         return overwrites[0][1]

@@ -20,7 +20,14 @@ from retoma._journal.progress import Subgraph
 from retoma._journal.records import Opened
 from retoma._running.scope import Scope
 from retoma._secrets import storable_metadata
-from retoma.errors import EmptyInputError, GraphInterrupt, RetomaError
+from retoma.errors import (
+    EmptyInputError,
+    GraphBubbleUp,
+    GraphDrained,
+    GraphInterrupt,
+    RetomaError,
+    is_invalid_resume,
+)
 from retoma.types import Command
 
 
@@ -35,9 +42,9 @@ def run_subgraph(
         flight.end()
     try:
         log = run.log if outer.frame and options.checkpointer is not False else None
-        digest = fingerprint((plan.name, input), lenient=True) if log and in_order is not None else ""
+        digest = f"{plan.shape}:{fingerprint(input, lenient=True)}" if log and in_order is not None else ""
         with run.lock:
-            key, earlier = _identify(scope, digest, in_order is not False or scope.sequential)
+            key, earlier = _identify(scope, digest, in_order is not False)
             index = int(key.rpartition(">")[2])
             suffix = f"{scope.label}|{index}" if index else scope.label
             name = ids.without_ids(task.namespace + suffix) if options.checkpointer is True else None
@@ -47,7 +54,15 @@ def run_subgraph(
         level = Scheduler(plan, options, run, frame, scope)
         level.key, level.suffix, level.name = key, suffix, name
         level.events = Events.of(level)
-        return (yield from traced(plan, options, outer.options, input, _run(level, scope, input)))
+        try:
+            return (yield from traced(plan, options, outer.options, input, _run(level, scope, input)))
+        except GraphBubbleUp:
+            raise
+        except BaseException:  # as with an effect, a call with the same input is this one again
+            scope.claim(f"failed {key}")
+            scope.rewind(key)
+            scope.rewind(">", index)
+            raise
     finally:
         flight.end()
 
@@ -56,7 +71,11 @@ def _identify(scope: Scope, digest: str, in_order: bool) -> tuple[str, Subgraph 
     """Which call this is. Calls from other threads or asyncio tasks may come in any order."""
     calls = [call for call in scope.task.progress.subgraphs if call.caller == scope.key]
     free = [call for call in calls if not scope.has_claimed(call.key)]
-    earlier = next((call for call in free if call.input == digest), free[0] if free and in_order else None)
+    earlier = next((call for call in free if call.input == digest), None)
+    if earlier is None and in_order:  # its input may hold a timestamp
+        graph = digest.partition(":")[0]
+        alike = (call for call in free if call.input.startswith(graph))
+        earlier = next((call for call in alike if not scope.has_claimed(f"failed {call.key}")), None)
     if earlier:
         scope.claim(earlier.key)
         return earlier.key, earlier
@@ -112,6 +131,9 @@ def _run(level: Scheduler, scope: Scope, input: Any) -> Program[Any]:
     except Exception as error:
         if isinstance(error, GraphInterrupt):
             scope.pause(list(level.questions))
+            scope.halt()
+        elif isinstance(error, GraphDrained) or is_invalid_resume(error):
+            scope.end_in(error)
         if stream:
             yield from stream.deliver()
         raise

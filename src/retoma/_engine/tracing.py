@@ -29,7 +29,7 @@ def traced(plan: Plan, options: Options, outer: Options | None, input: Any, work
 def _has_listeners(plan: Plan, options: Options, outer: Options | None) -> bool:
     if "langchain_core" not in sys.modules:
         return False
-    if plan.watches_idleness or (options.stream and "messages" in options.stream.modes):
+    if plan.watches_idleness or (options.stream and options.stream.modes & {"messages", "tools"}):
         return True
     if outer:
         return False

@@ -19,8 +19,8 @@ class Crew(Generic[T]):
     """Runs `work(job)` for each job, `width` at a time, in order of starting.
 
     `work` returns False to have no further job started. The first `width` jobs always start, so what
-    a failure leaves behind does not depend on timing. A worker is added only when all are busy: a
-    thousand jobs that never wait cost a few threads.
+    a failure leaves behind does not depend on timing. A thread is added only when all are busy, so a
+    thousand jobs that never wait cost a few. asyncio tasks are cheap, and all start together.
     """
 
     def __init__(self, jobs: Sequence[T], work: Callable[[T], Program[bool]], width: int) -> None:
@@ -35,7 +35,10 @@ class Crew(Generic[T]):
         """Do all the jobs, and meanwhile emit whatever else arrives in `mailbox`."""
         self._mailbox = mailbox
         try:
-            self._handles.append((yield Spawn(self._worker())))
+            if not threads:
+                self._workers = max(1, min(self._width, len(self._jobs)))
+            for _ in range(self._workers):
+                self._handles.append((yield Spawn(self._worker())))
             while (item := (yield mailbox)) is not _ALL_DONE:
                 yield Emit(item)
         except BaseException as stop:

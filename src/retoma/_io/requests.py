@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import threading
 import time
 import types
 from collections.abc import Awaitable, Callable, Coroutine, Generator
@@ -11,6 +10,7 @@ from contextlib import suppress
 from contextvars import Context, copy_context
 from functools import partial
 from queue import SimpleQueue
+from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
 from retoma._io.drivers import Program, Request, arun, run
@@ -24,6 +24,15 @@ def running_loop() -> asyncio.AbstractEventLoop | None:
     """The event loop that runs in this thread, if any."""
     aio = sys.modules.get("asyncio")
     return aio._get_running_loop() if aio else None  # type: ignore[no-any-return]
+
+
+def worker() -> object:
+    """The asyncio task, or else the thread, that is running now."""
+    if running_loop() is None:
+        return get_ident()
+    import asyncio
+
+    return asyncio.current_task()
 
 
 class Mailbox(Request):
@@ -120,6 +129,19 @@ class Sleep(Request):
         return asyncio.sleep(self._seconds)
 
 
+class Breathe(Request):
+    """Give the event loop a turn, which steps that never wait would keep from it."""
+
+    __slots__ = ()
+
+    def block(self) -> None:
+        pass
+
+    @types.coroutine
+    def wait(self) -> Generator[None, None, None]:
+        yield
+
+
 class Spawn(Request):
     """Start a program, which must not raise, beside this one. The result is a handle for `Cancel`."""
 
@@ -157,11 +179,11 @@ class Cancel(Request):
 
 
 class Deadline(Request):
-    """Run a program for as long as `time_left` does not raise. Only asyncio can stop code midway."""
+    """Run a program for as long as `time_left(start)` does not raise. Only asyncio can stop code midway."""
 
     __slots__ = ("_program", "_time_left")
 
-    def __init__(self, program: Program[Any], time_left: Callable[[], float]) -> None:
+    def __init__(self, program: Program[Any], time_left: Callable[[float], float]) -> None:
         self._program, self._time_left = program, time_left
 
     def block(self) -> Any:
@@ -172,10 +194,10 @@ class Deadline(Request):
     async def wait(self) -> Any:
         import asyncio
 
-        task = asyncio.create_task(arun(self._program))
+        task, start = asyncio.create_task(arun(self._program)), time.monotonic()
         try:
             while not task.done():
-                await asyncio.wait([task], timeout=self._time_left())
+                await asyncio.wait([task], timeout=self._time_left(start))
         except BaseException:
             await Cancel([task]).wait()
             if not task.cancelled():
@@ -184,25 +206,11 @@ class Deadline(Request):
         return task.result()
 
 
-_TURN_SECONDS = 0.002
-_turn = threading.local()
-
-
 @types.coroutine
 def in_context(context: Context, coroutine: Coroutine[Any, Any, Any]) -> Generator[Any, Any, Any]:
-    """Await a coroutine in a context of its own, without the cost of an asyncio task.
-
-    Coroutines that never wait would keep the loop to themselves, so it gets a turn now and then.
-    """
+    """Await a coroutine in a context of its own, without the cost of an asyncio task."""
     advance: Any = coroutine.send
     reply: Any = None
-    if (now := time.monotonic()) > getattr(_turn, "due", 0.0):
-        try:
-            yield
-        except BaseException:
-            coroutine.close()
-            raise
-        _turn.due = max(now, time.monotonic()) + _TURN_SECONDS
     while True:
         try:
             waited_on = context.run(advance, reply)

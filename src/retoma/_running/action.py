@@ -10,7 +10,7 @@ from threading import get_ident
 from typing import Any
 
 from retoma._io.drivers import Program, Request
-from retoma._io.requests import Blocking, Deadline, in_context, running_loop
+from retoma._io.requests import Blocking, Deadline, in_context
 from retoma._running.scope import Scope
 from retoma.errors import NodeCancelledError, NodeTimeoutError
 from retoma.types import TimeoutPolicy
@@ -58,15 +58,6 @@ class Action:
 
 def is_async(fn: Callable[..., Any]) -> bool:
     return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)
-
-
-def worker() -> object:
-    """The asyncio task, or else the thread, that is running now."""
-    if running_loop() is None:
-        return get_ident()
-    import asyncio
-
-    return asyncio.current_task()
 
 
 class Call(Request):
@@ -118,7 +109,7 @@ def as_program(work: Request | Program[Any]) -> Program[Any]:
 
 
 def with_timeout(work: Request | Program[Any], scope: Scope, name: str, policy: TimeoutPolicy) -> Request:
-    return Deadline(as_program(work), partial(_time_left, scope, name, policy, time.monotonic()))
+    return Deadline(as_program(work), partial(_time_left, scope, name, policy))
 
 
 def _time_left(scope: Scope, name: str, policy: Any, start: float) -> float:

@@ -7,17 +7,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from retoma._io.drivers import Program
-from retoma._journal.log import RunOver
 from retoma._journal.records import Failed
-from retoma._running.scope import Host
-from retoma.errors import BudgetExceededError, GraphBubbleUp, is_invalid_resume
+from retoma._running.scope import Host, is_fault
 from retoma.retry import RateLimit, RetryPolicy
 from retoma.retry._rules import hold_for, next_wait
-
-
-def is_fault(error: BaseException) -> bool:
-    """Whether an error is the code's own failure. Other errors are neither retried nor handled."""
-    return not (isinstance(error, GraphBubbleUp | BudgetExceededError | RunOver) or is_invalid_resume(error))
 
 
 def attempts(

@@ -12,9 +12,9 @@ from retoma._journal.codec import decode, encode
 from retoma._journal.progress import Effect
 from retoma._journal.records import EffectFinished, EffectStarted, Failed
 from retoma._running.answers import Checked
-from retoma._running.attempts import attempts, is_fault
-from retoma._running.scope import Scope
-from retoma.errors import EffectMismatchError, GraphBubbleUp, RetomaError, SerializationError
+from retoma._running.attempts import attempts
+from retoma._running.scope import Scope, is_fault
+from retoma.errors import EffectMismatchError, GraphDrained, GraphInterrupt, RetomaError, SerializationError
 from retoma.retry import RateLimit, RetryPolicy
 
 Body = Callable[[Scope], Request | Program[Any]]
@@ -70,11 +70,28 @@ class EffectCall:
     def perform(self, body: Body) -> Program[Any]:
         try:
             return (yield from self.outcome(body))
+        except GraphInterrupt:
+            self.scope.halt()
+            raise
         finally:
             self.flight.end()
 
     def outcome(self, body: Body) -> Program[Any]:
         """The recorded result, or else that of the work. The flight is left for the caller to end."""
+        try:
+            return (yield from self._outcome(body))
+        except GraphInterrupt:
+            raise
+        except BaseException as error:
+            # The next equal call is this one again, with the same key. Otherwise the replay of a
+            # hand-written retry loop would repeat its first try, and never reach the one that succeeded.
+            self.scope.rewind(self.key)
+            self.scope.rewind(self._equal_calls, self._occurrence)
+            if isinstance(error, GraphDrained):
+                self.scope.end_in(error)
+            raise
+
+    def _outcome(self, body: Body) -> Program[Any]:
         task, rules = self.scope.task, self.rules
         before = task.progress.effects.get(self.key)
         if before and before.status == "finished":
@@ -110,11 +127,6 @@ class EffectCall:
 
     def _fail(self, error: Exception) -> Program[None]:
         task = self.scope.task
-        if not isinstance(error, GraphBubbleUp):
-            # The next equal call is this one again. Otherwise the replay of a hand-written retry loop
-            # would repeat its failed first try, and never reach the try that succeeded.
-            self.scope.rewind(self.key)
-            self.scope.rewind(self._equal_calls, self._occurrence)
         if is_fault(error):
             yield from self._record(
                 Failed(*task.place, self.key, self.rules.name, "failed", task.run.describe(error))

@@ -10,15 +10,23 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from retoma._current import CURRENT, SCOPE_KEY, langchain_config
 from retoma._io.drivers import Program, Request
-from retoma._io.requests import Cancel, Mailbox, running_loop
+from retoma._io.requests import Cancel, Mailbox, running_loop, worker
 from retoma._journal import ids
-from retoma._journal.codec import decode
+from retoma._journal.codec import decode, fingerprint
 from retoma._journal.log import RunOver
 from retoma._journal.progress import Progress
 from retoma._journal.records import Answered, Usage
 from retoma._running import answers
 from retoma._running.run import Run
-from retoma.errors import GraphInterrupt, NodeTimeoutError
+from retoma.errors import (
+    BudgetExceededError,
+    EffectMismatchError,
+    GraphBubbleUp,
+    GraphInterrupt,
+    NodeTimeoutError,
+    ResumeError,
+    is_invalid_resume,
+)
 from retoma.runtime import Runtime
 from retoma.types import Interrupt
 
@@ -78,7 +86,8 @@ class Scope:
     """For an effect, its part of the namespace of subgraphs called inside it."""
     questions: list[Question] | None = None
     """Not None once the scope has to pause, which a breakpoint in a subgraph does with no question."""
-    interrupted = False  # its own `interrupt()` has raised
+    halted: frozenset[object] = frozenset()  # the workers in which an interrupt has been raised
+    doom: Exception | None = None  # what it ends in, even if its code swallows that
     closed = False
     worker: object = None  # the thread or asyncio task that runs its own code
     sequential = False  # whatever it calls comes in a fixed order, from whichever worker
@@ -184,12 +193,14 @@ class Scope:
     def ask(self, value: Any, schema: Any = None, key: str | None = None) -> Any:
         """The answer to a question, or else a pause on it."""
         run = self.task.run
-        key = key or f"{self.key}?{self.count('?')}"
+        if key is None:
+            mark = "?" if self.is_in_order() else f"?{fingerprint(value, lenient=True)}/"
+            key = f"{self.key}{mark}{self.count(mark)}"
         if run.log is None or (stored := run.log.fold.answers.get(key)) is None:
             shown = Interrupt(
                 value, ids.public_id(run.seed, key), response_schema=answers.json_schema(schema)
             )
-            self.interrupted = True
+            self.halt()
             self.pause([Question(key, shown)])
             raise GraphInterrupt((shown,))
         try:
@@ -197,7 +208,22 @@ class Scope:
         except (ValueError, TypeError) as error:
             run.log.append(Answered(key, None))
             error._retoma_invalid_resume = True  # type: ignore[union-attr]
+            self.end_in(error)
             raise
+
+    def is_in_order(self) -> bool:
+        """Whether the caller is the scope's own code. Calls from other workers may come in any order."""
+        return self.sequential or self.worker == worker()
+
+    def halt(self) -> None:
+        """Refuse the calling worker any further effect: if it goes on, it has swallowed an interrupt."""
+        with _lock:
+            self.halted |= {worker()}
+
+    def end_in(self, error: Exception) -> None:
+        scope: Scope | None = self
+        while scope:
+            scope.doom, scope = scope.doom or error, scope.parent
 
     def pause(self, questions: list[Question]) -> None:
         """Make this scope, and those around it, end in a pause whatever their code does next."""
@@ -219,7 +245,9 @@ class Scope:
     def begin_call(self, name: str) -> InFlight:
         """Admit an effect or a subgraph."""
         with _lock:
-            if self.interrupted:  # the node swallowed its interrupt, and must not act on no answer
+            if self.doom:
+                raise self.doom
+            if self.halted and (self.sequential or not self.halted.isdisjoint((self.worker, worker()))):
                 raise GraphInterrupt(tuple(question.interrupt for question in self.questions or ()))
             if self.closed or self.task.run.over:
                 raise RunOver(f"{name} was called after its attempt of node {self.task.name!r} had ended.")
@@ -237,12 +265,21 @@ class Scope:
             yield from self._settle(wait=not stopped)
             if isinstance(error, GraphInterrupt) and self.questions is None:  # raised by hand
                 self.pause([Question(f"{self.key}!{n}", shown) for n, shown in enumerate(error.args[0])])
-            if self.questions is None or not isinstance(error, Exception):
+            if not isinstance(error, Exception):
                 raise
+            failure = self.doom or _ungrouped(error)
+            # An error that follows from a swallowed interrupt gives way to the pause. Any other beats it.
+            unrelated = is_fault(failure) and self.worker not in self.halted
+            if self.questions is None or unrelated or is_invalid_resume(failure):
+                if failure is error:
+                    raise
+                raise failure from None
         else:
             self.closed = True
             if self.in_flight or self._shared:
                 yield from self._settle(wait=True)
+            if self.doom and (self.questions is None or is_invalid_resume(self.doom)):
+                raise self.doom
             if self.questions is None:
                 return result
         pause = GraphInterrupt(tuple(question.interrupt for question in self.questions))
@@ -258,3 +295,20 @@ class Scope:
         finally:
             if self.in_flight:
                 yield Cancel([call.handle for call in calls])
+
+
+def is_fault(error: BaseException) -> bool:
+    """Whether an error is the code's own failure. Other errors are neither retried nor handled."""
+    return not (isinstance(error, _NO_FAULTS) or is_invalid_resume(error))
+
+
+_NO_FAULTS = (GraphBubbleUp, BudgetExceededError, EffectMismatchError, ResumeError, RunOver)
+
+
+def _ungrouped(error: Exception) -> Exception:
+    """A task group wraps whatever ends it, the runtime's own signals too."""
+    if isinstance(error, ExceptionGroup):
+        members = [_ungrouped(member) for member in error.exceptions]
+        if not any(map(is_fault, members)):
+            return members[0]
+    return error

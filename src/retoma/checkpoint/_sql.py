@@ -158,13 +158,15 @@ class SqlBackend(Backend):
             where, args = f"{where} AND status = ?", [status]
         if before:
             where, args = f"{where} AND (updated, number) < (?, ?)", [*args, before.updated, before.number]
-        sql = f"SELECT {_THREAD} FROM retoma_threads WHERE {where} ORDER BY updated DESC, number DESC LIMIT ?"
+        order = "ORDER BY updated DESC, number DESC"
+        sql = f"SELECT {_THREAD} FROM retoma_threads WHERE {where} {order} LIMIT ?"
         return [Thread(*row) for row in self._query(sql, [*args, limit])]
 
     def rows(self, thread: Thread, after: int, until: int | None, limit: int) -> Sequence[tuple[int, bytes]]:
         base = thread.number << _SEQ_BITS
         return self._query(
-            "SELECT place - ?, data FROM retoma_records WHERE place > ? AND place <= ? ORDER BY place LIMIT ?",
+            "SELECT place - ?, data FROM retoma_records WHERE place > ? AND place <= ? "
+            "ORDER BY place LIMIT ?",
             (base, base + after, base + (_LAST if until is None else min(until, _LAST)), limit),
         )
 

@@ -35,7 +35,7 @@ def is_runnable(thing: Any) -> bool:
 def name_of(thing: Any) -> str | None:
     if is_runnable(thing):
         return str(thing.get_name())
-    if hasattr(thing, "_as_action"):
+    if hasattr(type(thing), "_as_action"):
         return str(thing.name)
     return getattr(thing, "__name__", None) or (type(thing).__name__ if callable(thing) else None)
 
@@ -44,10 +44,12 @@ def as_action(
     name: str, thing: Any, parameters: tuple[str, ...] = NODE_PARAMETERS, *, skip: int = 1
 ) -> Action:
     """`parameters` are those that may be injected by name, after the first `skip`."""
-    if hasattr(thing, "_as_action"):  # a compiled graph or a ToolNode, which runs in the task's own driver
+    if hasattr(
+        type(thing), "_as_action"
+    ):  # a compiled graph or a ToolNode, which runs in the task's own driver
         return thing._as_action(name)  # type: ignore[no-any-return]
     if is_runnable(thing):
-        return Action(name, thing.invoke, thing.ainvoke, inject={"config": Scope.config})
+        return Action(name, thing.invoke, thing.ainvoke, inject={"config": _runnable_config})
     if hasattr(thing, "compile") and hasattr(thing, "add_node"):
         raise TypeError(
             f"Node {name!r} is a graph builder. Compile it first: add_node({name!r}, builder.compile())."
@@ -60,6 +62,11 @@ def as_action(
         p.name: _INJECTED[p.name] for p in _parameters(thing)[skip:] if _is_injected(thing, p, parameters)
     }
     return Action.of(name, thing, wanted or None)
+
+
+def _runnable_config(scope: Scope) -> dict[str, Any]:
+    scope.sequential = True  # LangChain runs each link of a chain in an asyncio task of its own
+    return scope.config()
 
 
 def as_router(name: str, thing: Any) -> Action:
@@ -115,7 +122,7 @@ def hints(thing: Any) -> dict[str, Any]:
 
 def declared_input(thing: Any) -> Any:
     """The state schema that a function's first parameter is annotated with."""
-    if is_runnable(thing) or hasattr(thing, "_as_action") or not (parameters := _parameters(thing)):
+    if is_runnable(thing) or hasattr(type(thing), "_as_action") or not (parameters := _parameters(thing)):
         return None
     hint = hints(thing).get(parameters[0].name)
     return hint if has_fields(hint) else None
@@ -129,7 +136,7 @@ def declared_routes(thing: Any) -> tuple[Any, ...]:
 
 def declared_destinations(thing: Any) -> tuple[Any, ...]:
     """The nodes in a return annotation such as `Command[Literal["a", "b"]]`."""
-    hint = None if is_runnable(thing) or hasattr(thing, "_as_action") else hints(thing).get("return")
+    hint = None if is_runnable(thing) or hasattr(type(thing), "_as_action") else hints(thing).get("return")
     for option in (hint, *get_args(hint)):
         if get_origin(option) is Command and get_origin(targets := get_args(option)[0]) is Literal:
             return get_args(targets)

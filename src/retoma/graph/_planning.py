@@ -136,7 +136,7 @@ def check_timeout(timeout: TimeoutPolicy | None, action: Action) -> None:
 
 
 def _needs_thread(action: Action, runnable: Any) -> bool:
-    if plan := getattr(runnable, "_plan", None) if action.program else None:
+    if plan := vars(runnable).get("_plan") if action.program else None:
         return any(node.needs_thread for node in plan.nodes.values())
     return action.is_sync_only
 

@@ -18,7 +18,7 @@ from retoma._engine.subgraphs import run_subgraph
 from retoma._engine.task import Task
 from retoma._io.drivers import Program, Source, aiterate, arun, iterate, run
 from retoma._journal.backend import Backend
-from retoma._running.action import Action, worker
+from retoma._running.action import Action
 from retoma._running.scope import Scope
 from retoma.budget import Budget
 from retoma.checkpoint.base import BaseCheckpointSaver
@@ -159,7 +159,7 @@ class Runnable:
     ) -> Program[Outcome]:
         if unknown := arguments.keys() - RunArguments.__annotations__.keys():
             raise TypeError(
-                f"Unexpected keyword argument {min(unknown)!r}. See docs/from-langgraph.md for what is left out."
+                f"Unexpected keyword {min(unknown)!r}; docs/from-langgraph.md lists those left out."
             )
         variable = langchain_config()
         ambient = variable.get() if variable else None
@@ -169,9 +169,7 @@ class Runnable:
             outer: Scheduler = scope.task.level  # type: ignore[attr-defined]
             merged = merge_configs(ambient or scope.config(), self.config, given)
             options = self._options(merged, arguments, is_async, stream, outer)
-            value = yield from run_subgraph(
-                self._plan, options, input, scope, in_order=scope.worker == worker()
-            )
+            value = yield from run_subgraph(self._plan, options, input, scope, in_order=scope.is_in_order())
             return Outcome(value, ())
         if scope and not ambient:
             ambient = scope.config()
@@ -285,8 +283,9 @@ def _backend_of(checkpointer: Any) -> Backend | None:
         return None
     if not isinstance(checkpointer, BaseCheckpointSaver) or not hasattr(checkpointer, "_backend"):
         raise TypeError(
-            f"Invalid checkpointer provided: {type(checkpointer).__name__}. Use retoma.open_checkpointer(path), "
-            "or a saver from retoma.checkpoint; savers written for LangGraph cannot hold retoma's journal."
+            f"Invalid checkpointer provided: {type(checkpointer).__name__}. "
+            "Use retoma.open_checkpointer(path), or a saver from retoma.checkpoint; "
+            "savers written for LangGraph cannot hold retoma's journal."
         )
     return checkpointer._backend
 

@@ -134,7 +134,7 @@ class StateGraph(Generic[_State]):
     def add_conditional_edges(
         self, source: str, path: Any, path_map: Mapping[Any, str] | Sequence[str] | None = None
     ) -> Self:
-        """After `source`, call `path` with the state to choose nodes or Sends. `path_map` declares its choices."""
+        """After `source`, `path` chooses nodes or Sends from the state. `path_map` declares its choices."""
         source, name = _text(source), _actions.name_of(path) or "condition"
         branches = self.branches.setdefault(source, {})
         if name in branches and name != "<lambda>":
@@ -227,7 +227,7 @@ class StateGraph(Generic[_State]):
             known = self._keys.setdefault(name, key)
             if known.channel != key.channel and type(key.channel) is not LastValue:
                 raise ValueError(
-                    f"Channel '{name}' already exists with a different type: its schemas disagree on its reducer."
+                    f"Channel '{name}' already exists with a different type: schemas disagree on its reducer."
                 )
         return schema
 
