@@ -1,0 +1,199 @@
+"""The two nodes of a react agent that call its model."""
+
+from __future__ import annotations
+
+import copy
+import importlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, SystemMessage, ToolMessage
+from langchain_core.runnables import Runnable, RunnableBinding, RunnableSequence
+from langchain_core.tools import BaseTool
+
+from retoma._io.drivers import Program
+from retoma._reporting import listed
+from retoma._running.action import Action, Call
+from retoma._running.effect import EffectCall, Rules
+from retoma._running.scope import Scope
+from retoma.graph._actions import as_action
+from retoma.prebuilt._shapes import last_reply, read_key
+
+MODEL_INPUT = "llm_input_messages"
+_OUT_OF_STEPS = "Sorry, need more steps to process this request."
+
+
+class Model:
+    """A model that is fixed, with the agent's tools bound to it; or a function that picks one each turn."""
+
+    def __init__(self, model: Any, tools: Sequence[BaseTool | dict[str, Any]]) -> None:
+        if isinstance(model, str):
+            model = _load(model)
+        self._pick: Action | None = None
+        if isinstance(model, Runnable):
+            self._fixed = _with_tools(model, tools)
+        elif callable(model):
+            self._pick = Action.of("model", model)
+        else:
+            raise TypeError(f"model takes a chat model or a function that returns one, not {model!r:.100}.")
+
+    def choose(self, scope: Scope, state: Any) -> Program[Any]:
+        if self._pick is None:
+            return self._fixed
+        return (yield Call(self._pick, scope, (state, scope.runtime())))
+
+
+@dataclass
+class Reply:
+    """The node "agent"."""
+
+    model: Model
+    prompt: SystemMessage | Action | None
+    speaker: str | None
+
+    def _as_action(self, name: str) -> Action:
+        return Action(name, program=self._program)
+
+    def _program(self, scope: Scope, state: Any) -> Program[dict[str, Any]]:
+        model = yield from self.model.choose(scope, state)
+        reply = yield from _ask(model, (yield from self._input(scope, state)), scope)
+        if not isinstance(reply, AIMessage):
+            raise TypeError(f"The agent's model must return an AIMessage, not {reply!r:.200}.")
+        if reply.tool_calls and read_key(state, "remaining_steps", 2) < 2:
+            reply = AIMessage(_OUT_OF_STEPS, id=reply.id)
+        reply.name = self.speaker
+        return {"messages": [reply]}
+
+    def _input(self, scope: Scope, state: Any) -> Program[Any]:
+        if messages := scope.task.level.values.get(MODEL_INPUT):  # type: ignore[attr-defined]
+            state = _with_messages(state, messages)
+        else:
+            messages = read_key(state, "messages", [])
+        _check_history(messages)
+        if not isinstance(self.prompt, Action):
+            return messages if self.prompt is None else [self.prompt, *messages]
+        made = yield Call(self.prompt, scope, (state,))
+        if isinstance(made, Runnable):  # adding messages together makes a template
+            made = yield Call(as_action("prompt", made), scope, (state,))
+        return made
+
+
+@dataclass
+class StructuredReply:
+    """The node "generate_structured_response"."""
+
+    model: Model
+    response_format: Any
+
+    def _as_action(self, name: str) -> Action:
+        return Action(name, program=self._program)
+
+    def _program(self, scope: Scope, state: Any) -> Program[dict[str, Any]]:
+        schema, messages = self.response_format, read_key(state, "messages")
+        if isinstance(schema, tuple):
+            instruction, schema = schema
+            messages = [SystemMessage(instruction), *messages]
+        model = _model_step((yield from self.model.choose(scope, state)))
+        while isinstance(model, RunnableBinding):
+            model = model.bound
+        if not hasattr(model, "with_structured_output"):
+            raise TypeError(f"response_format needs a chat model, but the model is a {type(model).__name__}.")
+        return {
+            "structured_response": (yield from _ask(model.with_structured_output(schema), messages, scope))
+        }
+
+
+def as_prompt(prompt: str | SystemMessage | Callable[..., Any] | Runnable[Any, Any] | None) -> Any:
+    if prompt is None or isinstance(prompt, SystemMessage):
+        return prompt
+    if isinstance(prompt, str):
+        return SystemMessage(prompt)
+    if not (callable(prompt) or isinstance(prompt, Runnable)):
+        raise ValueError(
+            f"prompt takes a text, a SystemMessage, a function or a Runnable, not {prompt!r:.100}."
+        )
+    return as_action("prompt", prompt)
+
+
+def _ask(model: Any, messages: Any, scope: Scope) -> Program[Any]:
+    """The node ends with this call and is recorded then, so only a budget needs it to be an effect."""
+    action = as_action("model", model)
+
+    def call(inner: Scope) -> Program[Any]:
+        reply = yield Call(action, inner, (messages,))
+        if isinstance(reply, AIMessage) and (usage := reply.usage_metadata):
+            name = reply.response_metadata.get("model_name")
+            inner.charge(usage["input_tokens"], usage["output_tokens"], None, name)
+        return reply
+
+    if scope.task.run.budget is None:
+        return call(scope)
+    return EffectCall(scope, Rules("model", model_call=True), "").perform(call)
+
+
+def _check_history(messages: Sequence[Any]) -> None:
+    """Between tool calls, only the latest reply is new: the rest was checked when the user last spoke."""
+    if messages and isinstance(messages[-1], ToolMessage):
+        messages = messages[last_reply(messages) :]
+    answered = {message.tool_call_id for message in messages if isinstance(message, ToolMessage)}
+    calls = (call for message in messages if isinstance(message, AIMessage) for call in message.tool_calls)
+    if unanswered := [f"{call['name']} ({call['id']})" for call in calls if call["id"] not in answered]:
+        raise ValueError(
+            f"These tool calls do not have a corresponding ToolMessage: {listed(unanswered[:5])}. "
+            "Providers refuse that. Add a ToolMessage for each, or remove the message that made them."
+        )
+
+
+def _with_messages(state: Any, messages: Sequence[Any]) -> Any:
+    if isinstance(state, Mapping):
+        return {**state, "messages": messages, MODEL_INPUT: messages}
+    twin = copy.copy(state)
+    object.__setattr__(twin, "messages", messages)
+    return twin
+
+
+def _load(name: str) -> Any:
+    try:
+        models = importlib.import_module("langchain.chat_models")
+    except ImportError as error:
+        raise ImportError(
+            f"Naming a model as {name!r} needs the `langchain` package. Install it, or pass a chat model."
+        ) from error
+    return models.init_chat_model(name)
+
+
+def _model_step(model: Any) -> Any:
+    """The chat model in a chain such as `model | parser`."""
+    steps = model.steps if isinstance(model, RunnableSequence) else ()
+    return next((step for step in steps if isinstance(step, BaseChatModel | RunnableBinding)), model)
+
+
+def _with_tools(model: Any, tools: Sequence[BaseTool | dict[str, Any]]) -> Any:
+    step = _model_step(model)
+    if isinstance(step, RunnableBinding) and "tools" in step.kwargs:
+        _check_bound(step.kwargs["tools"], tools)
+        return model
+    if tools and not hasattr(model, "bind_tools"):
+        raise TypeError(
+            f"The model, a {type(model).__name__}, has no bind_tools. "
+            "Bind the tools to the chat model inside it, or pass a function that returns it."
+        )
+    return model.bind_tools(tools) if tools else model
+
+
+def _check_bound(bound: Sequence[Any], tools: Sequence[BaseTool | dict[str, Any]]) -> None:
+    """Tools in a provider's format whose name cannot be found are only counted."""
+    have, want = list(map(_name_of, bound)), list(map(_name_of, tools))
+    unknown = max(0, have.count(None) - want.count(None))
+    if len(have) != len(want) or len(set(want) - {None, *have}) > unknown:
+        raise ValueError(
+            f"The model has the tools {listed(have)} bound, but the agent was given {listed(want)}. "
+            "Bind the same tools, or pass the model without any."
+        )
+
+
+def _name_of(tool: Any) -> str | None:
+    name: str | None = read_key(read_key(tool, "function", tool), "name")
+    return name
