@@ -84,10 +84,10 @@ def test_every_way_of_saving_gives_the_clean_result(read, sample, way):
 
 
 def test_plain_text_joins_wrapped_lines_and_splits_lists(read):
-    text = "Notes\n=====\n\nThe ﬁrst\xa0line is wrapped in\nBrazil. \x1b[31mRed\x1b[0m.\n- One\n  thing.\n2) Two."
+    text = "Notes\n=====\n\nThe ﬁrst\xa0line ends in\nBrazil. \x1b[31mRed\x1b[0m.\n- One\n  thing.\n2) Two."
     assert read("a.txt", text) == [
         ("line 1", "heading", "Notes"),
-        ("line 4", "prose", "The first line is wrapped in Brazil. Red."),
+        ("line 4", "prose", "The first line ends in Brazil. Red."),
         ("line 6", "prose", "One thing."),
         ("line 8", "prose", "Two."),
     ]
@@ -115,6 +115,10 @@ def test_markdown_keeps_embedded_html_and_text_between_rules(read):
         ("line 2", "prose", "Kept here."),
         ("line 8", "prose", "Inside."),
     ]
+
+
+def test_markdown_keeps_deep_lists(read):
+    assert len(read("a.md", "".join(f"{'  ' * depth}- Item.\n" for depth in range(15)))) == 15
 
 
 def test_html_gives_what_a_reader_sees(read):

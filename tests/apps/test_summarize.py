@@ -2,7 +2,9 @@ import shutil
 from pathlib import Path
 
 import pytest
+from fpdf import FPDF
 from markdown_it import MarkdownIt
+from PIL import Image
 
 from retoma.apps._documents import read_document
 from retoma.apps.summarize import build_graph
@@ -31,7 +33,7 @@ def write(folder, **texts):
 
 
 def summarize(folder):
-    return build_graph().compile().invoke({"paths": ["."], "base": str(folder)})
+    return build_graph().invoke({"paths": ["."], "base": str(folder)})
 
 
 @pytest.mark.parametrize(
@@ -72,7 +74,7 @@ def test_bad_files_are_named_and_the_rest_go_on(tmp_path, drive):
     shutil.copy(SAMPLES / "bees.md", tmp_path)
     (tmp_path / "cut.pdf").write_bytes(b"%PDF-1.4")
     (tmp_path / "signs.txt").write_text("?!")
-    result = drive.invoke(build_graph().compile(), {"paths": ["."], "base": str(tmp_path)})
+    result = drive.invoke(build_graph(), {"paths": ["."], "base": str(tmp_path)})
     assert [document["path"] for document in result["documents"]] == ["bees.md"]
     assert result["report"].startswith(
         "# Summary of 1 document (2 skipped)\n\nThese summaries are extractive"
@@ -95,13 +97,25 @@ def test_a_documents_text_stays_text_in_the_report(tmp_path, text):
     assert result["documents"][0]["summary"] in shown
 
 
+def test_the_scanned_pages_of_a_readable_pdf_are_named(tmp_path):
+    pdf = FPDF()
+    pdf.set_font("helvetica")
+    pdf.add_page()
+    pdf.cell(text="Bees fly.")
+    pdf.add_page()
+    pdf.add_page()
+    pdf.image(Image.new("L", (8, 8)))
+    pdf.output(tmp_path / "a.pdf")
+    assert "were not read: 3.\n\nBees fly." in summarize(tmp_path)["report"]
+
+
 def test_a_resume_keeps_finished_files_unless_they_changed(tmp_path_factory, saver):
     folder = tmp_path_factory.mktemp("in")
     write(folder, a="Ants dig.", b="Bees fly.", c="Cats purr.")
     with pytest.raises(ValueError, match="stopped"):
-        build_graph(Watched("c")).compile(checkpointer=saver).invoke({"paths": [str(folder)]}, THREAD)
+        build_graph(Watched("c"), checkpointer=saver).invoke({"paths": [str(folder)]}, THREAD)
     write(folder, b="Bees make honey.")
-    result = build_graph(watched := Watched()).compile(checkpointer=saver).invoke(None, THREAD)
+    result = build_graph(watched := Watched(), checkpointer=saver).invoke(None, THREAD)
     assert watched.titles == ["c", "b"]
     assert [d["summary"] for d in result["documents"]] == ["Ants dig.", "Bees make honey.", "Cats purr."]
 
@@ -109,7 +123,7 @@ def test_a_resume_keeps_finished_files_unless_they_changed(tmp_path_factory, sav
 def test_a_finished_thread_summarises_only_what_is_new(tmp_path_factory, saver):
     folder = tmp_path_factory.mktemp("in")
     write(folder, a="Ants dig.", b="Bees fly.")
-    app = build_graph(watched := Watched()).compile(checkpointer=saver)
+    app = build_graph(watched := Watched(), checkpointer=saver)
     request = {"paths": ["."], "base": str(folder), "output": "report.md"}
     app.invoke(request, THREAD)
     (folder / "a.md").unlink()
@@ -123,4 +137,4 @@ def test_a_finished_thread_summarises_only_what_is_new(tmp_path_factory, saver):
 @pytest.mark.parametrize("paths", ["docs", []])
 def test_paths_must_be_a_list(paths):
     with pytest.raises(ValueError, match="list of files or folders"):
-        build_graph().compile().invoke({"paths": paths})
+        build_graph().invoke({"paths": paths})

@@ -57,7 +57,7 @@ def read_document(path: Path, name: str | None = None) -> Document:
     The format follows from the extension of `name`, which may differ from that of a link's target.
     """
     try:
-        passages = tuple(passage for passage in _passages(path, Path(name or path)) if passage.text.strip())
+        found = list(_passages(path, Path(name or path)))
     except Unreadable:
         raise
     except FileNotFoundError:
@@ -66,9 +66,9 @@ def read_document(path: Path, name: str | None = None) -> Document:
         raise Unreadable(f"cannot be opened: {error.strerror or error}") from error
     except Exception as error:  # parsers fail on damaged files in ways that they do not list
         raise Unreadable(f"broken: {type(error).__name__}: {_printable(str(error))[:200]}") from error
-    if not passages:
+    if not (passages := tuple(passage for passage in found if passage.text.strip())):
         raise Unreadable("empty: it holds no text")
-    return Document(passages)
+    return Document(passages, tuple(page.number for page in found if page.kind == "picture"))
 
 
 def stamp(path: Path) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from html.parser import HTMLParser
 
 from retoma.apps._documents.decoding import clean, clean_block, decode
@@ -41,6 +42,7 @@ class _Page(HTMLParser):
         super().__init__()
         self.passages: list[Passage] = []
         self._open: list[tuple[str, bool]] = []  # each open element, and whether it is out of sight
+        self._depths = Counter[str]()  # so that a stray end tag costs no search
         self._cells: list[list[str]] = [[]]
         self._line = 0
         self._kind: Kind = "prose"
@@ -58,14 +60,14 @@ class _Page(HTMLParser):
         self._after_break = tag == "br"
         if tag not in _VOID:
             self._open.append((tag, self._unseen or _hides(tag, dict(attrs))))
+            self._depths[tag] += 1
 
     def handle_endtag(self, tag: str) -> None:
         if tag in _BLOCKS:
             self.end_passage()
-        for depth in reversed(range(len(self._open))):
-            if self._open[depth][0] == tag:
-                del self._open[depth:]
-                return
+        depth = self._depths[tag]
+        while depth and self._depths[tag] == depth:
+            self._depths[self._open.pop()[0]] -= 1
 
     def handle_data(self, data: str) -> None:
         if self._unseen:

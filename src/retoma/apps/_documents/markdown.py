@@ -17,11 +17,12 @@ from retoma.apps._documents.model import Passage
 _FRONT_MATTER = re.compile(
     r"\A\s*(---|\+\+\+)[ \t]*\n(?=#|[\w-]+ *[:=]).*?\n(?:\1|\.\.\.)[ \t]*$", re.S | re.M
 )
+_OPTIONS = {"maxNesting": 200}  # the default drops whatever is ten lists deep
 
 
 def read(data: bytes) -> Iterator[Passage]:
     text = _FRONT_MATTER.sub(lambda found: "\n" * found[0].count("\n"), decode(data))
-    tokens = MarkdownIt("commonmark").enable(["table", "strikethrough"]).parse(text)
+    tokens = MarkdownIt("commonmark", _OPTIONS).enable(["table", "strikethrough"]).parse(text)
     line, cells = 1, []
     for before, token in pairwise([Token("", "", 0), *tokens]):
         line = token.map[0] + 1 if token.map else line

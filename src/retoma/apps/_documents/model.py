@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-Kind = Literal["heading", "prose", "row", "code"]
+Kind = Literal["heading", "prose", "row", "code", "picture"]
+"""A picture is a page with no text, which a format reports and a `Document` keeps only the number of."""
 
 
 class Unreadable(Exception):
@@ -30,6 +31,8 @@ class Passage:
 @dataclass(frozen=True, slots=True)
 class Document:
     passages: tuple[Passage, ...]
+    unread_pages: tuple[int, ...] = ()
+    """Those that are only pictures, in a file that has text on others."""
 
     @property
     def title(self) -> str | None:

@@ -23,18 +23,25 @@ class _Line(NamedTuple):
     height: float
 
 
+class _Page(NamedTuple):
+    lines: list[_Line]
+    is_picture: bool
+
+
 def read(data: bytes) -> list[Passage]:
-    pages = _without_running_heads(_pages(data))
+    content = _pages(data)
+    pages = _without_running_heads([page.lines for page in content])
     if not any(pages):
         raise Unreadable("scanned or blank: its pages hold no text; run OCR on it first")
     found = []
     for number, lines in enumerate(pages, 1):
         for text, kind in map(plain.paragraph, _paragraphs(lines)):
             found.append(Passage(text, kind, "page", number))
-    return _joined_across_pages(found)
+    unread = [n for n, page in enumerate(content, 1) if page.is_picture]
+    return _joined_across_pages(found) + [Passage("", "picture", "page", number) for number in unread]
 
 
-def _pages(data: bytes) -> list[list[_Line]]:
+def _pages(data: bytes) -> list[_Page]:
     with _PDFIUM:
         try:
             import pypdfium2 as pdfium  # type: ignore[import-untyped]
@@ -42,14 +49,14 @@ def _pages(data: bytes) -> list[list[_Line]]:
             raise missing_library("PDF", "pypdfium2") from None
         try:
             with closing(pdfium.PdfDocument(data)) as document:
-                return [_lines(page, pdfium.raw) for page in document]
+                return [_page(page, pdfium.raw) for page in document]
         except pdfium.PdfiumError as error:
             if error.err_code in (pdfium.raw.FPDF_ERR_PASSWORD, pdfium.raw.FPDF_ERR_SECURITY):
                 raise Unreadable("encrypted: save a copy without the password") from None
             raise Unreadable("broken: it is not a valid PDF file") from None
 
 
-def _lines(page: Any, raw: Any) -> list[_Line]:
+def _page(page: Any, raw: Any) -> _Page:
     with closing(page), closing(page.get_textpage()) as content:
         lines, offset = [], 0
         for line in content.get_text_range().split("\r\n"):
@@ -59,7 +66,7 @@ def _lines(page: Any, raw: Any) -> list[_Line]:
                 _, bottom, _, top = content.get_charbox(max(first, 0), loose=True)
                 lines.append(_Line(text, bottom, top - bottom))
             offset += len(line.encode("utf-16-le", "surrogatepass")) // 2 + 2  # PDFium counts UTF-16 units
-        return lines
+        return _Page(lines, not lines and any(page.get_objects([raw.FPDF_PAGEOBJ_IMAGE])))
 
 
 def _without_running_heads(pages: list[list[_Line]]) -> list[list[_Line]]:

@@ -13,7 +13,11 @@ from retoma.apps.summarize import _report
 from retoma.apps.summarize._extractive import Extractive
 from retoma.apps.summarize._report import Skipped, Summarised
 from retoma.apps.summarize._summary import Summariser
-from retoma.types import Overwrite
+from retoma.graph.state import CompiledStateGraph
+from retoma.types import Checkpointer, Overwrite
+
+# This is work for the processor: more tasks at once would only all finish later, and use more memory.
+_FILES_AT_ONCE = 4
 
 
 class Job(TypedDict):
@@ -59,15 +63,18 @@ class State(TypedDict, total=False):
     rechecked: bool
 
 
-def build_graph(summariser: Summariser | None = None) -> StateGraph[State]:
-    """The builder. Its input is `{"paths": [...]}`, with `"output"` to save the report to a file."""
+def build_graph(
+    summariser: Summariser | None = None, *, checkpointer: Checkpointer = None
+) -> CompiledStateGraph:
+    """The graph. Its input is `{"paths": [...]}`, with `"output"` to save the report to a file."""
     summariser = summariser or Extractive()
     builder: StateGraph[State] = StateGraph(State, input_schema=Request, output_schema=Result)
     builder.add_node("find", partial(_find, summariser), destinations=("summarize", "report"))
     builder.add_node("summarize", partial(_summarize, summariser))
     builder.add_node("recheck", partial(_recheck, summariser), destinations=("summarize", "report"))
     builder.add_node("report", partial(_write_report, summariser))
-    return builder.add_edge(START, "find").add_edge("summarize", "recheck").add_edge("report", END)
+    builder.add_edge(START, "find").add_edge("summarize", "recheck").add_edge("report", END)
+    return builder.compile(checkpointer=checkpointer).with_config(max_concurrency=_FILES_AT_ONCE)
 
 
 _Next = Command[Literal["summarize", "report"]]
@@ -80,7 +87,8 @@ def _find(summariser: Summariser, state: State) -> _Next:
     base = state.get("base") or str(Path.cwd())
     jobs = _jobs(summariser, {**state, "base": base})
     known = {path: outcome for path, outcome in state.get("outcomes", {}).items() if "document" in outcome}
-    return _dispatch(jobs, known, {"base": base, "rechecked": False})
+    no_result = dict.fromkeys(("documents", "skipped", "report"))
+    return _dispatch(jobs, known, {"base": base, "rechecked": False, **no_result})
 
 
 def _summarize(summariser: Summariser, job: Job) -> dict[str, Any]:
@@ -88,13 +96,15 @@ def _summarize(summariser: Summariser, job: Job) -> dict[str, Any]:
         document = read_document(Path(job["path"]), job["name"])
         summary = summariser.summarise(document)
     except Unreadable as reason:
-        outcome = Outcome(job=job, reason=str(reason))
-    else:
-        words = sum(len(passage.text.split()) for passage in document.passages)
-        outcome = Outcome(
-            job=job, document={"path": job["name"], "title": document.title, "words": words, **summary}
-        )
-    return {"outcomes": {job["path"]: outcome}}
+        return {"outcomes": {job["path"]: Outcome(job=job, reason=str(reason))}}
+    summarised: Summarised = {
+        "path": job["name"],
+        "title": document.title,
+        "words": sum(len(passage.text.split()) for passage in document.passages),
+        "unread_pages": list(document.unread_pages),
+        **summary,
+    }
+    return {"outcomes": {job["path"]: Outcome(job=job, document=summarised)}}
 
 
 def _recheck(summariser: Summariser, state: State) -> _Next:

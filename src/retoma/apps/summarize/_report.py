@@ -19,6 +19,7 @@ class Summarised(Summary):
     path: str
     title: str | None
     words: int
+    unread_pages: list[int]
 
 
 class Skipped(TypedDict):
@@ -43,6 +44,7 @@ def is_report(path: Path) -> bool:
 
 def save(report: str, path: Path) -> None:
     """Write the whole report or none of it, and to disk before the run is recorded as done."""
+    path = path.resolve()  # replace a link's target, not the link
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
@@ -59,6 +61,8 @@ def _section(document: Summarised) -> Iterator[str]:
     yield f"## {_text(document['path'])}"
     length = f"{document['words']:,} word{'' if document['words'] == 1 else 's'}"
     yield f"*{_text(document['title'])}*, {length}" if document["title"] else length
+    if pages := document["unread_pages"]:
+        yield f"Pages that are only pictures, and were not read: {', '.join(map(str, pages))}."
     yield _text(document["summary"])
     yield "### Key points"
     yield "\n".join(
