@@ -32,7 +32,11 @@ def retoma(*args: str) -> None:
 
 
 def show() -> dict:
-    return json.loads(start("show", THREAD, "--json", stdout=subprocess.PIPE).communicate()[0])
+    process = start("show", THREAD, "--json", stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    out, err = process.communicate()
+    if process.returncode:
+        sys.exit(err)
+    return json.loads(out)
 
 
 def summarize_and_kill(paths: list[str]) -> None:
