@@ -23,6 +23,8 @@ class Budget:
         for field in fields(self):
             if (limit := getattr(self, field.name)) is not None:
                 _check_amount(f"Budget({field.name}=...)", limit)
+                if type(limit) is not int:  # a Decimal, say
+                    object.__setattr__(self, field.name, float(limit))
 
 
 def record_usage(

@@ -115,7 +115,7 @@ class _ToolOutput:
 
     def __post_init__(self) -> None:
         if not _ToolOutput._marked and (tools := sys.modules.get("langchain_core.messages.tool")):
-            Command.__bases__ = (_ToolOutput, tools.ToolOutputMixin, Generic)  # type: ignore[assignment]
+            Command.__bases__ = (_ToolOutput, tools.ToolOutputMixin, Generic)
             _ToolOutput._marked = True
 
 

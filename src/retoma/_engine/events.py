@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 
 from retoma._engine import snapshots
 from retoma._engine.results import INTERRUPT
-from retoma._engine.task import Task
+from retoma._engine.task import Task, task_of
 from retoma._io.drivers import Emit, Program
 from retoma._io.requests import Mailbox
 from retoma._journal import ids, views
@@ -86,7 +86,7 @@ class Events:
 
     @classmethod
     def of(cls, level: Scheduler) -> Events | None:
-        outer = level.caller.task.level.events if level.caller else None  # type: ignore[attr-defined]
+        outer = task_of(level.caller).level.events if level.caller else None
         streams = [stream for stream in outer.streams if stream.subgraphs] if outer else []
         if level.options.stream:
             streams.append(level.options.stream)
@@ -125,7 +125,11 @@ class Events:
     def call_ended(self, key: str, name: str, result: Any, error: Exception | None, cached: bool) -> None:
         if error is None:
             self.send("updates", {name: result, **(_CACHED if cached else {})})
-        outcome = {"error": error, "result": {} if error else {"__return__": result}, "interrupts": []}
+        outcome: dict[str, Any] = {
+            "error": error,
+            "result": {} if error else {"__return__": result},
+            "interrupts": [],
+        }
         self._task_event(
             "task_result", {"id": ids.task_id(self._level.run.seed, key), "name": name, **outcome}
         )

@@ -14,7 +14,7 @@ from typing import Any
 from retoma._current import current
 from retoma._engine.options import max_concurrency
 from retoma._engine.perform import cache_slot
-from retoma._engine.task import Task
+from retoma._engine.task import task_of
 from retoma._io.crew import DEFAULT_THREADS
 from retoma._io.drivers import Program, Request, arun, run
 from retoma._io.requests import Either, running_loop
@@ -50,7 +50,7 @@ class _TaskCall:
 
     def __init__(self, spec: TaskSpec, scope: Scope, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         self.spec, self.scope, self.args, self.keywords = spec, scope, args, keywords
-        self.task: Task = scope.task  # type: ignore[assignment]
+        self.task = task_of(scope)
         self.effect = EffectCall(scope, spec.rules, fingerprint((args, keywords), lenient=True))
 
     def perform(self) -> Program[Any]:

@@ -68,7 +68,7 @@ def _load_target(level: Scheduler, target: Target) -> str | Send:
     if isinstance(target, str):
         return _need(level, target).name
     name, arg, timeout = target
-    return Send(_need(level, name).name, decode(arg), timeout=timeout and decode(timeout))
+    return Send(_need(level, name).name, decode(arg), timeout=decode(timeout) if timeout else None)
 
 
 def load_writes(frame: Frame, stored: StoredTask) -> Writes:

@@ -100,7 +100,7 @@ def _pack_questions(task: Task) -> list[tuple[str, bytes, bytes]]:
 
 def _attempt(task: Task, number: int = 1) -> Program[Any]:
     # An error handler asks its own questions, and calls its own effects.
-    node, scope = task.node, Scope(task, number, task.failure and f"{task.key}h")
+    node, scope = task.node, Scope(task, number, f"{task.key}h" if task.failure else None)
     action, arg = node.action, task.input()
     work: Request | Program[Any] = (
         action.program(scope, arg) if action.program else Call(action, scope, (arg,))

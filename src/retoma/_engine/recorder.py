@@ -143,7 +143,7 @@ class Recorder:
         record = self._checkpoint("update", changes, targets, None)
         self._log.append(record._replace(writers=writers, hidden=hidden, absorbed=not hidden))
         for task in self._level.tasks:
-            task.packed = task.stored and task.stored.writes
+            task.packed = task.stored.writes if task.stored else None
 
     def _checkpoint(
         self, source: str, changes: dict[str, r.Change], targets: Sequence[r.Target | int], lone: Any

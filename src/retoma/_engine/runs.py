@@ -15,6 +15,7 @@ from retoma._engine.tracing import traced
 from retoma._io.drivers import Program
 from retoma._journal import ids, travel, views
 from retoma._journal.backend import Backend
+from retoma._journal.fold import Fold
 from retoma._journal.frame import Frame
 from retoma._journal.log import Log, RunOver, holding
 from retoma._journal.records import Answered, Begin, End
@@ -153,7 +154,7 @@ def _check_unused(thread_id: str, input: Any, answering: bool) -> None:
 
 def _begin(log: Log, options: Options, fresh: bool) -> None:
     config = options.config
-    budget = options.budget and dataclasses.asdict(options.budget)
+    budget = dataclasses.asdict(options.budget) if options.budget else None
     log.begin(
         Begin(
             storable_metadata(config),
@@ -185,35 +186,33 @@ def edit_thread(
     """`update_state`: the same lease and scheduler as a run, for one step that the caller writes."""
 
     def edit(log: Log) -> Program[dict[str, Any]]:
-        fold, before = log.fold, log.fold.end
+        fold, before, copy = log.fold, log.fold.end, as_node == "__copy__"
         _begin(log, options, False)
-        frame = yield from backend.read(
-            lambda: _frame_to_edit(log, plan, options.config, as_node == "__copy__")
-        )
-        if as_node != "__copy__":
+        frame = yield from backend.read(lambda: _frame_to_edit(log, plan, options.config, copy))
+        if not copy:
             namespace = fold.namespace(frame)
-            level = Scheduler(
-                _plan_to_edit(plan, namespace),
-                options,
-                Run(options.config, log, "exit", None, None),
-                frame,
-                None,
-            )
+            run = Run(options.config, log, "exit", None, None)  # all of an edit is kept, or none
+            level = Scheduler(_plan_to_edit(plan, namespace), options, run, frame, None)
             level.key, level.namespace = frame.key, namespace
             level.load()
             yield from editing.update_state(level, values, as_node, task_id)
-        gated = any(frame.gate for frame in fold.frames.values())
-        failed = before is not None and before.status == "failed"
-        log.end(
-            End("done")
-            if not fold.root.tasks
-            else before
-            if failed
-            else End("stopped" if gated else "paused")
-        )  # type: ignore[arg-type]
+        log.end(_after_edit(fold, before))
         return views.config_of(fold, frame)
 
     return holding(backend, views.thread_id_of(options.config), edit)
+
+
+def _after_edit(fold: Fold, before: End | None) -> End:
+    if not fold.root.tasks:
+        return End("done")
+    if (
+        before
+        and before.status == "failed"
+        and any(t.progress and t.progress.error for t in fold.root.tasks.values())
+    ):
+        return before
+    # "paused" would count as having told someone of a breakpoint that a crash kept them from seeing.
+    return End("stopped" if any(frame.gate for frame in fold.frames.values()) else "paused")
 
 
 def _plan_to_edit(plan: Plan, namespace: str) -> Plan:

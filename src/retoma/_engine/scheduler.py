@@ -12,9 +12,9 @@ from retoma._engine.options import Options, max_concurrency, recursion_limit
 from retoma._engine.perform import perform, record_stop
 from retoma._engine.plan import Plan
 from retoma._engine.recorder import Recorder
-from retoma._engine.task import Task
+from retoma._engine.task import Task, task_of
 from retoma._io.crew import DEFAULT_THREADS, Crew
-from retoma._io.drivers import Program
+from retoma._io.drivers import Closed, Program
 from retoma._io.requests import Breathe, Mailbox
 from retoma._journal import ids
 from retoma._journal.frame import Frame
@@ -67,7 +67,7 @@ class Scheduler:
     def namespace(self) -> str:
         if self.caller is None:
             return ""
-        return self.name or self.caller.task.namespace + self.suffix  # type: ignore[attr-defined]
+        return self.name or task_of(self.caller).namespace + self.suffix
 
     @cached_property
     def metadata(self) -> dict[str, Any]:
@@ -84,7 +84,7 @@ class Scheduler:
         )
 
     def checkpoint_map(self) -> dict[str, str]:
-        outer = self.caller.task.level.checkpoint_map() if self.caller else {}  # type: ignore[attr-defined]
+        outer = task_of(self.caller).level.checkpoint_map() if self.caller else {}
         return {**outer, self.namespace: self.checkpoint_id}
 
     def readable(self, written: dict[str, Any] | None = None) -> dict[str, Any]:
@@ -166,7 +166,7 @@ class Scheduler:
                 if not tasks:
                     break
                 if tasks[0].node is not self.plan.entry:
-                    if drains and run.control._reason is not None:
+                    if (drains and run.control._reason is not None) or run.deserted:
                         run.check_drain()
                     if run.budget:
                         run.check_budget("steps")
@@ -230,7 +230,14 @@ class Scheduler:
         if width is None:
             width = DEFAULT_THREADS if threads or any(task.node.needs_thread for task in due) else len(due)
         stream = self.options.stream
-        yield from Crew(due, work, width).run(stream.mailbox if stream else Mailbox(), threads=threads)
+        crew = Crew(due, work, width)
+        try:
+            yield from crew.run(stream.mailbox if stream else Mailbox(), threads=threads)
+        except Closed:
+            if threads:  # they cannot be stopped, so keep what they finish
+                run.deserted = run.deserted or self.caller is None
+                yield from crew.wait()
+            raise
 
     def _commit(self, tasks: Sequence[Task]) -> dict[str, Any]:
         """Apply a step's writes and choose the next step's tasks."""

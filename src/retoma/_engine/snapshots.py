@@ -88,7 +88,7 @@ def _task(
 ) -> PregelTask:
     fold, frame, is_head = view
     name, task_id = _current_name(plan, stored.node), ids.task_id(fold.seed, frame.task_key(number))
-    node, progress = plan and loading.find_node(plan, stored.node), stored.progress
+    node, progress = loading.find_node(plan, stored.node) if plan else None, stored.progress
     sent = not isinstance(stored.target, str) and not (plan and node is plan.entry)
     asked = fold.open_questions(stored) if is_head else progress.asked if progress else ()
     result = None

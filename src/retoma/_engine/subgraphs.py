@@ -9,7 +9,7 @@ from retoma._engine.events import Events
 from retoma._engine.options import Options
 from retoma._engine.plan import Plan
 from retoma._engine.scheduler import Scheduler
-from retoma._engine.task import Task
+from retoma._engine.task import task_of
 from retoma._engine.tracing import traced
 from retoma._io.drivers import Program
 from retoma._journal import ids
@@ -35,36 +35,50 @@ def run_subgraph(
     plan: Plan, options: Options, input: Any, scope: Scope, *, in_order: bool | None
 ) -> Program[Any]:
     """`in_order` is None for a graph that is the node, and else whether the node's own code is calling."""
-    task: Task = scope.task  # type: ignore[assignment]
-    outer, run = task.level, task.run
     flight = scope.begin_call(f"Graph {plan.name!r}")
     if options.stream:  # its consumer may drop it halfway, and never tell us
         flight.end()
     try:
-        log = run.log if outer.frame and options.checkpointer is not False else None
-        digest = f"{plan.shape}:{fingerprint(input, lenient=True)}" if log and in_order is not None else ""
-        with run.lock:
-            key, earlier = _identify(scope, digest, in_order is not False)
-            index = int(key.rpartition(">")[2])
-            suffix = f"{scope.label}|{index}" if index else scope.label
-            name = ids.without_ids(task.namespace + suffix) if options.checkpointer is True else None
-            frame = log and _open(
-                log, scope, options, earlier, Opened(*task.place, key, scope.key, digest, suffix, name, {})
-            )
-        level = Scheduler(plan, options, run, frame, scope)
-        level.key, level.suffix, level.name = key, suffix, name
-        level.events = Events.of(level)
+        level = _enter(plan, options, input, scope, in_order)
         try:
-            return (yield from traced(plan, options, outer.options, input, _run(level, scope, input)))
+            outer = task_of(scope).level.options
+            return (yield from traced(plan, options, outer, input, _run(level, scope, input)))
         except GraphBubbleUp:
             raise
         except BaseException:  # as with an effect, a call with the same input is this one again
-            scope.claim(f"failed {key}")
-            scope.rewind(key)
-            scope.rewind(">", index)
+            scope.claim(f"failed {level.key}")
+            scope.rewind(level.key)
+            scope.rewind(">", _index(level.key))
             raise
     finally:
         flight.end()
+
+
+def _enter(plan: Plan, options: Options, input: Any, scope: Scope, in_order: bool | None) -> Scheduler:
+    task, frame = task_of(scope), None
+    if options.budget or options.default_budget:
+        plan.warn_once(
+            "budget",
+            f"The budget of graph {plan.name!r} does not apply while it runs inside node {task.name!r}: "
+            "a run has one budget, the outermost graph's. Set it there.",
+        )
+    log = task.run.log if task.level.frame and options.checkpointer is not False else None
+    digest = f"{plan.shape}:{fingerprint(input, lenient=True)}" if log and in_order is not None else ""
+    with task.run.lock:
+        key, earlier = _identify(scope, digest, in_order is not False)
+        suffix = f"{scope.label}|{_index(key)}" if _index(key) else scope.label
+        name = ids.without_ids(task.namespace + suffix) if options.checkpointer is True else None
+        if log:
+            opened = Opened(*task.place, key, scope.key, digest, suffix, name, {})
+            frame = _open(log, scope, options, earlier, opened)
+    level = Scheduler(plan, options, task.run, frame, scope)
+    level.key, level.suffix, level.name = key, suffix, name
+    level.events = Events.of(level)
+    return level
+
+
+def _index(key: str) -> int:
+    return int(key.rpartition(">")[2])
 
 
 def _identify(scope: Scope, digest: str, in_order: bool) -> tuple[str, Subgraph | None]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from retoma._engine.plan import Node
 from retoma._engine.state import Writes
@@ -181,6 +181,11 @@ class Task:
     def has_begun(self) -> bool:
         """Whether it has run in this run, or had finished before."""
         return self.writes is not None or self.error is not None or self.questions is not None
+
+
+def task_of(scope: Scope) -> Task:
+    """The layer of scopes knows tasks only as hosts."""
+    return cast(Task, scope.task)
 
 
 PREVIOUS = "__previous__"

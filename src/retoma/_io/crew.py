@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, Generic
 
-from retoma._io.drivers import Closed, Emit, Program, T
+from retoma._io.drivers import Emit, Program, T
 from retoma._io.requests import Cancel, Mailbox, Spawn
 
 DEFAULT_THREADS = 64
@@ -41,15 +41,17 @@ class Crew(Generic[T]):
                 self._handles.append((yield Spawn(self._worker())))
             while (item := (yield mailbox)) is not _ALL_DONE:
                 yield Emit(item)
-        except BaseException as stop:
+        except BaseException:
             self._allowed = 0
             yield Cancel(self._handles)
-            if threads and isinstance(stop, Closed):  # nobody is in a hurry, so keep what is in flight
-                while (yield mailbox) is not _ALL_DONE:
-                    pass
             raise
         if self._crash:
             raise self._crash
+
+    def wait(self) -> Program[None]:
+        """After `run` was stopped: wait for the threads that are still at work."""
+        while (yield self._mailbox) is not _ALL_DONE:
+            pass
 
     def _worker(self) -> Program[None]:
         fresh = True

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 def running_loop() -> asyncio.AbstractEventLoop | None:
     """The event loop that runs in this thread, if any."""
     aio = sys.modules.get("asyncio")
-    return aio._get_running_loop() if aio else None  # type: ignore[no-any-return]
+    return aio._get_running_loop() if aio else None
 
 
 def worker() -> object:

@@ -41,6 +41,7 @@ class Lease:
     thread_id: str
     thread: Thread | None = None
     epoch: int = 0
+    passed_on: bool = False  # its lock went straight to the next owner
     error: Exception | None = None  # once a write has failed, none may follow it
 
 

@@ -111,6 +111,9 @@ class Fold:
                 frame.checkpoint = frame.checkpoint._replace(hidden=False)
             if record.status == "paused":
                 frame.gate = False
+            for task in frame.tasks.values():
+                if task.progress:
+                    task.progress.end_run(failed=record.status == "failed")
 
     def _step(self, seq: int, at: int, record: r.Step) -> None:
         frame = self.frames.get(record.frame)

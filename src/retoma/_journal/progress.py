@@ -56,13 +56,18 @@ class Progress:
 
     def _fail(self, record: Failed) -> None:
         self._settle(record.key, "failed")
-        failures = self.retries.pop(record.key, (0, 0.0))[0]
         if record.retry_at is not None:
-            self.retries[record.key] = (failures + 1, record.retry_at)
+            self.retries[record.key] = (record.attempt, record.retry_at)
+        elif (before := self.retries.pop(record.key, None)) and record.fate == "failed":
+            self.retries[record.key] = (before[0] + 1, 0.0)  # used up, which a crash must not undo
         if record.key == self.key:
             self.error, self.waiting = record.error, False
             if record.fate == "handled":
                 self.handling = record.error
+
+    def end_run(self, *, failed: bool) -> None:
+        """A failed run resumes with fresh counts. Any other keeps those of the retries under way."""
+        self.retries = {} if failed else {key: retry for key, retry in self.retries.items() if retry[1]}
 
     def dump(self) -> tuple[Any, ...]:
         return tuple(getattr(self, name) for name in self.__slots__)

@@ -96,6 +96,7 @@ class Failed(NamedTuple):
     fate: str  # retry, failed, handled (by the error handler), rejected (by a reducer) or paused
     error: dict[str, Any] | None
     retry_at: float | None = None
+    attempt: int = 0  # its number, if it is retried
 
 
 class Paused(NamedTuple):
@@ -181,7 +182,7 @@ Record: TypeAlias = (
     | Restored
 )
 
-_TYPES: tuple[Any, ...] = Record.__args__  # type: ignore[attr-defined]  # a record's kind is its place here
+_TYPES: tuple[Any, ...] = Record.__args__  # a record's kind is its place here
 _KINDS = {cls: kind for kind, cls in enumerate(_TYPES)}
 
 

@@ -27,6 +27,8 @@ def attempts(
     """
     run = task.run
     failures, due = task.progress.retries.get(key, (0, 0.0))
+    if key in run.given_up:  # the code saw the last error, and chose to call again
+        failures = 0
     while True:
         if failures:
             yield from run.sleep_until(due)
@@ -44,8 +46,11 @@ def attempts(
             if limit and (hold := hold_for(error, wait)):
                 limit._hold(time.monotonic() + hold)
             if wait is None:
+                run.given_up.add(key)
                 raise
             due = time.time() + wait
-            run.note(Failed(*task.place, key, name, "retry", run.describe(error), due), task.progress)
+            run.note(
+                Failed(*task.place, key, name, "retry", run.describe(error), due, failures), task.progress
+            )
         if sent := run.commit(urgent=True):
             yield sent

@@ -27,6 +27,8 @@ class Run:
     accepted = False
     """Whether anything has been committed. Until then, an error leaves the thread as it was."""
     over = False
+    deserted = False
+    """Whether its stream was closed while tasks were in flight. They stop as they would for a drain."""
     retry_waiting = False
     """Whether tasks that wait on unanswered questions run again, as when a pause is resumed with None."""
     unsaved_steps = 0
@@ -43,6 +45,7 @@ class Run:
         self.config, self.log, self.durability, self.budget = config, log, durability, budget
         self.control = control or RunControl()
         self.lock = log.lock if log else threading.RLock()
+        self.given_up: set[str] = set()  # the keys whose attempts ran out in this run
         self._spent, self._began = Spent(), time.time()
 
     @property
@@ -100,6 +103,8 @@ class Run:
     def check_drain(self) -> None:
         if (reason := self.control.drain_reason) is not None:
             raise GraphDrained(reason)
+        if self.deserted:
+            raise GraphDrained("its stream was closed")
 
     def sleep_until(self, moment: float) -> Program[None]:
         while (left := moment - time.time()) > 0:

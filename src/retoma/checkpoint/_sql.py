@@ -35,6 +35,7 @@ class SqlBackend(Backend):
     def __init__(self) -> None:
         super().__init__()
         self._commits = Commits(self._transact)
+        self._leaving: dict[int, Lease] = {}  # released in the open transaction, and still locked
 
     @abstractmethod
     def _query(self, sql: str, args: Sequence[Any]) -> list[Any]:
@@ -66,7 +67,9 @@ class SqlBackend(Backend):
     def release(self, lease: Lease, *, delete: bool = False) -> Job:
         def unlock() -> None:
             if lease.thread:
-                self._unlock(lease.thread.number)
+                self._leaving.pop(lease.thread.number, None)
+                if not lease.passed_on:
+                    self._unlock(lease.thread.number)
 
         return self._commits.submit(lease, partial(self._release, lease, delete), unlock)
 
@@ -95,7 +98,9 @@ class SqlBackend(Backend):
             found = self._execute(find, (lease.thread_id,))
         *columns, epoch = found[0]
         thread = Thread(*columns)
-        if not self._lock(thread.number):
+        if previous := self._leaving.pop(thread.number, None):
+            previous.passed_on = True
+        elif not self._lock(thread.number):
             raise busy(lease.thread_id)
         lease.thread, lease.epoch = thread, epoch + 1
         self._execute("UPDATE retoma_threads SET epoch = ? WHERE number = ?", (lease.epoch, thread.number))
@@ -135,6 +140,7 @@ class SqlBackend(Backend):
         if lease.thread is None:
             return
         number = lease.thread.number
+        self._leaving[number] = lease
         if delete:
             base = self._fence(lease) << _SEQ_BITS
             self._clear(base, base + _LAST)

@@ -11,6 +11,7 @@ from types import CodeType
 from typing import Any, Literal, get_args, get_origin
 
 from retoma._engine.plan import Plan
+from retoma._engine.task import task_of
 from retoma._running.action import Action
 from retoma._running.scope import Scope
 from retoma.graph._schema import has_fields
@@ -22,7 +23,7 @@ _INJECTED: dict[str, Callable[[Scope], Any]] = {
     "writer": lambda scope: scope.write,
     "store": lambda scope: scope.runtime().store,
     "previous": lambda scope: scope.runtime().previous,
-    "error": lambda scope: scope.task.failure,  # type: ignore[attr-defined]
+    "error": lambda scope: task_of(scope).failure,
 }
 NODE_PARAMETERS = ("config", "runtime", "writer", "store")
 

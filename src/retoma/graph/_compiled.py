@@ -147,7 +147,7 @@ class CompiledGraph(Runnable):
         return _json_schemas.json_schema(f"{self.name}Output", self.output_schema)
 
     def get_context_jsonschema(self) -> dict[str, Any] | None:
-        return self.context_schema and _json_schemas.json_schema(f"{self.name}Context", self.context_schema)  # type: ignore[no-any-return]
+        return self.context_schema and _json_schemas.json_schema(f"{self.name}Context", self.context_schema)
 
     def clear_cache(self, nodes: Sequence[str] | None = None) -> None:
         """Forget the cached results of these nodes, or of all."""

@@ -15,7 +15,7 @@ from retoma._engine.results import INTERRUPT
 from retoma._engine.runs import Outcome, run_graph
 from retoma._engine.scheduler import Scheduler
 from retoma._engine.subgraphs import run_subgraph
-from retoma._engine.task import Task
+from retoma._engine.task import task_of
 from retoma._io.drivers import Program, Source, aiterate, arun, iterate, run
 from retoma._journal.backend import Backend
 from retoma._running.action import Action
@@ -166,7 +166,7 @@ class Runnable:
         given = merge_configs(config)
         scope: Scope | None = CURRENT.get() or given["configurable"].get(SCOPE_KEY)
         if scope and self._is_part_of(scope, given):
-            outer: Scheduler = scope.task.level  # type: ignore[attr-defined]
+            outer = task_of(scope).level
             merged = merge_configs(ambient or scope.config(), self.config, given)
             options = self._options(merged, arguments, is_async, stream, outer)
             value = yield from run_subgraph(self._plan, options, input, scope, in_order=scope.is_in_order())
@@ -195,7 +195,7 @@ class Runnable:
 
     def _as_action(self, name: str) -> Action:
         def program(scope: Scope, input: Any) -> Program[Any]:
-            task: Task = scope.task  # type: ignore[assignment]
+            task = task_of(scope)
             outer = task.level
             config = scope.config() if outer.options.tracer or task.node.metadata else outer.config
             options = self._options(

@@ -181,4 +181,4 @@ def _zero(base: Any) -> Callable[[], Any] | None:
         kind()
     except Exception:  # Optional, Any, or a class with required arguments: the first write is the start
         return None
-    return kind  # type: ignore[no-any-return]
+    return kind

@@ -101,5 +101,11 @@ def _close(connections: list[sqlite3.Connection]) -> None:
 _OPEN: weakref.WeakSet[SqliteBackend] = weakref.WeakSet()
 _INHERITED: list[sqlite3.Connection] = []
 
+
+def _after_fork() -> None:
+    for backend in _OPEN:
+        backend._after_fork()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: [backend._after_fork() for backend in _OPEN])
+    os.register_at_fork(after_in_child=_after_fork)
