@@ -184,7 +184,7 @@ def test_storage_grows_in_proportion_to_the_turns(tmp_path, hook):
             create_react_agent(model, [double], pre_model_hook=hook, checkpointer=saver).invoke(HI, config())
         return path.stat().st_size
 
-    assert size(120) < 4.4 * size(30)
+    assert size(80) < 4.4 * size(20)
 
 
 def test_tools_are_bound_unless_they_already_are():

@@ -46,6 +46,35 @@ def test_calls_are_answered_in_order_and_mistakes_go_back_to_the_model(drive):
     assert "try one of [double]" in unknown.content
 
 
+@pytest.mark.parametrize(
+    ("result", "content"),
+    [
+        (["sábado", "domingo"], '["sábado", "domingo"]'),
+        ([{"n": 1}], '[{"n": 1}]'),
+        ([{"type": "text", "text": "hi"}], [{"type": "text", "text": "hi"}]),
+    ],
+)
+def test_data_becomes_json_and_content_blocks_stay(result, content):
+    def give():
+        """Give."""
+        return result
+
+    assert answers(ToolNode([give]).invoke([call("give")])) == [content]
+
+
+def test_a_parameter_named_runtime_is_injected_unless_it_has_a_type_of_its_own():
+    def bare(runtime):
+        """Name the call."""
+        return runtime.tool_call_id
+
+    def typed(runtime: str):
+        """Pick a runtime."""
+        return runtime
+
+    calls = [call("bare", "a"), call("typed", "b", runtime="python")]
+    assert answers(ToolNode([bare, typed]).invoke(calls)) == ["a", "python"]
+
+
 def on_lookup(error: LookupError | OSError):
     return f"no: {error}"
 

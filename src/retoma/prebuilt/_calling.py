@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from langchain_core.messages import ToolCall
+from langchain_core.messages import ToolCall, ToolMessage
 from langchain_core.tools import BaseTool, StructuredTool, Tool
 from pydantic import ValidationError
 from pydantic.v1 import ValidationError as ValidationErrorV1
@@ -105,7 +106,8 @@ class Caller:
 
         def body(scope: Scope) -> Program[Output]:
             scope.metadata, scope.sequential = outer.metadata, True
-            runtime = replace(request.runtime, config=_config_in(scope, request.runtime.config))
+            config = _config_in(scope, request.runtime.config)
+            runtime = replace(request.runtime, state=request.state, config=config)
             return self._answered(replace(request, runtime=runtime), scope)
 
         name = request.tool.name if request.tool else request.tool_call["name"]
@@ -153,7 +155,14 @@ def _invoke(
         if blamed := blame_model(error, tool.name, args, injection.hidden):
             raise blamed from error
         raise
+    if isinstance(output, ToolMessage) and not _is_content(output.content):
+        output.content = json.dumps(output.content, ensure_ascii=False, default=str)
     return output
+
+
+def _is_content(content: str | list[Any]) -> bool:
+    """LangChain passes a list of strings as content blocks, but a tool that returns one means data."""
+    return isinstance(content, str) or all(isinstance(block, dict) and "type" in block for block in content)
 
 
 def _only_blocks(tool: BaseTool) -> bool:

@@ -89,7 +89,12 @@ def _parameters(tool: BaseTool) -> Iterator[tuple[str, Any, bool]]:
     except ValueError:  # a builtin
         return
     for name, parameter in parameters.items():
-        yield name, _resolve(parameter.annotation, fn), parameter.default is not parameter.empty
+        bare = name == "runtime" and parameter.annotation is parameter.empty
+        yield (
+            name,
+            ToolRuntime if bare else _resolve(parameter.annotation, fn),
+            parameter.default is not parameter.empty,
+        )
 
 
 def _resolve(hint: Any, fn: Callable[..., Any]) -> Any:

@@ -62,6 +62,4 @@ class ToolCallRequest:
 
     def override(self, **changes: Any) -> ToolCallRequest:
         """A copy with some fields replaced."""
-        if "state" in changes and isinstance(self.runtime, ToolRuntime):
-            changes.setdefault("runtime", replace(self.runtime, state=changes["state"]))
         return replace(self, **changes)
