@@ -13,9 +13,9 @@ from retoma._journal.frame import Frame, StoredTask
 from retoma._journal.reader import Reader, View
 from retoma._journal.report_timeline import Data, Timeline, node_path
 from retoma._journal.views import timestamp
-from retoma.constants import START
+from retoma.constants import END, START
 
-_WHOLE_STATE = "__root__"
+_WHOLE_STATE = ("__root__", END)  # the keys of a state that has no fields, and of an entrypoint's result
 
 
 def status_of(backend: Backend, thread: Thread) -> str:
@@ -182,7 +182,7 @@ class Report:
 def values(frame: Frame) -> Any:
     """The state at a frame's checkpoint."""
     state = {key: decode_plain(value) for key, value in frame.values.items()}
-    return state[_WHOLE_STATE] if state.keys() == {_WHOLE_STATE} else state
+    return next((state[key] for key in _WHOLE_STATE if key in state), state)
 
 
 def _writes(frame: Frame, task: StoredTask) -> Data | None:

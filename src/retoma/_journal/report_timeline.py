@@ -43,6 +43,8 @@ class Timeline:
         """Read the whole thread."""
         self._reader = reader
         self.fold = Fold(reader.thread.id, reader.thread.salt)
+        self.began = 0
+        """The record that began the latest run."""
         self._work: list[_Work] = []
         self._inputs: list[int] = []
         self._branches: list[tuple[int, int]] = []  # a record that went back, and the one that it went to
@@ -160,6 +162,7 @@ class Timeline:
     # One rule for each kind of record. It sees the thread as it was before the record.
 
     def _on_begin(self, record: r.Begin) -> None:
+        self.began = self._now["seq"]
         if record.fresh:
             self._forget()
         self._event("run", status="started" if record.fresh else "resumed")

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from retoma._journal.codec import to_plain
@@ -46,3 +49,10 @@ class Display:
     def fields(self, values: Any) -> dict[str, Any]:
         """What the graph's output adds to the --json document, however the run ended. It may be None."""
         return {"values": to_plain(values)}
+
+
+def display_for(target: str | None) -> Display:
+    """A thread of the application `retoma.apps.NAME` is shown by its command's `DISPLAY` class."""
+    app = re.match(r"retoma\.apps\.(\w+)", target or "")
+    module = import_module(f"retoma.cli.{app[1]}") if app and find_spec(f"retoma.cli.{app[1]}") else None
+    return getattr(module, "DISPLAY", Display)()

@@ -10,7 +10,7 @@ from retoma.cli import _words as words
 from retoma.cli._database import Database
 from retoma.cli._display import Display
 from retoma.cli._errors import Code, describe, print_error
-from retoma.errors import GraphDrained, StorageError, ThreadBusyError
+from retoma.errors import GraphDrained, ResumeError, StorageError, ThreadBusyError
 
 
 class Ending:
@@ -23,33 +23,43 @@ class Ending:
         if isinstance(error, ThreadBusyError):  # what the journal holds is the other run's
             raise error
         report = Report.open(self._database.backend, self._thread)
+        end = report.fold.end if report else None
+        if report and end:  # whoever holds the thread by now, this is how the run ended
+            report.status = end.status
         if isinstance(error, KeyboardInterrupt | GraphDrained):
-            code = Code.TERMINATED if terminated else Code.INTERRUPTED
-            if report is None:
-                output.note("Stopped before anything was recorded.")
-                output.result({"thread": self._thread, "status": "stopped"})
-                return code
-            return self._say(report, values, None, code)
+            return self._stopped(report, values, Code.TERMINATED if terminated else Code.INTERRUPTED)
         if error is None:
             assert report is not None
             return self.as_it_stands(report, values)
-        if report is None or report.fold.seq == self._since:
-            return self._refused(error)
-        facts = (report.fold.end and report.fold.end.error) or describe(error)
-        return self._say(report, values, facts, Code.USAGE if report.status == "paused" else Code.FAILED)
+        facts = describe(error)
+        if report and report.fold.seq > self._since:
+            if end and end.error and end.error["class"] == facts["class"]:
+                # A thread stays paused after an answer that did not fit its question.
+                return self._say(
+                    report, values, end.error, Code.USAGE if end.status == "paused" else Code.FAILED
+                )
+            if not isinstance(error, ResumeError):  # it could not be recorded, as on a full disk
+                return self._say(report, values, facts, Code.FAILED)
+        return self._refused(facts, Code.FAILED if isinstance(error, StorageError) else Code.USAGE)
 
     def as_it_stands(self, report: Report, values: Any) -> int:
         return self._say(report, values, None, Code.DONE if report.status == "done" else Code.WAITING)
 
-    def _refused(self, error: BaseException) -> int:
+    def _stopped(self, report: Report | None, values: Any, code: Code) -> int:
+        if report:
+            return self._say(report, values, None, code)
+        output.note("Stopped before anything was recorded.")
+        output.result({"thread": self._thread, "status": "stopped", "command": None})
+        return code
+
+    def _refused(self, error: dict[str, Any], code: Code) -> int:
         """The run did not start, and the thread is as it was."""
-        facts = describe(error)
-        print_error(facts, words.error(facts))
-        output.result({"thread": self._thread, "status": "error", "error": facts, "command": None})
-        return Code.FAILED if isinstance(error, StorageError) else Code.USAGE
+        print_error(error, words.error(error))
+        output.result({"thread": self._thread, "status": "error", "error": error, "command": None})
+        return code
 
     def _say(self, report: Report, values: Any, error: dict[str, Any] | None, code: Code) -> int:
-        tally, questions = report.timeline.tally(self._since), report.questions()
+        tally, questions = report.timeline.tally(max(self._since, report.timeline.began)), report.questions()
         commands = words.ways_on(self._database, report)
         if error:
             _print_failure(report, error)
@@ -73,17 +83,22 @@ class Ending:
             f": reused {output.count(tally['reused'], 'task')}, ran {tally['ran']:,}.",
             f" Spent {spending}." if (spending := words.spending(report.spent())) else "",
         )
-        for effect in report.cut()["in_doubt"] if not questions else ():
-            output.warn(words.doubt(effect))
+        if not questions and commands and (effects := report.cut()["in_doubt"]):
+            output.warn(f"In doubt: {words.effects(effects)}. {words.DOUBT}")
         for hint in commands:
             output.hint(*hint)
         return code
 
 
 def _print_failure(report: Report, error: dict[str, Any]) -> None:
-    failed = [task["node"] for task in report.tasks() if task["status"] == "failed"]
-    is_ours = error["class"].startswith("retoma.")  # its message says where, and what to do
-    where = f"In {words.nodes(failed)}: " if failed and not is_ours else ""
-    print_error(error, where + words.error(error))
-    if not is_ours and report.status == "failed":
-        output.note((f"{error['kind']}: ", "dim"), error["advice"])
+    if words.exceeded_limit(error):  # no line of the user's is to blame
+        print_error({"message": error["message"]})
+    elif error["class"].startswith("retoma."):  # its message says where, and what to do
+        print_error(error)
+    else:
+        failed = [task["node"] for task in report.tasks() if task["status"] == "failed"]
+        callers = {node.rpartition("/")[0] for node in failed}
+        where = words.nodes(node for node in failed if node not in callers)
+        print_error(error, (f"In {where}: " if where else "") + words.error(error))
+        if report.status == "failed":
+            output.note((f"{error['kind']}: ", "dim"), error["advice"])

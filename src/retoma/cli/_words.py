@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -22,6 +23,10 @@ _STYLES = {
     **dict.fromkeys(("paused", "stopped", "retry", "handled"), "yellow"),
     "running": "cyan",
 }
+DOUBT = (
+    "A call that was cut off may have happened. A resume makes it again with the same idempotency key, "
+    'or asks first if it has on_doubt="ask".'
+)
 _SPENT_BUDGET = re.compile(r"The budget of (\w+)=")
 
 
@@ -64,26 +69,27 @@ def spending(spent: _Data) -> str:
     return ", ".join(part for part in (*parts, usd and dollars(usd)) if part)
 
 
-def doubt(effect: _Data) -> str:
-    return (
-        f"Effect {effect['name']} in {effect['node']} is in doubt: it was cut off, and may have happened. "
-        f'A resume calls it again with the key {effect["id"]}, or asks if it has on_doubt="ask".'
-    )
+def effects(calls: Iterable[_Data]) -> str:
+    """`charge in pay, fetch in crawl (3 calls)`."""
+    counts = Counter(f"{call['name']} in {call['node']}" for call in calls)
+    return ", ".join(name if n == 1 else f"{name} ({n:,} calls)" for name, n in counts.items())
 
 
 def print_cut(cut: _Data) -> None:
     """What a resume would do."""
     rows = [
-        (verb, output.count(sum(cut[part].values()), "task"), shortened(nodes(cut[part]), 300))
+        (verb, output.count(sum(cut[part].values()), "task"), nodes(cut[part]))
         for verb, part in (("reuse", "reuse"), ("run", "run"), ("leave waiting", "waiting"))
         if cut[part] or part != "waiting"
     ]
-    if effects := cut["reuse_effects"]:
-        names = ", ".join(dict.fromkeys(effect["name"] for effect in effects))
-        rows.insert(1, ("reuse", output.count(len(effects), "effect"), names))
-    output.table((), rows, indent="  ")
-    for effect in cut["in_doubt"]:
-        output.out("  ", (doubt(effect), "yellow"))
+    rows += [
+        (verb, output.count(len(cut[part]), "effect"), effects(cut[part]))
+        for verb, part in (("reuse", "reuse_effects"), ("find in doubt", "in_doubt"))
+        if cut[part]
+    ]
+    output.table((), [(verb, count, shortened(names, 300)) for verb, count, names in rows], indent="  ")
+    if cut["in_doubt"]:
+        output.out("  ", (DOUBT, "yellow"))
 
 
 def print_questions(questions: Sequence[_Data]) -> None:
@@ -116,11 +122,17 @@ def ways_on(database: Database, report: Report) -> list[tuple[str, str]]:
     return [("To continue", database.resume_command(report))]
 
 
+def exceeded_limit(error: _Data | None) -> str | None:
+    """Which limit of a budget a stored error is about, if any."""
+    if error and error["class"] == "retoma.errors.BudgetExceededError":
+        found = _SPENT_BUDGET.match(error["message"])
+        return found[1] if found else None
+    return None
+
+
 def _larger_budget(report: Report) -> tuple[str, ...]:
     """The flag that allows twice what was spent, if a budget is what ended the run."""
-    facts = (report.fold.end and report.fold.end.error) or {}
-    found = _SPENT_BUDGET.match(facts.get("message", ""))
-    if not found or facts["class"] != "retoma.errors.BudgetExceededError":
+    if not (name := exceeded_limit(report.fold.end.error if report.fold.end else None)):
         return ()
-    twice = 2 * report.spent()[found[1]] or 1
-    return f"--max-{found[1].replace('_', '-')}", str(twice) if isinstance(twice, int) else f"{twice:.3g}"
+    twice = 2 * report.spent()[name] or 1
+    return f"--max-{name.replace('_', '-')}", f"{twice:.3g}" if name == "usd" else str(math.ceil(twice))

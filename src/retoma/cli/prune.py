@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Annotated
@@ -90,14 +90,19 @@ def delete_unchanged(backend: Backend, threads: Sequence[Thread]) -> list[str]:
 def _delete_together(backend: Backend, threads: Sequence[Thread]) -> list[str]:
     leases, unchanged = [Lease(thread.id) for thread in threads], set[str]()
     try:
-        _wait([backend.acquire(lease) for lease in leases])
+        _write_each(leases, backend.acquire)
         unchanged = {t.id for t, lease in zip(threads, leases, strict=True) if lease.thread == t}
     finally:
-        _wait([backend.release(lease, delete=lease.thread_id in unchanged) for lease in leases])
+        _write_each(leases, lambda lease: backend.release(lease, delete=lease.thread_id in unchanged))
     return [lease.thread_id for lease in leases if lease.thread_id in unchanged and not lease.error]
 
 
-def _wait(requests: Sequence[Request | None]) -> None:
+def _write_each(leases: Sequence[Lease], write: Callable[[Lease], Request | None]) -> None:
+    """Send all before waiting on any, so that they share a commit. A busy thread is passed over."""
+    requests = []
+    for lease in leases:
+        with suppress(ThreadBusyError):
+            requests.append(write(lease))
     for request in filter(None, requests):
-        with suppress(ThreadBusyError):  # its lease says so
+        with suppress(ThreadBusyError):
             request.block()

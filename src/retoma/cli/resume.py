@@ -50,7 +50,7 @@ def resume(
     from retoma import _targets
     from retoma._journal.report import values
     from retoma.cli._database import Database
-    from retoma.cli._display import Display
+    from retoma.cli._display import display_for
     from retoma.cli._ending import Ending
     from retoma.cli._running import run_thread
 
@@ -61,7 +61,8 @@ def resume(
             _show_cut(report, answers)
             return 0
         if answer is None and _has_nothing_to_run(report):
-            return Ending(database, thread, report, Display()).as_it_stands(report, values(report.fold.root))
+            ending = Ending(database, thread, report, display_for(report.fold.run.target))
+            return ending.as_it_stands(report, values(report.fold.root))
         chosen = _targets.absolute(target) if target else _recorded_target(database, report)
         output.note(f"Loading {chosen}")
         return run_thread(
@@ -72,6 +73,7 @@ def resume(
             target=chosen,
             limits=options.limits(max_model_calls, max_tokens, max_usd, max_seconds, max_steps),
             durability=durability.value,
+            display=display_for(chosen),
         )
 
 
