@@ -15,10 +15,11 @@ from langchain_core.tools import BaseTool
 
 from retoma._io.drivers import Program
 from retoma._reporting import listed
-from retoma._running.action import Action, Call
+from retoma._running.action import Action, Call, as_program
 from retoma._running.effect import EffectCall, Rules
 from retoma._running.scope import Scope
 from retoma.graph._actions import as_action
+from retoma.models._wrapping import is_durable
 from retoma.prebuilt._shapes import last_reply, read_key
 
 MODEL_INPUT = "llm_input_messages"
@@ -120,6 +121,8 @@ def as_prompt(prompt: str | SystemMessage | Callable[..., Any] | Runnable[Any, A
 def _ask(model: Any, messages: Any, scope: Scope) -> Program[Any]:
     """The node ends with this call and is recorded then, so only a budget needs it to be an effect."""
     action = as_action("model", model)
+    if is_durable(model):  # it counts and charges its own calls
+        return as_program(Call(action, scope, (messages,)))
 
     def call(inner: Scope) -> Program[Any]:
         reply = yield Call(action, inner, (messages,))
