@@ -69,8 +69,8 @@ def ensure_schema(conn: sqlite3.Connection, component: str, version: int, statem
 @contextmanager
 def transaction(conn: sqlite3.Connection, *, write: bool = True) -> Iterator[None]:
     """Commit the block or roll it back. A writer locks at once: SQLite does not wait to upgrade a reader."""
-    conn.execute("BEGIN IMMEDIATE" if write else "BEGIN")
     try:
+        conn.execute("BEGIN IMMEDIATE" if write else "BEGIN")
         yield
         conn.execute("COMMIT")
     finally:

@@ -38,10 +38,11 @@ def update_state(level: Scheduler, values: Any, as_node: str | None, task_id: st
     elif task_id:
         as_node = as_node or _by_id(level, task_id).name
     node = _named(level, as_node) if as_node else _last_writer(level)
-    # The editor has seen the writes of finished tasks, so the edit comes on top of them.
-    merged = state.merge(plan, level.values, level.tasks)
-    state.update(level.values, merged)
     stand_in = _stand_in(level, node, values)
+    merged = _absorb_finished(level, stand_in, leaving=as_node == END)
+    named = [task for task in level.tasks if task.node is node]
+    if as_node and named and all(task.routed for task in named):  # its edges fire when its step ends
+        as_node, stand_in.node = None, (node := _nobody(level))
     stand_in.preview = state.preview(plan, level.values, stand_in)
     if as_node or (node.routers and not any(map(_is_under_way, level.tasks))):
         yield from route(stand_in)
@@ -60,6 +61,23 @@ def update_state(level: Scheduler, values: Any, as_node: str | None, task_id: st
         warn(f"Updating the state as node {as_node!r} drops tasks that were under way: {listed(lost)}.")
     writers = [node.name] if as_node and as_node != END else frame.writers
     level.recorder.edit([*merged, *stand_in.preview], writers, hidden=False)
+
+
+def _absorb_finished(level: Scheduler, edit: Task, *, leaving: bool) -> dict[str, Any]:
+    """The editor has seen the writes of finished tasks, so the edit comes on top of them."""
+    replaced = {name for name, _ in edit.writes or () if name in level.plan.plain}
+    for task in level.tasks:
+        if task.writes:  # which also settles a conflict between them
+            task.writes = [write for write in task.writes if write[0] not in replaced]
+    try:
+        merged = state.merge(level.plan, level.values, level.tasks)
+    except InvalidUpdateError as conflict:
+        if not leaving:
+            raise
+        warn(f"The writes of the pending step were dropped. {conflict}")
+        return {}
+    state.update(level.values, merged)
+    return merged
 
 
 def _nobody(level: Scheduler) -> Node:

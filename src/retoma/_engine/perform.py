@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,7 @@ from retoma._engine.recorder import encode_for
 from retoma._engine.task import Task
 from retoma._io.drivers import Program, Request
 from retoma._io.requests import Either
-from retoma._journal.codec import encode, fingerprint
+from retoma._journal.codec import decode, encode, fingerprint
 from retoma._journal.records import Failed, Paused
 from retoma._running.action import Action, Call, with_timeout
 from retoma._running.attempts import attempts
@@ -57,11 +58,11 @@ def perform(task: Task, alone: bool) -> Program[bool]:
 def _pack(task: Task) -> None:
     assert task.level.recorder is not None
     try:
-        task.level.recorder.pack_writes(task)
         if task.goto:
-            task.level.recorder.pack_goto(task)
+            task.packed_goto = task.level.recorder.pack_targets(task, task.goto)
+        task.level.recorder.pack_writes(task)  # last: from here on, the task counts as worth saving
     except SerializationError:
-        task.writes = task.packed = None
+        task.writes = None
         raise
 
 
@@ -145,6 +146,8 @@ def _run_with_policies(task: Task, alone: bool) -> Program[None]:
 def _retry(task: Task, alone: bool, number: int) -> Program[Any]:
     if alone and task.level.recorder and (number > 1 or task.failure):
         task.level.recorder.undo_mutations()
+    if number > 1 and task.send and (stored := task.stored) and not task.level.plan.untracked:
+        task.send = replace(task.send, arg=decode(stored.target[1]))  # type: ignore[arg-type]
     task.mark_start()
     return _attempt(task, number)
 
@@ -176,8 +179,9 @@ def route(task: Task) -> Program[None]:
     recorder, chosen = level.recorder, list[str | Send]()
     view = level.readable(task.preview)
     for index, router in enumerate(task.node.routers):
-        if recorder and not router.action.quick and not task.recorded:
-            recorder.done(task)  # a router that takes its time must not put its node's work at risk
+        if recorder and not router.action.quick:  # a slow router must not put its node's work at risk
+            if not task.recorded:
+                recorder.done(task)
             if sent := level.run.commit():
                 yield sent
         key = f"{task.key}r{index}"
@@ -187,9 +191,8 @@ def route(task: Task) -> Program[None]:
         else:
             result = yield from _ask_router(task, router, view, key)
         chosen += results.routes(level.plan, task, router, result)
-    task.goto = [*task.goto, *chosen]
-    if recorder:
-        recorder.pack_goto(task)
+    packed = [*task.packed_goto, *recorder.pack_targets(task, chosen)] if recorder else ()
+    task.goto, task.packed_goto, task.routed = [*task.goto, *chosen], packed, True
 
 
 def _ask_router(task: Task, router: Router, view: dict[str, Any], key: str, number: int = 1) -> Program[Any]:

@@ -74,9 +74,8 @@ class Recorder:
             packed.append((name, data, forced))
         task.packed = packed
 
-    def pack_goto(self, task: Task) -> None:
-        known = len(task.packed_goto)
-        task.packed_goto = [*task.packed_goto, *(self.pack_target(t, _who(task)) for t in task.goto[known:])]
+    def pack_targets(self, task: Task, targets: Sequence[str | Send]) -> list[r.Target]:
+        return [t if isinstance(t, str) else self.pack_target(t, _who(task)) for t in targets]
 
     def pack_target(self, target: str | Send, who: str) -> r.Target:
         if not isinstance(target, Send):
@@ -251,7 +250,7 @@ class Recorder:
         self._plan.warn_once(
             ("mutated", name),
             f"State key {name!r} was mutated in place and not returned. The change is stored, but a crash "
-            "could lose one like it: return the key from the node that changes it.",
+            "could lose one like it, and a node that restarts could repeat it. Return a new value instead.",
         )
 
     def undo_mutations(self) -> list[str]:
@@ -270,7 +269,7 @@ class Recorder:
     def check_everything(self, unfinished: Sequence[Task]) -> None:
         """When a run pauses or ends: store whatever was mutated by nodes that will not run again."""
         # A reducer may have worked in place on a key whose step was never committed.
-        skip = {name for task in unfinished for name, _ in task.writes or ()}
+        skip = {name for task in unfinished for name, _, _ in task.packed or ()}
         for name in skip & self._watched.keys():
             self._values[name] = decode(self._frame.values[name])
         if unfinished and not any(task.writes is not None for task in unfinished):

@@ -48,25 +48,34 @@ def _hold_and_run(plan: Plan, options: Options, input: Any, backend: Backend | N
         options.config, log, options.durability, options.budget or options.default_budget, options.control
     )
     try:
+        if log:
+            yield from log.open()
+        outcome = yield from _enter(plan, options, run, input)
+        yield from _let_go(run)
+    except BaseException as error:
         try:
-            if log:
-                yield from log.open()
-            outcome = yield from _enter(plan, options, run, input)
-        except BaseException as error:
-            _record_failure(run, error)
-            raise
-        finally:
-            run.over = True
-            if log:
-                yield from log.close(keep=run.accepted)
-    except Exception:
-        if options.stream and not (log and log.lease.error):
+            if not run.over:
+                yield from _let_go(run, error)
+        except Exception:
+            if isinstance(error, Exception):  # Ctrl-C and cancellation must arrive as themselves
+                raise
+        if isinstance(error, Exception) and options.stream and not (log and log.lease.error):
             yield from options.stream.deliver()
         raise
     # Only now, so that whoever reads a question can answer it at once.
     if options.stream:
         yield from options.stream.deliver()
     return outcome
+
+
+def _let_go(run: Run, error: BaseException | None = None) -> Program[None]:
+    try:
+        if error:
+            _record_failure(run, error)
+    finally:
+        run.over = True
+        if run.log:
+            yield from run.log.close(keep=run.accepted)
 
 
 def _enter(plan: Plan, options: Options, run: Run, input: Any) -> Program[Outcome]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,7 @@ from retoma._io.drivers import Closed, Program
 from retoma._io.requests import Breathe, Mailbox
 from retoma._journal import ids
 from retoma._journal.frame import Frame
+from retoma._journal.log import RunOver
 from retoma._reporting import listed, warn
 from retoma._running.run import Run
 from retoma._running.scope import Question, Scope, is_fault
@@ -186,7 +188,8 @@ class Scheduler:
                     yield Breathe()
         except BaseException as stop:
             if recorder and not (run.log and run.log.lease.error):
-                self._save(recorder, thorough=isinstance(stop, Exception))
+                with suppress(RunOver):
+                    self._save(recorder, thorough=isinstance(stop, Exception))
             raise
         if recorder:
             recorder.check_everything(())
@@ -224,7 +227,11 @@ class Scheduler:
             except Exception as error:
                 task.error = error
                 return False
-            return (yield from perform(task, alone)) and not (drains and run.control.drain_requested)
+            task.in_hand = True
+            try:
+                return (yield from perform(task, alone)) and not (drains and run.control.drain_requested)
+            finally:
+                task.in_hand = False
 
         width = max_concurrency(self.config)
         if width is None:
@@ -298,11 +305,11 @@ class Scheduler:
     def _save(self, recorder: Recorder, *, thorough: bool) -> None:
         """On the way out of an unfinished step, keep every node that has finished."""
         for task in self.tasks:
+            finished = task.writes is not None and task.packed is not None and not task.in_hand
             if (
-                task.writes is not None
-                and task.packed is not None
+                finished
                 and task.stored
-                and (not task.recorded or task.escape)
+                and (not task.recorded or task.escape or task.routed != task.stored.routed)
             ):
                 recorder.done(task)
         if thorough:

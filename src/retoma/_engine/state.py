@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from copy import deepcopy
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
@@ -130,7 +131,13 @@ def _copy_containers(value: Any) -> Any:
         return list(map(_copy_containers, value)) if _NESTED & set(map(type, value)) else value.copy()
     if kind is dict:
         return {name: _copy_containers(item) for name, item in value.items()}
-    return value.copy() if isinstance(value, list | dict | set) else value
+    if kind is set:
+        return value.copy()
+    try:
+        return value if kind in _ATOMS or value is _EMPTY else deepcopy(value)
+    except Exception:  # it holds a lock, say, so a reducer is unlikely to change it
+        return value
 
 
 _NESTED = {list, dict, set}
+_ATOMS = {type(None), bool, int, float, str, bytes}

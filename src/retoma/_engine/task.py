@@ -37,6 +37,7 @@ class Task:
     routed = False  # finished, routers and all
     cached = False  # its result came from the cache or the journal
     handed_off = False  # its result is a subgraph's command
+    in_hand = False  # a worker is at it
     resumed = False  # it was pending when the run began
     # Why it has not finished:
     error: Exception | None = None

@@ -43,31 +43,39 @@ class Closed(BaseException):
 
 
 def run(program: Program[T]) -> T:
-    advance: Any = program.send
-    reply: Any = None
+    error: BaseException | None = None
     while True:
         try:
-            request = advance(reply)
-        except StopIteration as done:
-            return done.value  # type: ignore[no-any-return]
-        try:
-            advance, reply = program.send, request.block()
-        except BaseException as error:
-            advance, reply = program.throw, error
+            request = program.throw(error) if error else next(program)
+            while True:
+                request = program.send(request.block())
+        except BaseException as raised:  # a request's failure, the program's end, or Ctrl-C in between
+            if not _is_over(program):
+                error = raised
+            elif isinstance(raised, StopIteration):
+                return raised.value  # type: ignore[no-any-return]
+            else:
+                raise
 
 
 async def arun(program: Program[T]) -> T:
-    advance: Any = program.send
-    reply: Any = None
+    error: BaseException | None = None
     while True:
         try:
-            request = advance(reply)
-        except StopIteration as done:
-            return done.value  # type: ignore[no-any-return]
-        try:
-            advance, reply = program.send, await request.wait()
-        except BaseException as error:
-            advance, reply = program.throw, error
+            request = program.throw(error) if error else next(program)
+            while True:
+                request = program.send(await request.wait())
+        except BaseException as raised:
+            if not _is_over(program):
+                error = raised
+            elif isinstance(raised, StopIteration):
+                return raised.value  # type: ignore[no-any-return]
+            else:
+                raise
+
+
+def _is_over(program: Any) -> bool:
+    return program.gi_frame is None
 
 
 def iterate(program: Program[Any]) -> Generator[Any, None, None]:
@@ -112,7 +120,7 @@ class Source:
 
     def close(self) -> Program[None]:
         try:
-            while self._program.gi_frame is not None:  # type: ignore[attr-defined]
+            while not _is_over(self._program):
                 yield from self.until_emit(Closed())
         except Closed:
             pass

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -9,11 +10,15 @@ from typing import NamedTuple, TypeVar
 
 from retoma._io.drivers import Program, Request
 from retoma._io.requests import Blocking
-from retoma.errors import ThreadBusyError
+from retoma.errors import StorageError, ThreadBusyError
 
 T = TypeVar("T")
 
 _THREADS_PER_READ = 200
+
+
+class BatchLost(StorageError):
+    """What one lease did not write, which is no reason to fail the others in its transaction."""
 
 
 class Thread(NamedTuple):
@@ -43,6 +48,15 @@ class Lease:
     epoch: int = 0
     passed_on: bool = False  # its lock went straight to the next owner
     error: Exception | None = None  # once a write has failed, none may follow it
+    next: int = 0  # the sequence number that the next batch must start at
+    pid: int = field(default_factory=os.getpid)
+
+    def admit(self, batch: Batch) -> None:
+        """Refuse a batch that would leave a gap, as when Ctrl-C has lost the one before it."""
+        if self.pid != os.getpid():
+            raise fenced(self.thread_id)
+        if batch.first != self.next:
+            raise BatchLost(f"A commit to thread {self.thread_id!r} was interrupted. It can be resumed.")
 
 
 @dataclass(slots=True)

@@ -8,12 +8,12 @@ from time import time_ns
 from typing import TypeVar
 
 from retoma._io.drivers import Program, Request
-from retoma._io.requests import Sleep
+from retoma._io.requests import Sleep, running_loop
 from retoma._journal.backend import Backend, Batch, Lease, Snapshot
 from retoma._journal.fold import Fold
 from retoma._journal.reader import ROW_WEIGHT, Reader
 from retoma._journal.records import Begin, End, Record, Restored, pack, seal, to_row
-from retoma.errors import RetomaError
+from retoma.errors import RetomaError, ThreadBusyError
 
 T = TypeVar("T")
 
@@ -22,6 +22,24 @@ _MIN_SNAPSHOT_WEIGHT = 64 << 10
 
 class RunOver(RetomaError):
     """Raised in a thread that tries to record something after its run has ended."""
+
+
+class _Grace(Sleep):
+    """A moment for the event loop to close a stream that its consumer has dropped."""
+
+    __slots__ = ("_thread_id",)
+
+    def __init__(self, thread_id: str) -> None:
+        super().__init__(0.001)
+        self._thread_id = thread_id
+
+    def block(self) -> None:
+        if running_loop():
+            raise ThreadBusyError(
+                f"Thread {self._thread_id!r} is held by a stream that was left open, which the event loop "
+                "cannot close during a blocking call. Use the async method, or contextlib.aclosing."
+            )
+        super().block()
 
 
 class Log:
@@ -41,7 +59,7 @@ class Log:
         for _ in range(5000):
             if self.lease.thread_id not in self.backend.abandoned:
                 break
-            yield Sleep(0.001)
+            yield _Grace(self.lease.thread_id)
         if request := self.backend.acquire(self.lease):
             yield request
         thread = self.lease.thread
@@ -51,7 +69,7 @@ class Log:
             self.fold = yield from self.backend.read(reader.fold_until)
         else:
             self.fold = Fold(thread.id, thread.salt)
-        self.first_seq = self.fold.seq + 1
+        self.first_seq = self.lease.next = self.fold.seq + 1
         self._batch = Batch(self.first_seq)
         self._weight, self._unkept = reader.weight, reader.unkept_weight
         self._due = max(_MIN_SNAPSHOT_WEIGHT, reader.snapshot_size)
@@ -88,7 +106,7 @@ class Log:
             raise ValueError(f"Thread {self.lease.thread_id!r} already exists. Copy to a new thread id.")
         for seq, at, record, _ in source.entries(self.fold, until):
             if not self.fold.seq:  # a pruned thread does not start at 1
-                self.fold.seq, self._batch.first = seq - 1, seq
+                self.fold.seq, self._batch.first, self.lease.next = seq - 1, seq, seq
             self.append(record, at)
         self._batch.status = self.fold.end.status if self.fold.end else "running"
 
@@ -119,17 +137,20 @@ class Log:
 
     def close(self, *, keep: bool, delete: bool = False) -> Program[None]:
         """Let go of the thread, after sending or dropping the rows that are left."""
-        with self.lock:
-            self._closed = True
-            sent = self.flush() if keep else None
-            released = self.backend.release(self.lease, delete=delete)
+        sent = None
         try:
-            if released:
-                yield released
-            if sent:
-                yield sent
+            with self.lock:
+                self._closed = True
+                sent = self.flush() if keep else None
         finally:
-            self.backend.abandoned.discard(self.lease.thread_id)
+            released = self.backend.release(self.lease, delete=delete)
+            try:
+                if released:
+                    yield released
+            finally:
+                self.backend.abandoned.discard(self.lease.thread_id)
+        if sent:
+            yield sent
 
 
 def holding(

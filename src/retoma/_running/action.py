@@ -17,6 +17,7 @@ from retoma.types import TimeoutPolicy
 
 _NO_KEYWORDS: Mapping[str, Any] = {}
 _QUICK_SECONDS = 0.001
+_WAITING_SECONDS = 0.03
 
 
 class Action:
@@ -85,7 +86,9 @@ class Call(Request):
             return scope.context().run(action.sync, *self._args, **keywords)
         context, start, action.quick = scope.context(), time.perf_counter(), False
         result = context.run(action.sync, *self._args, **keywords)
-        action.quick = time.perf_counter() - start < _QUICK_SECONDS
+        seconds = time.perf_counter() - start
+        action.timed = action.timed and seconds < _WAITING_SECONDS  # what has waited once may wait again
+        action.quick = action.timed and seconds < _QUICK_SECONDS
         return result
 
     async def wait(self) -> Any:

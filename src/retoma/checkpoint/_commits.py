@@ -80,21 +80,22 @@ class Commits:
             if self._busy:  # the collector closed a stream in the middle of this thread's own commit
                 self.hurry()
             elif self._queue and not (needed and needed.done):
-                self._busy = True
-                try:
-                    self._commit([self._queue.popleft() for _ in range(len(self._queue))])
-                finally:
-                    self._busy = False
+                self._commit()
 
-    def _commit(self, jobs: list[Job]) -> None:
+    def _commit(self) -> None:
         failure: Exception | None = StorageError("A commit was interrupted. The thread can be resumed.")
+        jobs = [job for job in self._queue.copy() if not job.done]  # they leave the queue only when done
         try:
+            self._busy = True
             self._transact(jobs)
             failure = None
         except Exception as error:
             failure = error
         finally:
+            self._busy = False
             _finish(jobs, failure)
+            while self._queue and self._queue[0].done:
+                self._queue.popleft()
 
 
 def _finish(jobs: list[Job], failure: Exception | None) -> None:

@@ -10,7 +10,7 @@ from functools import partial
 from time import time_ns
 from typing import Any
 
-from retoma._journal.backend import Backend, Batch, Lease, Thread, busy, fenced
+from retoma._journal.backend import Backend, Batch, BatchLost, Lease, Thread, busy, fenced
 from retoma.checkpoint._commits import Commits, Job
 from retoma.errors import ThreadBusyError
 
@@ -82,11 +82,16 @@ class SqlBackend(Backend):
                 try:
                     if not job.lease.error:
                         job.write()
-                except ThreadBusyError as error:  # raised before it wrote anything, so the others stand
+                except (
+                    ThreadBusyError,
+                    BatchLost,
+                ) as error:  # raised before it wrote anything, so the others stand
                     job.lease.error = error
                 job.error = job.lease.error
 
     def _acquire(self, lease: Lease) -> None:
+        if lease.thread:  # Ctrl-C came before the job was marked as done
+            return
         find = f"SELECT {_THREAD}, epoch FROM retoma_threads WHERE id = ?"
         if not (found := self._execute(find, (lease.thread_id,))):
             now = time_ns() // 1000
@@ -98,11 +103,12 @@ class SqlBackend(Backend):
             found = self._execute(find, (lease.thread_id,))
         *columns, epoch = found[0]
         thread = Thread(*columns)
+        lease.thread, lease.epoch = thread, epoch + 1
         if previous := self._leaving.pop(thread.number, None):
             previous.passed_on = True
         elif not self._lock(thread.number):
+            lease.thread = None
             raise busy(lease.thread_id)
-        lease.thread, lease.epoch = thread, epoch + 1
         self._execute("UPDATE retoma_threads SET epoch = ? WHERE number = ?", (lease.epoch, thread.number))
 
     def _fence(self, lease: Lease) -> int:
@@ -117,6 +123,8 @@ class SqlBackend(Backend):
 
     def _append(self, lease: Lease, batch: Batch) -> None:
         number = self._fence(lease)
+        lease.admit(batch)
+        lease.next += len(batch.rows)
         base = number << _SEQ_BITS
         if batch.prune:
             self._clear(base, base + batch.first - 1)

@@ -61,9 +61,11 @@ class _MemoryBackend(Backend):
     def append(self, lease: Lease, batch: Batch) -> None:
         with self._lock:
             journal = self._journals[lease.thread_id]
+            lease.admit(batch)
             if batch.prune or not journal.rows:
                 journal.first, journal.rows, journal.snapshots = batch.first, [], []
             journal.rows += batch.rows
+            lease.next += len(batch.rows)
             if batch.snapshots:
                 journal.snapshots = [kept for kept in journal.snapshots if kept.lasting] + batch.snapshots
             if batch.status:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import os
 import weakref
 from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
 from typing import Any, Literal, Self, TypedDict, Unpack, get_args
@@ -186,7 +187,7 @@ class Runnable:
     def _is_part_of(self, scope: Scope, config: dict[str, Any]) -> bool:
         """Whether a call from inside a node belongs to that node's run, or is a run of its own."""
         outer = scope.task.run
-        if scope.closed or outer.over:
+        if scope.closed or outer.over or (outer.log and outer.log.lease.pid != os.getpid()):
             return False
         if not isinstance(self.checkpointer, BaseCheckpointSaver):
             return True
