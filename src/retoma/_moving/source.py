@@ -1,0 +1,143 @@
+"""A LangGraph database, read through LangGraph's own saver and never written."""
+
+from __future__ import annotations
+
+import re
+import sqlite3
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+from urllib.parse import unquote
+
+import msgpack
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+
+from retoma._moving.errors import Refusal, SourceError
+from retoma._secrets import redact
+
+_NAMESPACES = "SELECT DISTINCT thread_id, checkpoint_ns FROM checkpoints ORDER BY 1, 2"
+
+
+@dataclass
+class Source:
+    saver: Any
+    threads: dict[str, list[str]]
+    """Each thread's namespaces."""
+    release: Callable[[], object] = lambda: None
+    """Ends the transaction that reading a thread began."""
+
+
+@contextmanager
+def open_source(where: str, script: ModuleType | None = None) -> Iterator[Source]:
+    """`script` holds the classes that were stored while it ran as `__main__`."""
+    with ExitStack() as stack:
+        if script:
+            stack.callback(sys.modules.__setitem__, "__main__", sys.modules["__main__"])
+            sys.modules["__main__"] = script
+        yield (
+            _postgres(where, stack) if re.match(r"postgres(ql)?(\+\w+)?://", where) else _sqlite(where, stack)
+        )
+
+
+def file_of(where: str) -> Path:
+    return Path(where.removeprefix("sqlite:///")).expanduser()
+
+
+def hide_password(text: str, where: str) -> str:
+    """A driver quotes the pieces of a URL that it misreads, as when a password holds an `@` or a `/`."""
+    passwords = re.findall(r"://[^:]*:(.*)@", where) + re.findall(r"password=([^&\s]*)", where)
+    forms = {form for password in passwords for form in (password, unquote(password))}
+    pieces = {piece for form in forms for piece in re.split(r"[@/:?#&]", form) if len(piece) > 2}
+    return redact(text, (forms | pieces) - {""})
+
+
+def _sqlite(where: str, stack: ExitStack) -> Source:
+    path = file_of(where)
+    if not path.is_file():
+        name = hide_password(where, where)
+        raise SourceError(f"There is no file {name!r}. Give a SQLite file or a postgresql:// URL.")
+    from langgraph.checkpoint.sqlite import SqliteSaver
+
+    # The saver sets up its tables on first use, so it gets a private copy.
+    copy = stack.enter_context(closing(sqlite3.connect("", check_same_thread=False)))
+    try:
+        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as original:
+            original.backup(copy)
+        rows = copy.execute(_NAMESPACES).fetchall()
+    except sqlite3.Error as error:
+        raise SourceError(f"Cannot read {where} as a LangGraph database: {error}.") from None
+    return Source(SqliteSaver(copy, serde=_ExactSerializer()), _by_thread(rows))
+
+
+def _postgres(where: str, stack: ExitStack) -> Source:
+    saver = import_module("langgraph.checkpoint.postgres").PostgresSaver
+    psycopg = import_module("psycopg")
+    try:
+        connection = psycopg.connect(re.sub(r"^(\w+)\+\w+", r"\1", where), prepare_threshold=None)
+        stack.callback(connection.close)
+        connection.read_only, connection.isolation_level = True, psycopg.IsolationLevel.REPEATABLE_READ
+        rows = connection.execute(_NAMESPACES).fetchall()
+    except (psycopg.Error, UnicodeError) as error:
+        reason = hide_password(str(error), where).strip().partition("\n")[0]
+        raise SourceError(f"Cannot read the source as a LangGraph database: {reason}") from None
+    return Source(saver(connection, serde=_ExactSerializer()), _by_thread(rows), connection.rollback)
+
+
+def _by_thread(rows: list[tuple[str, str]]) -> dict[str, list[str]]:
+    threads: dict[str, list[str]] = {}
+    for thread, namespace in rows:
+        threads.setdefault(thread, []).append(namespace)
+    return threads
+
+
+class _ExactSerializer(JsonPlusSerializer):
+    """LangGraph gives a bare dict for an object whose class it cannot find. That must not be stored."""
+
+    def __init__(self) -> None:
+        super().__init__(allowed_msgpack_modules=None)
+
+    def loads_typed(self, data: tuple[str, bytes]) -> Any:
+        if data[0] == "pickle" or "+" in data[0]:
+            raise Refusal(f"It is stored as {data[0]!r}: pickled and encrypted values are not read.")
+        classes = _classes_in(data[1]) if data[0] == "msgpack" else set()
+        return JsonPlusSerializer(allowed_msgpack_modules=list(map(_loaded, classes))).loads_typed(data)
+
+
+def _classes_in(data: bytes) -> set[tuple[str, str]]:
+    """An object is an extension whose payload starts with the module and the name of its class."""
+    found: set[tuple[str, str]] = set()
+
+    def scan(payload: bytes) -> Any:
+        return msgpack.unpackb(payload, ext_hook=note, use_list=False, strict_map_key=False)
+
+    def note(_: int, payload: bytes) -> None:
+        match scan(payload):
+            case (str(module), str(name), *_) if all(map(str.isidentifier, [*module.split("."), name])):
+                found.add((module, name))
+
+    scan(data)
+    return found
+
+
+def _loaded(reference: tuple[str, str]) -> tuple[str, str]:
+    """A stored name must be a class, and gets no module imported but those of common value types."""
+    module, name = reference
+    if module.partition(".")[0] in _VALUE_PACKAGES:
+        import_module(module)
+    if reference != ("re", "compile") and not isinstance(getattr(sys.modules.get(module), name, None), type):
+        raise Refusal(
+            f"It holds a {module}.{name}, and that class is not loaded. "
+            "Define or import it at the top level of the graph's module."
+        )
+    return reference
+
+
+_VALUE_PACKAGES = frozenset(
+    {"collections", "datetime", "decimal", "ipaddress", "pathlib", "uuid", "zoneinfo"}
+    | {"langchain_core", "langgraph"}
+)
