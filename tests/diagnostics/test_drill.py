@@ -17,6 +17,7 @@ from retoma import effect, idempotency_key
 from retoma.channels import UntrackedValue
 from retoma.diagnostics import NodeReport, adrill, drill
 from retoma.errors import InvalidUpdateError, RetomaWarning
+from retoma.func import entrypoint, task
 from retoma.graph import END, START, MessagesState, StateGraph
 from retoma.store.sqlite import SqliteStore
 from retoma.types import RetryPolicy, Send, interrupt
@@ -69,7 +70,7 @@ def test_an_append_before_a_call_that_can_fail(run_drill, tmp_path, as_effect):
     assert found(report) == ([] if as_effect else [("file-outside-effect", "pay")])
     assert report.ok is as_effect
     if not as_effect:
-        assert "ledger" in str(report) and f"{__file__}:" in str(report) and "@effect" in str(report)
+        assert "ledger" in str(report) and "test_drill.py:" in str(report) and "@effect" in str(report)
 
 
 def test_counts_what_was_reused_and_what_ran_again(run_drill):
@@ -252,6 +253,19 @@ def test_questions_breakpoints_sends_and_doubt(run_drill):
     assert (report.findings, report.notes) == ((), ())
     assert report.nodes["each/ask"].tasks == 2 and report.nodes["each/ask"].in_doubt == ("<lambda>",)
     assert report.nodes["last"].tasks == 1
+
+
+def test_an_entrypoint(run_drill, tmp_path):
+    double = task(lambda n: append(tmp_path / "inside") or 2 * n, name="double")
+
+    @entrypoint()
+    def total(numbers):
+        append(tmp_path / "outside")
+        return sum(future.result() for future in [double(n) for n in numbers])
+
+    report = run_drill(total, [1, 2])
+    assert found(report) == [("file-outside-effect", "total")] and "outside" in report.findings[0].message
+    assert report.nodes["total"].effects_reused and not report.nodes["total"].state_differs
 
 
 def test_says_what_it_did_not_cover():

@@ -20,6 +20,10 @@ _COMMANDS = {  # from a command's name to the panel of the help that lists it
     "fork": "Manage threads",
     "delete": "Manage threads",
     "prune": "Manage threads",
+    "import-langgraph": "Manage threads",
+    "drill": "Examine a graph",
+    "draw": "Examine a graph",
+    "summarize": "Applications",
 }
 
 

@@ -8,6 +8,7 @@ import sysconfig
 from collections.abc import Callable, Iterator
 from functools import cache
 from itertools import takewhile
+from pathlib import Path
 from types import FrameType
 from typing import Any
 
@@ -111,7 +112,7 @@ def _place(frames: list[FrameType]) -> str:
     for frame in takewhile(lambda frame: not _module(frame).startswith("retoma."), frames):
         file = frame.f_code.co_filename
         if not file.startswith(_LIBRARIES):
-            return f" ({file}:{frame.f_lineno})"
+            return f" ({file.removeprefix(f'{Path.cwd()}{os.sep}')}:{frame.f_lineno})"
     return ""
 
 

@@ -8,15 +8,15 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from retoma._engine.options import PLACE, merge_configs
-from retoma._engine.plan import Plan
 from retoma._io.drivers import Program, arun, run
 from retoma._io.requests import running_loop
+from retoma._targets import needs_asyncio
 from retoma.diagnostics import _audit
 from retoma.diagnostics._report import DrillReport
 from retoma.diagnostics._stops import boundaries, stops
 from retoma.diagnostics._trial import Setup, Trial
 from retoma.diagnostics._verdict import Verdict
-from retoma.graph._runnable import Runnable
+from retoma.graph._compiled import CompiledGraph
 from retoma.graph.state import StateGraph
 
 
@@ -37,7 +37,7 @@ def drill(
     Its own checkpointer is never touched.
     """
     app = _compiled(graph)
-    is_async = _has_async_code(app._plan, set())
+    is_async = needs_asyncio(app)
     program = _drill(_setup(app, config, context, is_async), input, answers, samples, seed)
     if not is_async:
         return run(program)
@@ -84,28 +84,16 @@ def _drill(setup: Setup, input: Any, answers: Iterable[Any], samples: int, seed:
     return verdict.report(len(places))
 
 
-def _compiled(graph: Any) -> Runnable:
+def _compiled(graph: Any) -> CompiledGraph:
     app = graph.compile() if isinstance(graph, StateGraph) else graph
-    if not isinstance(app, Runnable):
+    if not isinstance(app, CompiledGraph):
         raise TypeError(
             f"The drill takes a StateGraph, a compiled graph or an entrypoint, not {graph!r:.100}."
         )
     return app
 
 
-def _setup(app: Runnable, config: Mapping[str, Any] | None, context: Any, is_async: bool) -> Setup:
+def _setup(app: CompiledGraph, config: Mapping[str, Any] | None, context: Any, is_async: bool) -> Setup:
     merged = merge_configs({"configurable": {"thread_id": "drill"}}, app.config, config)
     merged["configurable"] = {k: v for k, v in merged["configurable"].items() if k not in PLACE}
     return Setup(app.copy({"config": None}), merged, context, is_async, os.urandom(8).hex())
-
-
-def _has_async_code(plan: Plan | None, seen: set[int]) -> bool:
-    if plan is None or id(plan) in seen:
-        return False
-    seen.add(id(plan))
-    nodes = [plan.entry, *plan.nodes.values()]
-    nodes += [node.handler for node in nodes if node.handler]
-    actions = [part.action for node in nodes for part in (node, *node.routers)]
-    return any(action.awaitable and not action.sync for action in actions) or any(
-        _has_async_code(node.subgraph(), seen) for node in nodes
-    )
