@@ -67,6 +67,17 @@ fan = StateGraph(State).add_node("item", lambda n: work(f"item{n}"))
 fan.add_conditional_edges(START, lambda state: [Send("item", n) for n in range(4)])
 
 
+def fill_the_disk(state):
+    if os.environ.get("FAIL") == "disk":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
+    return {"text": "x" * 300_000}
+
+
+bulky = sequence(a=step("a"), fill=fill_the_disk, c=step("c"))
+
+
 def factory():
     return chain
 

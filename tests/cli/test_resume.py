@@ -55,6 +55,8 @@ def test_an_answer_that_does_not_fit_leaves_the_question_open(cli):
     cli("run", "flows.py:typed", "--thread", "t", code=3)
     refused = cli("resume", "t", "--answer", '"many"', "--json", code=2)
     assert [question["value"] for question in refused.json["questions"]] == ["How many?"]
+    assert "error: The answer does not fit" in refused.err
+    assert "Traceback" not in refused.err
     assert cli("resume", "t", "--answer", "3", code=0).json == {"log": [3]}
 
 

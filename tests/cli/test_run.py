@@ -76,6 +76,14 @@ def test_a_failure_shows_only_the_users_frames_and_a_command_that_works(cli, cal
     assert calls() == ["first", "a", "b", "b", "c"]
 
 
+def test_a_full_disk_is_one_line_and_leaves_the_run_resumable(cli, calls):
+    failed = cli("run", "flows.py:bulky", env={"FAIL": "disk"}, code=1)
+    assert "error: Cannot write to the SQLite database" in failed.err
+    assert "Traceback" not in failed.err
+    cli(*failed.hint, code=0)
+    assert calls() == ["a", "c"]
+
+
 def test_a_node_that_exits_is_not_a_success(cli):
     result = cli("run", "flows.py:leaving", "--json", code=1)
     assert (result.json["error"]["class"], result.json["next"]) == ("SystemExit", ["leave"])

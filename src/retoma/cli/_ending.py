@@ -93,6 +93,10 @@ class Ending:
 def _print_failure(report: Report, error: dict[str, Any]) -> None:
     if words.exceeded_limit(error):  # no line of the user's is to blame
         print_error({"message": error["message"]})
+    elif report.status == "paused":
+        print_error(
+            {"message": f"The answer does not fit, so the question is still open. {error['message']}"}
+        )
     elif error["class"].startswith("retoma."):  # its message says where, and what to do
         print_error(error)
     else:

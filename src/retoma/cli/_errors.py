@@ -9,7 +9,12 @@ from typing import Any
 from retoma.cli import _output as output
 from retoma.retry import _describe
 
-_IMPORT_FRAME = re.compile(r'^  File "(<frozen .*|.*[/\\]importlib[/\\]__init__\.py)", .*\n(    .*\n)*', re.M)
+# The frames of the standard library that lie between retoma's own, which are already gone.
+_PLUMBING = re.compile(
+    r'^  File "(<frozen .*|.*[/\\](contextlib|importlib.__init__|asyncio.(runners|base_events))\.py)", .*\n'
+    r"(    .*\n)*",
+    re.MULTILINE,
+)
 
 
 class Code(IntEnum):
@@ -40,11 +45,11 @@ class UsageError(CommandError):
 def describe(error: BaseException) -> dict[str, Any]:
     """An error as the journal would store it: with no secrets, and only the user's frames."""
     facts = _describe.describe(error)
-    return {**facts, "traceback": _IMPORT_FRAME.sub("", facts["traceback"])}
+    return {**facts, "traceback": _PLUMBING.sub("", facts["traceback"])}
 
 
 def print_error(facts: dict[str, Any], headline: str | None = None) -> None:
     """The user's frames, if the error passed through any, and then one line."""
-    if 'File "' in (trace := facts.get("traceback") or ""):
+    if 'File "' in (trace := _PLUMBING.sub("", facts.get("traceback") or "")):
         output.note(trace.rstrip(), multiline=True)
     output.note(("error: ", "bold red"), headline or facts["message"], multiline=True)

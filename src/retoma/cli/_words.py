@@ -27,6 +27,7 @@ DOUBT = (
     "A call that was cut off may have happened. A resume makes it again with the same idempotency key, "
     'or asks first if it has on_doubt="ask".'
 )
+_ANSWER_COMMANDS = 5
 _SPENT_BUDGET = re.compile(r"The budget of (\w+)=")
 
 
@@ -109,6 +110,8 @@ def ways_on(database: Database, report: Report) -> list[tuple[str, str]]:
     questions = report.questions() if report.status == "paused" else []
     if len(questions) == 1:
         return [("To answer", database.resume_command(report, "--answer", "JSON"))]
+    if len(questions) > _ANSWER_COMMANDS:
+        return [("To answer one", database.resume_command(report, "--question", "ID", "--answer", "JSON"))]
     if questions:
         return [
             (
