@@ -45,7 +45,7 @@ class ModelCall:
             return (yield Either(model.invoke, model.ainvoke, *args, **self._keywords))  # type: ignore[no-any-return]
         action = Action("model", model.invoke, model.ainvoke)
         effect = yield from self._begin(self.scope)
-        return (yield from effect.perform(lambda inner: self._attempt(inner, action)))  # type: ignore[no-any-return]
+        return (yield from self._perform(effect, action))
 
     def stream(self) -> Program[None]:
         """Emit the chunks of an effect that runs beside the caller.
@@ -77,25 +77,30 @@ class ModelCall:
         rules = Rules(self._target.name, self._policies, self._limit, model_call=True)
         return EffectCall(scope, rules, identify(self._model, self._messages, self._keywords))
 
+    def _perform(self, effect: EffectCall, action: Action) -> Program[AIMessage]:
+        recorded = yield from effect.perform(lambda inner: self._attempt(inner, action))
+        return replies.with_parsed(recorded, self._keywords.get("response_format"))
+
     def _attempt(self, scope: Scope, action: Action) -> Program[AIMessage]:
         # Prices are slow to load. Doing that after the reply would leave it longer in doubt.
         priced = yield Blocking(lambda: is_priced(self._target))
-        with replies.empty_stream_is_cut_short(self._target.name):
+        with replies.early_end_is_transient(self._target.name):
             reply = yield Call(action, scope, (self._messages, self._config), self._keywords)
+        replies.complete_usage(reply)
         if usage := reply.usage_metadata:  # even a reply that was cut short has been paid for
             usd = cost(self._target, reply) if priced else None
             scope.charge(usage["input_tokens"], usage["output_tokens"], usd, self._target.name)
         replies.check_whole(self._model, self._target.name, reply)
-        if not usage:
+        if not (usage and usage["input_tokens"]):
             self._warn_if_budgeted(scope)
-        return reply  # type: ignore[no-any-return]
+        return replies.without_parsed(reply)
 
     def _warn_if_budgeted(self, scope: Scope) -> None:
         budget = scope.task.run.budget
         if budget and (budget.tokens is not None or budget.usd is not None):
             warnings.warn(
-                f"The model {self._target.name!r} reported no usage, so the budget's tokens and dollars do "
-                "not count its calls. Build it with stream_usage=True, or limit model_calls.",
+                f"The model {self._target.name!r} did not report all its tokens, so the budget counts too "
+                "little. Build it with load_model or with stream_usage=True, or limit model_calls.",
                 RetomaWarning,
                 stacklevel=1,
             )
@@ -103,7 +108,7 @@ class ModelCall:
     def _produce(self, effect: EffectCall) -> Program[None]:
         action = Action("model", self._read, self._aread)
         try:
-            reply = yield from effect.perform(lambda inner: self._attempt(inner, action))
+            reply = yield from self._perform(effect, action)
             if effect.replayed:
                 self._outbox.put(replies.as_chunk(reply))
         except BaseException as error:

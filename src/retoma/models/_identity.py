@@ -49,6 +49,7 @@ def identify(model: BaseChatModel, messages: list[BaseMessage], keywords: Mappin
     traced: Mapping[str, Any] = model._get_ls_params(**keywords)  # all that some integrations tell
     settings = {
         **{name: traced.get(name) for name in _TRACED_SETTINGS},
+        "stop_sequences": getattr(model, "stop_sequences", None),  # ChatAnthropic tells of it nowhere
         **model._identifying_params,
         **keywords,
     }

@@ -24,7 +24,7 @@ _PROVIDERS = {
         "langchain_openai", "ChatOpenAI", "OPENAI_API_KEY", ("OPENAI_API_BASE", "OPENAI_BASE_URL")
     ),
     "anthropic": _Provider(
-        "langchain_anthropic",
+        "retoma.models._anthropic",
         "ChatAnthropic",
         "ANTHROPIC_API_KEY",
         ("ANTHROPIC_API_URL", "ANTHROPIC_BASE_URL"),
@@ -47,7 +47,8 @@ def build(spec: str, base_url: str | None, api_key: str | None, options: dict[st
             f"The model {spec!r} needs a key. Set {provider.key_variable}, "
             "or give the base URL of a server that needs none."
         )
-    return _model_class(prefix)(model=name, api_key=key or _NO_KEY, **settings)
+    settings |= {"model": name, "api_key": key or _NO_KEY}
+    return _model_class(prefix)(**settings)
 
 
 def _parse(spec: str) -> tuple[str, str]:
@@ -88,7 +89,7 @@ def _model_class(prefix: str) -> type[BaseChatModel]:
         module = importlib.import_module(provider.module)
     except ModuleNotFoundError as error:
         raise ImportError(
-            f"Models named {prefix}:NAME need {provider.module.replace('_', '-')}. "
+            f"Models named {prefix}:NAME need langchain-{prefix}. "
             f'Install it with: pip install "retoma[{prefix}]"'
         ) from error
     return getattr(module, provider.cls)  # type: ignore[no-any-return]
