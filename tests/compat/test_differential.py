@@ -118,7 +118,9 @@ def observe(package, shape, drive):
                 if thread == "invoked":
                     seen.append(plain(drive.invoke(app, given, config)))
                 else:
-                    chunks = drive.stream(app, given, config, stream_mode=["values", "updates"], subgraphs=True)
+                    chunks = drive.stream(
+                        app, given, config, stream_mode=["values", "updates"], subgraphs=True
+                    )
                     seen.append(by_source(chunks))
                 state = drive.state(app, config)
                 seen.append((state.values, state.next, sorted(i.value for i in state.interrupts)))
@@ -139,7 +141,9 @@ def plain(chunk):
 
 def by_source(chunks):
     """Parallel tasks finish in any order, so only the root's values have one to compare."""
-    ordered = [data for ns, mode, data in chunks if not ns and mode == "values" and "__interrupt__" not in data]
+    ordered = [
+        data for ns, mode, data in chunks if not ns and mode == "values" and "__interrupt__" not in data
+    ]
     rest = [([part.split(":")[0] for part in ns], mode, canonical(plain(data))) for ns, mode, data in chunks]
     return ordered, sorted(map(repr, rest))
 
@@ -157,7 +161,9 @@ def summary(snapshot):
 def test_same_as_langgraph(seed, drive):
     shape = random_shape(random.Random(seed))
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", RetomaWarning)  # of joins that never fire, which LangGraph passes over
+        warnings.simplefilter(
+            "ignore", RetomaWarning
+        )  # of joins that never fire, which LangGraph passes over
         ours = observe("retoma", shape, drive)
     for mine, theirs in zip(ours, observe("langgraph", shape, drive), strict=True):
         assert mine == theirs

@@ -63,11 +63,11 @@ class Tracer:
             config = scope.parent.config()
         return _span(config, name, input, work, bind, tag=f"graph:step:{task.level.step + 1}")
 
-    def returned(self, task: Task, events: Events) -> None:
+    def returned(self, task: Task, events: Events, step: int) -> None:
         """Stream the messages that a finished task wrote, unless they have been streamed or read before."""
         metadata = None
         for message in _messages_in([value for _, value in task.writes or ()]):
-            metadata = metadata or task.metadata()
+            metadata = metadata or {**task.metadata(), "langgraph_step": step}
             events.send_message(message, metadata, quietly=task.handed_off)
 
 

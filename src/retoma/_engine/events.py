@@ -144,8 +144,8 @@ class Events:
 
     def starting(self, tasks: Sequence[Task]) -> Program[None]:
         shown = [task for task in snapshots.in_listing_order(tasks) if task.name != START]
+        self._step = self._level.step + 1
         if self.modes & {"tasks", "debug"}:
-            self._step = self._level.step + 1
             for task in shown:
                 self._task_event("task", self._start_of(task))
         for task in shown if len(tasks) > 1 else ():
@@ -157,7 +157,7 @@ class Events:
     def finished(self, task: Task) -> None:
         if task.name != START:
             if "messages" in self.modes and (tracer := self._level.options.tracer):
-                tracer.returned(task, self)
+                tracer.returned(task, self, self._step)
             self._update(task)
             self._task_result(task)
 

@@ -25,11 +25,9 @@ class BaseChannel:
     def __class_getitem__(cls, item: Any) -> GenericAlias:
         return GenericAlias(cls, item)
 
-    def __eq__(self, other: object) -> bool:
+    def _agrees_with(self, other: BaseChannel) -> bool:
+        """Not `==`, because `Annotated` would then take one channel for another from its cache."""
         return type(other) is type(self)
-
-    def __hash__(self) -> int:
-        return hash(type(self))
 
     def _merge(self, value: Any, writes: list[Any]) -> Any:
         """The value after one step's writes, of which there is at least one."""

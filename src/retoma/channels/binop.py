@@ -17,14 +17,12 @@ class BinaryOperatorAggregate(BaseChannel):
         super().__init__(typ)
         self.operator = operator
 
-    def __eq__(self, other: object) -> bool:
+    def _agrees_with(self, other: BaseChannel) -> bool:
         if not isinstance(other, BinaryOperatorAggregate):
             return False
         # A lambda in a string annotation is a new object each time that the schema is read.
         anonymous = all(getattr(c.operator, "__name__", "") == "<lambda>" for c in (self, other))
         return anonymous or self.operator == other.operator
-
-    __hash__ = BaseChannel.__hash__
 
     def _merge(self, value: Any, writes: list[Any]) -> Any:
         if value is _EMPTY:

@@ -129,10 +129,7 @@ class CompiledGraph(Runnable):
         return drawable(self, xray=xray)
 
     def _repr_svg_(self) -> str | None:
-        try:
-            return str(self.get_graph().draw_svg())
-        except ImportError:  # a notebook then shows the plain repr
-            return None
+        return self.get_graph()._repr_svg_()  # type: ignore[no-any-return]
 
     def get_input_schema(self, config: Config | None = None) -> Any:
         return _json_schemas.as_model(f"{self.name}Input", self.input_schema)

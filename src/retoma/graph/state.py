@@ -225,7 +225,7 @@ class StateGraph(Generic[_State]):
         self._managed.update(schema.managed)
         for name, key in schema.keys.items():
             known = self._keys.setdefault(name, key)
-            if known.channel != key.channel and type(key.channel) is not LastValue:
+            if not known.channel._agrees_with(key.channel) and type(key.channel) is not LastValue:
                 raise ValueError(
                     f"Channel '{name}' already exists with a different type: schemas disagree on its reducer."
                 )

@@ -1,0 +1,120 @@
+"""What a node can be given, the special channels, node caching and the rest of a compiled graph's methods."""
+
+import asyncio
+import operator
+import subprocess
+import sys
+from dataclasses import dataclass
+from typing import Annotated, TypedDict
+
+import pytest
+from support.driving import config
+
+from retoma import START, StateGraph
+from retoma.cache.memory import InMemoryCache
+from retoma.cache.sqlite import SqliteCache
+from retoma.channels import DeltaChannel, EphemeralValue, Topic
+from retoma.config import get_config, get_store
+from retoma.errors import GraphRecursionError
+from retoma.managed import IsLastStep, RemainingSteps
+from retoma.runtime import get_runtime
+from retoma.store.memory import InMemoryStore
+from retoma.types import CachePolicy
+
+
+class Note(TypedDict, total=False):
+    text: str
+
+
+def line(schema, *nodes, **more):
+    named = [(f"n{place}", node) for place, node in enumerate(nodes)]
+    return StateGraph(schema, **more).add_sequence(named).add_edge(START, "n0")
+
+
+def test_config_runtime_store_and_context_reach_a_subgraph(drive, saver):
+    @dataclass
+    class Who:
+        name: str
+
+    def greet(state, config, runtime, store):
+        assert (get_store(), get_runtime().context, get_config()["tags"]) == (store, runtime.context, ["t"])
+        store.put(("seen",), runtime.context.name, {"thread": runtime.execution_info.thread_id})
+        return {"text": f"{config['configurable']['greeting']} {runtime.context.name}"}
+
+    store = InMemoryStore()
+    app = line(Note, line(Note, greet).compile(), context_schema=Who).compile(saver, store=store)
+    output = drive.invoke(app, {"text": ""}, config(greeting="Oi", tags=["t"]), context={"name": "Bia"})
+    assert output == {"text": "Oi Bia"}
+    assert store.get(("seen",), "Bia").value == {"thread": "t"}
+
+
+def test_managed_values_count_down_and_are_not_stored(drive, saver):
+    class Loop(TypedDict):
+        left: RemainingSteps
+        last: IsLastStep
+        seen: Annotated[list, operator.add]
+
+    app = line(Loop, lambda s: {"seen": [(s["left"], s["last"])]}).add_edge("n0", "n0").compile(saver)
+    with pytest.raises(GraphRecursionError):
+        drive.invoke(app, {"seen": []}, config(recursion_limit=4))
+    assert drive.state(app, config()).values == {"seen": [(3, False), (2, False), (1, True), (0, False)]}
+
+
+def test_channels(drive, saver):
+    class Mixed(TypedDict, total=False):
+        flash: Annotated[str, EphemeralValue]
+        news: Annotated[list, Topic(str)]
+        archive: Annotated[list, Topic(str, accumulate=True)]
+        batches: Annotated[list, DeltaChannel(lambda old, writes: [*old, len(writes)])]
+
+    write = {"flash": "!", "news": ["a", "b"], "archive": "a", "batches": None}
+    app = line(Mixed, lambda s: write, lambda s: {"archive": [s["flash"], *s["news"]]}).compile(saver)
+    expected = {"archive": ["a", "!", "a", "b"], "batches": [1]}
+    assert drive.invoke(app, {}, config()) == drive.state(app, config()).values == expected
+    assert drive.history(app, config())[1].values == {**write, "archive": ["a"], "batches": [1]}
+
+
+@pytest.mark.parametrize("kind", ["memory", "sqlite"])
+def test_a_cached_node_runs_once_for_each_input(drive, kind, tmp_path):
+    calls = []
+    cache = InMemoryCache() if kind == "memory" else SqliteCache(path=tmp_path / "cache.db")
+    builder = StateGraph(Note).add_edge(START, "shout")
+    builder.add_node(
+        "shout", lambda s: calls.append(1) or {"text": s["text"].upper()}, cache_policy=CachePolicy()
+    )
+    app = builder.compile(cache=cache)
+    assert [drive.invoke(app, {"text": text})["text"] for text in "aab"] == ["A", "A", "B"]
+    assert drive.stream(app, {"text": "b"}) == [{"shout": {"text": "B"}, "__metadata__": {"cached": True}}]
+    app.clear_cache()
+    drive.invoke(app, {"text": "a"})
+    assert len(calls) == 3
+
+
+def test_batch_keeps_order_and_can_return_errors():
+    app = line(Note, lambda state: {"text": str(1 // len(state["text"]))}).compile()
+    inputs = [{"text": text} for text in ("a", "", "ab")]
+    for outputs in (
+        app.batch(inputs, return_exceptions=True),
+        asyncio.run(app.abatch(inputs, return_exceptions=True)),
+    ):
+        assert (outputs[0], type(outputs[1]), outputs[2]) == ({"text": "1"}, ZeroDivisionError, {"text": "0"})
+    with pytest.raises(ZeroDivisionError):
+        app.batch(inputs)
+
+
+def test_json_schemas_and_use_as_a_tool():
+    app = line(Note, lambda state: {"text": state["text"][::-1]}).compile()
+    assert app.get_input_jsonschema()["properties"]["text"]["type"] == "string"
+    assert app.get_context_jsonschema() is None
+    assert app.as_tool(name="flip", description="Reverse a text.").invoke({"text": "ab"}) == {"text": "ba"}
+
+
+def test_the_core_imports_nothing_heavy():
+    script = (
+        "import sys, typing; from retoma.graph import StateGraph;"
+        "g = StateGraph(typing.TypedDict('S', {'n': int})).add_node('a', lambda s: s);"
+        "g.add_edge('__start__', 'a').compile().invoke({'n': 1});"
+        "heavy = {'asyncio', 'langchain_core', 'pydantic', 'rich', 'sqlite3', 'typer'};"
+        "print(sorted(heavy & set(sys.modules)))"
+    )
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[]\n"
