@@ -168,7 +168,7 @@ class Scheduler:
                 if not tasks:
                     break
                 if tasks[0].node is not self.plan.entry:
-                    if (drains and run.control._reason is not None) or run.deserted:
+                    if drains and (run.control._reason is not None or run.deserted):
                         run.check_drain()
                     if run.budget:
                         run.check_budget("steps")

@@ -86,10 +86,15 @@ def _identify(scope: Scope, digest: str, in_order: bool) -> tuple[str, Subgraph 
     calls = [call for call in scope.task.progress.subgraphs if call.caller == scope.key]
     free = [call for call in calls if not scope.has_claimed(call.key)]
     earlier = next((call for call in free if call.input == digest), None)
-    if earlier is None and in_order:  # its input may hold a timestamp
-        graph = digest.partition(":")[0]
-        alike = (call for call in free if call.input.startswith(graph))
-        earlier = next((call for call in alike if not scope.has_claimed(f"failed {call.key}")), None)
+    if earlier is None:
+        # A deploy may have changed the graph, and an input may hold a timestamp. But a call that has
+        # just failed is not this one, unless it is the very same.
+        graph, _, input = digest.partition(":")
+        free = [call for call in free if not scope.has_claimed(f"failed {call.key}")]
+        likely = [call for call in free if call.input.endswith(input)]
+        if in_order:
+            likely += [call for call in free if call.input.startswith(graph)] + free
+        earlier = likely[0] if likely else None
     if earlier:
         scope.claim(earlier.key)
         return earlier.key, earlier
