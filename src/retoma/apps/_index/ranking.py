@@ -1,0 +1,91 @@
+"""How well an excerpt, or one of its sentences, answers a question. No I/O.
+
+BM25 sees a bag of words. Two more signs count here: the question's words falling in one sentence, and
+its neighbouring words being neighbours in the text too.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import fields
+from itertools import pairwise
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from retoma.apps._documents.decoding import clean
+from retoma.apps._documents.language import Language, detect_language, sentences, words
+from retoma.apps._index.model import Excerpt, Hit, Quote
+from retoma.apps._index.terms import term, terms
+
+LANGUAGES: tuple[Language, ...] = ("en", "pt")
+
+_K1, _B = 1.2, 0.75  # BM25's usual values
+_SENTENCE, _PHRASE = 1.0, 0.5
+_MOST_WORDS = 64
+_QUOTES, _NEARLY_AS_GOOD = 2, 0.6
+
+
+class _Sentence(NamedTuple):
+    text: str
+    number: int
+    terms: list[str]
+
+
+def labels(excerpt: Excerpt) -> list[str]:
+    """The terms of its heading and its file's name, which its text often takes for granted."""
+    return terms(f"{PurePosixPath(excerpt.path).stem} {excerpt.heading}", excerpt.language)
+
+
+class Question:
+    """A question's words, stemmed for each language and weighed by how rare they are in the index."""
+
+    def __init__(self, text: str, excerpts: int, holding: Callable[[str], int]) -> None:
+        text = clean(text)
+        own = detect_language(text)
+        asked = [word for word in words(text) if term(word, own)]
+        self._pairs = {lang: set(pairwise(terms(" ".join(asked), lang))) for lang in LANGUAGES}
+        self._weights: dict[Language, dict[str, float]] = {lang: {} for lang in LANGUAGES}
+        for word in list(dict.fromkeys(asked))[:_MOST_WORDS]:
+            for language in LANGUAGES:
+                if found := term(word, language):
+                    uses = max(1, holding(found))
+                    self._weights[language][found] = math.log(1 + (excerpts - uses + 0.5) / (uses + 0.5))
+
+    @property
+    def terms(self) -> list[str]:
+        return sorted({found for weights in self._weights.values() for found in weights})
+
+    def judge(self, excerpt: Excerpt, usual_length: float) -> Hit:
+        weights, parts = self._weights[excerpt.language], list(_sentences(excerpt))
+        counts = Counter(labels(excerpt) + [found for part in parts for found in part.terms])
+        damping = _K1 * (1 - _B + _B * counts.total() / usual_length)
+        bm25 = sum(w * counts[t] * (_K1 + 1) / (counts[t] + damping) for t, w in weights.items())
+        score = bm25 + max((self._support(part, excerpt.language) for part in parts), default=0)
+        coverage = sum(w for t, w in weights.items() if counts[t]) / (sum(weights.values()) or 1)
+        copied = {field.name: getattr(excerpt, field.name) for field in fields(Excerpt)}
+        return Hit(**copied, score=score, coverage=coverage)
+
+    def quotes(self, hits: Sequence[Hit]) -> list[Quote]:
+        """The best sentence of the best hit, and any that comes close to it."""
+        scored: dict[str, tuple[float, Quote]] = {}
+        for hit in hits:
+            for part in _sentences(hit):
+                merit = self._support(part, hit.language) * (hit.score / hits[0].score) ** 2
+                quote = Quote(part.text, hit.ref, hit.path, f"{hit.unit} {part.number}")
+                scored.setdefault(part.text, (merit, quote))
+        best = sorted(scored.values(), key=lambda pair: -pair[0])[:_QUOTES]
+        return [quote for merit, quote in best if merit >= _NEARLY_AS_GOOD * best[0][0]]
+
+    def _support(self, sentence: _Sentence, language: Language) -> float:
+        weights, held = self._weights[language], set(sentence.terms)
+        phrases = self._pairs[language].intersection(pairwise(sentence.terms))
+        together = math.fsum(min(weights.get(a, 0), weights.get(b, 0)) for a, b in phrases)
+        return _SENTENCE * sum(w for t, w in weights.items() if t in held) + _PHRASE * together
+
+
+def _sentences(excerpt: Excerpt) -> Iterator[_Sentence]:
+    for line, number in zip(excerpt.text.split("\n"), excerpt.numbers, strict=True):
+        for text in sentences(line):
+            yield _Sentence(text, number, terms(text, excerpt.language))

@@ -1,0 +1,48 @@
+"""From words to the terms that are indexed, which are the same whether or not the accents were typed."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from functools import lru_cache
+
+from retoma.apps._documents.language import Language, stems, words
+
+# The Portuguese stemmer and stop words need these accents, so they are put back once all are taken off.
+_ENDINGS = {
+    "ao": "ão",
+    "cao": "ção",
+    "oes": "ões",
+    "coes": "ções",
+    "encia": "ência",
+    "encias": "ências",
+    "ancia": "ância",
+    "avel": "ável",
+    "ivel": "ível",
+}
+_ENDING = re.compile(rf"(?<=.)(?:{'|'.join(_ENDINGS)})$")
+_ACCENTED = words("além após até há já porém será só também você vocês")
+_LONGEST_WORD = 60
+
+
+def terms(text: str, language: Language) -> list[str]:
+    """In order, without stop words."""
+    return [found for word in words(text) if (found := term(word, language))]
+
+
+@lru_cache(maxsize=200_000)
+def term(word: str, language: Language) -> str:
+    """Empty for a stop word."""
+    word = _unaccented(word[:_LONGEST_WORD])
+    if language == "pt":
+        word = _RESPELT.get(word) or _ENDING.sub(lambda found: _ENDINGS[found[0]], word)
+    return "".join(stems(word, language))
+
+
+def _unaccented(word: str) -> str:
+    if word.isascii():
+        return word
+    return "".join(c for c in unicodedata.normalize("NFKD", word) if not unicodedata.combining(c))
+
+
+_RESPELT = {_unaccented(word): word for word in _ACCENTED}
