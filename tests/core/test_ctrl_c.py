@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from support.driving import config
+from support.killing import trials
 from support.small_graphs import chain, says
 
 import retoma
@@ -12,6 +13,7 @@ from retoma._journal.log import Log
 from retoma.types import Command, Send
 
 PACKAGE = str(Path(retoma.__file__).parent)
+STRIDE = 1 if trials(0) else 5  # RETOMA_TRIALS asks for every point
 
 
 class CtrlC:
@@ -46,7 +48,7 @@ def test_ctrl_c_anywhere_is_raised_and_leaves_a_resumable_thread(saver):
     app = graph.add_conditional_edges("b", lambda _: Send("c", 0)).compile(saver)
     expected, faults, nth = app.invoke({}, config()), [], 0
     while True:
-        ctrl_c, thread = CtrlC(nth := nth + 1), config(nth)
+        ctrl_c, thread = CtrlC(nth := nth + STRIDE), config(nth)
         try:
             ctrl_c.during(app.invoke, {}, thread)
             if ctrl_c.where is None:
