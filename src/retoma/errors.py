@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import TYPE_CHECKING, Any, Literal
 
+from retoma._left_out import missing_name
+
 if TYPE_CHECKING:
     from retoma.types import Command, Interrupt
 
@@ -199,3 +201,7 @@ class ErrorCode(Enum):
 def is_invalid_resume(error: BaseException) -> bool:
     """Whether `error` says that an answer did not fit its question's `response_schema`."""
     return getattr(error, "_retoma_invalid_resume", False)
+
+
+if not TYPE_CHECKING:
+    __getattr__ = missing_name(__name__)

@@ -7,9 +7,10 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, fields
 from datetime import timedelta
 from enum import Enum
-from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
 from retoma._current import current
+from retoma._left_out import missing_name
 from retoma.retry import RetryPolicy
 
 __all__ = [
@@ -186,3 +187,7 @@ class GraphOutput(Generic[_T]):
 
     value: _T
     interrupts: tuple[Interrupt, ...] = ()
+
+
+if not TYPE_CHECKING:
+    __getattr__ = missing_name(__name__)

@@ -118,3 +118,12 @@ def test_the_core_imports_nothing_heavy():
         "print(sorted(heavy & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[]\n"
+
+
+def test_what_is_left_out_names_its_replacement():
+    with pytest.raises(ImportError, match=r"StateGraph\(MessagesState\)"):
+        from retoma.graph import MessageGraph  # noqa: F401
+    with pytest.raises(TypeError, match="retry_policy="):
+        StateGraph(Note).add_node("a", print, retry=3)
+    with pytest.raises(TypeError, match="durability="):
+        line(Note, print).compile().invoke({}, checkpoint_during=False)

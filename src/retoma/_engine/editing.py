@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from retoma._engine import loading, results, state
@@ -55,7 +55,8 @@ def update_state(level: Scheduler, values: Any, as_node: str | None, task_id: st
         stand_in.node = _nobody(level)
     state.update(level.values, stand_in.preview)
     level.step, level.gate = max(level.step + 1, 0), level.gate and not as_node
-    others = [task for task in level.tasks if task not in kept and task.name != as_node]
+    staying = set(kept)
+    others = [task for task in level.tasks if task not in staying and task.name != as_node]
     dropped = _reschedule(level, kept, others, level.agenda.advance([stand_in], busy=bool(kept)))
     if as_node != END and (lost := [task.name for task in dropped if _is_under_way(task)]):
         warn(f"Updating the state as node {as_node!r} drops tasks that were under way: {listed(lost)}.")
@@ -144,29 +145,33 @@ def _kept_beside(level: Scheduler, node: Node, task_id: str | None) -> list[Task
     replaced = (
         [_by_id(level, task_id)] if task_id else [t for t in level.tasks if t.node is node and not t.routed]
     )
-    return [task for task in level.tasks if task not in replaced and (replaced or task.routed)]
+    gone = set(replaced)
+    return [task for task in level.tasks if task not in gone and (replaced or task.routed)]
 
 
 def _reschedule(
     level: Scheduler, kept: Sequence[Task], others: list[Task], targets: Sequence[str | Send]
 ) -> list[Task]:
     """Set the pending tasks, and return those `others` that no target names again."""
+    spare: dict[Hashable, list[Task]] = {}
+    for task in reversed(others):
+        spare.setdefault(_identity(level, task.send or task.name, task), []).append(task)
+    due = {task.name for task in kept if not (task.send or task.routed)}
     tasks, new = list(kept), []
     for target in targets:
-        same = next((task for task in (*others, *kept) if _is_for(task, target)), None)
-        if same in others:
-            others.remove(same)
-            tasks.append(same)
-        elif same is None or same.routed or same.send:
+        if same := spare and spare.get(_identity(level, target)):
+            tasks.append(same.pop())
+        elif isinstance(target, Send) or target not in due:
             new.append(target)
     # New tasks are numbered in their order within the step, as the journal numbers them.
     tasks += level.new_tasks(new)
     level.tasks = sorted(tasks, key=lambda task: (task.send is not None, "" if task.send else task.name))
-    return others
+    return [task for left in spare.values() for task in left]
 
 
-def _is_for(task: Task, target: str | Send) -> bool:
-    if not isinstance(target, Send):
-        return task.send is None and task.name == target
-    recorder, stored = task.level.recorder, task.stored
-    return bool(recorder and stored) and tuple(stored.target) == recorder.pack_target(target, "The edit")  # type: ignore[union-attr]
+def _identity(level: Scheduler, target: str | Send, task: Task | None = None) -> Hashable:
+    if isinstance(target, str) or level.recorder is None:
+        return target if isinstance(target, str) else id(target)
+    return tuple(
+        task.stored.target if task and task.stored else level.recorder.pack_target(target, "The edit")
+    )

@@ -111,7 +111,8 @@ def _attempt(task: Task, number: int = 1) -> Program[Any]:
             raise ValueError(f"Timeouts are only supported for async nodes, and {node.name!r} is sync.")
         work = with_timeout(work, scope, node.name, timeout)  # type: ignore[arg-type]
     try:
-        return (yield from _observed(task, scope, node.name, arg, scope.guard(work)))
+        work = scope.guard(work)
+        return (yield from _observed(task, scope, node.name, arg, work) if task.level.is_observed else work)
     except ParentCommand as handoff:  # from a subgraph, for this graph
         task.handed_off = True
         return list(getattr(handoff, "commands", handoff.args))
@@ -179,20 +180,24 @@ def route(task: Task) -> Program[None]:
     recorder, chosen = level.recorder, list[str | Send]()
     view = level.readable(task.preview)
     for index, router in enumerate(task.node.routers):
-        if recorder and not router.action.quick:  # a slow router must not put its node's work at risk
-            if not task.recorded:
-                recorder.done(task)
-            if sent := level.run.commit():
-                yield sent
-        key = f"{task.key}r{index}"
-        if policies := task.node.policies:
-            ask = partial(_ask_router, task, router, view, key)
-            result = yield from attempts(task, key, router.action.name, policies, None, ask)
+        if router.inert and not level.is_observed:
+            result = router.inert(router.read(view))
         else:
-            result = yield from _ask_router(task, router, view, key)
+            result = yield from _consult(task, router, view, f"{task.key}r{index}")
         chosen += results.routes(level.plan, task, router, result)
     packed = [*task.packed_goto, *recorder.pack_targets(task, chosen)] if recorder else ()
     task.goto, task.packed_goto, task.routed = [*task.goto, *chosen], packed, True
+
+
+def _consult(task: Task, router: Router, view: dict[str, Any], key: str) -> Program[Any]:
+    if (recorder := task.level.recorder) and not router.action.quick:
+        if not task.recorded:  # a slow router must not put its node's work at risk
+            recorder.done(task)
+        if sent := task.run.commit():
+            yield sent
+    ask = partial(_ask_router, task, router, view, key)
+    policies = task.node.policies
+    return (yield from attempts(task, key, router.action.name, policies, None, ask) if policies else ask())
 
 
 def _ask_router(task: Task, router: Router, view: dict[str, Any], key: str, number: int = 1) -> Program[Any]:

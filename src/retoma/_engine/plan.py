@@ -36,6 +36,8 @@ class Router:
     action: Action
     read: Read
     ends: Mapping[Hashable, str] | None  # from what it returns to a node, if that is declared
+    inert: Callable[[Any], Any] | None = None
+    """Its function, if that calls nothing: it cannot wait or reach the runtime, so it needs no scope."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from retoma._engine import loading, results, state
 from retoma._engine.agenda import Agenda
-from retoma._engine.options import Options, max_concurrency, recursion_limit
+from retoma._engine.options import WATCH_KEY, Options, max_concurrency, recursion_limit
 from retoma._engine.perform import perform, record_stop
 from retoma._engine.plan import Plan
 from retoma._engine.recorder import Recorder
@@ -41,6 +41,7 @@ class Scheduler:
     gate = False
     """Whether the run must stop at a breakpoint before the pending tasks."""
     has_output = False
+    is_observed = False  # by callbacks or the drill
     questions: Sequence[Question] = ()
     # For a subgraph: the call that it serves.
     key = suffix = ""
@@ -157,6 +158,7 @@ class Scheduler:
     def steps(self) -> Program[None]:
         """Run until nothing is left, or raise why not: an error, a pause, a drain or a handoff."""
         run, events, recorder = self.run, self.events, self.recorder
+        self.is_observed = bool(self.options.tracer or WATCH_KEY in run.config["configurable"])
         # A subgraph with no frame would lose its finished steps by stopping, so it goes on.
         drains = self.caller is None or self.frame is not None
         inline = events is None or not events.live

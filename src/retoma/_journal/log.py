@@ -99,6 +99,8 @@ class Log:
         with self.lock:
             self.append(record, at)
             self._batch.status = record.status
+            if self._weight > max(_MIN_SNAPSHOT_WEIGHT, self._due / 4):  # a read is likely to come next
+                self._take_snapshot()
 
     def copy_from(self, source: Reader, until: int | None) -> None:
         """Repeat another thread's records in this empty one."""

@@ -1,5 +1,8 @@
 """Rules for how a state key takes its writes, used as `Annotated[T, Channel]`."""
 
+from typing import TYPE_CHECKING
+
+from retoma._left_out import missing_name
 from retoma.channels.base import BaseChannel
 from retoma.channels.binop import BinaryOperatorAggregate
 from retoma.channels.delta import DeltaChannel
@@ -17,3 +20,7 @@ __all__ = [
     "Topic",
     "UntrackedValue",
 ]
+
+
+if not TYPE_CHECKING:
+    __getattr__ = missing_name(__name__)

@@ -7,7 +7,6 @@ import sys
 import typing
 from collections.abc import Callable, Iterator
 from functools import partial
-from types import CodeType
 from typing import Any, Literal, get_args, get_origin
 
 from retoma._engine.plan import Plan
@@ -75,17 +74,17 @@ def as_router(name: str, thing: Any) -> Action:
     if action.program:
         return Action(name, thing.invoke, thing.ainvoke)
     action.timed = action.sync is not None
-    # Code that calls nothing cannot wait on anything.
-    code = getattr(thing, "__code__", None)
-    if action.timed and code is not None and not _calls_anything(code):
-        action.timed, action.quick = False, True
     return action
 
 
-def _calls_anything(code: CodeType) -> bool:
+def inert_function(action: Action) -> Callable[[Any], Any] | None:
+    """The action's function, if its code makes no call at all, as in `"a" if state["ok"] else "b"`."""
     import dis
 
-    return any("CALL" in dis.opname[opcode] for opcode in code.co_code[::2])
+    code = getattr(action.sync, "__code__", None)
+    if code is None or action.inject or any("CALL" in dis.opname[opcode] for opcode in code.co_code[::2]):
+        return None
+    return action.sync
 
 
 def _parameters(fn: Any) -> list[inspect.Parameter]:

@@ -43,6 +43,7 @@ _RUNNABLE_METHODS = frozenset(
 _INSTEAD = {
     "compile": "It is compiled already; its builder is `.builder`.",
     "bulk_update_state": "Call update_state once for each update.",
+    "get_subgraphs": "Use get_state(config, subgraphs=True), or get_graph(xray=True).",
     "step_timeout": "Give nodes a timeout=, or the run a Budget(seconds=).",
     "stream_events": "Use astream_events(version='v2'), or stream with a stream_mode.",
 }

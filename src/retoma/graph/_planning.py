@@ -11,7 +11,7 @@ from retoma._engine.plan import Join, Node, Plan, Router
 from retoma._reporting import listed, nearest
 from retoma._running.action import Action
 from retoma.constants import END, START
-from retoma.graph._actions import NODE_PARAMETERS, as_action, find_subgraph
+from retoma.graph._actions import NODE_PARAMETERS, as_action, find_subgraph, inert_function
 from retoma.graph._schema import ROOT, Schema, is_model
 from retoma.retry import RateLimit, RetryPolicy
 from retoma.types import CachePolicy, TimeoutPolicy
@@ -68,7 +68,12 @@ def make_plan(builder: StateGraph[Any], name: str, renamed: Mapping[str, str]) -
         node.joins = [join for join in joins if node.name in join.sources]
         own = builder._state if node is entry else builder.nodes[node.name].schema
         node.routers = [
-            Router(branch.action, _router_schema(builder, branch, own).reader(every_key), branch.ends)
+            Router(
+                branch.action,
+                _router_schema(builder, branch, own).reader(every_key),
+                branch.ends,
+                inert_function(branch.action),
+            )
             for branch in builder.branches.get(node.name, {}).values()
         ]
     return Plan(

@@ -19,6 +19,7 @@ from retoma._engine.subgraphs import run_subgraph
 from retoma._engine.task import task_of
 from retoma._io.drivers import Program, Source, aiterate, arun, iterate, run
 from retoma._journal.backend import Backend
+from retoma._left_out import refuse_keywords
 from retoma._running.action import Action
 from retoma._running.scope import Scope
 from retoma.budget import Budget
@@ -158,10 +159,7 @@ class Runnable:
         stream: Stream | None,
         holding: list[tuple[Backend, str]] | None = None,
     ) -> Program[Outcome]:
-        if unknown := arguments.keys() - RunArguments.__annotations__.keys():
-            raise TypeError(
-                f"Unexpected keyword {min(unknown)!r}; docs/from-langgraph.md lists those left out."
-            )
+        refuse_keywords(arguments.keys() - RunArguments.__annotations__.keys())
         variable = langchain_config()
         ambient = variable.get() if variable else None
         given = merge_configs(config)

@@ -6,8 +6,9 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from operator import attrgetter
-from typing import Annotated, Any, Literal, TypeAlias, overload
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias, overload
 
+from retoma._left_out import missing_name
 from retoma.graph import _message_types as _lc
 
 try:
@@ -124,3 +125,7 @@ def _in_openai_format(messages: list[_lc.BaseMessage]) -> list[_lc.BaseMessage]:
             part.id = _new_id() if place else message.id
         result += parts
     return result
+
+
+if not TYPE_CHECKING:
+    __getattr__ = missing_name(__name__)

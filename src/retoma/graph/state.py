@@ -6,9 +6,10 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from datetime import timedelta
 from enum import Enum
 from types import GenericAlias
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Never, Self, TypeVar
 
 from retoma._engine.plan import Key
+from retoma._left_out import refuse_keywords
 from retoma.budget import Budget
 from retoma.channels import LastValue
 from retoma.constants import END, START
@@ -44,7 +45,9 @@ class StateGraph(Generic[_State]):
         *,
         input_schema: Any = None,
         output_schema: Any = None,
+        **left_out: Never,
     ) -> None:
+        refuse_keywords(left_out)
         self.state_schema, self.context_schema = state_schema, context_schema
         self.input_schema, self.output_schema = input_schema or state_schema, output_schema or state_schema
         self.nodes: dict[str, NodeSpec] = {}
@@ -75,12 +78,14 @@ class StateGraph(Generic[_State]):
         destinations: Mapping[str, str] | Sequence[str] | None = None,
         timeout: _Timeout = None,
         rate_limit: RateLimit | None = None,
+        **left_out: Never,
     ) -> Self:
         """Add a function, a LangChain runnable or a compiled graph. Given alone, it names the node itself.
 
         `defer` holds the node back until nothing else is left to run. `destinations` tells drawings
         and checks where its Commands may go.
         """
+        refuse_keywords(left_out)
         if action is None and not isinstance(node, str):
             node, action = _actions.name_of(node), node
         name = self._new_name(node)
@@ -185,12 +190,14 @@ class StateGraph(Generic[_State]):
         name: str | None = None,
         budget: Budget | None = None,
         renamed: Mapping[str, str] | None = None,
+        **left_out: Never,
     ) -> CompiledStateGraph:
         """Check the graph and make it runnable.
 
         `budget` applies to every input that is not given one. `renamed` maps old node names to new
         ones, so that threads which paused under the old names can go on.
         """
+        refuse_keywords(left_out)
         return CompiledStateGraph(
             self,
             make_plan(self, name or "LangGraph", renamed or {}),

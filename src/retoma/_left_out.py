@@ -1,0 +1,40 @@
+"""What to tell a program that reaches for a part of LangGraph that retoma does not have."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import NoReturn
+
+_INSTEAD = {
+    "AnyValue": "a reducer",
+    "MessageGraph": "StateGraph(MessagesState)",
+    "NamedBarrierValue": "a join: add_edge([...], node)",
+    "NodeInterrupt": "retoma.types.interrupt",
+    "StateUpdate": "one update_state call for each update",
+    "TracePolicy": "a LangChain callback handler",
+    "push_message": "the custom stream: get_stream_writer()",
+    "checkpoint_during": "durability=",
+    "config_schema": "context_schema=",
+    "input": "input_schema=",
+    "output": "output_schema=",
+    "retry": "retry_policy=",
+    "trace_policy": "a LangChain callback handler",
+    "transformers": "stream modes, or astream_events",
+}
+
+
+def missing_name(module: str) -> Callable[[str], NoReturn]:
+    """A module's `__getattr__`."""
+
+    def refuse(name: str) -> NoReturn:
+        if name in _INSTEAD:  # an AttributeError would lose its message on the way to `from ... import`
+            raise ImportError(f"retoma has no {name}. Use {_INSTEAD[name]} instead.")
+        raise AttributeError(f"module {module!r} has no attribute {name!r}")
+
+    return refuse
+
+
+def refuse_keywords(names: Iterable[str]) -> None:
+    for name in sorted(names):
+        advice = f"Use {_INSTEAD[name]} instead." if name in _INSTEAD else ""
+        raise TypeError(f"Unexpected keyword argument {name!r}. {advice}".rstrip())

@@ -1,0 +1,74 @@
+"""Python calls per step: a measure of overhead that a busy machine cannot move."""
+
+import operator
+import sys
+from typing import Annotated, TypedDict
+
+import pytest
+from support.driving import Asyncio, Blocking, config
+
+import retoma
+from retoma import END, START, Send, StateGraph
+from retoma.checkpoint.memory import InMemorySaver
+
+
+class Log(TypedDict):
+    n: int
+    lines: Annotated[list, operator.add]
+
+
+def loop(steps):
+    builder = StateGraph(Log).add_node("work", lambda s: {"n": s["n"] + 1, "lines": [f"{s['n']:0600}"]})
+    builder.add_conditional_edges("work", lambda s: "work" if s["n"] < steps else END)
+    return builder.add_edge(START, "work")
+
+
+def fan_out(tasks):
+    async def work(n):
+        return {"lines": [n]}
+
+    async def scatter(state):
+        return [Send("work", n) for n in range(tasks)]
+
+    return StateGraph(Log).add_node(work).add_conditional_edges(START, scatter)
+
+
+def calls(function):
+    """Counts the resumption of a generator as a call, as a profiler does."""
+    count = 0
+
+    def tally(frame, event, arg):
+        nonlocal count
+        count += event == "call"
+
+    sys.setprofile(tally)
+    try:
+        function()
+    finally:
+        sys.setprofile(None)
+    return count
+
+
+def calls_each(shape, open_saver, invoke, size=200):
+    """The cost of each further unit of work, without that of starting and ending a run."""
+    totals = []
+    for units in (size, size, 2 * size):  # the first warms up imports and caches
+        app = shape(units).compile(open_saver(len(totals)))
+        totals.append(calls(lambda app=app: invoke(app, {"n": 0}, config())))
+    return (totals[2] - totals[1]) / size
+
+
+@pytest.mark.parametrize(("kind", "most"), [("none", 41), ("memory", 93), ("sqlite", 133)])
+def test_calls_per_step(kind, most, tmp_path):
+    def open_saver(number):
+        if kind == "sqlite":
+            return retoma.open_checkpointer(tmp_path / f"{number}.db")
+        return InMemorySaver() if kind == "memory" else None
+
+    assert calls_each(loop, open_saver, Blocking().invoke) <= most
+
+
+def test_calls_per_send_do_not_grow_with_the_fan_out():
+    narrow, wide = (calls_each(fan_out, lambda _: InMemorySaver(), Asyncio().invoke, n) for n in (200, 2000))
+    assert wide <= 105
+    assert wide <= narrow * 1.1
