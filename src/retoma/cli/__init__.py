@@ -22,6 +22,7 @@ _COMMANDS = {  # from a command's name to the panel of the help that lists it
     "prune": "Manage threads",
     "import-langgraph": "Manage threads",
     "drill": "Examine a graph",
+    "eval": "Examine a graph",
     "draw": "Examine a graph",
     "summarize": "Applications",
 }
