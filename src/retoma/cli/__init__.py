@@ -24,6 +24,7 @@ _COMMANDS = {  # from a command's name to the panel of the help that lists it
     "drill": "Examine a graph",
     "eval": "Examine a graph",
     "draw": "Examine a graph",
+    "ask": "Applications",
     "summarize": "Applications",
 }
 

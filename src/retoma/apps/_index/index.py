@@ -5,15 +5,19 @@ from __future__ import annotations
 import os
 import sqlite3
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from retoma.apps._index import storage, updating
 from retoma.apps._index.model import Contents, Excerpt, Hit, IndexUnavailable, Quote
-from retoma.apps._index.ranking import Question
+from retoma.apps._index.ranking import Corpus, Question
+from retoma.apps._index.spelling import respell
 
 _T = TypeVar("_T")
-_CANDIDATES = 40
+_CANDIDATES, _COPIES = 20, 25
+_ON_TOPIC = 2
 _COLUMNS = "ref, path, text, heading, language, unit, numbers"
 
 
@@ -42,17 +46,22 @@ class Index:
         """Read the files that are new or changed, and forget those that are gone."""
         return self._using(lambda db: updating.update(db, self.folder, progress))
 
-    def search(self, question: str, limit: int = 5) -> list[Hit]:
+    def search(self, question: str, limit: int = 5, *, about: str = "") -> list[Hit]:
         """The excerpts that share a word with the question, best first, and each text once.
 
-        Any text is safe as a question. See `Hit.is_evidence` before trusting a hit.
+        Any text is safe as a question. See `Hit.is_evidence` before trusting a hit. `about` is what a
+        follow-up question takes for granted: hits that mention it move up.
         """
-        return self._using(lambda db: _search(db, question, limit))
+        return self._using(lambda db: _search(db, question, about, limit))
 
     def quotes(self, question: str, hits: Sequence[Hit]) -> list[Quote]:
         """The few sentences of a search's hits that best answer it; none if no hit is evidence."""
         evidence = [hit for hit in hits if hit.is_evidence]
-        return self._using(lambda db: _weigh(db, question)[0].quotes(evidence))
+        return self._using(lambda db: _weigh(db, question).quotes(evidence))
+
+    def respell(self, question: str) -> str:
+        """The question, with each word that no document has changed to one a slip away that some have."""
+        return self._using(lambda db: respell(question, partial(_holding, db)))
 
     def get(self, refs: Iterable[str]) -> list[Excerpt]:
         """Those of these excerpts that their files still hold, in the same order."""
@@ -79,18 +88,18 @@ class Index:
         return self._connection
 
 
-def _search(db: sqlite3.Connection, text: str, limit: int) -> list[Hit]:
+def _search(db: sqlite3.Connection, text: str, about: str, limit: int) -> list[Hit]:
     with storage.transaction(db):
-        question, usual_length = _weigh(db, text)
+        question, count = _weigh(db, text), max(_CANDIDATES, 2 * limit)
+        topic = _weigh(db, about) if about else None
         if not question.terms:
             return []
-        rows = db.execute(
-            f"SELECT {_COLUMNS} FROM excerpts JOIN (SELECT rowid FROM search WHERE search MATCH ?"
-            " ORDER BY rank LIMIT ?) AS found ON id = found.rowid",
-            # Terms hold only letters and digits, so none can end its quotes.
-            (" OR ".join(f'"{term}"' for term in question.terms), max(_CANDIDATES, 2 * limit)),
-        ).fetchall()
-    hits = [question.judge(_excerpt(row), usual_length) for row in rows]
+        found = _candidates(db, _any_of(question), count)
+        if topic and topic.terms:
+            found += _candidates(db, f"({_any_of(question)}) AND ({_any_of(topic)})", count)
+    hits = [question.judge(excerpt) for excerpt in found]
+    if topic:
+        hits = [replace(hit, score=hit.score * (1 + _ON_TOPIC * topic.judge(hit).coverage)) for hit in hits]
     distinct: dict[str, Hit] = {}
     for hit in sorted(hits, key=lambda hit: (-hit.score, hit.path, hit.numbers)):
         if hit.score > 0:
@@ -98,14 +107,30 @@ def _search(db: sqlite3.Connection, text: str, limit: int) -> list[Hit]:
     return list(distinct.values())[:limit]
 
 
-def _weigh(db: sqlite3.Connection, text: str) -> tuple[Question, float]:
-    """The question, and the mean length of an excerpt."""
+def _any_of(question: Question) -> str:
+    return " OR ".join(f'"{term}"' for term in question.terms)  # a term cannot hold a quote
 
-    def holding(term: str) -> int:
-        return int(db.execute("SELECT total(doc) FROM vocabulary WHERE term = ?", (term,)).fetchone()[0])
 
+def _candidates(db: sqlite3.Connection, match: str, count: int) -> list[Excerpt]:
+    """Each text once, so that the copies of one file cannot crowd out the rest."""
+    query = (
+        f"SELECT {_COLUMNS} FROM excerpts JOIN (SELECT rowid, rank FROM search WHERE search MATCH ?"
+        " ORDER BY rank LIMIT ?) AS found ON id = found.rowid ORDER BY rank, path, id"
+    )
+    distinct: dict[str, Excerpt] = {}
+    for row in db.execute(query, (match, count * _COPIES)).fetchall():
+        if row[2] not in distinct and len(distinct) < count:
+            distinct[row[2]] = _excerpt(row)
+    return list(distinct.values())
+
+
+def _weigh(db: sqlite3.Connection, text: str) -> Question:
     excerpts, length = db.execute("SELECT total(excerpts), total(length) FROM files").fetchone()
-    return Question(text, max(1, int(excerpts)), holding), max(1, length) / max(1, excerpts)
+    return Question(text, Corpus(max(1, excerpts), max(1, length) / max(1, excerpts), partial(_holding, db)))
+
+
+def _holding(db: sqlite3.Connection, term: str) -> int:
+    return int(db.execute("SELECT total(doc) FROM vocabulary WHERE term = ?", (term,)).fetchone()[0])
 
 
 def _excerpt(row: Sequence[Any]) -> Excerpt:

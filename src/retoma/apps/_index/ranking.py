@@ -27,6 +27,13 @@ _MOST_WORDS = 64
 _QUOTES, _NEARLY_AS_GOOD = 2, 0.6
 
 
+class Corpus(NamedTuple):
+    excerpts: float
+    usual_length: float
+    holding: Callable[[str], int]
+    """How many excerpts hold a term."""
+
+
 class _Sentence(NamedTuple):
     text: str
     number: int
@@ -41,7 +48,8 @@ def labels(excerpt: Excerpt) -> list[str]:
 class Question:
     """A question's words, stemmed for each language and weighed by how rare they are in the index."""
 
-    def __init__(self, text: str, excerpts: int, holding: Callable[[str], int]) -> None:
+    def __init__(self, text: str, corpus: Corpus) -> None:
+        excerpts, self._usual_length, holding = corpus
         text = clean(text)
         own = detect_language(text)
         asked = [word for word in words(text) if term(word, own)]
@@ -57,10 +65,10 @@ class Question:
     def terms(self) -> list[str]:
         return sorted({found for weights in self._weights.values() for found in weights})
 
-    def judge(self, excerpt: Excerpt, usual_length: float) -> Hit:
+    def judge(self, excerpt: Excerpt) -> Hit:
         weights, parts = self._weights[excerpt.language], list(_sentences(excerpt))
         counts = Counter(labels(excerpt) + [found for part in parts for found in part.terms])
-        damping = _K1 * (1 - _B + _B * counts.total() / usual_length)
+        damping = _K1 * (1 - _B + _B * counts.total() / self._usual_length)
         bm25 = sum(w * counts[t] * (_K1 + 1) / (counts[t] + damping) for t, w in weights.items())
         score = bm25 + max((self._support(part, excerpt.language) for part in parts), default=0)
         coverage = sum(w for t, w in weights.items() if counts[t]) / (sum(weights.values()) or 1)

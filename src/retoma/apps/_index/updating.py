@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import os
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from retoma.apps._documents import Unreadable, find_files, read_document
+from retoma.apps._documents import Unreadable, read_document
 from retoma.apps._index import cutting, ranking
+from retoma.apps._index.listing import File, list_files
 from retoma.apps._index.model import Contents, Excerpt, Skipped
 from retoma.apps._index.storage import transaction
 from retoma.apps._index.terms import terms
@@ -22,21 +22,15 @@ _BATCH_SECONDS = 0.5  # the most reading that a kill loses
 _NOT_THE_FILES_FAULT = ("cannot be opened", "missing", "reading ")  # the last: a library is not installed
 
 
-class _File(NamedTuple):
-    name: str
-    path: Path
-    stamp: str
-
-
 class _Reading(NamedTuple):
-    file: _File
+    file: File
     excerpts: list[tuple[Excerpt, list[str]]]
     problem: str | None
 
 
 def update(connection: sqlite3.Connection, folder: Path, progress: Progress | None) -> Contents:
     known = dict(connection.execute("SELECT path, stamp FROM files"))
-    files = _files(folder)
+    files = list_files(folder)
     if gone := known.keys() - files.keys():
         with transaction(connection, write=True):
             for name in gone:
@@ -53,27 +47,8 @@ def update(connection: sqlite3.Connection, folder: Path, progress: Progress | No
     return Contents(documents, read, [Skipped(*row) for row in skipped])
 
 
-def _files(folder: Path) -> dict[str, _File]:
-    given, base = (folder.name, folder.parent) if folder.is_file() else (".", folder)
-    files: dict[str, _File] = {}
-    for path, name in find_files([given], base):
-        while name in files:  # names that differ only in how their accents are stored
-            name = f"./{name}"
-        files[name] = _File(name, path, _stamp(path))
-    return files
-
-
-def _stamp(path: Path) -> str:
-    """With the time of the last change, which unlike that of modification a copy cannot preserve."""
-    try:
-        status = os.stat(path)  # noqa: PTH116
-    except OSError:
-        return "missing"
-    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
-
-
 def _batches(
-    connection: sqlite3.Connection, files: list[_File], progress: Progress | None
+    connection: sqlite3.Connection, files: list[File], progress: Progress | None
 ) -> Iterator[list[_Reading]]:
     """Files are read outside any transaction, so that another process is never kept waiting for long."""
     batch: list[_Reading] = []
@@ -89,9 +64,9 @@ def _batches(
             batch, started = [], time.monotonic()
 
 
-def _read(file: _File) -> _Reading:
+def _read(file: File) -> _Reading:
     try:
-        document = read_document(file.path, file.name)
+        document = read_document(Path(file.path), file.name)
     except Unreadable as reason:
         try_again = str(reason).startswith(_NOT_THE_FILES_FAULT)
         return _Reading(file._replace(stamp="") if try_again else file, [], str(reason))

@@ -1,0 +1,37 @@
+"""Mending a question's typing slips, with the documents as the dictionary."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from string import ascii_lowercase
+
+from retoma.apps._documents.decoding import clean
+from retoma.apps._documents.language import detect_language
+from retoma.apps._index.terms import term
+
+_WORD = re.compile(r"\b[^\W\d_]{5,24}\b")  # a shorter one is a slip away from too many others
+_MOST_WORDS = 30
+
+
+def respell(question: str, holding: Callable[[str], int]) -> str:
+    language = detect_language(question)
+
+    def mended(found: re.Match[str]) -> str:
+        word = found[0].casefold()
+        if not (stem := term(word, language)) or holding(stem):
+            return found[0]
+        near = {term(other, language): other for other in reversed(list(_slips(word)))}
+        uses, best = max((holding(stem), stem) for stem in near)
+        return near[best] if uses else found[0]
+
+    return _WORD.sub(mended, clean(question), count=_MOST_WORDS)
+
+
+def _slips(word: str) -> Iterator[str]:
+    """Two letters swapped, or one added, left out or mistaken. People seldom get the first one wrong."""
+    cuts = [(word[:i], word[i:]) for i in range(1, len(word) + 1)]
+    yield from (left + right[1::-1] + right[2:] for left, right in cuts)
+    yield from (left + right[1:] for left, right in cuts)
+    yield from (left + letter + right for left, right in cuts for letter in ascii_lowercase)
+    yield from (left + letter + right[1:] for left, right in cuts for letter in ascii_lowercase)

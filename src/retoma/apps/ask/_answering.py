@@ -1,0 +1,83 @@
+"""The nodes that turn evidence into an answer: draft it, put the best draft forward, and finish the turn."""
+
+from __future__ import annotations
+
+from retoma.apps._index import Index
+from retoma.apps.ask import _citations as citations
+from retoma.apps.ask import _model
+from retoma.apps.ask._state import Context, Draft, Source, State, Turn
+from retoma.errors import BudgetExceededError
+from retoma.runtime import Runtime
+
+_CONTEXT_TOKENS = 2000
+
+
+def draft(state: State, runtime: Runtime[Context]) -> State:
+    refs, sources = _sources(state)
+    update: State = {"sources": sources or state["sources"], "failed": None}
+    if len(refs) < len(state["refs"]):
+        update |= {"refs": refs, "notes": [*state["notes"], "A source changed since the search. Ask again."]}
+    if state["evidence"] == "none" or not sources:
+        return update
+    best = state["best"] or citations.quotation(state["quotes"], refs, sources)
+    if not state["model"]:
+        return update | {"best": best}
+    blocks = citations.assemble(sources, state.get("context_tokens") or _CONTEXT_TOKENS)
+    try:
+        reply = _model.answer(state, runtime.context, blocks)
+    except BudgetExceededError as error:
+        return update | {"best": best, "handover": f"The budget of {error.limit}={error.allowed:g} ran out."}
+    update |= {"model_calls": state["model_calls"] + 1, "attempts": state["attempts"] + 1}
+    if reply is None:
+        declined = [*state["declined"], *refs[: len(blocks)]]
+        return update | {"declined": declined, "refs": [], "evidence": "none", "quotes": [], "best": None}
+    written = citations.check(reply.text, state["question"], sources, len(blocks))
+    if reply.was_cut:
+        written["doubts"].append("The model reached its limit of output, so the answer may be cut short.")
+    return update | {"best": _better(written, best), "failed": written if written["problems"] else None}
+
+
+def propose(state: State) -> State:
+    """Make the best draft the answer, which a review may still change."""
+    if not (best := state["best"]):
+        why = ["The model found no answer in the sources."] if state["declined"] else []
+        return {"outcome": "not_found", "notes": [*state["notes"], *why]}
+    handover = state["handover"] or ("The model's citations did not check out." if state["failed"] else None)
+    notes = [*state["notes"], *best["doubts"]]
+    if handover:
+        quoted = ["This draft quotes the documents."] if best["written_by"] == "quotation" else []
+        notes += [handover, *best["problems"], *quoted]
+    if not state["model"] and state["evidence"] == "weak":
+        notes.append("The documents match only a part of the question.")
+    return {
+        "answer": best["text"],
+        "citations": best["citations"],
+        "sources": best["sources"],
+        "outcome": "draft" if handover or state.get("review") else "answered",
+        "notes": notes,
+        "best": None,
+        "failed": None,
+    }
+
+
+def finish(state: State) -> State:
+    turn = Turn(question=state["question"], topic=state["topic"], answer=state["answer"])
+    # An option is given with one question, and does not hold for the thread's next.
+    return {"history": [*state.get("history", []), turn], "review": None, "context_tokens": None}
+
+
+def _sources(state: State) -> tuple[list[str], list[Source]]:
+    with Index(state["folder"]) as index:
+        if len(excerpts := index.get(state["refs"])) < len(state["refs"]):
+            index.update()  # the cache may have been cleared before a resume
+            excerpts = index.get(state["refs"])
+    return [e.ref for e in excerpts], [Source(path=e.path, place=e.place, text=e.text) for e in excerpts]
+
+
+def _better(written: Draft, best: Draft | None) -> Draft | None:
+    """A model's draft beats a quotation once it has a real citation."""
+    if not written["citations"]:
+        return best
+    if best and best["written_by"] == "model" and len(best["problems"]) < len(written["problems"]):
+        return best
+    return written

@@ -1,0 +1,107 @@
+"""Choosing the sources, and making drafts whose citations are checked against them. No I/O."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+
+from retoma.apps._documents.language import detect_language, words
+from retoma.apps._index import Excerpt
+from retoma.apps._index.terms import terms
+from retoma.apps.ask._state import Citation, Draft, Quoted, Source
+
+MOST_SOURCES = 5
+
+_CHARACTERS_A_TOKEN = 3  # English has about four, and Portuguese fewer
+_MARK = re.compile(r"`[^`]*`| ?\[(\d{1,9}(?: *[,;–-] *\d{1,9})*)\]")  # brackets in code are not citations
+_FIGURE = re.compile(r"\d+(?:[.,]\d+)*")
+
+
+def distinct(excerpts: Sequence[Excerpt]) -> list[Excerpt]:
+    """The first five, leaving out any whose words a better one already has, in the same order."""
+    kept: dict[str, Excerpt] = {}
+    for excerpt in excerpts:
+        wording = f" {' '.join(words(excerpt.text))} "
+        if not any(wording in other for other in kept):
+            kept[wording] = excerpt
+    return list(kept.values())[:MOST_SOURCES]
+
+
+def assemble(sources: Sequence[Source], tokens: int) -> list[str]:
+    """The best sources that fit, numbered for the model. The first is cut short rather than left out."""
+    room, blocks = tokens * _CHARACTERS_A_TOKEN, list[str]()
+    for number, source in enumerate(sources, 1):
+        block = f"[{number}] {source['path']}, {source['place']}\n{_without_footnotes(source['text'])}"
+        if blocks and len(block) > room:
+            break
+        blocks.append(block[:room])
+        room -= len(block) + 2
+    return blocks
+
+
+def quotation(quotes: Sequence[Quoted], refs: Sequence[str], sources: list[Source]) -> Draft | None:
+    """The offline answer. `refs` are those of `sources`."""
+    cited = [(quote, refs.index(quote["ref"]) + 1) for quote in quotes if quote["ref"] in refs]
+    if not cited:
+        return None
+    places = dict.fromkeys((number, quote["place"]) for quote, number in cited)
+    return Draft(
+        text=" ".join(f"{_without_footnotes(quote['text'])} [{number}]" for quote, number in cited),
+        citations=[Citation(number=n, path=sources[n - 1]["path"], place=place) for n, place in places],
+        sources=sources,
+        written_by="quotation",
+        problems=[],
+        doubts=[],
+    )
+
+
+def check(text: str, question: str, sources: list[Source], shown: int) -> Draft:
+    """A draft of `text`, whose writer saw the first `shown` sources. Citations of others are removed."""
+    numbers = cited_numbers(text)
+    real = [number for number in numbers if 1 <= number <= shown]
+    problems = [f"It cited [{n}], which is not one of the sources." for n in numbers if n not in real]
+
+    def kept(mark: re.Match[str]) -> str:
+        return "".join(f" [{n}]" for n in _numbers(mark) if n in real) if mark[1] else mark[0]
+
+    return Draft(
+        text=_MARK.sub(kept, text).strip(),
+        citations=[
+            Citation(number=n, path=sources[n - 1]["path"], place=sources[n - 1]["place"]) for n in real
+        ],
+        sources=sources,
+        written_by="model",
+        problems=problems if numbers else ["It cites no source."],
+        doubts=list(_doubts(without_marks(text), question, {n: sources[n - 1]["text"] for n in real})),
+    )
+
+
+def cited_numbers(text: str) -> list[int]:
+    return sorted({number for mark in _MARK.finditer(text) for number in _numbers(mark)})
+
+
+def without_marks(text: str) -> str:
+    return _MARK.sub(lambda mark: "" if mark[1] else mark[0], text)
+
+
+def _numbers(mark: re.Match[str]) -> Iterator[int]:
+    for first, last in re.findall(r"(\d+)(?: *[–-] *(\d+))?", mark[1] or ""):
+        is_range = last and 0 < int(last) - int(first) < MOST_SOURCES
+        yield from range(int(first), int(last) + 1) if is_range else map(int, filter(None, (first, last)))
+
+
+def _doubts(claim: str, question: str, cited: dict[int, str]) -> Iterator[str]:
+    """Only doubts, since a true answer may add figures up or translate its source."""
+    known = {re.sub(r"\D", "", figure) for figure in _FIGURE.findall(" ".join([question, *cited.values()]))}
+    figures = dict.fromkeys(_FIGURE.findall(re.sub(r"(?m)^\d+[.)] ", "", claim)))
+    if cited and (unknown := [figure for figure in figures if re.sub(r"\D", "", figure) not in known]):
+        yield f"The answer has figures that its sources do not: {', '.join(unknown)}."
+    for number, text in cited.items():
+        language = detect_language(text)
+        if set(terms(claim, language)).isdisjoint(terms(text, language)):
+            yield f"The answer shares no word with source [{number}], which it cites."
+
+
+def _without_footnotes(text: str) -> str:
+    """A document's own `[3]` would be taken for a citation; its `items[3]` is left as it is."""
+    return re.sub(r"(?<!\w)\[(\d+)\]", r"(\1)", text)
