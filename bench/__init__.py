@@ -1,0 +1,1 @@
+"""retoma's benchmarks. `python -m bench` runs those of speed and growth: see docs/performance.md."""

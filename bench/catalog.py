@@ -1,0 +1,131 @@
+"""Every workload: who runs it, at what size, for how many rounds, and against what target."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from bench import crowd, growth, peers, workloads
+from bench.trial import Measurement
+
+
+class Side(NamedTuple):
+    """One contender. Its figures are divided by those of the workload's first side."""
+
+    name: str
+    measurement: Measurement
+    size: int
+    needs: tuple[str, ...] = ()
+    """Modules without which it is skipped."""
+    at_least: Mapping[str, float] = {}
+    at_most: Mapping[str, float] = {}
+    """Bounds on that ratio, by figure."""
+
+    @property
+    def package(self) -> str:
+        return "langgraph" if self.name == LANGGRAPH else "retoma"
+
+
+class Workload(NamedTuple):
+    name: str
+    about: str
+    rounds: int
+    sides: tuple[Side, ...]
+
+
+LANGGRAPH, SMALL, LARGE = "LangGraph", "small", "large"
+FLOORS = ("bare loop", "bare commit")
+
+_LANGGRAPH_NEEDS = ("langgraph.graph", "langgraph.checkpoint.sqlite")
+_PAGES = ("newest page of history", "middle page of history", "page of threads", "page of paused threads")
+# Growth with the square of the work, or a read that scans everything, would give 10.
+_GROWTH_LIMITS = {
+    **dict.fromkeys(("time", "CPU time", "peak memory", "disk"), 1.5),
+    **dict.fromkeys(_PAGES, 3.0),
+    **dict.fromkeys(("process size", "live allocations"), 1.2),
+}
+
+
+def versus(
+    name: str,
+    about: str,
+    measurement: Measurement,
+    *,
+    size: int,
+    target: float,
+    rounds: int = 5,
+    figure: str = "time",
+    needs: tuple[str, ...] = (),
+    others: tuple[Side, ...] = (),
+) -> Workload:
+    """A workload on which LangGraph's figure must be at least `target` times retoma's."""
+    ours = Side("retoma", measurement, size, needs)
+    theirs = Side(LANGGRAPH, measurement, size, _LANGGRAPH_NEEDS + needs, at_least={figure: target})
+    return Workload(name, about.format(size), rounds, (ours, theirs, *others))
+
+
+def growing(
+    name: str, unit: str, measurement: Measurement, *, size: int, rounds: int = 1, needs: tuple[str, ...] = ()
+) -> Workload:
+    """A workload that must cost no more a unit at `size` than at a tenth of it."""
+    small = Side(SMALL, measurement, size // 10, needs)
+    large = Side(LARGE, measurement, size, needs, at_most=_GROWTH_LIMITS)
+    return Workload(name, f"{small.size:,} against {size:,} {unit}", rounds, (small, large))
+
+
+# fmt: off
+_IN_MEMORY = (
+    versus("import", "Import, build and run a graph of one node",
+           workloads.first_run, size=1, target=10),
+    versus("chain", "20 runs of {:,} nodes in a line, with no checkpointer",
+           workloads.chain, size=100, target=30),
+    versus("loop_memory", "A loop of {:,} steps, in memory",
+           workloads.loop_memory, size=1000, target=20,
+           others=(Side("Burr", peers.burr_loop_memory, 1000, ("burr",)),
+                   Side("bare loop", peers.bare_loop, 1000))),
+    versus("fan_out", "{:,} Sends to an async node, in memory",
+           workloads.fan_out, size=1000, target=10),
+    versus("fan_out_threads", "{:,} Sends to a sync node, in memory",
+           workloads.fan_out_threads, size=1000, target=5),
+    versus("subgraphs", "{:,} subgraphs of 5 nodes, in memory",
+           workloads.subgraphs, size=100, target=15),
+    versus("concurrent", "{:,} async runs of 10 steps at once, in memory",
+           workloads.concurrent, size=200, target=15),
+)
+
+_ON_SQLITE = (
+    versus("loop_sqlite", "A loop of {:,} steps, on SQLite",
+           workloads.loop_sqlite, size=500, target=2.5,
+           others=(Side("Burr", peers.burr_loop_sqlite, 500, ("burr",)),
+                   Side("DBOS", peers.dbos_loop_sqlite, 500, ("dbos",)),
+                   Side("bare commit", peers.bare_commit, 500, at_least={"time": 1 / 1.5}))),
+    versus("chat_sqlite", "{:,} steps that each append 1 kB, on SQLite",
+           workloads.chat_sqlite, size=1000, target=10, rounds=3,
+           others=(Side("Burr", peers.burr_chat_sqlite, 1000, ("burr",)),
+                   Side("DBOS", peers.dbos_chat_sqlite, 1000, ("dbos",)))),
+    versus("chat_delta", "That chat, with LangGraph's opt-in DeltaChannel",
+           workloads.chat_delta, size=1000, target=2.5, rounds=3),
+    versus("chat_turns", "{:,} runs on one thread that each append 1 kB, on SQLite",
+           workloads.chat_turns, size=300, target=3, rounds=3),
+    versus("chat_bytes", "The file that a chat of {:,} steps leaves",
+           workloads.chat_bytes, size=1000, target=150, rounds=1, figure="disk"),
+    versus("read_state", "Read a chat of {:,} steps from a newly opened file",
+           workloads.read_state, size=500, target=1, rounds=3),
+    versus("agent", "{:,} turns of LangChain messages, each with a tool call, on SQLite",
+           workloads.agent, size=500, target=3, rounds=1, needs=("langchain_core",)),
+    versus("crowd_sqlite", "{:,} async runs of 10 steps at once, on one SQLite file",
+           crowd.crowd_sqlite, size=1000, target=10, rounds=1),
+)
+# fmt: on
+
+_GROWTH = (
+    growing("grow_steps", "steps of a counter", growth.steps, size=10_000),
+    growing("grow_chat", "steps that each append 1 kB", growth.chat, size=10_000),
+    growing("grow_agent", "turns of the agent", growth.agent, size=2000, needs=("langchain_core",)),
+    growing("grow_sends", "Sends to an async node", growth.sends, size=10_000, rounds=3),
+    growing("grow_sync_sends", "Sends to a sync node", growth.sync_sends, size=10_000),
+    growing("grow_threads", "threads finished by one process", growth.threads, size=100_000),
+)
+
+# Another database gets a module of measurements, and a group of its own here.
+WORKLOADS = {workload.name: workload for workload in (*_IN_MEMORY, *_ON_SQLITE, *_GROWTH)}

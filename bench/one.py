@@ -1,0 +1,19 @@
+"""One measurement, in a process of its own: `python -m bench.one WORKLOAD SIDE SIZE` prints its figures."""
+
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+from bench.catalog import WORKLOADS
+from bench.trial import Trial
+
+
+def main(workload: str, name: str, size: str) -> None:
+    side = {side.name: side for side in WORKLOADS[workload].sides}[name]
+    with tempfile.TemporaryDirectory() as folder:
+        print(json.dumps(side.measurement(Trial(side.package, int(size), Path(folder)))))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
