@@ -18,12 +18,15 @@ from retoma._journal.backend import Backend
 from retoma._journal.fold import Fold
 from retoma._journal.frame import Frame
 from retoma._journal.log import Log, RunOver, holding
-from retoma._journal.records import Answered, Begin, End
+from retoma._journal.records import Answered, Begin, End, Turn
 from retoma._running.run import Run
 from retoma._secrets import storable_metadata
 from retoma.budget import Budget
 from retoma.errors import EmptyInputError, GraphDrained, GraphInterrupt, ResumeError, is_invalid_resume
 from retoma.types import Command, Interrupt, _Unset
+
+CLAIM_KEY = "__retoma_claim"
+"""Under `configurable`: a worker's function of the leased log, which gives its `Turn` or refuses to run."""
 
 _STAY = object()
 """In place of the input: report the pause that the thread is in, and leave it there."""
@@ -127,6 +130,7 @@ def _check_without_journal(input: Command[Any] | None) -> None:
 def _take_up(log: Log, options: Options, run: Run, input: Any, fresh: bool) -> Program[Any]:
     """Record the start of the run, go back in time if asked to, and record any answers."""
     fold, backend = log.fold, log.backend
+    turn = claim(log) if (claim := options.config["configurable"].get(CLAIM_KEY)) else None
     answering = isinstance(input, Command) and input.resume is not _Unset.UNSET
     checkpoint_id = views.checkpoint_id_of(options.config)
     frame = travel.current_frame(fold, checkpoint_id) if checkpoint_id else None
@@ -136,7 +140,7 @@ def _take_up(log: Log, options: Options, run: Run, input: Any, fresh: bool) -> P
     answers = resuming.address(fold, input.resume) if answering and not past else {}
     paused = fold.end is not None and fold.end.status == "paused"
     run.retry_waiting = paused and not answering
-    _begin(log, options, fresh)
+    _begin(log, options, fresh, turn)
     if past and answering:
         answers = yield from backend.read(lambda: resuming.answer_in_the_past(log, past, input.resume))
     elif past:
@@ -161,7 +165,7 @@ def _check_unused(thread_id: str, input: Any, answering: bool) -> None:
         )
 
 
-def _begin(log: Log, options: Options, fresh: bool) -> None:
+def _begin(log: Log, options: Options, fresh: bool, turn: Turn | None = None) -> None:
     config = options.config
     budget = dataclasses.asdict(options.budget) if options.budget else None
     log.begin(
@@ -171,6 +175,7 @@ def _begin(log: Log, options: Options, fresh: bool) -> None:
             fresh,
             budget,
             config["configurable"].get(TARGET_KEY),
+            turn,
         )
     )
 

@@ -10,6 +10,7 @@ from typing import Any
 from retoma._journal import ids
 from retoma._journal import records as r
 from retoma._journal.frame import Checkpoint, Frame, StoredTask
+from retoma._journal.inbox import Inbox
 from retoma._journal.progress import Spent, Subgraph
 from retoma._journal.records import ROOT
 
@@ -27,6 +28,7 @@ class Fold:
         self.began = 0
         self.end: r.End | None = None
         self.spent = Spent()
+        self.inbox = Inbox()
 
     @property
     def root(self) -> Frame:
@@ -103,9 +105,15 @@ class Fold:
                 target=record.target or self.run.target,
             )
         self.run, self.began, self.end = record, at, None
+        self.inbox = self.inbox.after_begin(record)
 
     def _end(self, seq: int, at: int, record: r.End) -> None:
-        self.end = record
+        if record.submission or record.verdict:
+            self.began += at - self.at  # no run was going since the last record, so no time was spent
+        if record.submission:
+            self.inbox = self.inbox.add(seq, r.Submission(*record.submission))
+            return
+        self.end, self.inbox = record, self.inbox.after_end(seq, record)
         for frame in self.frames.values():
             if frame.checkpoint and frame.checkpoint.hidden:
                 frame.checkpoint = frame.checkpoint._replace(hidden=False)
@@ -204,11 +212,13 @@ class Fold:
     def dump(self) -> bytes:
         """The whole state. `Restored` records hold this, so it is part of the storage format."""
         frames = [frame.dump() for frame in self.frames.values()]
-        run = (self.run, self.began, self.end, astuple(self.spent))
+        run = (self.run, self.began, self.end, astuple(self.spent), self.inbox)
         return r.pack((self.seq, self.at, frames, self.answers, self.branch, *run))
 
     def load(self, data: bytes | memoryview) -> None:
-        self.seq, self.at, frames, self.answers, self.branch, run, self.began, end, spent = r.unpack(data)
+        self.seq, self.at, frames, self.answers, self.branch, *rest = r.unpack(data)
+        run, self.began, end, spent, *later = rest
+        self.inbox = Inbox.load(later[0]) if later else Inbox()
         self.frames = {frame[0]: Frame.load(frame) for frame in frames}
         self.run, self.end, self.spent = r.Begin(*run), end and r.End(*end), Spent(*spent)
 

@@ -40,6 +40,26 @@ Asked: TypeAlias = tuple[str, bytes, bytes]
 """A question's key, value and response schema."""
 
 
+class Submission(NamedTuple):
+    """A run that a worker is asked to make. It is a field of `End`, and is read back as a plain tuple."""
+
+    key: str  # the same for a repeat
+    graph: str  # a name to look up among a worker's graphs, never to import
+    queue: str
+    fresh: bool
+    input: bytes | None  # what `invoke` is to be given
+    config: bytes
+    limits: dict[str, float | None]
+
+
+class Turn(NamedTuple):
+    """A worker's go at the open submission. It is a field of `Begin`, and is read back as a plain tuple."""
+
+    outputs: str | Sequence[str]  # the state keys that make the graph's output
+    progress: Sequence[int]  # changes whenever a task finishes
+    crashes: int  # of the turns just before it, with no task finished in between
+
+
 class Begin(NamedTuple):
     """A run, or an edit, took the thread."""
 
@@ -48,6 +68,7 @@ class Begin(NamedTuple):
     fresh: bool = False  # it brings new input
     budget: dict[str, float] | None = None
     target: str | None = None  # where the command line found the graph
+    turn: Turn | None = None
 
 
 class End(NamedTuple):
@@ -55,6 +76,8 @@ class End(NamedTuple):
 
     status: str
     error: dict[str, Any] | None = None
+    submission: Submission | None = None  # with the status "queued": no run ended, and one is asked for
+    verdict: str | None = None  # closes the open submission from outside a run: cancelled, failed or void
 
 
 class Step(NamedTuple):
