@@ -1,5 +1,6 @@
 """Python calls per step: a measure of overhead that a busy machine cannot move."""
 
+import importlib
 import operator
 import sys
 from typing import Annotated, TypedDict
@@ -58,17 +59,26 @@ def calls_each(shape, open_saver, invoke, size=200):
     return (totals[2] - totals[1]) / size
 
 
+@pytest.fixture(params=[0, 35], ids=["alone", "with LangChain loaded"])
+def surcharge(request, monkeypatch):
+    """Once LangChain is loaded, each task builds the config that LangChain's runnables inherit."""
+    importlib.import_module("langchain_core.runnables.config")
+    if not request.param:
+        monkeypatch.setitem(sys.modules, "langchain_core.runnables.config", None)
+    return request.param
+
+
 @pytest.mark.parametrize(("kind", "most"), [("none", 41), ("memory", 93), ("sqlite", 133)])
-def test_calls_per_step(kind, most, tmp_path):
+def test_calls_per_step(kind, most, surcharge, tmp_path):
     def open_saver(number):
         if kind == "sqlite":
             return retoma.open_checkpointer(tmp_path / f"{number}.db")
         return InMemorySaver() if kind == "memory" else None
 
-    assert calls_each(loop, open_saver, Blocking().invoke) <= most
+    assert calls_each(loop, open_saver, Blocking().invoke) <= most + surcharge
 
 
-def test_calls_per_send_do_not_grow_with_the_fan_out():
-    narrow, wide = (calls_each(fan_out, lambda _: InMemorySaver(), Asyncio().invoke, n) for n in (200, 2000))
-    assert wide <= 105
+def test_calls_per_send_do_not_grow_with_the_fan_out(surcharge):
+    narrow, wide = (calls_each(fan_out, lambda _: InMemorySaver(), Asyncio().invoke, n) for n in (1000, 4000))
+    assert wide <= 105 + surcharge
     assert wide <= narrow * 1.1

@@ -7,7 +7,7 @@ import functools
 import inspect
 from collections.abc import Callable, Sequence
 from datetime import timedelta
-from typing import Any, Generic, ParamSpec, TypeVar, overload
+from typing import Any, Generic, ParamSpec, TypeVar, get_args, get_origin, overload
 
 from retoma._engine import futures
 from retoma._engine.perform import cache_namespace
@@ -164,7 +164,11 @@ class entrypoint:
             END,
             make_context=context_maker(self._context_schema),
         )
-        schemas = annotations.get(parameters[0], Any), annotations.get("return", Any)
+        returned = annotations.get("return", Any)
+        if (get_origin(returned) or returned) is entrypoint.final:
+            note_types(returned)
+            returned = next(iter(get_args(returned)), Any)
+        schemas = annotations.get(parameters[0], Any), returned
         for schema in schemas:
             note_types(schema)
         return CompiledGraph(plan, schemas=(*schemas, self._context_schema), **self._settings)

@@ -101,6 +101,10 @@ class Send:
         if self.timeout is not None:
             self.timeout = TimeoutPolicy.coerce(self.timeout)
 
+    def __repr__(self) -> str:
+        timeout = f", timeout={self.timeout!r}" if self.timeout else ""
+        return f"Send(node={self.node!r}, arg={self.arg!r}{timeout})"
+
 
 @dataclass(slots=True)
 class Overwrite:

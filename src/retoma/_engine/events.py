@@ -179,7 +179,8 @@ class Events:
             if task.questions is not None:
                 interrupts = tuple(question.interrupt for question in task.questions)
                 self.send("updates", {INTERRUPT: interrupts})
-                self._values(self._level.values, interrupts)
+                if interrupts:
+                    self._values(self._level.values, interrupts)
             if task.questions is not None or task.error:
                 self._task_result(task)
         paused = any(task.questions is not None for task in tasks) and not any(task.error for task in tasks)

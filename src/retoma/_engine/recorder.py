@@ -11,7 +11,7 @@ from retoma._engine.plan import Key
 from retoma._engine.task import Task
 from retoma._journal import patch
 from retoma._journal import records as r
-from retoma._journal.codec import decode, encode
+from retoma._journal.codec import MAX_VALUE_BYTES, decode, encode
 from retoma._journal.frame import Frame
 from retoma._journal.log import Log
 from retoma.channels.base import _EMPTY
@@ -170,7 +170,7 @@ class Recorder:
         if any(forced for _, _, forced in writes):
             return r.TAKE
         name, stored = key.name, self._frame.values.get(key.name)
-        if stored is not None and (key.concatenates or key.appends):
+        if stored is not None and (key.concatenates or key.appends) and len(stored) < MAX_VALUE_BYTES:
             written = [write for task in finished for to, write in task.writes or () if to == name]
             grown = self._concatenation if key.concatenates else self._appended
             if (change := grown(name, value, written, writes)) is not None:

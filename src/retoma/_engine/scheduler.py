@@ -76,8 +76,9 @@ class Scheduler:
     def metadata(self) -> dict[str, Any]:
         """What every task's config carries."""
         metadata = dict(self.config.get("metadata") or {})
-        if (thread_id := self.config["configurable"].get("thread_id")) is not None:
-            metadata.setdefault("thread_id", thread_id)
+        for name in ("thread_id", "run_id", "assistant_id", "graph_id"):
+            if (value := self.config["configurable"].get(name)) is not None:
+                metadata.setdefault(name, value)
         return metadata
 
     @property

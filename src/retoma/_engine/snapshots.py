@@ -36,7 +36,8 @@ def snapshot(plan: Plan, view: View, *, latest: bool, subgraphs: bool = False) -
     finished = [task for task in frame.tasks.values() if task.routed] if latest else []
     if own and finished:
         values = state.with_writes(own, values, [_as_task(own, frame, task) for task in finished])
-    taken = _describe(own, view, values, plan if subgraphs else None)
+    # A checkpoint that is asked for by name is a record, and shows its answered questions too.
+    taken = _describe(own, view._replace(is_head=latest), values, plan if subgraphs else None)
     if finished and len(finished) < len(frame.tasks):
         left = [task.node for _, task in _listed(own, frame) if not task.routed]
         return taken._replace(next=tuple(_current_name(own, name) for name in left))

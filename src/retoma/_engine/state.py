@@ -93,10 +93,10 @@ def _merge_key(key: Key, value: Any, writes: list[tuple[Task, Any]]) -> Any:
     channel = key.channel
     overwrites = [(task, write.value) for task, write in writes if type(write) is Overwrite]
     if len(overwrites) > 1:
-        raise _conflict(key, overwrites, "an Overwrite of", "Let only one of them overwrite it.")
+        raise _conflict(key, overwrites, "Overwrite value", "Let only one of them overwrite it.")
     if len(writes) > 1 and channel._exclusive:
         fix = f"Give it a reducer, as in `{key.name}: Annotated[list, operator.add]`, or use two keys."
-        raise _conflict(key, writes, "a value to", fix)
+        raise _conflict(key, writes, "value", fix)
     if overwrites:
         return overwrites[0][1]
     if not _is_stepwise(key):
@@ -119,8 +119,8 @@ def _merge_key(key: Key, value: Any, writes: list[tuple[Task, Any]]) -> Any:
 
 def _conflict(key: Key, writes: list[tuple[Task, Any]], what: str, fix: str) -> InvalidUpdateError:
     return InvalidUpdateError(
-        f"At key {key.name!r}: Can receive only one value per step, but nodes "
-        f"{listed(task.name for task, _ in writes)} each wrote {what} it. {fix}"
+        f"At key {key.name!r}: Can receive only one {what} per step, but nodes "
+        f"{listed(task.name for task, _ in writes)} each wrote one. {fix}"
     )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, is_typeddict
+from typing import Annotated, Any, get_args, get_origin, is_typeddict
 
 from retoma.graph._schema import field_hints, has_fields, is_model, unwrap
 
@@ -19,10 +19,18 @@ def as_model(name: str, schema: Any) -> Any:
         return create_model(schema.__name__, __base__=RootModel[schema])
     # Before Python 3.12, pydantic refuses the standard library's TypedDict, so go by its fields.
     fields: dict[str, Any] = {
-        key: (unwrap(hint)[0], ... if key in schema.__required_keys__ else None)
+        key: (unwrap(hint)[0], ... if _is_required(schema, key, hint) else None)
         for key, hint in field_hints(schema).items()
     }
     return create_model(schema.__name__, __config__=ConfigDict(arbitrary_types_allowed=True), **fields)
+
+
+def _is_required(schema: Any, key: str, hint: Any) -> bool:
+    """`__required_keys__` misses a qualifier that is inside `Annotated` or in a string annotation."""
+    while get_origin(hint) is Annotated:
+        hint = get_args(hint)[0]
+    qualifier = getattr(get_origin(hint), "_name", "")
+    return qualifier == "Required" or (qualifier != "NotRequired" and key in schema.__required_keys__)
 
 
 def json_schema(name: str, schema: Any) -> dict[str, Any]:
