@@ -14,6 +14,10 @@ __all__ = ["main"]
 _COMMANDS = {  # from a command's name to the panel of the help that lists it
     "run": "Run a graph",
     "resume": "Run a graph",
+    "serve": "Run a graph",
+    "worker": "Run on a fleet",
+    "submit": "Run on a fleet",
+    "cancel": "Run on a fleet",
     "runs": "Look at threads",
     "show": "Look at threads",
     "history": "Look at threads",
