@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.provider import Provider, Reply
 
 ROOT = Path(__file__).parents[1]
 READMES = sorted(ROOT.glob("README*.md"))
@@ -25,7 +26,11 @@ def run(page, folder):
 @pytest.mark.parametrize("page", [page for page in PAGES if program(page)], ids=lambda page: page.name)
 def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    done = run(page, tmp_path)
+    with Provider(Reply("Hello.")) as provider:
+        for name in ("OPENAI", "ANTHROPIC"):
+            monkeypatch.setenv(f"{name}_BASE_URL", provider.url)
+            monkeypatch.setenv(f"{name}_API_KEY", "unused")
+        done = run(page, tmp_path)
     assert done.returncode == 0, done.stderr
     assert "RetomaWarning" not in done.stderr
 

@@ -32,3 +32,7 @@ def nearest(name: object, choices: Iterable[str]) -> str:
 
     found = difflib.get_close_matches(str(name), list(choices), n=1, cutoff=0.5)
     return f" Did you mean {found[0]!r}?" if found else ""
+
+
+def install_hint(extra: str) -> str:
+    return f"Install retoma with its `{extra}` extra: in its folder, run pip install '.[{extra}]'."

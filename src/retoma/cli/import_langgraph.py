@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from retoma._reporting import install_hint
 from retoma.cli import _options as options
 from retoma.cli import _output as output
 from retoma.cli import _words as words
@@ -68,7 +69,7 @@ def _opened(source: str, db: str, script: ModuleType | None) -> Iterator["Source
             origin = stack.enter_context(open_source(source, script))
         except ImportError as error:
             raise UsageError(
-                f"Reading this source needs {error.name or 'its driver'}: pip install 'retoma[langgraph]'."
+                f"Reading this source needs {error.name or 'its driver'}. {install_hint('langgraph')}"
             ) from None
         except SourceError as error:
             raise UsageError(str(error)) from None

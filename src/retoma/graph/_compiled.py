@@ -17,6 +17,7 @@ from retoma._io.drivers import Emit, Program, aiterate, arun, iterate, run
 from retoma._io.requests import Either, Mailbox
 from retoma._journal import travel, views
 from retoma._journal.backend import Backend
+from retoma._reporting import install_hint
 from retoma.channels import BaseChannel
 from retoma.graph import _json_schemas
 from retoma.graph._planning import check_nodes
@@ -161,9 +162,7 @@ class CompiledGraph(Runnable):
         try:
             from retoma.graph._as_runnable import GraphRunnable
         except ImportError as error:
-            raise ImportError(
-                "This needs langchain-core: install retoma with its `langchain` extra."
-            ) from error
+            raise ImportError(f"This needs langchain-core. {install_hint('langchain')}") from error
         return GraphRunnable(self)
 
     def __call__(self, input: Any, config: Config | None = None) -> Any:

@@ -5,6 +5,8 @@ Annotations can mention them too: `typing.get_type_hints` then does the import, 
 
 from typing import TYPE_CHECKING, Any
 
+from retoma._reporting import install_hint
+
 if TYPE_CHECKING:
     from langchain_core.messages import AnyMessage as AnyMessage
     from langchain_core.messages import BaseMessage as BaseMessage
@@ -22,8 +24,7 @@ def __getattr__(name: str) -> Any:
         from langchain_core import messages
     except ImportError as error:
         raise ImportError(
-            "add_messages and MessagesState need langchain-core. "
-            "Install the `langchain` extra: pip install 'retoma[langchain]'."
+            "add_messages and MessagesState need langchain-core. " + install_hint("langchain")
         ) from error
     globals()[name] = found = getattr(messages, name)
     return found

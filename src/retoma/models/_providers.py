@@ -7,6 +7,8 @@ import os
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
 
+from retoma._reporting import install_hint
+
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
 
@@ -89,7 +91,6 @@ def _model_class(prefix: str) -> type[BaseChatModel]:
         module = importlib.import_module(provider.module)
     except ModuleNotFoundError as error:
         raise ImportError(
-            f"Models named {prefix}:NAME need langchain-{prefix}. "
-            f'Install it with: pip install "retoma[{prefix}]"'
+            f"Models named {prefix}:NAME need langchain-{prefix}. " + install_hint(prefix)
         ) from error
     return getattr(module, provider.cls)  # type: ignore[no-any-return]

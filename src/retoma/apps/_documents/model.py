@@ -42,4 +42,4 @@ class Document:
 
 
 def missing_library(kind: str, package: str) -> Unreadable:
-    return Unreadable(f"reading {kind} needs {package}: pip install 'retoma[documents]'")
+    return Unreadable(f"reading {kind} needs {package}: in retoma's folder, pip install '.[documents]'")

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from retoma._reporting import install_hint
 from retoma.constants import END, START
 from retoma.graph._drawing import graphviz, mermaid
 from retoma.graph._drawing.shape import Node, Shape, shape_of
@@ -106,5 +107,5 @@ def _library(name: str) -> Any:
         return importlib.import_module(name)
     except ImportError as error:
         raise ImportError(
-            f"This picture needs {name}: pip install 'retoma[draw]'. Mermaid text needs nothing more."
+            f"This picture needs {name}. {install_hint('draw')} Mermaid text needs nothing more."
         ) from error
