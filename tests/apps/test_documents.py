@@ -230,7 +230,7 @@ def test_a_bad_file_is_refused_with_its_reason(read, name):
 def test_a_missing_library_says_what_to_install(read, monkeypatch, module, name):
     content = pdf(["Text."]) if name == "a.pdf" else saved(docx.Document())
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(Unreadable, match=r"pip install 'retoma\[documents\]'"):
+    with pytest.raises(Unreadable, match=r"pip install '\.\[documents\]'"):
         read(name, content)
 
 

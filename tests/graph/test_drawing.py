@@ -158,4 +158,4 @@ picture.draw_ascii()
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=False)
     assert "a --> __end__;" in done.stdout and done.stdout.endswith("None\n")
-    assert "pip install 'retoma[draw]'" in done.stderr
+    assert "pip install '.[draw]'" in done.stderr

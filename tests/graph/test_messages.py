@@ -117,4 +117,4 @@ sys.modules["langchain_core"] = None
 add_messages([], "hello")
 """
     failure = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
-    assert "retoma[langchain]" in failure.splitlines()[-1]
+    assert ".[langchain]" in failure.splitlines()[-1]

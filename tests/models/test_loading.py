@@ -29,7 +29,7 @@ def test_a_bad_url(url):
 def test_a_missing_extra(api, monkeypatch):
     monkeypatch.setitem(sys.modules, f"langchain_{api}", None)
     monkeypatch.delitem(sys.modules, "retoma.models._anthropic", raising=False)
-    with pytest.raises(ImportError, match=rf"retoma\[{api}\]"):
+    with pytest.raises(ImportError, match=rf"install .\.\[{api}\]"):
         load_model(f"{api}:name", api_key="key")
 
 

@@ -2,12 +2,13 @@
 
 from typing import TYPE_CHECKING
 
+from retoma._reporting import install_hint
+
 try:
     import langchain_core  # noqa: F401
 except ImportError as error:
     raise ImportError("retoma.prebuilt needs langchain-core. " + install_hint("langchain")) from error
 
-from retoma._reporting import install_hint
 from retoma.prebuilt.chat_agent_executor import create_react_agent
 from retoma.prebuilt.tool_node import InjectedState, InjectedStore, ToolNode, ToolRuntime, tools_condition
 
