@@ -1,6 +1,7 @@
 import os
 
 import pytest
+from support import postgres
 from support.driving import Asyncio, Blocking
 
 import retoma
@@ -15,11 +16,13 @@ def drive(request):
     return request.param
 
 
-@pytest.fixture(params=["memory", "sqlite"])
+@pytest.fixture(params=["memory", "sqlite", "postgres"])
 def saver(request, tmp_path):
-    with (
-        InMemorySaver()
-        if request.param == "memory"
-        else retoma.open_checkpointer(tmp_path / "runs.db") as opened
-    ):
+    if request.param == "memory":
+        opened = InMemorySaver()
+    elif request.param == "sqlite":
+        opened = retoma.open_checkpointer(tmp_path / "runs.db")
+    else:
+        opened = retoma.open_checkpointer(postgres.shared().emptied_database())
+    with opened:
         yield opened

@@ -7,11 +7,13 @@ from types import SimpleNamespace
 
 import pytest
 from langchain_core.embeddings import Embeddings
+from support import postgres
 
 from retoma._journal import codec
 from retoma.errors import RetomaWarning, SerializationError
 from retoma.store.base import GetOp, InvalidNamespaceError, Item, PutOp, SearchOp
 from retoma.store.memory import InMemoryStore
+from retoma.store.postgres import PostgresStore
 from retoma.store.sqlite import SqliteStore
 
 NS = ("users", "1")
@@ -29,15 +31,24 @@ class ThroughAsync:
         return getattr(self.store, name)
 
 
-@pytest.fixture(params=["memory", "memory-async", "sqlite", "sqlite-async"])
+@pytest.fixture(params=["memory", "memory-async", "sqlite", "sqlite-async", "postgres"])
 def make(request, tmp_path):
     def make(**settings):
-        memory = request.param.startswith("memory")
-        store = InMemoryStore(**settings) if memory else SqliteStore(tmp_path / "store.db", **settings)
+        if request.param.startswith("memory"):
+            store = InMemoryStore(**settings)
+        elif request.param.startswith("sqlite"):
+            store = SqliteStore(tmp_path / "store.db", **settings)
+        else:
+            store = PostgresStore(request.getfixturevalue("database"), **settings)
         request.addfinalizer(store.close)
         return ThroughAsync(store) if request.param.endswith("async") else store
 
     return make
+
+
+@pytest.fixture
+def database():
+    return postgres.shared().emptied_database()
 
 
 @pytest.fixture

@@ -9,11 +9,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Self
 
-from retoma import _sqlite, open_checkpointer
+from retoma import _postgres, _sqlite, open_checkpointer
 from retoma._journal.reader import Reader, View
 from retoma._journal.report import Report
 from retoma._reporting import nearest
-from retoma._secrets import redact
 from retoma.checkpoint.memory import InMemorySaver
 from retoma.checkpoint.sqlite import SqliteSaver
 from retoma.cli import _output as output
@@ -26,7 +25,10 @@ _THREADS_TO_SUGGEST_FROM = 200
 class Database:
     def __init__(self, db: str, *, create: bool = False) -> None:
         """Without `create`, a journal that does not exist is left so, and has no threads."""
-        self.name = redact(db) if "://" in db else db
+        self.name = _postgres.masked(db) if "://" in db or _postgres.is_address(db) else db
+        self._is_default = db == (os.environ.get("RETOMA_DB") or DEFAULT_DB) and (
+            db == DEFAULT_DB or self.name != db  # with a masked password, --db would not work
+        )
         self.exists = create or _exists(db)
         self.saver = open_checkpointer(db) if self.exists else InMemorySaver()
         self.backend = self.saver._backend
@@ -75,8 +77,7 @@ class Database:
 
     def command(self, name: str, thread: str | None = None, *options: str) -> str:
         """A command on this journal, to print."""
-        is_default = self.name == DEFAULT_DB and os.environ.get("RETOMA_DB", "") in ("", DEFAULT_DB)
-        words = [*(() if is_default else ("--db", self.name)), *options]
+        words = [*(() if self._is_default else ("--db", self.name)), *options]
         if thread is not None:
             words = [*words, "--", thread] if thread.startswith("-") else [thread, *words]
         return output.command(name, *words)
@@ -90,7 +91,9 @@ class Database:
 
 
 def _exists(db: str) -> bool:
-    """Opening a file would create it, or add tables to one that is somebody else's."""
+    """Opening a database would create it, or add tables to one that is somebody else's."""
+    if _postgres.is_address(db):
+        return _exists_on_postgres(db)
     scheme, is_url, rest = db.partition("://")
     if (is_url and scheme != "sqlite") or db.startswith("file:"):
         return True
@@ -103,3 +106,11 @@ def _exists(db: str) -> bool:
         closing(sqlite3.connect(uri, uri=True, timeout=_sqlite.BUSY_SECONDS)) as conn,
     ):
         return bool(conn.execute("SELECT 1 FROM sqlite_master WHERE name = 'retoma_threads'").fetchall())
+
+
+def _exists_on_postgres(db: str) -> bool:
+    _postgres.require_psycopg()
+    from retoma._postgres import address, database
+
+    with closing(database.Database(address.Address(db), None, 1)) as postgres:
+        return postgres.run("open", lambda conn: database.has_table(conn, "retoma_threads"))

@@ -6,8 +6,8 @@ ends in a dot, which no label contains: a prefix is then one range of the primar
 
 from __future__ import annotations
 
-from collections.abc import Collection, Generator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing
+from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 from retoma.store._table import Address, Namespace, Row
@@ -39,6 +39,8 @@ _COLUMNS = "namespace, key, created_at, updated_at, expires_at, ttl, value, dims
 _AT = "namespace = ? AND key = ?"
 _BELOW = "namespace >= ? AND namespace < ? AND expires_at > ?"
 _SWEEP = "DELETE FROM retoma_store WHERE expires_at <= ?"
+_REFRESH = f"UPDATE retoma_store SET expires_at = ? + ttl WHERE {_AT}"
+_DELETE = f"DELETE FROM retoma_store WHERE {_AT}"
 _UPSERT = f"""
     INSERT INTO retoma_store ({_COLUMNS}, vectors) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
     ON CONFLICT (namespace, key) DO UPDATE SET
@@ -47,9 +49,7 @@ _UPSERT = f"""
 """
 
 
-class Connection(Protocol):
-    def execute(self, sql: str, parameters: Sequence[Any], /) -> Any:
-        """A DB-API cursor."""
+Statement = tuple[str, Sequence[Any]]
 
 
 class Database(Protocol):
@@ -57,7 +57,10 @@ class Database(Protocol):
 
     def close(self) -> None: ...
 
-    def transaction(self, *, write: bool) -> AbstractContextManager[Connection]: ...
+    def read(self, query: str, parameters: Sequence[Any]) -> AbstractContextManager[Iterable[Any]]: ...
+
+    def write(self, statements: Sequence[Statement]) -> int:
+        """Run them in one transaction, and count the rows that the last one changed."""
 
 
 class SqlTable:
@@ -74,9 +77,8 @@ class SqlTable:
 
     def get(self, address: Address, now: float) -> Row | None:
         query = f"SELECT {_COLUMNS} FROM retoma_store WHERE {_AT} AND expires_at > ?"
-        with self._database.transaction(write=False) as conn:
-            found = conn.execute(query, (*_columns(address), now)).fetchall()
-        return _row(found[0]) if found else None
+        with self._database.read(query, (*_columns(address), now)) as found:
+            return next(map(_row, found), None)
 
     def scan(
         self, prefix: Namespace, now: float, *, limit: int | None, vectors: bool
@@ -86,33 +88,32 @@ class SqlTable:
             "ORDER BY updated_at DESC, namespace, key LIMIT ?"
         )
         parameters = (*_range(prefix), now, _NO_LIMIT if limit is None else limit)
-        with (
-            self._database.transaction(write=False) as conn,
-            closing(conn.execute(query, parameters)) as found,
-        ):
+        with self._database.read(query, parameters) as found:
             yield from map(_row, found)
 
     def namespaces(self, prefix: Namespace, now: float) -> list[Namespace]:
         query = f"SELECT DISTINCT namespace FROM retoma_store WHERE {_BELOW}"
-        with self._database.transaction(write=False) as conn:
-            return [_namespace(path) for (path,) in conn.execute(query, (*_range(prefix), now))]
+        with self._database.read(query, (*_range(prefix), now)) as found:
+            return [_namespace(path) for (path,) in found]
 
     def write(self, changes: Mapping[Address, Row | None], refresh: Collection[Address], now: float) -> None:
-        with self._database.transaction(write=True) as conn:
-            for address in sorted(refresh):
-                conn.execute(
-                    f"UPDATE retoma_store SET expires_at = ? + ttl WHERE {_AT}", (now, *_columns(address))
-                )
-            conn.execute(_SWEEP, (now,))
-            for address, row in changes.items():
-                if row is None:
-                    conn.execute(f"DELETE FROM retoma_store WHERE {_AT}", _columns(address))
-                else:
-                    conn.execute(_UPSERT, (*_columns(address), *row[2:]))
+        statements: list[Statement] = [(_REFRESH, (now, *_columns(address))) for address in sorted(refresh)]
+        statements.append((_SWEEP, (now,)))
+        for address in sorted(changes):  # in one order everywhere, so that writers do not deadlock
+            row, at = changes[address], _columns(address)
+            statements.append((_DELETE, at) if row is None else (_UPSERT, (*at, *row[2:])))
+        self._database.write(statements)
 
     def sweep(self, now: float) -> int:
-        with self._database.transaction(write=True) as conn:
-            return int(conn.execute(_SWEEP, (now,)).rowcount)
+        return self._database.write([(_SWEEP, (now,))])
+
+
+def refuse_deserializer(deserializer: object) -> None:
+    if deserializer is not None:
+        raise TypeError(
+            "A store takes no deserializer=: values are stored by retoma's own codec. "
+            "Teach it a type with retoma.register_type."
+        )
 
 
 def _columns(address: Address) -> tuple[bytes, bytes]:

@@ -14,14 +14,15 @@ from retoma import _sqlite
 from retoma._journal.backend import Thread
 from retoma._journal.records import FORMAT_VERSION
 from retoma.checkpoint._commits import Commits
-from retoma.checkpoint._sql import SCHEMA, SqlBackend
+from retoma.checkpoint._sql import SCHEMA
 from retoma.checkpoint.sqlite._owners import Owners, owners_of
+from retoma.checkpoint.sqlite._writes import SqliteWrites
 
 # AUTOINCREMENT: a deleted thread's number is never given out again, so its stale owner stays fenced.
 _TYPES = {"serial": "INTEGER PRIMARY KEY AUTOINCREMENT", "key": "INTEGER PRIMARY KEY", "blob": "BLOB"}
 
 
-class SqliteBackend(SqlBackend):
+class SqliteBackend(SqliteWrites):
     """One connection writes and another reads, so that a read never waits for a sync."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:

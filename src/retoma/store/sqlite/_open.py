@@ -3,16 +3,26 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import Any
 
 from retoma._sqlite import Database, location
-from retoma.store._sql import FORMAT, SqlTable, schema
+from retoma.store._sql import FORMAT, SqlTable, Statement, refuse_deserializer, schema
+
+
+class _StoreDatabase(Database):
+    @contextmanager
+    def read(self, query: str, parameters: Sequence[Any]) -> Iterator[Iterable[Any]]:
+        with self.transaction(write=False) as conn, closing(conn.execute(query, parameters)) as found:
+            yield found
+
+    def write(self, statements: Sequence[Statement]) -> int:
+        with self.transaction(write=True) as conn:
+            return [conn.execute(*statement).rowcount for statement in statements][-1]
 
 
 def sqlite_table(conn: object, deserializer: object) -> SqlTable:
-    if deserializer is not None:
-        raise TypeError(
-            "A store takes no deserializer=: values are stored by retoma's own codec. "
-            "Teach it a type with retoma.register_type."
-        )
+    refuse_deserializer(deserializer)
     name = os.fspath(conn) if isinstance(conn, str | os.PathLike) else location(conn)
-    return SqlTable(Database(name, "store", FORMAT, schema("BLOB")))
+    return SqlTable(_StoreDatabase(name, "store", FORMAT, schema("BLOB")))

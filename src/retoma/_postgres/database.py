@@ -1,0 +1,224 @@
+"""Connections that come back after an outage, and the set-up of tables.
+
+Nothing here relies on a session, such as a prepared statement, unless the server is reached directly. So
+all of it works behind a transaction pooler.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+import psycopg
+from psycopg.pq import TransactionStatus
+
+from retoma._postgres.address import Address
+from retoma.errors import StorageError
+
+T = TypeVar("T")
+Connection: TypeAlias = psycopg.Connection[tuple[Any, ...]]
+
+PATIENCE_SECONDS = 60.0
+"""How long an outage is waited out."""
+DURABLE = (
+    "set_config('synchronous_commit', "
+    "CASE current_setting('synchronous_commit') WHEN 'off' THEN 'on' "
+    "ELSE current_setting('synchronous_commit') END, true)"
+)
+"""An expression that makes its transaction wait for the disk, whatever the server's default."""
+
+_SET_UP_LOCK = int.from_bytes(b"retoma")
+_CONFLICTS = ("40001", "40P01")  # a serialization failure, a deadlock
+_GONE = ("08", "57P", "25006", "25P03")  # a broken link, a shutdown, a demoted primary, a frozen transaction
+
+
+class Schema(NamedTuple):
+    component: str
+    version: int
+    statements: Sequence[str]
+
+
+class Unreachable(StorageError):
+    """The database did not come back in time. What was last sent may or may not have been committed."""
+
+
+class Database:
+    """Up to `size` connections, opened when needed. The first creates the tables, if they are missing."""
+
+    def __init__(self, address: Address, schema: Schema | None, size: int) -> None:
+        self.address, self._schema, self._size = address, schema, size
+        self.lock_key: int | None = None
+        """An advisory lock for each connection to hold, if it is direct."""
+        self.direct = False
+        """Whether the last connection made leads straight to a server process, through no pooler."""
+        self._reached = self._closed = False
+        self._down_since: float | None = None
+        self._all: weakref.WeakSet[Connection] = weakref.WeakSet()
+        self._idle: list[Connection] = []
+        self._turns = threading.Semaphore(size)
+        weakref.finalize(self, _close_all, self._idle).atexit = False
+        _OPEN.add(self)
+
+    def open(self) -> None:
+        self.run("open", lambda conn: None)
+
+    def close(self) -> None:
+        self._closed = True
+        _close_all(self._idle)
+
+    def query(self, sql: str, args: Sequence[Any]) -> list[Any]:
+        return self.run("read", lambda conn: conn.execute(placeholders(sql), args, binary=True).fetchall())
+
+    def run(self, verb: str, work: Callable[[Connection], T], *, patient: bool = True) -> T:
+        """Do `work`, again and again while the database is away. It must be safe to repeat."""
+        pause = 0.0
+        while True:
+            try:
+                with self._turns:
+                    result = self._attempt(work)
+            except psycopg.Error as error:
+                passing, reason = _is_passing(error), self.address.scrub(" ".join(str(error).split()))
+            else:
+                self._down_since = None
+                return result
+            # Raised out here, because psycopg's error holds the connection, and that the password.
+            if not (passing and self._reached and patient and self._may_wait()):
+                kind = Unreachable if passing else StorageError
+                raise kind(f"Cannot {verb} {self.address.name}: {reason.rstrip('.')}.")
+            time.sleep(pause)
+            pause = min(0.5, pause * 2 + 0.01)
+
+    def _may_wait(self) -> bool:
+        """Callers share one deadline, so that a queue of them does not wait for it one after another."""
+        since = self._down_since = self._down_since or time.monotonic()
+        return time.monotonic() - since < PATIENCE_SECONDS
+
+    def _attempt(self, work: Callable[[Connection], T]) -> T:
+        if self._closed:
+            raise StorageError(
+                f"The connection to {self.address.name} is closed. "
+                "Use it inside its `with` block, or open it again."
+            )
+        try:
+            conn = self._idle.pop()
+        except IndexError:
+            conn = self._connect()
+        sound = False
+        try:
+            result = work(conn)
+            sound = True
+            return result
+        except psycopg.Error as error:
+            sound = not (error.sqlstate or "08").startswith(_GONE)
+            raise
+        finally:
+            if sound and not self._closed and conn.pgconn.transaction_status == TransactionStatus.IDLE:
+                self._idle.append(conn)
+            else:
+                conn.close()
+
+    def _connect(self) -> Connection:
+        conn = psycopg.connect(**self.address.settings(), autocommit=True, prepare_threshold=None)
+        self._all.add(conn)
+        try:
+            self._prepare(conn)
+        except BaseException:
+            conn.close()
+            raise
+        self._reached = True
+        return conn
+
+    def _prepare(self, conn: Connection) -> None:
+        # A pooler makes up the process id that it greets a client with, since it has to route cancellations.
+        self.direct = conn.execute("SELECT pg_backend_pid()").fetchone() == (conn.info.backend_pid,)
+        if self.direct:
+            for setting in self.address.session().items():
+                conn.execute("SELECT set_config(%s, %s, false)", setting)
+            if self.lock_key:  # shared, because the server may not yet have missed our last connection
+                conn.execute("SELECT pg_advisory_lock_shared(%s)", (self.lock_key,))
+        if self._schema and not self._reached:
+            _ensure_schema(conn, self._schema, self.address.name)
+
+    def _after_fork(self) -> None:
+        """Drop the parent's sockets without a word to the server, so that its locks die with it."""
+        with open(os.devnull, "rb") as nothing:  # noqa: PTH123
+            for conn in self._all:
+                with suppress(psycopg.Error):
+                    os.dup2(nothing.fileno(), conn.fileno(), inheritable=False)
+        _close_all(self._idle)
+        self._all, self._turns = weakref.WeakSet(), threading.Semaphore(self._size)
+
+
+def placeholders(sql: str) -> str:
+    """SQL that is shared with SQLite, as psycopg wants it."""
+    return sql.replace("?", "%s")
+
+
+@contextmanager
+def transaction(conn: Connection) -> Iterator[None]:
+    """A durable transaction, which the server ends if this process freezes while it holds locks."""
+    conn.execute(
+        "BEGIN ISOLATION LEVEL READ COMMITTED; "
+        f"SELECT {DURABLE}, set_config('idle_in_transaction_session_timeout', '5s', true)"
+    )
+    yield  # after an error, `Database` closes the connection, which rolls back
+    conn.execute("COMMIT")
+
+
+def has_table(conn: Connection, name: str) -> bool:
+    find = "SELECT 1 FROM pg_catalog.pg_tables WHERE schemaname = current_schema() AND tablename = %s"
+    return bool(conn.execute(find, (name,)).fetchall())
+
+
+def _ensure_schema(conn: Connection, schema: Schema, name: str) -> None:
+    if _is_current(conn, schema, name):
+        return
+    with transaction(conn):
+        conn.execute("SELECT pg_advisory_xact_lock(%s)", (_SET_UP_LOCK,))
+        if not _is_current(conn, schema, name):  # unless another process got the lock first
+            formats = "retoma_formats (component TEXT PRIMARY KEY, version INTEGER NOT NULL)"
+            conn.execute(";".join([f"CREATE TABLE IF NOT EXISTS {formats}", *schema.statements]))
+            conn.execute("INSERT INTO retoma_formats VALUES (%s, %s)", schema[:2])
+
+
+def _is_current(conn: Connection, schema: Schema, name: str) -> bool:
+    if not has_table(conn, "retoma_formats"):
+        return False
+    component, version, _ = schema
+    rows = conn.execute("SELECT version FROM retoma_formats WHERE component = %s", (component,)).fetchall()
+    if rows and (found := rows[0][0]) != version:
+        advice = "Upgrade retoma." if found > version else "Open it with the release that wrote it."
+        raise StorageError(
+            f"The {component} in {name} has format {found}, {'newer' if found > version else 'older'} "
+            f"than format {version}, which this release reads. Nothing was changed. {advice}"
+        )
+    return bool(rows)
+
+
+def _is_passing(error: psycopg.Error) -> bool:
+    if error.sqlstate is None:  # it did not come from a server
+        return isinstance(error, psycopg.OperationalError)
+    return error.sqlstate.startswith(_GONE + _CONFLICTS)
+
+
+def _close_all(connections: list[Connection]) -> None:
+    with suppress(IndexError):
+        while True:
+            connections.pop().close()
+
+
+_OPEN: weakref.WeakSet[Database] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for database in _OPEN:
+        database._after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,264 @@
+"""Postgres's side of the journal: one connection writes for every run and renews their leases."""
+
+from __future__ import annotations
+
+import json
+import os
+import secrets
+import threading
+import time
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from retoma._journal.backend import Batch, BatchLost, Lease, Thread, busy, fenced
+from retoma._postgres.address import Address
+from retoma._postgres.database import Connection, Database, Unreachable
+from retoma.checkpoint._commits import Commits, Job
+from retoma.checkpoint._sql import SqlBackend
+from retoma.checkpoint.postgres._procedure import CALL, OWNED, SCHEMA
+from retoma.errors import StorageError, ThreadBusyError
+
+RENEW_SECONDS = 2.0
+_READERS = 3
+_BYTES_PER_COMMIT = 64 << 20  # Postgres takes no message over 1 GB
+_LONGEST_ID = 2000  # in bytes; an index entry has to fit in a third of a page
+_to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
+
+
+class _Change(NamedTuple):
+    """One entry of a call to the procedure."""
+
+    kind: str
+    lease: Lease
+    details: dict[str, Any] | None = None
+    blobs: Sequence[bytes] = ()
+
+
+class PostgresBackend(SqlBackend):
+    """An epoch is random rather than counted: it stays unique when a failover forgets the last few."""
+
+    def __init__(self, address: Address) -> None:
+        super().__init__()
+        self._writer, self._readers = Database(address, SCHEMA, 1), Database(address, SCHEMA, _READERS)
+        self._closed = threading.Event()
+        self._start_afresh()
+        _OPEN.add(self)
+
+    def _start_afresh(self) -> None:
+        """Also in a forked child, which owns nothing of its parent's."""
+        self._commits = Commits(self._transact)
+        self._writer.lock_key = _random_key()
+        self._changes: list[_Change] = []
+        self._held: dict[int, Lease] = {}  # by epoch, as are the next two
+        self._owed: dict[int, Lease] = {}  # let go here, which the database may not have heard
+        self._begun: set[int] = set()  # their threads have records
+        self._renew_at = 0.0
+        self._renewer: threading.Thread | None = None
+
+    def open(self) -> None:
+        self._writer.open()
+
+    def close(self) -> None:
+        self._commits.commit()
+        with self._commits.writing:
+            self._closed.set()
+            self._owed |= self._held
+            self._held.clear()
+            self.tend()
+            self._writer.close()
+            self._readers.close()
+
+    def _query(self, sql: str, args: Sequence[Any]) -> list[Any]:
+        return self._readers.query(sql, args)
+
+    def thread(self, thread_id: str) -> Thread | None:
+        return super().thread(thread_id) if _is_storable(thread_id) else None
+
+    def is_owned(self, thread: Thread) -> bool:
+        return bool(
+            self._query(f"SELECT 1 FROM retoma_threads WHERE number = ? AND {OWNED}", [thread.number])
+        )
+
+    def acquire(self, lease: Lease) -> Job:
+        if not _is_storable(lease.thread_id):
+            raise ValueError(
+                f"Postgres cannot store the thread id {lease.thread_id[:80]!r}. Choose one of at most "
+                f"{_LONGEST_ID} bytes, with no NUL or lone surrogate."
+            )
+        lease.epoch = _random_key()
+        change = _Change("acquire", lease, {"salt": os.urandom(8).hex()})
+        return self._commits.submit(lease, lambda: self._changes.append(change))
+
+    def append(self, lease: Lease, batch: Batch) -> Job:
+        return self._commits.submit(lease, partial(self._append, lease, batch))
+
+    def release(self, lease: Lease, *, delete: bool = False) -> Job:
+        def after() -> None:
+            if lease.epoch in self._held:  # Ctrl-C cut the commit short
+                self._let_go(lease)
+
+        return self._commits.submit(lease, partial(self._release, lease, delete), after)
+
+    def _release(self, lease: Lease, delete: bool) -> None:
+        if lease.epoch and lease.pid == os.getpid():
+            self._let_go(lease)
+            self._changes.append(_Change("delete" if delete and not lease.error else "release", lease))
+
+    def _let_go(self, lease: Lease) -> None:
+        self._owed[lease.epoch] = lease
+        self._held.pop(lease.epoch, None)
+        self._begun.discard(lease.epoch)
+
+    def _append(self, lease: Lease, batch: Batch) -> None:
+        if lease.error:
+            return
+        lease.admit(batch)
+        lease.next += len(batch.rows)
+        details: dict[str, Any] = {"first": batch.first, "count": len(batch.rows)}
+        details["follows"] = lease.epoch in self._begun
+        self._begun.add(lease.epoch)
+        if batch.status or batch.prune:
+            details |= {"status": batch.status, "prune": batch.prune}
+        if batch.snapshots:
+            details["snapshots"] = [(seq, int(lasting)) for seq, _, lasting in batch.snapshots]
+        blobs = [*batch.rows, *(snapshot.data for snapshot in batch.snapshots)]
+        self._changes.append(_Change("append", lease, details, blobs))
+
+    def _transact(self, jobs: Sequence[Job]) -> None:
+        self._changes = []
+        releases = self._releases()
+        for job in jobs:
+            try:
+                job.write()
+            except (ThreadBusyError, BatchLost) as error:
+                job.lease.error = error
+        changes, self._changes = self._changes, []
+        for group in _in_groups([*releases, *self._renewals(), *changes]):
+            self._commit(group)
+        for job in jobs:
+            job.error = job.lease.error
+
+    def _releases(self) -> list[_Change]:
+        return [_Change("release", lease) for lease in self._owed.values()]
+
+    def _renewals(self) -> list[_Change]:
+        if (now := time.monotonic()) < self._renew_at:
+            return []
+        self._renew_at = now + RENEW_SECONDS
+        return [_Change("renew", lease) for lease in self._held.values()]
+
+    def tend(self) -> None:
+        """Renew the leases if it is time, and free those that were let go. A failure is left for later."""
+        with self._commits.writing, suppress(StorageError):
+            for group in _in_groups([*self._releases(), *self._renewals()]):
+                self._send(group, patient=False)
+
+    def _commit(self, changes: list[_Change]) -> None:
+        try:
+            self._send(changes)
+        except StorageError as error:
+            threads = _by_thread(changes)
+            if len(threads) > 1 and not isinstance(error, Unreachable):  # find the one that is to blame
+                for alone in threads:
+                    self._commit(alone)
+                return
+            for change in changes:
+                if change.kind != "renew":
+                    change.lease.error = change.lease.error or error
+
+    def _send(self, changes: list[_Change], *, patient: bool = True) -> None:
+        entries, blobs = [], list[bytes]()
+        for kind, lease, details, more in changes:
+            entry = {"kind": kind, "thread": lease.thread_id, "epoch": lease.epoch, "blob": len(blobs)}
+            entries.append(entry | details if details else entry)
+            blobs += more
+        answers = self._writer.run("write to", partial(self._call, _to_json(entries), blobs), patient=patient)
+        leases = {change.lease.epoch: change.lease for change in changes}
+        for epoch, answer in answers:
+            self._hear(leases[epoch], answer)
+        for change in changes:
+            if change.kind in ("release", "delete"):
+                self._owed.pop(change.lease.epoch, None)
+
+    def _call(self, entries: str, blobs: list[bytes], conn: Connection) -> Any:
+        lock_key = self._writer.lock_key if self._writer.direct else None
+        return conn.execute(CALL, (lock_key, entries, blobs or None)).fetchall()[0][0]
+
+    def _hear(self, lease: Lease, answer: str | list[Any]) -> None:
+        if isinstance(answer, str):
+            lease.error = lease.error or _REFUSALS[answer](lease.thread_id)
+            self._held.pop(lease.epoch, None)
+            if answer == "busy":
+                self._owed.pop(lease.epoch, None)
+                lease.epoch = 0
+            return
+        lease.thread = Thread(*answer)
+        if lease.epoch in self._owed:  # its run was cancelled while it waited
+            return
+        self._held[lease.epoch] = lease
+        if lease.thread.seq:
+            self._begun.add(lease.epoch)
+        if self._renewer is None:
+            args = (weakref.ref(self), self._closed)
+            self._renewer = threading.Thread(target=_renew, args=args, name="retoma-leases", daemon=True)
+            self._renewer.start()
+
+
+def _renew(reference: weakref.ref[PostgresBackend], closed: threading.Event) -> None:
+    while not closed.wait(RENEW_SECONDS / 2) and (backend := reference()):
+        backend.tend()
+        del backend
+
+
+def _by_thread(changes: list[_Change]) -> list[list[_Change]]:
+    """Every process locks threads in this order, so none deadlock."""
+    ordered = sorted(changes, key=lambda change: change.lease.thread_id)
+    return [list(same) for _, same in groupby(ordered, lambda change: change.lease.thread_id)]
+
+
+def _in_groups(changes: list[_Change]) -> Iterator[list[_Change]]:
+    group, size = list[_Change](), 0
+    for same in _by_thread(changes):
+        group += same
+        size += sum(len(blob) for change in same for blob in change.blobs)
+        if size > _BYTES_PER_COMMIT:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
+
+
+def _is_storable(thread_id: str) -> bool:
+    try:
+        return "\0" not in thread_id and len(thread_id.encode()) <= _LONGEST_ID
+    except UnicodeError:
+        return False
+
+
+def _random_key() -> int:
+    return secrets.randbits(62) + 1
+
+
+def _gap(thread_id: str) -> StorageError:
+    return StorageError(
+        f"The database has lost commits to thread {thread_id!r} that it had acknowledged, as after a "
+        "failover to a replica that was behind. The thread can be resumed from what is left."
+    )
+
+
+_REFUSALS = {"busy": busy, "fenced": fenced, "gap": _gap}
+_OPEN: weakref.WeakSet[PostgresBackend] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for backend in _OPEN:
+        backend._closed = threading.Event()
+        backend._start_afresh()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

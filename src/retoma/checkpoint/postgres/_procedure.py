@@ -1,0 +1,143 @@
+"""The journal's tables on Postgres, and the procedure that makes a group of changes in one round trip.
+
+The procedure commits before it answers, so no lock ever waits on a client, frozen or not. Every change can
+be sent twice, which is how a commit of unknown outcome is settled.
+"""
+
+from __future__ import annotations
+
+from retoma._journal.records import FORMAT_VERSION
+from retoma._postgres.database import DURABLE, Schema
+from retoma.checkpoint import _sql as sql
+
+LEASE_SECONDS = 10
+
+# A lease ends when it is released, when it is not renewed in time, or when the advisory lock that its owner
+# holds for as long as it lives is gone. A restart drops every lock, so it gives owners time to come back.
+OWNED = f"""(
+    renewed IS NOT NULL
+    AND greatest(renewed, pg_postmaster_start_time()) > clock_timestamp() - interval '{LEASE_SECONDS} s'
+    AND (owner IS NULL OR renewed < pg_postmaster_start_time() OR EXISTS (
+        SELECT FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 1
+        AND (classid::bigint << 32 | objid::bigint) = owner)))"""
+
+
+def _with(statement: str, *expressions: str) -> str:
+    """A statement that is shared with SQLite, with PL/pgSQL in the places of its parameters."""
+    return statement.replace("?", "{}").format(*expressions)
+
+
+_ACQUIRE = f"""
+    IF NOT EXISTS (SELECT FROM retoma_threads WHERE id = change.thread) THEN
+        {_with(sql.ADD_THREAD, "change.thread", "change.salt", "micros", "micros")} ON CONFLICT DO NOTHING;
+    END IF;
+    UPDATE retoma_threads SET epoch = change.epoch, owner = lock_key, renewed = clock_timestamp()
+        WHERE id = change.thread AND (epoch = change.epoch OR NOT {OWNED})
+        RETURNING json_build_array({sql.THREAD}) INTO answer;
+    answer := coalesce(answer, '"busy"');"""
+
+_RENEW = """
+    UPDATE retoma_threads SET owner = lock_key, renewed = clock_timestamp()
+        WHERE id = change.thread AND epoch = change.epoch AND renewed IS NOT NULL;
+    IF NOT FOUND THEN answer := '"fenced"'; END IF;"""
+
+# The row lock keeps a takeover out until the commit, and waits for an earlier attempt that is still going.
+_HOLD = f"""
+    SELECT number, number << {sql.SEQ_BITS}, epoch = change.epoch INTO held, base, ours
+        FROM retoma_threads WHERE id = change.thread FOR NO KEY UPDATE;"""
+
+_SNAPSHOT = (
+    "base + change.snapshots[i][1]",
+    "change.snapshots[i][2]",
+    "blobs[change.blob + change.count + i]",
+)
+_APPEND = f"""{_HOLD}
+    last := change.first + change.count - 1;
+    SELECT max(place) - base INTO stored FROM retoma_records WHERE place BETWEEN base AND base + {sql.LAST};
+    IF stored >= last THEN
+        CONTINUE WHEN blobs[change.blob + change.count]
+            = (SELECT data FROM retoma_records WHERE place = base + last);
+    END IF;
+    IF ours IS NOT TRUE THEN
+        answer := '"fenced"';
+    ELSIF coalesce(stored <> change.first - 1, change.follows) THEN
+        answer := '"gap"';
+    ELSE
+        IF change.prune THEN
+            {_with(sql.DROP_RECORDS, "base", "base + change.first - 1")};
+            {_with(sql.DROP_SNAPSHOTS, "base", "base + change.first - 1")};
+        END IF;
+        FOR i IN 1 .. change.count LOOP
+            {_with(sql.ADD_RECORD, "base + change.first + i - 1", "blobs[change.blob + i]")};
+        END LOOP;
+        IF change.snapshots IS NOT NULL THEN
+            {_with(sql.DROP_PASSING_SNAPSHOTS, "base", f"base + {sql.LAST}")};
+            FOR i IN 1 .. array_length(change.snapshots, 1) LOOP
+                {_with(sql.ADD_SNAPSHOT, *_SNAPSHOT)};
+            END LOOP;
+        END IF;
+        IF change.status IS NOT NULL THEN
+            {_with(sql.SET_STATUS, "change.status", "last", "micros", "held")};
+        END IF;
+    END IF;"""
+
+_RELEASE = f"""
+    UPDATE retoma_threads SET owner = NULL, renewed = NULL WHERE id = change.thread AND epoch = change.epoch
+        RETURNING number INTO held;
+    {_with(sql.DROP_EMPTY_THREAD, "held", "change.epoch")};"""
+
+_DELETE = f"""{_HOLD}
+    IF ours THEN
+        {_with(sql.DROP_RECORDS, "base", f"base + {sql.LAST}")};
+        {_with(sql.DROP_SNAPSHOTS, "base", f"base + {sql.LAST}")};
+        {_with(sql.DROP_THREAD, "held")};
+    ELSIF NOT ours THEN
+        answer := '"fenced"';
+    END IF;"""
+
+_PROCEDURE = f"""
+CREATE PROCEDURE retoma_commit(lock_key bigint, changes json, blobs bytea[], INOUT answers json)
+LANGUAGE plpgsql AS $$
+DECLARE
+    micros bigint := extract(epoch FROM clock_timestamp()) * 1000000;
+    change record; answer json; noted json[] := '{{}}';
+    held bigint; base bigint; last bigint; stored bigint; ours boolean;
+BEGIN
+    -- Plans are kept, so one made while the tables were small must suit them when they are large.
+    PERFORM {DURABLE},
+        set_config('enable_seqscan', 'off', true), set_config('plan_cache_mode', 'force_generic_plan', true);
+    FOR change IN SELECT * FROM json_to_recordset(changes) AS (
+        kind text, thread text, epoch bigint, salt text, first bigint, count int, blob int,
+        follows boolean, prune boolean, status text, snapshots bigint[])
+    LOOP
+        answer := NULL;
+        CASE change.kind
+        WHEN 'append' THEN {_APPEND}
+        WHEN 'acquire' THEN {_ACQUIRE}
+        WHEN 'renew' THEN {_RENEW}
+        WHEN 'release' THEN {_RELEASE}
+        WHEN 'delete' THEN {_DELETE}
+        END CASE;
+        IF answer IS NOT NULL THEN noted := noted || json_build_array(change.epoch, answer); END IF;
+    END LOOP;
+    answers := to_json(noted);
+    COMMIT;
+END $$"""
+
+CALL = "CALL retoma_commit(%s::bigint, %s::json, %b::bytea[], NULL)"
+"""Answers with pairs of an epoch and either the thread that it took or why it was refused."""
+
+_TYPES = {
+    "serial": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
+    "key": "BIGINT PRIMARY KEY",
+    "blob": "BYTEA",
+}
+SCHEMA = Schema(
+    "journal",
+    FORMAT_VERSION,
+    [
+        *(statement.format(**_TYPES) for statement in sql.SCHEMA),
+        "ALTER TABLE retoma_threads ADD owner BIGINT, ADD renewed TIMESTAMPTZ, SET (fillfactor = 70)",
+        _PROCEDURE,
+    ],
+)
