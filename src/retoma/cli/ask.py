@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import sys
+import textwrap
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -12,6 +13,7 @@ from retoma.cli import _options as options
 from retoma.cli import _output as output
 from retoma.cli._display import Display
 from retoma.cli._errors import UsageError
+from retoma.cli._model import BaseUrl, Model, choice
 
 if TYPE_CHECKING:
     from retoma.cli._database import Database
@@ -37,12 +39,8 @@ _SAYINGS = {
 def ask(
     folder: Annotated[str, typer.Argument(metavar="FOLDER", help="The documents: a folder, or one file.")],
     question: Annotated[str, typer.Argument(metavar="QUESTION", help="In English or Portuguese.")],
-    model: Annotated[
-        str | None, typer.Option("--model", metavar="SPEC", help="openai:NAME or anthropic:NAME.")
-    ] = None,
-    base_url: Annotated[
-        str | None, typer.Option("--base-url", metavar="URL", help="The model's server, such as Ollama's.")
-    ] = None,
+    model: Model = None,
+    base_url: BaseUrl = None,
     review: Annotated[
         bool, typer.Option("--review", help="Pause on the draft, to approve, edit or reject it.")
     ] = False,
@@ -72,13 +70,12 @@ def ask(
     that best support an answer. A question may make 6 model calls, unless --max-model-calls says otherwise.
     Give the same --thread again to continue a conversation.
     """
-    from retoma.apps.ask import Context, cyclic
+    from retoma.apps.ask import cyclic
     from retoma.cli._database import Database
     from retoma.cli._running import new_thread_id, run_thread
 
     request = {**_checked(folder, question), "review": review or None, "context_tokens": context_tokens}
-    _check_model(model, base_url)
-    thread = thread or new_thread_id()
+    context, thread = choice(model, base_url), thread or new_thread_id()
     with Database(db, create=True) as database:
         continues = _is_under_way(database, thread, request, model) and not restart
         return run_thread(
@@ -89,7 +86,7 @@ def ask(
             target=TARGET,
             restart=restart,
             limits=options.limits(max_model_calls, max_tokens, max_usd),
-            context=Context(model, base_url),
+            context=context,
             display=AskDisplay(),
         )
 
@@ -103,19 +100,6 @@ def _checked(folder: str, question: str) -> dict[str, str]:
     try:
         return {"folder": str(Index(folder).folder), "question": clean(question)}
     except IndexUnavailable as error:
-        raise UsageError(str(error)) from None
-
-
-def _check_model(model: str | None, base_url: str | None) -> None:
-    if model is None:
-        if base_url is not None:
-            raise UsageError("--base-url needs a --model, such as openai:NAME.")
-        return
-    from retoma.models import load_model
-
-    try:
-        load_model(model, base_url=base_url)
-    except (ValueError, ImportError) as error:
         raise UsageError(str(error)) from None
 
 
@@ -158,7 +142,8 @@ class AskDisplay(Display):
         if values["outcome"] == "not_found" and values["sources"]:
             output.out(f"\n{sayings['nearest']}", multiline=True)
             for source in values["sources"]:
-                output.out(f"  {source['path']}, {source['place']}")
+                opening = textwrap.shorten(source["text"], 80, placeholder="…")
+                output.out(f"  {source['path']}, {source['place']}: ", (opening, "dim"))
         for note in values["notes"]:
             output.note(("note: ", "yellow"), note)
 

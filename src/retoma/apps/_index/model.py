@@ -58,11 +58,13 @@ class Hit(Excerpt):
     """Comparable only within one search."""
     coverage: float
     """How much of the question it holds, from 0 to 1, with rare words counting for more."""
+    shared: int
+    """How many of the question's words it holds."""
 
     @property
     def is_evidence(self) -> bool:
-        """Whether it shares more with the question than chance would explain."""
-        return self.coverage >= _EVIDENCE
+        """Whether it holds enough of the question. One word alone has to be most of it."""
+        return self.is_strong or (self.coverage >= _EVIDENCE and self.shared > 1)
 
     @property
     def is_strong(self) -> bool:

@@ -17,12 +17,13 @@ from typing import NamedTuple
 from retoma.apps._documents.decoding import clean
 from retoma.apps._documents.language import Language, detect_language, sentences, words
 from retoma.apps._index.model import Excerpt, Hit, Quote
-from retoma.apps._index.terms import term, terms
+from retoma.apps._index.terms import term, terms, unaccented
 
 LANGUAGES: tuple[Language, ...] = ("en", "pt")
 
 _K1, _B = 1.2, 0.75  # BM25's usual values
-_SENTENCE, _PHRASE = 1.0, 0.5
+_PHRASE, _WITH_STOP_WORD = 0.5, 0.25
+_ROOT = 5  # letters
 _MOST_WORDS = 64
 _QUOTES, _NEARLY_AS_GOOD = 2, 0.6
 
@@ -38,6 +39,7 @@ class _Sentence(NamedTuple):
     text: str
     number: int
     terms: list[str]
+    phrases: set[tuple[str, str]]
 
 
 def labels(excerpt: Excerpt) -> list[str]:
@@ -53,7 +55,7 @@ class Question:
         text = clean(text)
         own = detect_language(text)
         asked = [word for word in words(text) if term(word, own)]
-        self._pairs = {lang: set(pairwise(terms(" ".join(asked), lang))) for lang in LANGUAGES}
+        self._phrases = {lang: _phrases(words(text), lang) for lang in LANGUAGES}
         self._weights: dict[Language, dict[str, float]] = {lang: {} for lang in LANGUAGES}
         for word in list(dict.fromkeys(asked))[:_MOST_WORDS]:
             for language in LANGUAGES:
@@ -71,9 +73,10 @@ class Question:
         damping = _K1 * (1 - _B + _B * counts.total() / self._usual_length)
         bm25 = sum(w * counts[t] * (_K1 + 1) / (counts[t] + damping) for t, w in weights.items())
         score = bm25 + max((self._support(part, excerpt.language) for part in parts), default=0)
-        coverage = sum(w for t, w in weights.items() if counts[t]) / (sum(weights.values()) or 1)
+        shared = [w for t, w in weights.items() if counts[t]]
+        coverage = sum(shared) / (sum(weights.values()) or 1)
         copied = {field.name: getattr(excerpt, field.name) for field in fields(Excerpt)}
-        return Hit(**copied, score=score, coverage=coverage)
+        return Hit(**copied, score=score, coverage=coverage, shared=len(shared))
 
     def quotes(self, hits: Sequence[Hit]) -> list[Quote]:
         """The best sentence of the best hit, and any that comes close to it."""
@@ -87,13 +90,29 @@ class Question:
         return [quote for merit, quote in best if merit >= _NEARLY_AS_GOOD * best[0][0]]
 
     def _support(self, sentence: _Sentence, language: Language) -> float:
-        weights, held = self._weights[language], set(sentence.terms)
-        phrases = self._pairs[language].intersection(pairwise(sentence.terms))
-        together = math.fsum(min(weights.get(a, 0), weights.get(b, 0)) for a, b in phrases)
-        return _SENTENCE * sum(w for t, w in weights.items() if t in held) + _PHRASE * together
+        weights, held = self._weights[language], set(map(_root, sentence.terms))
+        support = [weight for found, weight in weights.items() if _root(found) in held]
+        for phrase in self._phrases[language] & sentence.phrases:
+            lighter, heavier = sorted(weights.get(word, 0) for word in phrase)
+            support.append(_PHRASE * lighter or _WITH_STOP_WORD * heavier)
+        return math.fsum(support)  # the same in any order of the set
 
 
 def _sentences(excerpt: Excerpt) -> Iterator[_Sentence]:
     for line, number in zip(excerpt.text.split("\n"), excerpt.numbers, strict=True):
         for text in sentences(line):
-            yield _Sentence(text, number, terms(text, excerpt.language))
+            yield _Sentence(
+                text, number, terms(text, excerpt.language), _phrases(words(text), excerpt.language)
+            )
+
+
+def _phrases(said: list[str], language: Language) -> set[tuple[str, str]]:
+    """Neighbours, both with the stop words ("born in") and across them ("Bank of England")."""
+    found = [term(word, language) for word in said]
+    with_stop_words = [stem or f"_{unaccented(word)}" for stem, word in zip(found, said, strict=True)]
+    return {*pairwise(with_stop_words), *pairwise(filter(None, found))}
+
+
+def _root(found: str) -> str:
+    """Joins what the stemmer leaves apart, such as "inventor" and "invented"."""
+    return found[:_ROOT] if found.isalpha() else found

@@ -33,16 +33,16 @@ def terms(text: str, language: Language) -> list[str]:
 @lru_cache(maxsize=200_000)
 def term(word: str, language: Language) -> str:
     """Empty for a stop word."""
-    word = _unaccented(word[:_LONGEST_WORD])
+    word = unaccented(word[:_LONGEST_WORD])
     if language == "pt":
         word = _RESPELT.get(word) or _ENDING.sub(lambda found: _ENDINGS[found[0]], word)
     return "".join(stems(word, language))
 
 
-def _unaccented(word: str) -> str:
+def unaccented(word: str) -> str:
     if word.isascii():
         return word
     return "".join(c for c in unicodedata.normalize("NFKD", word) if not unicodedata.combining(c))
 
 
-_RESPELT = {_unaccented(word): word for word in _ACCENTED}
+_RESPELT = {unaccented(word): word for word in _ACCENTED}

@@ -13,8 +13,10 @@ _CONTEXT_TOKENS = 2000
 
 
 def draft(state: State, runtime: Runtime[Context]) -> State:
+    if state["declined"] and state["evidence"] == "none":
+        return {}  # the sources that the model declined are still the nearest
     refs, sources = _sources(state)
-    update: State = {"sources": sources or state["sources"], "failed": None}
+    update: State = {"sources": sources, "failed": None}
     if len(refs) < len(state["refs"]):
         update |= {"refs": refs, "notes": [*state["notes"], "A source changed since the search. Ask again."]}
     if state["evidence"] == "none" or not sources:

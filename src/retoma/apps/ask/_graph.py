@@ -13,7 +13,7 @@ from retoma.graph.state import CompiledStateGraph
 from retoma.types import Checkpointer
 
 _BUDGET = Budget(model_calls=6)
-_ATTEMPTS = 6  # so that the cycle ends under a budget with no limit too
+_ATTEMPTS = 7  # so that the cycle ends under a budget with no limit too
 
 
 def linear(*, checkpointer: Checkpointer = None) -> CompiledStateGraph:
