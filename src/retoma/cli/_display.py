@@ -53,6 +53,10 @@ class Display:
 
 def display_for(target: str | None) -> Display:
     """A thread of the application `retoma.apps.NAME` is shown by its command's `DISPLAY` class."""
+    if target and target.startswith("retoma.diagnostics._evaluation:"):
+        from retoma.cli._eval_display import EvaluationDisplay
+
+        return EvaluationDisplay()
     app = re.match(r"retoma\.apps\.(\w+)", target or "")
     module = import_module(f"retoma.cli.{app[1]}") if app and find_spec(f"retoma.cli.{app[1]}") else None
     return getattr(module, "DISPLAY", Display)()

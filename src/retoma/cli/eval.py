@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from retoma.graph._compiled import CompiledGraph
 
 TARGET = "retoma.diagnostics._evaluation:build_graph"
-DISPLAY = EvaluationDisplay
 
 
 def eval(
