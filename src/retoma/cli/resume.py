@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from retoma.cli import _fleet as fleet
 from retoma.cli import _options as options
 from retoma.cli import _output as output
 from retoma.cli import _words as words
@@ -43,6 +44,16 @@ def resume(
     max_usd: options.MaxUsd = None,
     max_seconds: options.MaxSeconds = None,
     max_steps: options.MaxSteps = None,
+    temporal: fleet.OptionalAddress = None,
+    wait: fleet.Wait = False,
+    key: fleet.Key = None,
+    namespace: fleet.Namespace = "default",
+    task_queue: fleet.Queue = None,
+    tls: fleet.Tls = False,
+    tls_ca: fleet.TlsCa = None,
+    tls_cert: fleet.TlsCert = None,
+    tls_key: fleet.TlsKey = None,
+    api_key: fleet.ApiKey = None,
     db: options.Db = options.DEFAULT_DB,
     json: options.Json = False,
 ) -> int:
@@ -54,12 +65,21 @@ def resume(
     from retoma.cli._ending import Ending
     from retoma.cli._running import run_thread
 
+    limits = options.limits(max_model_calls, max_tokens, max_usd, max_seconds, max_steps)
+    _check_fleet_options(temporal, durability, wait or key is not None)
     with Database(db) as database:
         report = database.report(thread)
         answers = _answers(database, report, answer, question)
         if dry_run:
             _show_cut(report, answers)
             return 0
+        if temporal is not None:
+            from retoma.temporal._submitting import Order
+
+            server = fleet.Temporal(temporal, namespace, task_queue, tls, tls_ca, tls_cert, tls_key, api_key)
+            input = None if answer is None else Command[Any](resume=answers)
+            order = Order(thread, input, target and fleet.graph_name(target), task_queue, key, limits=limits)
+            return fleet.dispatch(server, database, order, wait=wait)
         if answer is None and _has_nothing_to_run(report):
             ending = Ending(database, thread, report, display_for(report.fold.run.target))
             return ending.as_it_stands(report, values(report.fold.root))
@@ -71,10 +91,17 @@ def resume(
             database,
             thread,
             target=chosen,
-            limits=options.limits(max_model_calls, max_tokens, max_usd, max_seconds, max_steps),
+            limits=limits,
             durability=durability.value,
             display=display_for(chosen),
         )
+
+
+def _check_fleet_options(temporal: str | None, durability: options.Durable, needs_fleet: bool) -> None:
+    if temporal is None and needs_fleet:
+        raise UsageError("--wait and --key need --temporal ADDRESS.")
+    if temporal is not None and durability != options.Durable.SYNC:
+        raise UsageError("A worker commits each step before the next, so --temporal takes no --durability.")
 
 
 def _has_nothing_to_run(report: Report) -> bool:

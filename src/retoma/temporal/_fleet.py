@@ -1,0 +1,243 @@
+"""`Fleet` and `RunHandle`. Each rule is one program, which the sync and the async methods both drive."""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+import os
+from collections.abc import Callable, Coroutine, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
+
+from retoma._io.drivers import Program, Request, arun, run
+from retoma._io.requests import Either, running_loop
+from retoma._journal import views
+from retoma._journal.fold import Fold
+from retoma.budget import Budget
+from retoma.checkpoint._open import open_checkpointer
+from retoma.checkpoint.base import BaseCheckpointSaver
+from retoma.errors import ResumeError, ThreadBusyError
+from retoma.temporal import _outcomes as outcomes
+from retoma.temporal import _submitting as submitting
+from retoma.temporal._errors import FleetError, require_sdk
+from retoma.temporal._submitting import Job, Order, Receipt
+from retoma.types import Command, _Unset
+
+if TYPE_CHECKING:
+    from temporalio.service import TLSConfig
+
+
+class SubmitArguments(TypedDict, total=False):
+    """The keywords that `submit` and `resume` share."""
+
+    key: str | None
+    """Submissions to one thread with the same key are one submission. By default, the input is the key."""
+    config: Mapping[str, Any] | None
+    """It is stored, so it can hold no secret and no callback. A resume keeps the last one by default."""
+    budget: Budget | None
+
+
+class Fleet:
+    """Hands runs to workers. It needs none of the graphs' code, and threads may share it.
+
+    `db` is the journal that the workers use: a URL, a path or an open checkpointer. `tls` is True or a
+    `temporalio.service.TLSConfig`, and is on by default when there is an `api_key`. Each method has an
+    async twin, whose name starts with `a`.
+    """
+
+    def __init__(
+        self,
+        address: str,
+        db: str | os.PathLike[str] | BaseCheckpointSaver,
+        *,
+        namespace: str = "default",
+        task_queue: str | None = None,
+        tls: bool | TLSConfig | None = None,
+        api_key: str | None = None,
+    ) -> None:
+        require_sdk()
+        from retoma.temporal._connection import Connection
+
+        self._temporal, self._queue = Connection(address, namespace, tls, api_key), task_queue
+        self._saver = db if isinstance(db, BaseCheckpointSaver) else open_checkpointer(db)
+        self._backend, self._owns_saver = self._saver._backend, self._saver is not db
+
+    def submit(
+        self, name: str, input: Any, *, thread_id: str, restart: bool = False, **more: Unpack[SubmitArguments]
+    ) -> RunHandle:
+        """Have a worker run its graph of this name. Once this returns, the submission cannot be lost.
+
+        `input` is what `invoke` takes. An unfinished thread takes new input only with `restart`.
+        """
+        return run(self._submit(self._order(thread_id, input, name, more, restart)))
+
+    async def asubmit(
+        self, name: str, input: Any, *, thread_id: str, restart: bool = False, **more: Unpack[SubmitArguments]
+    ) -> RunHandle:
+        return await arun(self._submit(self._order(thread_id, input, name, more, restart)))
+
+    def resume(
+        self,
+        thread_id: str,
+        *,
+        answer: Any = _Unset.UNSET,
+        name: str | None = None,
+        **more: Unpack[SubmitArguments],
+    ) -> RunHandle:
+        """Continue a thread, on the graph that it was submitted to unless `name` is given.
+
+        `answer` is what `Command(resume=...)` takes. With none, a run that is still going is just joined.
+        """
+        return run(self._submit(self._order(thread_id, _answering(answer), name, more)))
+
+    async def aresume(
+        self,
+        thread_id: str,
+        *,
+        answer: Any = _Unset.UNSET,
+        name: str | None = None,
+        **more: Unpack[SubmitArguments],
+    ) -> RunHandle:
+        return await arun(self._submit(self._order(thread_id, _answering(answer), name, more)))
+
+    def cancel(self, thread_id: str, *, timeout: float | None = None) -> bool:
+        """Stop the thread's run once its tasks in flight finish, and wait for that. It can be resumed.
+
+        False means that no submission was open, or that it ended by itself first.
+        """
+        return run(self._cancel_thread(thread_id, timeout))
+
+    async def acancel(self, thread_id: str, *, timeout: float | None = None) -> bool:
+        return await arun(self._cancel_thread(thread_id, timeout))
+
+    def close(self) -> None:
+        """Close the journal, if the fleet opened it. Submitted runs go on."""
+        if self._owns_saver:
+            self._saver.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await arun(self._backend.read(self.close))
+
+    def _order(
+        self, thread_id: str, input: Any, name: str | None, more: SubmitArguments, restart: bool = False
+    ) -> Order:
+        if unknown := more.keys() - SubmitArguments.__annotations__.keys():
+            raise TypeError(
+                f"Unexpected keyword {min(unknown)!r}. A submission takes key, config and budget."
+            )
+        if not isinstance(budget := more.get("budget"), Budget | None):
+            raise TypeError(f"budget= takes a retoma.Budget, not {budget!r}.")
+        if name is not None:
+            submitting.check_name(name)
+        limits = dataclasses.asdict(budget) if budget else None
+        key, config = more.get("key"), more.get("config")
+        return Order(_checked(thread_id), input, name, self._queue, key, config, limits, restart)
+
+    def _submit(self, order: Order) -> Program[RunHandle]:
+        yield _call(self._temporal.client)  # so that a wrong address leaves nothing in the journal
+        receipt = yield from submitting.submit(self._backend, order)
+        if receipt.submission:
+            yield _call(self._temporal.start, receipt.job, receipt.submission)
+        return RunHandle(self, receipt)
+
+    def _cancel_thread(self, thread_id: str, timeout: float | None) -> Program[bool]:
+        if (fold := (yield from self._read(_checked(thread_id)))) is None:
+            raise ResumeError(f"There is no thread {thread_id!r} to cancel.")
+        if (ticket := fold.inbox.open) is None:
+            return False
+        return (yield from self._cancel(Job(fold.thread_id, fold.salt, ticket.seq), timeout))
+
+    def _cancel(self, job: Job, timeout: float | None) -> Program[bool]:
+        if not job.is_open((yield from self._read(job.thread_id))):
+            return False
+        if (yield from self._close_if_free(job)):
+            with suppress(FleetError):  # the workflow would find nothing to do, and end by itself
+                yield _call(self._temporal.cancel, job)
+        else:
+            yield _call(self._temporal.cancel, job)
+            for nap in outcomes.naps(job, timeout):
+                yield nap
+                if (yield from self._close_if_free(job)):
+                    break
+        fold = yield from outcomes.wait_for_end(self._backend, job, timeout)
+        return fold.end is not None and fold.end.verdict == "cancelled"
+
+    def _close_if_free(self, job: Job) -> Program[bool]:
+        try:
+            yield from submitting.close(self._backend, job, "cancelled")
+        except ThreadBusyError:
+            return not job.is_open((yield from self._read(job.thread_id)))
+        return True
+
+    def _read(self, thread_id: str) -> Program[Fold | None]:
+        return self._backend.read(partial(submitting.read, self._backend, thread_id))
+
+
+class RunHandle:
+    """One submission. `repeated` says that the thread had it already, so that nothing new was started."""
+
+    def __init__(self, fleet: Fleet, receipt: Receipt) -> None:
+        self._fleet, self._job, self._submission = fleet, receipt.job, receipt.submission
+        self.thread_id, self.repeated = receipt.job.thread_id, receipt.repeated
+
+    def result(self, timeout: float | None = None) -> Any:
+        """Wait for the run to end or pause, and return its output as `invoke` does.
+
+        Raises `RunFailedError`, `RunCancelledError`, or `TimeoutError`, after which the run goes on.
+        """
+        return outcomes.result_of(run(self._wait(timeout)))
+
+    async def aresult(self, timeout: float | None = None) -> Any:
+        return outcomes.result_of(await arun(self._wait(timeout)))
+
+    def cancel(self, timeout: float | None = None) -> bool:
+        """As `Fleet.cancel`, but it leaves a later submission to the thread alone."""
+        return run(self._fleet._cancel(self._job, timeout))
+
+    async def acancel(self, timeout: float | None = None) -> bool:
+        return await arun(self._fleet._cancel(self._job, timeout))
+
+    def __repr__(self) -> str:
+        return f"RunHandle(thread_id={self.thread_id!r}, repeated={self.repeated})"
+
+    def _wait(self, timeout: float | None) -> Program[Fold]:
+        return outcomes.wait_for_end(self._fleet._backend, self._job, timeout)
+
+    def _lacks_workers(self) -> bool:
+        with suppress(FleetError):
+            if self._submission:
+                return not _call(self._fleet._temporal.has_workers, self._submission).block()
+        return False
+
+
+def _checked(thread_id: str) -> str:
+    if thread_id is None or thread_id == "":
+        raise ValueError("A submission needs a thread_id, which is also how a repeat of it is known.")
+    return views.thread_id_of({"configurable": {"thread_id": thread_id}})
+
+
+def _answering(answer: Any) -> Command[Any] | None:
+    return None if answer is _Unset.UNSET else Command(resume=answer)
+
+
+def _call(method: Callable[..., Coroutine[Any, Any, Any]], *args: Any) -> Request:
+    """Temporal's SDK is async only."""
+
+    def block(*args: Any) -> Any:
+        if running_loop() is None:
+            return asyncio.run(method(*args))
+        with ThreadPoolExecutor(1) as other_thread:  # as in a notebook
+            return other_thread.submit(asyncio.run, method(*args)).result()
+
+    return Either(block, method, *args)

@@ -1,0 +1,147 @@
+"""A worker process: it polls for the runs of its graphs, heartbeats for them, and drains.
+
+Graphs never run on the loop that heartbeats, so a node that blocks does not look like a dead worker.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from temporalio import activity
+from temporalio.client import Client
+from temporalio.exceptions import ApplicationError
+from temporalio.worker import UnsandboxedWorkflowRunner, Worker
+
+from retoma import _targets
+from retoma._io.drivers import run
+from retoma._io.requests import Blocking
+from retoma._secrets import redact
+from retoma.checkpoint.base import BaseCheckpointSaver
+from retoma.errors import ThreadBusyError
+from retoma.graph._compiled import CompiledGraph
+from retoma.temporal import _submitting as submitting
+from retoma.temporal._connection import Connection, task_queue
+from retoma.temporal._outcomes import is_outage
+from retoma.temporal._submitting import Job
+from retoma.temporal._turn import Attempt, Served
+from retoma.temporal._workflow import CANCEL, HEARTBEAT, RUN, SubmissionWorkflow
+
+logger = logging.getLogger("retoma.temporal")
+
+
+class FleetWorker:
+    def __init__(
+        self,
+        graphs: Mapping[str, CompiledGraph],
+        saver: BaseCheckpointSaver,
+        temporal: Connection,
+        *,
+        queue: str,
+        concurrency: int,
+    ) -> None:
+        self._backend, self._temporal = saver._backend, temporal
+        self._queue, self._concurrency = queue, concurrency
+        self._suspects, self._graph_loop = threading.Lock(), _GraphLoop()
+        self._served = [
+            self._serve(name, graph.copy({"checkpointer": saver})) for name, graph in graphs.items()
+        ]
+
+    async def run(self, stop: asyncio.Event, on_ready: Callable[[], None]) -> None:
+        """Work until `stop` is set, then let the tasks in flight finish and hand their runs on."""
+        client = await self._temporal.client()
+        with self._temporal.errors("Check the namespace, and this worker's rights in it."):
+            workers = [self._poller(client, served) for served in self._served]
+            polling = [asyncio.create_task(worker.run()) for worker in workers]
+            stopping = asyncio.create_task(stop.wait())
+            on_ready()
+            await asyncio.wait([stopping, *polling], return_when=asyncio.FIRST_COMPLETED)
+            stopping.cancel()
+            going = [worker for worker, task in zip(workers, polling, strict=True) if not task.done()]
+            draining = asyncio.gather(*(worker.shutdown() for worker in going))
+            await asyncio.wait(polling)
+            draining.cancel()
+            await asyncio.gather(*polling)
+
+    def _serve(self, name: str, graph: CompiledGraph) -> Served:
+        is_async = _targets.needs_asyncio(graph)
+        return Served(
+            name, graph, partial(self._graph_loop.call, graph.ainvoke) if is_async else graph.invoke
+        )
+
+    def _poller(self, client: Client, served: Served) -> Worker:
+        @activity.defn(name=RUN)
+        async def take_turn(thread_id: str, salt: str, seq: int) -> float | None:
+            attempt = Attempt(self._backend, served, Job(thread_id, salt, seq), self._suspects)
+            return await _heartbeating(thread_id, attempt.play, attempt)
+
+        @activity.defn(name=CANCEL)
+        async def cancel(thread_id: str, salt: str, seq: int) -> float | None:
+            return await _heartbeating(thread_id, partial(self._cancel, Job(thread_id, salt, seq)))
+
+        return Worker(
+            client,
+            task_queue=task_queue(self._queue, served.name),
+            workflows=[SubmissionWorkflow],
+            activities=[take_turn, cancel],
+            workflow_runner=UnsandboxedWorkflowRunner(),
+            max_concurrent_activities=self._concurrency,
+            max_cached_workflows=0,  # a cached workflow would wait for its dead worker; replay is short
+            max_heartbeat_throttle_interval=HEARTBEAT,  # a cancellation arrives as a heartbeat's reply
+            disable_eager_activity_execution=True,
+            build_id="retoma",  # the default hashes every loaded module
+        )
+
+    def _cancel(self, job: Job) -> None:
+        if job.is_open(submitting.read(self._backend, job.thread_id)):
+            run(submitting.close(self._backend, job, "cancelled"))
+
+
+async def _heartbeating(
+    thread_id: str, work: Callable[[], float | None], attempt: Attempt | None = None
+) -> float | None:
+    """Do blocking work to its end. Whatever Temporal cancels it for, the answer is to drain."""
+    future: asyncio.Future[float | None] = asyncio.ensure_future(Blocking(work).wait())
+    while not future.done():
+        try:
+            await asyncio.wait([future], timeout=HEARTBEAT.total_seconds())
+        except asyncio.CancelledError:
+            if attempt:
+                attempt.control.request_drain(why := _why_cancelled())
+                logger.info("Thread %r is stopping: %s.", thread_id, why)
+        if not future.done():
+            activity.heartbeat()
+            if attempt:
+                attempt.watch()
+    if (error := future.exception()) is None:
+        return future.result()
+    is_busy = isinstance(error, ThreadBusyError)
+    logger.log(logging.DEBUG if is_busy else logging.WARNING, "Thread %r: %s", thread_id, redact(str(error)))
+    raise ApplicationError(  # only its class: a message may quote the state, and history is kept elsewhere
+        "See the worker's log.", type=type(error).__name__, non_retryable=not (is_busy or is_outage(error))
+    )
+
+
+def _why_cancelled() -> str:
+    return "shutdown" if activity.is_worker_shutdown() else "cancelled, or handed to another worker"
+
+
+class _GraphLoop:
+    """The one event loop of all async graphs, since the clients that they share belong to a loop."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._serve, name="retoma-graphs", daemon=True).start()
+
+    def _serve(self) -> None:
+        while True:
+            with suppress(SystemExit, KeyboardInterrupt):  # a node's, which its own run is told of
+                self._loop.run_forever()
+
+    def call(self, function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+        return asyncio.run_coroutine_threadsafe(function(*args, **keywords), self._loop).result()
