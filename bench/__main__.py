@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 
 from bench import report
-from bench.catalog import WORKLOADS, Workload
+from bench.catalog import WORKLOADS, Side, Workload
 from bench.running import ROOT, MeasurementError, Row, measure, missing, run
 
 PAGE = ROOT / "docs" / "performance.md"
@@ -33,17 +33,23 @@ def main(args: Sequence[str] | None = None) -> int:
 
 
 def verdict(workloads: Sequence[Workload], rows: Sequence[Row], *, judged: bool = True) -> str:
-    absent = [(side, name) for w in workloads for side in w.sides if (name := missing(side))]
-    lines = sorted({f"Skipped {side.name}: {name} is not installed." for side, name in absent})
+    absent = [(workload, side) for workload in workloads for side in workload.sides if missing(side)]
+    lines = sorted({_skipped(workload, side) for workload, side in absent})
     if not judged:
         lines.append("Targets hold only at full size.")
     elif missed := [f"{r.workload.name} ({r.figure}, {r.side.name})" for r in rows if r.missed]:
         lines.append(f"Missed targets: {', '.join(missed)}.")
-    elif any(side.at_least or side.at_most for side, _ in absent):
+    elif any(side.at_least or side.at_most for _, side in absent):
         lines.append("Some targets were not measured.")
     else:
         lines.append("All targets met.")
     return "\n".join(lines)
+
+
+def _skipped(workload: Workload, side: Side) -> str:
+    if module := missing(workload.sides[0]):
+        return f"Skipped {workload.name}: {module} is not installed."
+    return f"Skipped {side.name}: {missing(side)} is not installed."
 
 
 def _parse(args: Sequence[str] | None) -> argparse.Namespace:
