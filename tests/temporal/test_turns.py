@@ -1,0 +1,124 @@
+"""What a worker decides from the journal alone, with a turn retried at each awkward moment."""
+
+import operator
+import subprocess
+import sys
+import threading
+from pathlib import Path
+from typing import Annotated, TypedDict
+
+import pytest
+from support.temporal import until
+
+import retoma
+from retoma._io.drivers import run
+from retoma.checkpoint.memory import InMemorySaver
+from retoma.graph import START, StateGraph
+from retoma.temporal import RunFailedError
+from retoma.temporal._outcomes import result_of
+from retoma.temporal._submitting import Order, read, submit
+from retoma.temporal._turn import MAX_CRASHES, Attempt, Served
+from retoma.types import Command, RetryPolicy, interrupt
+
+ONE_TURN = """
+import sys, threading, retoma, fleet_flows
+from retoma.temporal._submitting import Job
+from retoma.temporal._turn import Attempt, Served
+saver = retoma.open_checkpointer("runs.db")
+graph, job = fleet_flows.graph.compile(saver), Job("t", sys.argv[1], int(sys.argv[2]))
+Attempt(saver._backend, Served("graph", graph, graph.invoke), job, threading.Lock()).play()
+"""
+
+
+class State(TypedDict):
+    log: Annotated[list, operator.add]
+
+
+def one_node(node, **policies):
+    return StateGraph(State).add_node("node", node, **policies).add_edge(START, "node")
+
+
+def attempt(graph, input, suspects=None):
+    backend = graph.checkpointer._backend
+    job = run(submit(backend, Order("t", input, "graph"))).job
+    return Attempt(backend, Served("graph", graph, graph.invoke), job, suspects or threading.Lock())
+
+
+@pytest.mark.parametrize("breakpoints", [[], ["node"]], ids=["question", "breakpoint"])
+def test_a_turn_retried_after_its_pause_runs_nothing(saver, breakpoints):
+    calls = []
+    builder = one_node(lambda state: calls.append(1) or {"log": [interrupt("ok?")]})
+    turn = attempt(builder.compile(saver, interrupt_before=breakpoints), {"log": []})
+    assert turn.play() is None
+    before = read(saver._backend, "t").seq, len(calls)
+    assert turn.play() is None
+    assert (read(saver._backend, "t").seq, len(calls)) == before
+
+
+def test_an_answer_that_someone_else_overtook_reaches_no_later_question(saver):
+    graph = one_node(lambda state: {"log": [interrupt("one?"), interrupt("two?")]}).compile(saver)
+    attempt(graph, {"log": []}).play()
+    queued = attempt(graph, Command(resume="mine"))
+    graph.invoke(Command(resume="theirs"), {"thread_id": "t"})
+    queued.play()
+    with pytest.raises(RunFailedError, match="answered already"):
+        result_of(read(saver._backend, "t"))
+    assert graph.invoke(Command(resume="next"), {"thread_id": "t"}) == {"log": ["theirs", "next"]}
+
+
+def test_a_run_that_keeps_killing_its_worker_fails(tmp_path):
+    with retoma.open_checkpointer(tmp_path / "runs.db") as saver:
+        job = run(submit(saver._backend, Order("t", {"do": ["b:kill"]}, "graph"))).job
+        source = f"import sys; sys.path.append({str(Path(__file__).parent)!r})\n{ONE_TURN}"
+
+        def turn():
+            return subprocess.run([sys.executable, "-c", source, job.salt, str(job.seq)], cwd=tmp_path)
+
+        assert [turn().returncode for _ in range(2)] == [-9, -9]
+        another_suspect = threading.Lock()
+        with another_suspect:
+            assert Attempt(saver._backend, None, job, another_suspect).play() > 0
+        assert [turn().returncode for _ in range(MAX_CRASHES - 1)] == [-9] * (MAX_CRASHES - 2) + [0]
+        fold = read(saver._backend, "t")
+    assert fold.end.status == "failed"
+    with pytest.raises(RunFailedError, match="lost its worker 5 times in a row, in b"):
+        result_of(fold)
+
+
+@pytest.mark.parametrize("place", ["node", "effect", "subgraph", "unjournaled subgraph", "beside work"])
+def test_a_back_off_lets_go_only_when_nothing_is_lost_by_it(place):
+    policy, saver, release = (
+        RetryPolicy(initial_interval=100, jitter=False),
+        InMemorySaver(),
+        threading.Event(),
+    )
+
+    def flaky(state):
+        raise ConnectionError
+
+    inner = one_node(flaky, retry_policy=policy)
+    builder = {
+        "effect": one_node(lambda state: retoma.effect(flaky, retry_policy=policy)(state)),
+        "subgraph": one_node(inner.compile()),
+        "unjournaled subgraph": one_node(inner.compile(checkpointer=False)),
+    }.get(place, inner)
+    if place == "beside work":
+        builder.add_node("work", lambda state: release.wait() and None).add_edge(START, "work")
+    turn, waits = attempt(builder.compile(saver), {"log": []}), []
+
+    def is_retrying():
+        tasks = [task for frame in read(saver._backend, "t").frames.values() for task in frame.tasks.values()]
+        return any(task.progress and task.progress.retries for task in tasks)
+
+    playing = threading.Thread(target=lambda: waits.append(turn.play()), daemon=True)
+    playing.start()
+    until(is_retrying, "the first failure")
+    if place in ("unjournaled subgraph", "beside work"):
+        turn.watch()
+        assert not turn.control.drain_requested
+        release.set()
+    if place == "unjournaled subgraph":
+        turn.control.request_drain()
+    until(lambda: turn.watch() or waits, "the turn to end")
+    assert (waits[0] > 10) == (place != "unjournaled subgraph")
+    assert read(saver._backend, "t").inbox.open
