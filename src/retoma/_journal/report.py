@@ -9,6 +9,7 @@ from typing import Any
 from retoma._journal import ids
 from retoma._journal.backend import Backend, Thread
 from retoma._journal.codec import decode_plain
+from retoma._journal.fold import Fold
 from retoma._journal.frame import Frame, StoredTask
 from retoma._journal.reader import Reader, View
 from retoma._journal.report_timeline import Data, Timeline, node_path
@@ -34,48 +35,19 @@ def threads(backend: Backend, status: str | None = None) -> Iterator[Data]:
     """The most recently updated first. This reads no records."""
     for thread in backend.all_threads("running" if status == "crashed" else status):
         if (found := status_of(backend, thread)) == status or status is None:
-            yield _entry(thread, found)
+            yield entry(thread, found)
 
 
-def _entry(thread: Thread, status: str) -> Data:
+def entry(thread: Thread, status: str) -> Data:
     times = {"created": timestamp(thread.created), "updated": timestamp(thread.updated)}
     return {"thread": thread.id, "status": status, **times}
 
 
-class Report:
-    """A thread as it stands. Making one reads all its records, and raises if one is damaged."""
+class Standing:
+    """The current step of a thread, for which a fold from its latest snapshot is enough."""
 
-    def __init__(self, reader: Reader) -> None:
-        self._thread = reader.thread
-        self.status = status_of(reader.backend, reader.thread)
-        self.timeline = Timeline(reader)
-        self.fold = fold = self.timeline.fold
-        if fold.seq > reader.thread.seq and (fold.end or self.status != "crashed"):  # it moved on meanwhile
-            self.status = fold.end.status if fold.end else "running"
-
-    @classmethod
-    def open(cls, backend: Backend, thread_id: str) -> Report | None:
-        reader = Reader.open(backend, thread_id)
-        return cls(reader) if reader else None
-
-    def everything(self) -> Data:
-        fold = self.fold
-        return {
-            **_entry(self._thread._replace(updated=fold.at), self.status),
-            "target": fold.run.target,
-            "checkpoint": fold.root.checkpoint_id,
-            "step": fold.root.checkpoint and fold.root.checkpoint.step,
-            "values": values(fold.root),
-            "next": self.next(),
-            "tasks": self.tasks(),
-            "questions": self.questions(),
-            "error": fold.end and fold.end.error,
-            "attempts": self.attempts(),
-            "effects": self.effects(),
-            "spent": self.spent(),
-            "budget": fold.run.budget,
-            "cut": self.cut(),
-        }
+    def __init__(self, fold: Fold, status: str) -> None:
+        self.fold, self.status = fold, status
 
     def _pending(self) -> Iterator[tuple[Frame, int, StoredTask]]:
         """The tasks of the current step, and then those of the subgraphs that they are in."""
@@ -98,6 +70,12 @@ class Report:
         if unanswered and (progress.waiting or self.status == "paused"):
             return "waiting"
         return "retrying" if progress.retries else "failed" if progress.error else "pending"
+
+    def states(self) -> Iterator[tuple[str, str]]:
+        """The node and the status of each task of the current step."""
+        for frame, _, task in self._pending():
+            if task.node != START:
+                yield node_path(self.fold, frame, task.node), self._state_of(task)
 
     def next(self) -> list[str]:
         """The nodes of the current step that have work left."""
@@ -130,6 +108,46 @@ class Report:
     def answered(self) -> list[str]:
         """The ids of the questions of the current step that have their answers, oldest first."""
         return [ids.public_id(self.fold.seed, key) for key in self.fold.answers]
+
+
+class Report(Standing):
+    """A thread as it stands. Making one reads all its records, and raises if one is damaged."""
+
+    def __init__(self, reader: Reader, timeline: Timeline | None = None) -> None:
+        """Given the timeline of an earlier report, it reads only the records added since."""
+        self._thread = reader.thread
+        status = status_of(reader.backend, reader.thread)
+        if timeline:
+            timeline.catch_up()
+        self.timeline = timeline or Timeline(reader)
+        fold = self.timeline.fold
+        if fold.seq > reader.thread.seq and (fold.end or status != "crashed"):  # it moved on meanwhile
+            status = fold.end.status if fold.end else "running"
+        super().__init__(fold, status)
+
+    @classmethod
+    def open(cls, backend: Backend, thread_id: str) -> Report | None:
+        reader = Reader.open(backend, thread_id)
+        return cls(reader) if reader else None
+
+    def everything(self) -> Data:
+        fold = self.fold
+        return {
+            **entry(self._thread._replace(updated=fold.at), self.status),
+            "target": fold.run.target,
+            "checkpoint": fold.root.checkpoint_id,
+            "step": fold.root.checkpoint and fold.root.checkpoint.step,
+            "values": values(fold.root),
+            "next": self.next(),
+            "tasks": self.tasks(),
+            "questions": self.questions(),
+            "error": fold.end and fold.end.error,
+            "attempts": self.attempts(),
+            "effects": self.effects(),
+            "spent": self.spent(),
+            "budget": fold.run.budget,
+            "cut": self.cut(),
+        }
 
     def attempts(self) -> list[Data]:
         """Each attempt of every task and effect that did not succeed at once."""

@@ -18,7 +18,7 @@ from retoma._journal.views import timestamp
 from retoma.constants import START
 
 Data = dict[str, Any]
-_Place = tuple[int, int]  # a frame, and a task's number in it
+Place = tuple[int, int]  # a frame, and a task's number in it
 _ERROR_FIELDS = ("kind", "class", "message", "status", "advice")
 
 
@@ -26,7 +26,7 @@ class _Work(NamedTuple):
     """A task's node ran, and ended at this record."""
 
     seq: int
-    place: _Place
+    place: Place
     node: str
     finished: bool
 
@@ -58,18 +58,21 @@ class Timeline:
         """By idempotency key. A `status` is started, failed or finished."""
         self.usage: dict[str, Data] = {}
         """By node."""
-        self._tasks: dict[_Place, Data] = {}
+        self._tasks: dict[Place, Data] = {}
         self._failures: Counter[str] = Counter()
 
     def catch_up(self) -> None:
         """Read the records that have been added since."""
         for seq, at, record, _ in self._reader.entries(self.fold):
-            self._now: Data = {"seq": seq, "time": timestamp(at)}
-            if rule := getattr(self, f"_on_{type(record).__name__.lower()}", None):
-                rule(record)
-            self.fold.apply(seq, at, record)
-            if isinstance(record, r.Restored):
-                self._take_stock()
+            self._take(seq, at, record)
+
+    def _take(self, seq: int, at: int, record: r.Record) -> None:
+        self._now: Data = {"seq": seq, "time": timestamp(at)}
+        if rule := getattr(self, f"_on_{type(record).__name__.lower()}", None):
+            rule(record)
+        self.fold.apply(seq, at, record)
+        if isinstance(record, r.Restored):
+            self._take_stock()
 
     def finished(self) -> list[str]:
         """The node of each task of the current input that has finished, and will not run again."""
@@ -83,7 +86,7 @@ class Timeline:
             "ran": sum(work.seq > since for work in latest),
         }
 
-    def _latest(self) -> dict[_Place, _Work]:
+    def _latest(self) -> dict[Place, _Work]:
         start = next((seq for seq in reversed(self._inputs) if self._leads_to_head(seq)), 0)
         return {w.place: w for w in self._work if w.seq > start and self._leads_to_head(w.seq)}
 
@@ -97,7 +100,7 @@ class Timeline:
                 until = origin
         return seq <= until
 
-    def _task(self, place: _Place) -> Data:
+    def _task(self, place: Place) -> Data:
         """Remembered, because a call may outlive the task that made it."""
         fold = self.fold
         if (frame := fold.frames.get(place[0])) and (task := frame.tasks.get(place[1])):
@@ -111,14 +114,14 @@ class Timeline:
     def _event(self, what: str, /, **fields: Any) -> None:
         self.events.append({"type": what, **self._now, **fields})
 
-    def _attempt(self, place: _Place, key: str, outcome: str, **fields: Any) -> None:
+    def _attempt(self, place: Place, key: str, outcome: str, **fields: Any) -> None:
         number = self._failures[f"{self.fold.branch}:{key}"] + 1
         if outcome not in ("finished", "paused"):
             self._failures[f"{self.fold.branch}:{key}"] = number
         fields = {"effect": None, "retry_at": None, **dict.fromkeys(_ERROR_FIELDS), **fields}
         self._event("attempt", **self._task(place), attempt=number, outcome=outcome, **fields)
 
-    def _ran(self, place: _Place, outcome: str) -> None:
+    def _ran(self, place: Place, outcome: str) -> None:
         frame = self.fold.frames.get(place[0])
         if frame is None or (task := frame.tasks.get(place[1])) is None or task.node == START:
             return
@@ -128,13 +131,13 @@ class Timeline:
             if outcome in ("finished", "paused"):
                 self._attempt(place, frame.task_key(place[1]), outcome)
 
-    def _spend(self, place: _Place, **amounts: float) -> None:
+    def _spend(self, place: Place, **amounts: float) -> None:
         nothing = {"model_calls": 0, "input_tokens": 0, "output_tokens": 0, "usd": 0.0}
         spent = self.usage.setdefault(self._task(place)["node"], nothing)
         for name, amount in amounts.items():
             spent[name] += amount
 
-    def _effect(self, place: _Place, key: str, name: str, status: str) -> Data:
+    def _effect(self, place: Place, key: str, name: str, status: str) -> Data:
         public = ids.public_id(self.fold.seed, key)
         effect = self.effects.setdefault(
             public, {"id": public, "name": name, **self._task(place), "calls": 0}

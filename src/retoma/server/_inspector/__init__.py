@@ -1,0 +1,14 @@
+"""The inspector: a static page, and the read routes behind it. It acts through the server's own API.
+
+routes      the HTTP side
+lists       pages of threads, and the inbox
+watched     the threads that are being looked at, kept up to date a few records at a time
+overview    one thread as it stands
+pages       its timeline and its checkpoints
+state       the state at a checkpoint, and its changes
+shapes      the nodes and edges to draw
+"""
+
+from retoma.server._inspector.routes import mount
+
+__all__ = ["mount"]

@@ -1,0 +1,114 @@
+"""The page's files, and its read routes. A thread's id travels in the query, where any text fits."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+from fastapi import APIRouter, FastAPI, Query, Response
+
+from retoma._journal.report_timeline import Data
+from retoma.server._context import Context
+from retoma.server._errors import Refusal
+from retoma.server._inspector import pages, state
+from retoma.server._inspector.lists import Lists
+from retoma.server._inspector.overview import overview, version
+from retoma.server._inspector.shapes import input_schema
+from retoma.server._inspector.watched import Watched
+
+_STATIC = Path(__file__).with_name("static")
+# The system's own table is not asked, because on Windows it may call a script plain text.
+_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml", ".html": "text/html"}
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'; trusted-types 'none'"
+)
+_Id = Annotated[str, Query(pattern="^[^\\x00]+$")]
+_Cursor = Annotated[str | None, Query(pattern=r"^[0-9]{1,18}\.[0-9]{1,18}$")]
+
+
+def mount(app: FastAPI, context: Context) -> None:
+    app.include_router(_files(), include_in_schema=False)
+    for router in (_list_routes(context), _thread_routes(context)):
+        app.include_router(router, prefix="/inspector", include_in_schema=False)
+
+
+def _files() -> APIRouter:
+    router = APIRouter()
+    files = {path.relative_to(_STATIC).as_posix(): path for path in _STATIC.rglob("*") if path.is_file()}
+
+    @router.get("/static/{name:path}")
+    def file(name: str) -> Response:
+        if (path := files.get(name)) is None:
+            raise Refusal("not_found", f"The inspector has no file {name!r}.")
+        headers = {"Content-Security-Policy": _POLICY, "Referrer-Policy": "no-referrer"}
+        return Response(path.read_bytes(), headers=headers, media_type=_TYPES.get(path.suffix, "text/plain"))
+
+    @router.get("/")
+    def page() -> Response:
+        return file("index.html")
+
+    return router
+
+
+def _json(data: Any) -> Response:
+    """In ASCII, so that a lone surrogate in an error's message cannot fail the whole page."""
+    return Response(json.dumps(data, separators=(",", ":")), media_type="application/json")
+
+
+def _list_routes(context: Context) -> APIRouter:
+    router, lists = APIRouter(), Lists(context)
+
+    @router.get("/server")
+    def server() -> Data:
+        return {"graphs": [{"name": name, "input": input_schema(s)} for name, s in context.graphs.items()]}
+
+    @router.get("/threads")
+    def threads(status: _Id | None = None, before: _Cursor = None) -> Response:
+        return _json(lists.threads(status, before))
+
+    @router.get("/inbox")
+    def inbox(before: _Cursor = None) -> Response:
+        return _json(lists.inbox(before))
+
+    return router
+
+
+def _thread_routes(context: Context) -> APIRouter:
+    router, watched = APIRouter(), Watched(context.backend)
+
+    @router.get("/thread")
+    def standing(thread: _Id, unless: str | None = None, graph: str | None = None) -> Response:
+        with watched.open(thread) as (report, trace):
+            if version(report) == unless:
+                return Response(status_code=204)
+            return _json(overview(context, report, trace, graph))
+
+    @router.get("/timeline")
+    def timeline(
+        thread: _Id, end: int | None = None, node: str | None = None, errors: bool = False
+    ) -> Response:
+        with watched.open(thread) as (report, trace):
+            return _json(pages.timeline(trace, report.status, end, node, errors))
+
+    @router.get("/checkpoints")
+    def checkpoints(thread: _Id, checkpoint: str | None = None) -> Response:
+        with watched.open(thread) as (_, trace):
+            return _json(pages.checkpoints(trace, checkpoint))
+
+    @router.get("/step")
+    def at_step(thread: _Id, step: int) -> Response:
+        with watched.open(thread) as (_, trace):
+            return _json({"checkpoint": pages.at_step(trace, step)})
+
+    @router.get("/state")
+    def state_at(thread: _Id, checkpoint: str | None = None) -> Response:
+        with watched.open(thread) as (_, trace):
+            checkpoint = checkpoint or pages.at_step(trace, None)
+        return _json(state.at(watched.reader(thread), checkpoint) if checkpoint else {})
+
+    @router.get("/value")
+    def value(thread: _Id, checkpoint: str, key: str) -> Response:
+        return _json({"value": state.value(watched.reader(thread), checkpoint, key)})
+
+    return router

@@ -1,0 +1,86 @@
+"""The nodes and edges to draw: a served graph's own, or else those that the journal shows.
+
+A node's id is its path, `research/search`, and a subgraph is a `group` that is its nodes' `parent`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from retoma._journal.report_timeline import Data
+from retoma._journal.report_trace import Trace
+from retoma.constants import END, START
+from retoma.server._context import Context, Served
+
+
+def declared(served: Served) -> Data:
+    drawn = served.graph.get_graph(xray=True)
+    edges = [
+        {
+            "source": edge.source.replace(":", "/"),
+            "target": edge.target.replace(":", "/"),
+            "label": edge.data,
+            "conditional": edge.conditional,
+        }
+        for edge in drawn.edges
+    ]
+    return {"nodes": _nodes(id.split(":") for id in drawn.nodes), "edges": edges, "inferred": False}
+
+
+def inferred(trace: Trace, seen: Collection[str]) -> Data:
+    """Edges that may not exist are marked as conditional, which is drawn dashed."""
+    groups = {source.removesuffix(f"/{START}") for source, _ in trace.edges if source.endswith(f"/{START}")}
+    edges = [
+        {
+            "source": f"{source}/{END}" if source in groups else source,
+            "target": f"{target}/{START}" if target in groups else target,
+            "conditional": not certain,
+        }
+        for (source, target), certain in sorted(trace.edges.items())
+    ]
+    ids = {START, *seen, *(edge[end] for edge in edges for end in ("source", "target"))} - groups
+    paths = (_split(str(id), groups) for id in sorted(ids, key=lambda id: (id != START, id)))
+    return {"nodes": _nodes(paths), "edges": edges, "inferred": True}
+
+
+def _split(id: str, groups: Collection[str]) -> list[str]:
+    """A node's own name may hold a slash, so only the path of a known subgraph is split off."""
+    outer = max((group for group in groups if id.startswith(f"{group}/")), key=len, default=None)
+    return [id] if outer is None else [*_split(outer, groups), id.removeprefix(f"{outer}/")]
+
+
+def _nodes(paths: Iterable[list[str]]) -> list[Data]:
+    nodes: dict[str, Data] = {}
+    for path in paths:
+        for depth, name in enumerate(path, 1):
+            id, parent = "/".join(path[:depth]), "/".join(path[: depth - 1])
+            nodes[id] = {"id": id, "name": name, "parent": parent, "group": depth < len(path)}
+    return list(nodes.values())
+
+
+def taken(trace: Trace, shape: Data) -> list[tuple[str, str]]:
+    """The edges that the latest input has followed. The journal has one to a subgraph, not into it."""
+    parents = {node["id"]: node["parent"] for node in shape["nodes"]}
+
+    def outward(id: str) -> list[str]:
+        return [id, *outward(parents[id])] if id else []
+
+    pairs = ((edge["source"], edge["target"]) for edge in shape["edges"])
+    return [(s, t) for s, t in pairs if any((a, b) in trace.taken for a in outward(s) for b in outward(t))]
+
+
+def fitting(context: Context, seen: Collection[str]) -> list[str]:
+    """The served graphs that have every node that a thread has run."""
+    return [
+        name
+        for name, served in context.graphs.items()
+        if all(id in served.graph.nodes or id.partition("/")[0] in served.graph.nodes for id in seen)
+    ]
+
+
+def input_schema(served: Served) -> Any:
+    try:
+        return served.graph.get_input_jsonschema()
+    except Exception:  # it only drafts a form, and a state may hold types that JSON Schema cannot describe
+        return None

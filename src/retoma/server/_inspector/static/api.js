@@ -1,0 +1,61 @@
+// Requests to the server, with the bearer token if it asks for one.
+
+import { dialog, field } from "./dialog.js";
+import { h } from "./dom.js";
+import { parseReceived } from "./json.js";
+
+const TOKEN = "retoma.token";
+let asking = null;
+
+export class Refused extends Error {
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+async function send(method, path, body, token = sessionStorage.getItem(TOKEN)) {
+  const headers = new Headers(body ? { "Content-Type": "application/json" } : {});
+  if (token) headers.set("Authorization", `Bearer ${token}`);
+  try {
+    return await fetch(path, { method, headers, body: body && JSON.stringify(body), cache: "no-store" });
+  } catch {
+    throw new Refused(0, "The server cannot be reached.");
+  }
+}
+
+/** Resolves when the form closes. Requests that are refused together share one form. */
+function askForToken() {
+  const input = h("input", { type: "password", required: true, autocomplete: "off" });
+  const form = dialog({
+    title: "This server needs its token",
+    body: field("Token", input, "The one that retoma serve was started with. It is kept until this tab closes."),
+    action: "Unlock",
+    async submit() {
+      const token = input.value.trim();
+      if (!/^[ -~]+$/.test(token) || (await send("GET", "inspector/server", null, token)).status === 401) {
+        throw new Error("That is not this server's token.");
+      }
+      sessionStorage.setItem(TOKEN, token);
+    },
+  });
+  return new Promise((resolve) => form.addEventListener("close", resolve));
+}
+
+export async function request(method, path, body) {
+  let response;
+  while ((response = await send(method, path, body)).status === 401) {
+    await (asking ??= askForToken().finally(() => (asking = null)));
+  }
+  const text = await response.text();
+  const data = text && response.headers.get("Content-Type")?.includes("json") ? parseReceived(text) : null;
+  if (response.ok) return data;
+  const reason = [data?.detail, data?.message].find((part) => typeof part === "string");
+  throw new Refused(response.status, reason ?? `The server answered with status ${response.status}.`);
+}
+
+/** One of the inspector's own read routes. */
+export function read(route, parameters = {}) {
+  const given = Object.entries(parameters).filter(([, value]) => value != null);
+  return request("GET", `inspector/${route}?${new URLSearchParams(given)}`);
+}

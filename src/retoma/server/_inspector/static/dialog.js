@@ -1,0 +1,46 @@
+// Modal forms.
+
+import { h, show } from "./dom.js";
+import { button, problem } from "./widgets.js";
+
+/** Open a form. If `submit` throws, the form stays open with what was typed, and says why. */
+export function dialog({ title, body, action, submit }) {
+  const errors = h("div");
+  const confirm = action && h("button.button.primary", { type: "submit" }, action);
+
+  async function onsubmit(event) {
+    event.preventDefault();
+    if (confirm.disabled) return;
+    confirm.disabled = true;
+    try {
+      await submit();
+      element.close();
+    } catch (error) {
+      show(errors, problem(error));
+    }
+    confirm.disabled = false;
+  }
+
+  function onkeydown(event) {
+    if (confirm && event.key === "Enter" && (event.ctrlKey || event.metaKey)) form.requestSubmit();
+  }
+
+  const footer = h("footer", null, button("Close", () => element.close()), confirm);
+  const form = h("form", { onsubmit, onkeydown }, h("h2", null, title), body, errors, footer);
+  const element = h("dialog", { "aria-label": title, onclose: () => element.remove() }, form);
+  document.body.append(element);
+  element.showModal();
+  return element;
+}
+
+export function field(label, control, hint) {
+  return h("div.field", null, h("label", null, h("span", null, label), control), hint && h("small", null, hint));
+}
+
+export function editor(text, rows = 8) {
+  const area = h("textarea", { rows, spellcheck: "false" });
+  area.value = text;
+  return area;
+}
+
+export const choice = (names) => h("select", null, names.map((name) => h("option", { value: name }, name)));

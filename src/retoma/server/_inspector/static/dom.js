@@ -1,0 +1,40 @@
+// Building elements. A string child always becomes a text node: nothing here parses HTML.
+
+function fill(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes ?? {})) {
+    if (typeof value === "function") element.addEventListener(name.slice(2), value);
+    else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
+  }
+  for (const child of present(children)) element.append(child);
+  return element;
+}
+
+const present = (children) => children.flat(Infinity).filter((child) => child || child === 0);
+
+/** An element, from a tag with its classes: h("p.note", {title}, "text"). */
+export function h(selector, attributes, ...children) {
+  const [tag, ...classes] = selector.split(".");
+  return fill(document.createElement(tag), { class: classes.join(" ") || null, ...attributes }, children);
+}
+
+export function svg(tag, attributes, ...children) {
+  return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+}
+
+/** Replace an element's children. The focus stays on the control with the same `data-key`. */
+export function show(parent, ...children) {
+  const key = parent.contains(document.activeElement) && document.activeElement.dataset.key;
+  parent.replaceChildren(...present(children));
+  if (!key) return;
+  [...parent.querySelectorAll("[data-key]")].find((e) => e.dataset.key === key)?.focus({ preventScroll: true });
+}
+
+/** A function that draws data into `parent`, and leaves it alone while the data stays the same. */
+export function region(parent, draw) {
+  let drawn;
+  return (...data) => {
+    const text = JSON.stringify(data);
+    if (text !== drawn) show(parent, draw(...data));
+    drawn = text;
+  };
+}

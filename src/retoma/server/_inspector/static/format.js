@@ -1,0 +1,31 @@
+// Numbers, times and values as short text.
+
+export const number = (n) => n.toLocaleString("en-US");
+export const count = (n, noun) => `${number(n)} ${noun}${n === 1 ? "" : "s"}`;
+export const dollars = (usd) => `$${usd.toFixed(usd >= 1 ? 2 : 4)}`;
+export const clip = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
+export const total = (counts) => Object.values(counts).reduce((sum, n) => sum + n, 0);
+export const clock = (time) => new Date(time).toLocaleTimeString([], { hourCycle: "h23" });
+export const moment = (time) => new Date(time).toLocaleString();
+export const nodeName = (name) => name.replace(/__(start|end)__$/, "$1");
+
+export function duration(seconds) {
+  if (seconds < 0.001) return "<1 ms";
+  if (seconds < 1) return `${Math.round(seconds * 1000)} ms`;
+  if (seconds < 120) return `${seconds.toFixed(1)} s`;
+  return seconds < 7200 ? `${Math.round(seconds / 60)} min` : `${(seconds / 3600).toFixed(1)} h`;
+}
+
+export function ago(time) {
+  const minutes = Math.floor((Date.now() - new Date(time)) / 60000);
+  if (minutes < 1) return "just now";
+  if (minutes < 60) return `${minutes} min ago`;
+  return minutes < 1440 ? `${Math.floor(minutes / 60)} h ago` : `${Math.floor(minutes / 1440)} d ago`;
+}
+
+/** {search: 3, rank: 1} as "search ×3, rank". */
+export function nodes(counts) {
+  return Object.entries(counts)
+    .map(([name, n]) => (n > 1 ? `${nodeName(name)} ×${number(n)}` : nodeName(name)))
+    .join(", ");
+}

@@ -1,0 +1,43 @@
+// JSON that keeps its numbers: a JavaScript number would round a 64-bit id, and turn 1.0 into 1.
+
+function parseKeeping(text, keep) {
+  return JSON.parse(text, (_, value, context) =>
+    typeof value === "number" && context?.source && keep(context.source, value) ? JSON.rawJSON(context.source) : value,
+  );
+}
+
+/** What the server sent. Only a wide integer is kept as text. */
+export function parseReceived(text) {
+  if (!/\d{16}/.test(text)) return JSON.parse(text);
+  return parseKeeping(text, (source, value) => /^-?\d+$/.test(source) && !Number.isSafeInteger(value));
+}
+
+/** What a person typed, to be sent on with each number as it was written. */
+export function parseTyped(text, what) {
+  try {
+    return parseKeeping(text, (source, value) => source !== String(value));
+  } catch (error) {
+    throw new Error(`${what} is not valid JSON. ${error.message}`);
+  }
+}
+
+export const isContainer = (value) => typeof value === "object" && value !== null && !JSON.isRawJSON?.(value);
+export const isRecord = (value) => isContainer(value) && !Array.isArray(value);
+export const pretty = (value) => JSON.stringify(value, null, 2);
+
+const BLANKS = { string: "", integer: 0, number: 0, boolean: false, array: [] };
+
+/** A value of a JSON schema's shape, for a person to fill in. */
+export function blank(schema, root = schema, depth = 0) {
+  if (!isRecord(schema) || depth > 5) return null;
+  const inner = (part) => blank(part, root, depth + 1);
+  if (schema.default != null) return schema.default;
+  if ("const" in schema) return schema.const;
+  if (Array.isArray(schema.enum)) return schema.enum[0];
+  if (typeof schema.$ref === "string") return inner(root.$defs?.[schema.$ref.split("/").pop()]);
+  if (Array.isArray(schema.anyOf)) return inner(schema.anyOf[0]);
+  if (schema.type !== "object") return BLANKS[schema.type] ?? null;
+  const fields = Object.entries(schema.properties ?? {});
+  const wanted = fields.filter(([name]) => schema.required?.includes?.(name));
+  return Object.fromEntries((wanted.length ? wanted : fields).map(([name, part]) => [name, inner(part)]));
+}

@@ -1,0 +1,51 @@
+// Keyboard shortcuts. A control takes one by having `data-shortcut`. None of them acts on a run.
+
+import { dialog } from "./dialog.js";
+import { h } from "./dom.js";
+
+const HELP = [
+  ["j k", "Next and previous thread"],
+  ["/", "Open a thread by its id"],
+  ["i", "Inbox"],
+  ["n", "New run"],
+  ["1 2 3", "Timeline, state and the cut"],
+  ["[ ]", "Older and newer checkpoint"],
+  ["Ctrl Enter", "Send a form"],
+  ["?", "This list"],
+];
+
+export function showKeys() {
+  const row = ([keys, what]) => [h("dt", null, keys.split(" ").map((key) => h("kbd", null, key))), h("dd", null, what)];
+  dialog({ title: "Keyboard", body: h("dl.keys", null, HELP.map(row)) });
+}
+
+function move(selector, by) {
+  const links = [...document.querySelectorAll(selector)];
+  const next = links[links.findIndex((link) => link.hasAttribute("aria-current")) + by];
+  next?.focus();
+  next?.click();
+}
+
+const MOVES = {
+  j: () => move(".threads a", 1),
+  k: () => move(".threads a", -1),
+  "[": () => move(".checkpoints a", 1),
+  "]": () => move(".checkpoints a", -1),
+  "?": showKeys,
+};
+
+function press(key) {
+  const control = [...document.querySelectorAll("[data-shortcut]")].find((e) => e.dataset.shortcut === key);
+  control?.focus();
+  control?.click();
+  return Boolean(control);
+}
+
+export function listenForKeys() {
+  addEventListener("keydown", (event) => {
+    const typing = event.target.closest?.("input, textarea, select") || document.querySelector("dialog[open]");
+    if (typing || event.ctrlKey || event.metaKey || event.altKey) return;
+    MOVES[event.key]?.();
+    if (event.key in MOVES || press(event.key)) event.preventDefault();
+  });
+}

@@ -1,0 +1,132 @@
+// One thread: its header, what needs attention, its graph and three tabs.
+
+import { attempt, cancel, resume } from "./actions.js";
+import { read } from "./api.js";
+import { cutPanel } from "./cut.js";
+import { h, region, show } from "./dom.js";
+import { count, dollars, duration, moment, total } from "./format.js";
+import { editForm, forkForm, startForm } from "./forms.js";
+import { graphPanel } from "./graph.js";
+import { adjust, place } from "./place.js";
+import { latest, poll } from "./poll.js";
+import { questions } from "./questions.js";
+import { statePanel } from "./state.js";
+import { timelinePanel } from "./timeline.js";
+import { badge, button, empty } from "./widgets.js";
+
+const TABS = { timeline: "Timeline", state: "State", cut: "Cut on resume" };
+const CRASHED = "Its process ended in the middle of the run. A resume reuses all the work that had finished.";
+
+export function threadView(id, server) {
+  let thread = null;
+  let picked;
+  const [element, head, alerts, tabs] = [h("div.thread"), h("header"), h("div.alerts"), h("div.tabs", { role: "tablist" })];
+  const body = h("div.tab-body", { role: "tabpanel" });
+  const graph = graphPanel();
+  const panels = { timeline: timelinePanel(id), state: statePanel(id), cut: cutPanel() };
+  const parts = [head, alerts, h("div.split", null, graph.element, h("section.details", null, tabs, body))];
+  const drawAlerts = region(alerts, () => attention(thread));
+  const drawTabs = region(tabs, (chosen) => Object.keys(TABS).map((name, index) => tab(name, index, chosen)));
+  const [titles, actions] = [h("div.titles"), h("div.actions")];
+  const drawActions = region(actions, () => controls(() => thread, server));
+  head.append(titles, actions);
+
+  async function moved() {
+    if (!thread) return;
+    if (picked !== place().graph) return void polling.now();
+    const chosen = Object.hasOwn(TABS, place().tab) ? place().tab : "timeline";
+    drawTabs(chosen);
+    if (body.firstChild !== panels[chosen].element) show(body, panels[chosen].element);
+    graph.update(thread);
+    await panels[chosen].update(thread);
+  }
+
+  async function use(found) {
+    if (!found) return;
+    if (!thread) show(element, parts);
+    thread = found;
+    show(titles, heading(thread));
+    drawActions(thread.status, thread.served, thread.fitting, thread.asked, total(thread.cut.run) > 0);
+    drawAlerts(thread.questions, thread.asked, thread.served, thread.failure, thread.status === "crashed");
+    await moved();
+  }
+
+  function fail(error) {
+    thread = null;
+    show(element, empty(error.status === 404 ? "No such thread" : "This thread cannot be read", error.message));
+  }
+
+  show(element, h("p.loading", null, "Reading the journal…"));
+  function load() {
+    const unless = picked === place().graph ? thread?.version : null;
+    return read("thread", { thread: id, unless, graph: (picked = place().graph) });
+  }
+
+  const polling = poll(latest(load, use, fail), () => (thread?.status === "running" ? 400 : 1000));
+  return { element, moved, stop: polling.stop };
+}
+
+function tab(name, index, chosen) {
+  function onkeydown(event) {
+    const all = [...event.target.parentNode.children];
+    const next = all.at((index + { ArrowRight: 1, ArrowLeft: -1 }[event.key]) % all.length);
+    if (event.key === "ArrowRight" || event.key === "ArrowLeft") next.focus(), next.click();
+  }
+  const state = { "aria-selected": `${name === chosen}`, tabindex: name === chosen ? 0 : -1 };
+  const options = { kind: "tab", role: "tab", "data-shortcut": index + 1, onkeydown, ...state };
+  return button(TABS[name], () => adjust({ tab: name }), options);
+}
+
+function heading({ thread, status, graph, spent, budget, updated }) {
+  const fact = (name, text, limit = String) =>
+    (spent[name] > 0 || name === "steps") && h("span", null, text, budget?.[name] != null && ` of ${limit(budget[name])}`);
+  return [
+    h("div.title", null, h("h1", null, thread), badge(status)),
+    h(
+      "p.facts",
+      null,
+      graph && h("span", null, graph),
+      fact("steps", count(spent.steps, "step")),
+      fact("seconds", duration(spent.seconds), duration),
+      fact("model_calls", count(spent.model_calls, "model call")),
+      fact("tokens", count(spent.tokens, "token")),
+      fact("usd", dollars(spent.usd), dollars),
+      h("span", null, moment(updated)),
+    ),
+  ];
+}
+
+function controls(current, server) {
+  const { status, served, fitting, asked, cut } = current();
+  const pick = (graph) => button(`Use graph ${graph}`, () => adjust({ graph }), { title: "It has every node that ran here." });
+  if (!served && fitting.length) return [h("small", null, "This thread names no served graph."), fitting.map(pick)];
+  if (!served) return server.graphs.length > 0 && h("span.tag", null, "Its graph is not served here");
+  const act = (action, done) => (event) => attempt(event, () => action(current()), done);
+  if (status === "running") return button("Cancel run", act(cancel, "Cancelled. Finished work is kept."));
+  const resumable = status !== "done" && (!asked || total(cut.run) > 0);
+  return [
+    button("Edit state…", () => editForm(current())),
+    button("Fork…", () => forkForm(current())),
+    status === "done" && button("New input…", () => startForm(server, current())),
+    resumable && button("Resume", act(resume, "Resumed."), { kind: "primary" }),
+  ];
+}
+
+function attention(thread) {
+  return [
+    thread.failure && failure(thread.failure),
+    thread.status === "crashed" && failure({ class: "Crashed", message: CRASHED }),
+    thread.questions.length > 0 && h("section.callout", { "data-look": "waiting", "aria-label": "Questions" }, questions(thread)),
+  ];
+}
+
+function failure(error) {
+  return h(
+    "section.callout",
+    { "data-look": "failed", "aria-label": "Error" },
+    h("p", null, h("strong", null, error.class), " ", error.kind && h("span.tag", null, error.kind.replace("_", " "))),
+    h("p.text", null, error.message),
+    error.advice && h("p.note", null, error.advice),
+    error.traceback && h("details", null, h("summary", null, "Traceback"), h("pre", null, error.traceback)),
+  );
+}

@@ -1,0 +1,92 @@
+// Tasks, attempts and effects, newest first, a page at a time.
+
+import { read } from "./api.js";
+import { h, region } from "./dom.js";
+import { clock, dollars, duration, moment, number } from "./format.js";
+import { adjust, place } from "./place.js";
+import { latest } from "./poll.js";
+import { badge, button, empty, look, pager, problem } from "./widgets.js";
+
+const COLUMNS = ["Time", "Step", "Task", "Outcome", "Took", "Tokens", "Cost"];
+
+export function timelinePanel(thread) {
+  const element = h("div.timeline");
+  let end = null, errors = false, node;
+
+  const draw = region(element, (page) => [
+    h(
+      "div.toolbar",
+      null,
+      button("Errors only", () => ((errors = !errors), turn(null)), { kind: "chip", "aria-pressed": `${errors}` }),
+      node && button(`${node} ✕`, () => adjust({ node: null }), { kind: "chip", "aria-pressed": "true" }),
+      page.rows && pager(page, turn),
+    ),
+    h("div.scroll", { tabindex: 0, "data-key": "rows" }, page.error ? problem(page.error) : table(page.rows, errors)),
+  ]);
+  const load = () => read("timeline", { thread, end, node, errors });
+  const reload = latest(load, (page) => draw(page, node, errors), ({ message }) => draw({ error: { message } }));
+
+  function turn(to) {
+    end = to;
+    return reload();
+  }
+
+  function update() {
+    const same = node === place().node;
+    node = place().node;
+    return turn(same ? end : null);
+  }
+
+  return { element, update };
+}
+
+function table(rows, errors) {
+  if (!rows.length) return empty(errors ? "No errors" : "Nothing has run here yet");
+  const longest = Math.max(0.001, ...rows.map((row) => row.seconds ?? 0));
+  const head = h("thead", null, h("tr", null, COLUMNS.map((name) => h("th", { scope: "col" }, name))));
+  return h("table", null, head, h("tbody", null, rows.map((row) => (row.outcome ? work(row, longest) : remark(row)))));
+}
+
+const time = (row) => h("td.dim", { title: moment(row.time) }, clock(row.time));
+
+function work(row, longest) {
+  const tokens = row.input_tokens + row.output_tokens;
+  const name = row.effect
+    ? h("span.effect", { title: `An effect of ${row.node}` }, h("span.dim", null, `${row.node} › `), row.effect)
+    : h("b", null, row.node);
+  const cells = [
+    time(row),
+    h("td.dim", null, row.step),
+    h("td.what", null, name, row.attempt > 1 && h("span.tag", null, `attempt ${row.attempt}`)),
+    h("td", null, badge(row.outcome)),
+    h("td.took", null, row.seconds != null && [bar(row, longest), duration(row.seconds)]),
+    h("td", { title: tokens ? `${number(row.input_tokens)} in, ${number(row.output_tokens)} out` : null }, tokens ? number(tokens) : null),
+    h("td", null, row.usd ? dollars(row.usd) : null),
+  ];
+  return [h("tr", null, cells), row.class && reason(row)];
+}
+
+function bar(row, longest) {
+  const element = h("span.bar", { "data-look": look(row.outcome) });
+  element.style.setProperty("--share", row.seconds / longest);
+  return element;
+}
+
+function reason(row) {
+  const kind = row.kind && h("span.tag", null, row.kind.replace("_", " "));
+  const retry = row.retry_at && h("span.dim", null, ` Next attempt at ${clock(row.retry_at)}.`);
+  const text = [kind, ` ${row.class}: ${row.message}`, retry];
+  return h("tr.reason", null, h("td", { colspan: 2 }), h("td", { colspan: 5, title: row.advice }, text));
+}
+
+const REMARKS = {
+  run: (row) => `Run ${row.status}`,
+  edit: (row) => `State edited: ${row.keys.join(", ") || "no key changed"}`,
+  travel: () => "Went back to an earlier checkpoint",
+  question: (row) => `${row.node} asked: ${row.value}`,
+  answer: (row) => (row.withdrawn ? "The answer did not fit, and was taken back" : `Answered: ${row.value}`),
+};
+
+function remark(row) {
+  return h(`tr.remark.of-${row.type}`, null, time(row), h("td"), h("td", { colspan: 5 }, REMARKS[row.type](row)));
+}
