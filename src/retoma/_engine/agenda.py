@@ -27,6 +27,10 @@ class Agenda:
 
         `busy` says that the step has other tasks too, so that deferred nodes go on waiting.
         """
+        if len(finished) == 1 and not (self._plan.joins or self._plan.deferred):
+            edges, goto = finished[0].node.edges, finished[0].goto
+            if not goto or (len(goto) == 1 and not edges):
+                return goto or edges
         names: set[str] = set()
         sends: list[str | Send] = []
         for task in finished:

@@ -9,7 +9,7 @@ from typing import Any
 from retoma._engine import results, state
 from retoma._engine.options import WATCH_KEY
 from retoma._engine.plan import Router
-from retoma._engine.recorder import encode_for
+from retoma._engine.recorder import Recorder, encode_for
 from retoma._engine.task import Task
 from retoma._io.drivers import Program, Request
 from retoma._io.requests import Either
@@ -37,7 +37,7 @@ def perform(task: Task, alone: bool) -> Program[bool]:
             else:
                 results.take_result(level.plan, task, (yield from _attempt(task)))
             if recorder:
-                _pack(task)
+                _pack(task, recorder)
         if task.preview is None and (alone or task.node.routers):
             task.preview = state.preview(level.plan, level.values, task, shared=not alone)
         if task.node.routers and not task.routed and not task.escape:
@@ -55,14 +55,13 @@ def perform(task: Task, alone: bool) -> Program[bool]:
     return task.error is None
 
 
-def _pack(task: Task) -> None:
-    assert task.level.recorder is not None
+def _pack(task: Task, recorder: Recorder) -> None:
     try:
         if task.goto:
-            task.packed_goto = task.level.recorder.pack_targets(task, task.goto)
-        task.level.recorder.pack_writes(task)  # last: from here on, the task counts as worth saving
+            task.packed_goto = recorder.pack_targets(task, task.goto)
+        recorder.pack_writes(task)  # last: from here on, the task counts as worth saving
     except SerializationError:
-        task.writes = None
+        task.writes = task.preview = None
         raise
 
 

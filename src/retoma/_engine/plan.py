@@ -9,7 +9,7 @@ from typing import Any
 from retoma._journal import ids
 from retoma._reporting import warn
 from retoma._running.action import Action
-from retoma.channels import BaseChannel
+from retoma.channels import BaseChannel, Topic
 from retoma.retry import RateLimit, RetryPolicy
 from retoma.types import CachePolicy, TimeoutPolicy
 
@@ -88,6 +88,7 @@ class Plan:
     deferred: frozenset[str] = field(init=False)
     fleeting: Sequence[str] = field(init=False)
     untracked: frozenset[str] = field(init=False)
+    can_empty: bool = field(init=False)  # whether a step can take a key's value away
     watches_idleness: bool = field(init=False)
     plain: frozenset[str] = field(init=False)  # keys whose value is their last write
 
@@ -98,6 +99,7 @@ class Plan:
             node.timeout and node.timeout.idle_timeout for node in self.nodes.values()
         )
         self.fleeting = [name for name, channel in channels.items() if channel._fleeting]
+        self.can_empty = bool(self.fleeting) or any(isinstance(c, Topic) for c in channels.values())
         self.untracked = frozenset(name for name, channel in channels.items() if not channel._tracked)
         self.plain = frozenset(
             n for n, channel in channels.items() if type(channel)._merge is BaseChannel._merge

@@ -100,23 +100,23 @@ class Recorder:
 
     def step(self, finished: Sequence[Task], merged: dict[str, Any]) -> None:
         """Record a step whose new values, `merged`, have not replaced the old ones yet."""
-        writes: dict[str, list[r.Write]] = {}
-        for task in finished:
-            for write in task.packed or ():
-                writes.setdefault(write[0], []).append(write)
         changes: dict[str, r.Change] = {}
-        plain = self._plan.plain
+        plan, watched = self._plan, self._watched
         for name, value in merged.items():
-            if name in plain and name in writes:
+            if name in plan.untracked:
+                continue
+            if name in plan.plain and value is not _EMPTY:
                 changes[name] = r.TAKE
-            elif name not in self._plan.untracked:
-                changes[name] = self._change(self._plan.keys[name], value, writes.get(name, ()), finished)
-        if self._watched:
+            else:
+                changes[name] = self._change(plan.keys[name], value, finished)
+        if watched and not watched.keys() <= merged.keys():
             changes.update(self._mutations(skip=merged, thorough=False))
         lone = finished[0].packed if len(finished) == 1 and not finished[0].recorded else None
         self._log.append(self._checkpoint("loop", changes, self._targets(finished), lone))
         for name in changes:
-            self._watch(name, merged[name] if name in merged else self._values[name])
+            value = merged[name] if name in merged else self._values[name]
+            if name in watched or type(value) not in _IMMUTABLE:
+                self._watch(name, value)
 
     def input(self, task: Task) -> None:
         changes = self._whole_changes(name for name in self._values if name not in self._frame.values)
@@ -164,9 +164,10 @@ class Recorder:
             targets.append(task.node.name)
         return targets
 
-    def _change(self, key: Key, value: Any, writes: Sequence[r.Write], finished: Sequence[Task]) -> r.Change:
+    def _change(self, key: Key, value: Any, finished: Sequence[Task]) -> r.Change:
         if value is _EMPTY:
             return None
+        writes = [write for task in finished for write in task.packed or () if write[0] == key.name]
         if any(forced for _, _, forced in writes):
             return r.TAKE
         name, stored = key.name, self._frame.values.get(key.name)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from retoma._engine.task import Task
 
 INTERRUPT = "__interrupt__"
+_WRAPPERS = frozenset({Overwrite, dict})  # a dict may be an Overwrite written as JSON
 
 
 def take_result(plan: Plan, task: Task, result: Any) -> None:
@@ -24,6 +25,10 @@ def take_result(plan: Plan, task: Task, result: Any) -> None:
     if task.node.as_update:
         result = task.node.as_update(result)
         task.writes = list(result.items())
+        return
+    plain = type(result) is dict and result.keys() <= plan.plain and not (task.is_input or plan.root)
+    if plain and _WRAPPERS.isdisjoint(map(type, result.values())):  # nothing to check, unwrap or reduce
+        task.writes, task.preview = [*result.items()], result.copy()
         return
     if isinstance(result, Command):
         result = [result]
@@ -47,8 +52,10 @@ def take_result(plan: Plan, task: Task, result: Any) -> None:
 
 
 def routes(plan: Plan, task: Task, router: Router, result: Any) -> list[str | Send]:
-    if type(result) is str and router.ends is None and result in plan.nodes:
-        return [result]
+    if type(result) is str:
+        name = result if router.ends is None else router.ends.get(result)
+        if name == END or name in plan.nodes:
+            return [] if name == END else [name]
     who = f"Router {router.action.name!r} after node {task.name!r}"
     chosen = _as_list(result)
     if (ends := router.ends) is not None:

@@ -95,8 +95,9 @@ class Scheduler:
         """The values that a node reads; or a router, with those that its node has `written`."""
         values = self.values
         if written:
-            values = values.copy()
-            state.update(values, written)
+            values = {**values, **written}
+            if self.plan.can_empty:
+                state.update(values, written)
         if managed := self.plan.managed:
             values = {
                 **values,
@@ -275,7 +276,10 @@ class Scheduler:
                 raise
         elif self.run.budget and tasks[0].node is not plan.entry:
             self.run.unsaved_steps += 1
-        state.update(values, merged)
+        if plan.can_empty:
+            state.update(values, merged)
+        else:
+            values.update(merged)
         if not self.has_output:
             self.has_output = any(name in merged for name in plan.output_keys)
         return merged

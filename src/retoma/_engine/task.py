@@ -117,7 +117,11 @@ class Task:
         return self._progress
 
     def input(self) -> Any:
-        self.received = self.send.arg if self.send else self.node.read(self.level.readable())
+        if self.send:
+            self.received = self.send.arg
+        else:
+            level = self.level
+            self.received = self.node.read(level.readable() if level.plan.managed else level.values)
         return self.received
 
     def metadata(self) -> dict[str, Any]:

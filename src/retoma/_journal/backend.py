@@ -59,15 +59,16 @@ class Lease:
             raise BatchLost(f"A commit to thread {self.thread_id!r} was interrupted. It can be resumed.")
 
 
-@dataclass(slots=True)
 class Batch:
     """What one append writes, all or nothing."""
 
-    first: int  # the sequence number of its first row
-    rows: list[bytes] = field(default_factory=list)
-    snapshots: list[Snapshot] = field(default_factory=list)
+    snapshots: Sequence[Snapshot] = ()
     status: str | None = None  # the thread's new status
-    prune: bool = False  # remove everything that came before
+    prune = False  # remove everything that came before
+
+    def __init__(self, first: int, rows: list[bytes]) -> None:
+        self.first = first  # the sequence number of its first row
+        self.rows = rows
 
 
 class Backend(ABC):

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from retoma._journal import ids, patch
@@ -95,16 +96,17 @@ class Frame:
         patch.apply(value, written)
         return bytes(value)
 
-    def advance(self, record: Step) -> list[StoredTask]:
+    def advance(self, record: Step) -> Iterable[StoredTask]:
         """Apply a step, and return the tasks that it left behind."""
         old = self.tasks
-        if record.lone is not None:
-            next(iter(old.values())).writes = record.lone
-        if record.writers is not None:
+        if (lone := record.lone) is not None:
+            (task,) = old.values()
+            task.writes, self.writers = lone, (task.node,)
+        elif record.writers is None:
+            self.writers = [task.node for task in old.values()]
+        else:
             self.writers = record.writers
             self.pin_writes()
-        else:
-            self.writers = [task.node for task in old.values()]
         for key, change in record.changes.items():
             self.change(key, change)
         self.tasks = tasks = {}
@@ -117,17 +119,20 @@ class Frame:
                 self.numbered += 1
                 tasks[self.numbered] = StoredTask(target, record.input)
         self.joins, self.deferred, self.gate, self.fed = record.joins, record.deferred, record.gate, True
-        return [*old.values()]
+        return old.values()
 
     def change(self, key: str, change: Change) -> None:
         if isinstance(change, int):
-            writes = [w for task in self.tasks.values() for w in task.writes or () if w[0] == key]
+            writes = []
+            for task in self.tasks.values():
+                for write in task.writes or ():
+                    if write[0] == key:
+                        writes.append(write)
             if change != TAKE:
-                tails = [self.resolve(key, write[1]) for write in writes]
-                for tail in tails:
+                for tail in [self.resolve(key, write[1]) for write in writes]:
                     patch.extend(self._buffer(key), tail if change == EXTEND else patch.as_list(tail))
                 return
-            change = (writes[0] if len(writes) == 1 else max(reversed(writes), key=lambda w: w[2]))[1]
+            change = (writes[0] if len(writes) == 1 else max(reversed(writes), key=itemgetter(2)))[1]
         if isinstance(change, bytes):
             self.values[key] = change
         elif change is None:

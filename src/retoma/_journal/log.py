@@ -70,7 +70,7 @@ class Log:
         else:
             self.fold = Fold(thread.id, thread.salt)
         self.first_seq = self.lease.next = self.fold.seq + 1
-        self._batch = Batch(self.first_seq)
+        self._batch = Batch(self.first_seq, [])
         self._weight, self._unkept = reader.weight, reader.unkept_weight
         self._due = max(_MIN_SNAPSHOT_WEIGHT, reader.snapshot_size)
 
@@ -99,7 +99,7 @@ class Log:
         with self.lock:
             self.append(record, at)
             self._batch.status = record.status
-            if self._weight > max(_MIN_SNAPSHOT_WEIGHT, self._due / 4):  # a read is likely to come next
+            if self._weight > max(_MIN_SNAPSHOT_WEIGHT / 4, self._due / 8):  # a read is likely to come next
                 self._take_snapshot()
 
     def copy_from(self, source: Reader, until: int | None) -> None:
@@ -125,15 +125,15 @@ class Log:
         if lasting:
             self._unkept = 0
         seq, batch = self.fold.seq, self._batch
-        batch.snapshots = [snapshot for snapshot in batch.snapshots if snapshot.lasting]
-        batch.snapshots.append(Snapshot(seq, seal(seq, pack((self._unkept, state))), lasting))
+        kept = [snapshot for snapshot in batch.snapshots if snapshot.lasting]
+        batch.snapshots = [*kept, Snapshot(seq, seal(seq, pack((self._unkept, state))), lasting)]
         self._weight, self._due = 0, max(_MIN_SNAPSHOT_WEIGHT, len(state))
 
     def flush(self) -> Request | None:
         """Send what was appended. Once the result has been waited on, all of it is durable."""
         with self.lock:
             if (batch := self._batch).rows:
-                self._batch = Batch(batch.first + len(batch.rows))
+                self._batch = Batch(batch.first + len(batch.rows), [])
                 self._sent = self.backend.append(self.lease, batch)
             return self._sent
 

@@ -67,7 +67,7 @@ class _MemoryBackend(Backend):
             journal.rows += batch.rows
             lease.next += len(batch.rows)
             if batch.snapshots:
-                journal.snapshots = [kept for kept in journal.snapshots if kept.lasting] + batch.snapshots
+                journal.snapshots = [*(kept for kept in journal.snapshots if kept.lasting), *batch.snapshots]
             if batch.status:
                 last = batch.first + len(batch.rows) - 1
                 journal.thread = journal.thread._replace(
