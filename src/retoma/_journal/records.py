@@ -50,6 +50,8 @@ class Submission(NamedTuple):
     input: bytes | None  # what `invoke` is to be given
     config: bytes
     limits: dict[str, float | None]
+    arguments: bytes | None = None  # more keywords of `invoke`
+    checkpoint: str | None = None  # the one to go back to first
 
 
 class Turn(NamedTuple):
