@@ -26,7 +26,7 @@ def _program():
     try:
         import temporalio  # noqa: F401
     except ImportError:
-        _missing("Temporal's SDK is not installed: pip install 'retoma[temporal]'")
+        _missing("Temporal's SDK is not installed: pip install '.[temporal]'")
     return shutil.which(os.environ.get("RETOMA_TEMPORAL_BIN") or "temporal") or (
         shutil.which("temporal")
         or _missing(

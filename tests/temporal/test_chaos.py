@@ -43,7 +43,7 @@ class Chaos:
 
     def held_by(self, pid):
         ledgers = {handle.thread_id: self.site.ledger(handle.thread_id) for handle in self.handles}
-        last_step = f"effect:{STEPS}:"
+        last_step = f":{STEPS}:"  # it may have been committed
         return [t for t, ran in ledgers.items() if ran and ran[-1][1] == pid and last_step not in ran[-1][0]]
 
     def wait_for_takeover(self, worker, threads):

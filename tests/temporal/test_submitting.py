@@ -81,6 +81,22 @@ def test_a_breakpoint_is_passed_by_a_resume_with_an_update(served, thread):
     assert served.fleet.resume(thread).repeated
 
 
+def test_breakpoints_and_a_checkpoint_of_one_submission(served, thread):
+    assert served.log_of(served.submit(thread, interrupt_after=["a"])) == ["in", "a"]
+    past = {"checkpoint_id": served.report(thread).fold.root.checkpoint_id}
+    assert served.log_of(served.fleet.resume(thread)) == ONCE
+    for repeated in (False, True):
+        handle = served.fleet.resume(thread, config=past)
+        assert (handle.repeated, served.log_of(handle)) == (repeated, ONCE)
+    assert served.ran(thread) == "abcbc"
+
+
+def test_cancel_by_key_leaves_another_submission_alone(served, thread):
+    served.submit(thread, graph="nobody", key="mine")
+    assert not served.fleet.cancel(thread, key="theirs")
+    assert served.fleet.cancel(thread, key="mine")
+
+
 def test_a_nodes_error_is_not_retried_by_temporal(served, thread):
     with pytest.raises(RunFailedError, match="ValueError: no such order") as raised:
         served.submit(thread, "b:fail").result(PATIENCE)
@@ -213,5 +229,5 @@ def test_an_unreachable_server_is_named_without_its_key(served, thread):
 
 def test_a_missing_sdk_says_what_to_install(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "temporalio", None)
-    with pytest.raises(FleetError, match=r"pip install 'retoma\[temporal\]'"):
+    with pytest.raises(FleetError, match="`temporal` extra"):
         Fleet("127.0.0.1:1", tmp_path / "runs.db")

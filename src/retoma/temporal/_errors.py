@@ -5,6 +5,7 @@ from __future__ import annotations
 from importlib.util import find_spec
 from typing import Any
 
+from retoma._reporting import install_hint
 from retoma.errors import RetomaError
 
 
@@ -29,4 +30,4 @@ class RunFailedError(RetomaError):
 
 def require_sdk() -> None:
     if find_spec("temporalio") is None:
-        raise FleetError("A fleet needs Temporal's SDK. Install it: pip install 'retoma[temporal]'")
+        raise FleetError(f"A fleet needs Temporal's SDK. {install_hint('temporal')}")

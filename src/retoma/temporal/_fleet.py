@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import dataclasses
 import os
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -15,6 +15,7 @@ from retoma._io.drivers import Program, Request, arun, run
 from retoma._io.requests import Either, running_loop
 from retoma._journal import views
 from retoma._journal.fold import Fold
+from retoma._reporting import listed
 from retoma.budget import Budget
 from retoma.checkpoint._open import open_checkpointer
 from retoma.checkpoint.base import BaseCheckpointSaver
@@ -23,7 +24,7 @@ from retoma.temporal import _outcomes as outcomes
 from retoma.temporal import _submitting as submitting
 from retoma.temporal._errors import FleetError, require_sdk
 from retoma.temporal._submitting import Job, Order, Receipt
-from retoma.types import Command, _Unset
+from retoma.types import All, Command, _Unset
 
 if TYPE_CHECKING:
     from temporalio.service import TLSConfig
@@ -37,6 +38,8 @@ class SubmitArguments(TypedDict, total=False):
     config: Mapping[str, Any] | None
     """It is stored, so it can hold no secret and no callback. A resume keeps the last one by default."""
     budget: Budget | None
+    interrupt_before: All | Sequence[str] | None
+    interrupt_after: All | Sequence[str] | None
 
 
 class Fleet:
@@ -102,15 +105,16 @@ class Fleet:
     ) -> RunHandle:
         return await arun(self._submit(self._order(thread_id, _answering(answer), name, more)))
 
-    def cancel(self, thread_id: str, *, timeout: float | None = None) -> bool:
+    def cancel(self, thread_id: str, *, key: str | None = None, timeout: float | None = None) -> bool:
         """Stop the thread's run once its tasks in flight finish, and wait for that. It can be resumed.
 
-        False means that no submission was open, or that it ended by itself first.
+        False means that no submission was open (with this `key`, if one is given), or that it ended by
+        itself first.
         """
-        return run(self._cancel_thread(thread_id, timeout))
+        return run(self._cancel_thread(thread_id, key, timeout))
 
-    async def acancel(self, thread_id: str, *, timeout: float | None = None) -> bool:
-        return await arun(self._cancel_thread(thread_id, timeout))
+    async def acancel(self, thread_id: str, *, key: str | None = None, timeout: float | None = None) -> bool:
+        return await arun(self._cancel_thread(thread_id, key, timeout))
 
     def close(self) -> None:
         """Close the journal, if the fleet opened it. Submitted runs go on."""
@@ -132,17 +136,17 @@ class Fleet:
     def _order(
         self, thread_id: str, input: Any, name: str | None, more: SubmitArguments, restart: bool = False
     ) -> Order:
-        if unknown := more.keys() - SubmitArguments.__annotations__.keys():
-            raise TypeError(
-                f"Unexpected keyword {min(unknown)!r}. A submission takes key, config and budget."
-            )
+        known = SubmitArguments.__annotations__.keys()
+        if unknown := more.keys() - known:
+            raise TypeError(f"Unexpected keyword {min(unknown)!r}. A submission takes {listed(known)}.")
         if not isinstance(budget := more.get("budget"), Budget | None):
             raise TypeError(f"budget= takes a retoma.Budget, not {budget!r}.")
         if name is not None:
             submitting.check_name(name)
         limits = dataclasses.asdict(budget) if budget else None
+        breakpoints = {k: v for k, v in more.items() if k.startswith("interrupt_") and v}
         key, config = more.get("key"), more.get("config")
-        return Order(_checked(thread_id), input, name, self._queue, key, config, limits, restart)
+        return Order(_checked(thread_id), input, name, self._queue, key, config, limits, restart, breakpoints)
 
     def _submit(self, order: Order) -> Program[RunHandle]:
         yield _call(self._temporal.client)  # so that a wrong address leaves nothing in the journal
@@ -151,10 +155,12 @@ class Fleet:
             yield _call(self._temporal.start, receipt.job, receipt.submission)
         return RunHandle(self, receipt)
 
-    def _cancel_thread(self, thread_id: str, timeout: float | None) -> Program[bool]:
+    def _cancel_thread(self, thread_id: str, key: str | None, timeout: float | None) -> Program[bool]:
         if (fold := (yield from self._read(_checked(thread_id)))) is None:
             raise ResumeError(f"There is no thread {thread_id!r} to cancel.")
-        if (ticket := fold.inbox.open) is None:
+        if (ticket := fold.inbox.open) is None or (
+            key is not None and ticket.key != submitting.stored_key(key)
+        ):
             return False
         return (yield from self._cancel(Job(fold.thread_id, fold.salt, ticket.seq), timeout))
 

@@ -13,9 +13,9 @@ from retoma._engine.options import PLACE, max_concurrency, merge_configs, recurs
 from retoma._engine.recorder import encode_for
 from retoma._io.drivers import Program
 from retoma._io.requests import Sleep
-from retoma._journal import ids
+from retoma._journal import ids, views
 from retoma._journal.backend import Backend
-from retoma._journal.codec import encode, fingerprint
+from retoma._journal.codec import fingerprint
 from retoma._journal.fold import Fold
 from retoma._journal.inbox import Ticket
 from retoma._journal.log import Log, holding
@@ -65,6 +65,16 @@ class Order:
     config: Mapping[str, Any] | None = None
     limits: Mapping[str, float | None] | None = None
     restart: bool = False
+    arguments: Mapping[str, Any] | None = None  # more keywords of `invoke`, for this submission alone
+
+    @property
+    def checkpoint(self) -> str | None:
+        return views.checkpoint_id_of(merge_configs(self.config))
+
+    @property
+    def continues(self) -> bool:
+        """Whether it brings nothing, and only asks the thread to go on."""
+        return self.input is None and not self.checkpoint
 
     @property
     def fresh(self) -> bool:
@@ -109,12 +119,17 @@ def submit(backend: Backend, order: Order) -> Program[Receipt]:
         yield Sleep(0.05)
 
 
+def stored_key(key: str) -> str:
+    """A caller's key as a ticket has it."""
+    return ids.digest(f"key:{key}")
+
+
 def _key(order: Order) -> str:
     if order.key is not None:
-        return ids.digest(f"key:{order.key}")
+        return stored_key(order.key)
     _encode(order.input)  # for its error, which says whose value it is
     graph = variable_of(order.graph) if order.fresh and order.graph else ""
-    return ids.digest(f"input:{graph}:{fingerprint(order.input)}")
+    return ids.digest(f"input:{graph}:{order.checkpoint}:{fingerprint(order.input)}")
 
 
 def _encode(input: Any) -> bytes:
@@ -137,12 +152,12 @@ def _earlier(fold: Fold, order: Order, key: str) -> Receipt | None:
                 "not run. To run it again, give the submission a key of its own."
             )
         return _receipt(fold, same, repeated=True)
-    if inbox.open and order.input is not None:
+    if inbox.open and not order.continues:
         raise ThreadBusyError(
             f"Thread {fold.thread_id!r} has another submission that has not ended. Wait for it, or cancel it."
         )
     finished = inbox.tickets and fold.end and fold.end.status == "done" and not _unused_input(fold)
-    if order.input is None and (inbox.open or (finished and inbox.tickets[-1].ended == fold.seq)):
+    if order.continues and (inbox.open or (finished and inbox.tickets[-1].ended == fold.seq)):
         return _receipt(fold, inbox.tickets[-1], repeated=True)
     return None
 
@@ -157,8 +172,8 @@ def _applies_again(fold: Fold, order: Order) -> bool:
     if order.fresh:
         unused = _unused_input(fold)
         return bool(unused and unused.key == _key(order) and fold.end and fold.end.verdict == "failed")
-    if not order.answering:
-        return order.input is None
+    if order.checkpoint or not order.answering:
+        return order.continues
     if resuming._by_id(order.input.resume):
         return any(ids.public_id(fold.seed, key) in order.input.resume for key in resuming._open_keys(fold))
     return bool(resuming._open_keys(fold)) or _at_breakpoint(fold)
@@ -176,28 +191,29 @@ def _unused_input(fold: Fold) -> Submission | None:
 
 def _submission(fold: Fold, order: Order, key: str) -> Submission:
     last, thread = fold.inbox.latest, fold.thread_id
-    unused = _unused_input(fold) if order.input is None else None
+    unused = _unused_input(fold) if order.continues else None
     if not (order.fresh or unused or fold.root.checkpoint):
         raise ResumeError(f"Thread {thread!r} has never run, so there is nothing to continue.")
-    if order.fresh and fold.root.tasks and not order.restart:
+    if order.fresh and fold.root.tasks and not (order.restart or order.checkpoint):
         raise ResumeError(
             f"Thread {thread!r} is unfinished. Resume it, choose another thread, or drop its pending work "
             "with restart=True (--restart)."
         )
     if not (graph := order.graph or (last and last.graph)):
         raise ResumeError(f"Thread {thread!r} was never submitted, so name its graph with name= (--target).")
-    keeps_config = last and order.config is None and not order.fresh
-    return Submission(
-        key,
-        graph,
-        order.queue or (last.queue if last and not order.fresh else DEFAULT_QUEUE),
-        order.fresh or unused is not None,
-        unused.input
-        if unused
-        else _encode(_addressed(fold, order.input) if order.answering else order.input),
-        last.config if last and keeps_config else _stored_config(order.config),
-        dict(order.limits or (unused.limits if unused else {})),
+    queue = order.queue or (last.queue if last and not order.fresh else DEFAULT_QUEUE)
+    config = (
+        last.config if last and order.config is None and not order.fresh else _stored_config(order.config)
     )
+    arguments = _without_secrets(order.arguments) if order.arguments else None
+    limits = dict(order.limits or {})
+    if unused:
+        limits, arguments = limits or unused.limits, arguments or unused.arguments
+        return Submission(key, graph, queue, True, unused.input, config, limits, arguments, unused.checkpoint)
+    input = _encode(
+        _addressed(fold, order.input) if order.answering and not order.checkpoint else order.input
+    )
+    return Submission(key, graph, queue, order.fresh, input, config, limits, arguments, order.checkpoint)
 
 
 def _addressed(fold: Fold, command: Command[Any]) -> Command[Any]:
@@ -213,17 +229,24 @@ def _addressed(fold: Fold, command: Command[Any]) -> Command[Any]:
 
 def _stored_config(given: Mapping[str, Any] | None) -> bytes:
     config = merge_configs(given)
+    config["configurable"].pop("checkpoint_id", None)  # it applies once, so it is kept apart
+    if not config["configurable"].get("checkpoint_ns"):
+        config["configurable"].pop("checkpoint_ns", None)
     names = [name for name in config["configurable"] if name in PLACE or str(name).startswith("__")]
     if refused := [*(config.keys() - _STORED_CONFIG), *names]:
         raise ValueError(f"A submission's config cannot hold {listed(refused)}.")
-    if secret_values(config):
-        raise ValueError(
-            "A submission's config is stored in the journal, and this one holds a secret. "
-            "Give it to the workers in their environment instead."
-        )
     recursion_limit(config)
     max_concurrency(config)
-    return encode(config)
+    return _without_secrets(config)
+
+
+def _without_secrets(settings: Mapping[str, Any]) -> bytes:
+    if secret_values({"configurable": settings}):
+        raise ValueError(
+            "A submission's settings are stored in the journal, and this one holds a secret. "
+            "Give it to the workers in their environment instead."
+        )
+    return _encode(dict(settings))
 
 
 def close(backend: Backend, job: Job, verdict: str, error: dict[str, Any] | None = None) -> Program[None]:

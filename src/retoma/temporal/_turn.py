@@ -122,11 +122,12 @@ class Attempt:
         try:
             self._check_name(submission.graph)
             input = None if taken or submission.input is None else decode(submission.input)
-            config = merge_configs(
-                decode(submission.config), {"thread_id": self._job.thread_id, CLAIM_KEY: claim}
-            )
-            budget = None if taken else _budget(graph, fold, submission)
-            self._served.invoke(input, config, control=self.control, budget=budget)
+            place = {"thread_id": fold.thread_id, "checkpoint_id": None if taken else submission.checkpoint}
+            config = merge_configs(decode(submission.config), place, {CLAIM_KEY: claim})
+            arguments = decode(submission.arguments) if submission.arguments else {}
+            # Under a weaker durability, a crash could go uncounted.
+            arguments.update(durability="sync", budget=None if taken else _budget(graph, fold, submission))
+            self._served.invoke(input, config, control=self.control, **arguments)
         except BaseException as error:  # a node may even call sys.exit
             return error
         return None

@@ -93,6 +93,9 @@ class FleetWorker:
             max_concurrent_activities=self._concurrency,
             max_cached_workflows=0,  # a cached workflow would wait for its dead worker; replay is short
             max_heartbeat_throttle_interval=HEARTBEAT,  # a cancellation arrives as a heartbeat's reply
+            # Each open poll of a frozen worker swallows a task until that times out.
+            max_concurrent_activity_task_polls=2,
+            max_concurrent_workflow_task_polls=2,
             disable_eager_activity_execution=True,
             build_id="retoma",  # the default hashes every loaded module
         )
