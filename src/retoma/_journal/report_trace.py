@@ -101,10 +101,10 @@ class Trace(Timeline):
 
     def _on_step(self, record: r.Step) -> None:
         super()._on_step(record)
-        if record.source == "loop" and (frame := self.fold.frames.get(record.frame)):
-            self._follow(frame, record)
-        elif record.source == "update":
+        if record.source == "update":
             self._event("edit", keys=list(record.changes))
+        elif frame := self.fold.frames.get(record.frame):
+            self._follow(frame, record)
 
     def _on_restored(self, record: r.Restored) -> None:
         super()._on_restored(record)
@@ -113,10 +113,12 @@ class Trace(Timeline):
 
     def _follow(self, frame: Frame, step: r.Step) -> None:
         """The journal holds which nodes ran and which came next, and leaves the edges to be inferred."""
-        ran = {task.node for task in frame.tasks.values()} or {START}
-        routes = {(task.node, _node_of(target)) for task in frame.tasks.values() for target in task.goto}
+        tasks = list(frame.tasks.values()) if step.source == "loop" else []
+        ran = {task.node for task in tasks} or {START}
+        routes = {(task.node, _node_of(target)) for task in tasks for target in task.goto}
         routes |= {(source, target) for target, sources, _ in frame.joins for source in sources}
-        for target in {_node_of(t) for t in step.next if not isinstance(t, int)} or {END}:
+        targets = {_node_of(target) for target in step.next if not isinstance(target, int)} or {END}
+        for target in targets - {START}:
             known = {source for source, to in routes if to == target}
             for source in known or ran:
                 edge = (node_path(self.fold, frame, source), node_path(self.fold, frame, target))

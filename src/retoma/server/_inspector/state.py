@@ -69,7 +69,7 @@ def _changes_of_state(before: _Encoded, after: _Encoded) -> Iterator[Data]:
 
 
 def changes(before: Any, after: Any, path: str = "") -> Iterator[Data]:
-    """The smallest parts in which two JSON values differ."""
+    """The smallest parts in which two JSON values differ. With an `index`, they are slices of a list."""
     if isinstance(before, dict) and isinstance(after, dict):
         for key in {**before, **after}:
             inner = f"{path}.{key}" if path else key
@@ -91,7 +91,7 @@ def changes(before: Any, after: Any, path: str = "") -> Iterator[Data]:
 
 def _changes_of_list(before: list[Any], after: list[Any], path: str) -> Iterator[Data]:
     if _same(before, after[: len(before)]):
-        yield {"path": path, "change": "appended", "after": after[len(before) :]}
+        yield {"path": path, "change": "appended", "index": len(before), "after": after[len(before) :]}
     elif len(before) == len(after):
         for index, (old, new) in enumerate(zip(before, after, strict=True)):
             yield from changes(old, new, f"{path}[{index}]")
@@ -100,7 +100,7 @@ def _changes_of_list(before: list[Any], after: list[Any], path: str) -> Iterator
         tail = _shared(before[head:][::-1], after[head:][::-1])
         sides = {"before": before[head : len(before) - tail], "after": after[head : len(after) - tail]}
         change = "changed" if all(sides.values()) else "removed" if sides["before"] else "inserted"
-        yield {"path": f"{path}[{head}]", "change": change, **{s: v for s, v in sides.items() if v}}
+        yield {"path": path, "change": change, "index": head, **{s: v for s, v in sides.items() if v}}
 
 
 def _shared(first: list[Any], second: list[Any]) -> int:

@@ -31,9 +31,11 @@ export function graphPanel() {
 
   function update(thread) {
     if (JSON.stringify(thread.shape) !== JSON.stringify(shape)) laidOut = arrange((shape = thread.shape));
+    const { scrollLeft, scrollTop } = canvas;
     draw(shape, { nodes: thread.nodes, taken: thread.taken }, place().node);
     show(source, shape.inferred && "Drawn from the journal: only the paths taken");
     resize();
+    canvas.scrollTo(scrollLeft, scrollTop);
   }
 
   const zoomBy = (factor) => () => ((zoom = factor && Math.min(3, Math.max(0.1, resize() * factor))), resize());
@@ -80,7 +82,7 @@ function picture(graph, { nodes, edges }, states, taken, chosen) {
     { viewBox: `0 0 ${width} ${height}` },
     svg("defs", null, arrow("arrow"), arrow("arrow-taken")),
     nodes.filter((node) => node.group).map((node) => group(node, at(node))),
-    edges.map((edge) => line(edge, graph.edge(key(edge.source), key(edge.target)), wasTaken(edge))),
+    edges.map((edge) => line(edge, graph, wasTaken(edge))),
     nodes.filter((node) => !node.group).map((node) => (isTip(node) ? tip : box)(node, at(node), state(node), chosen)),
   );
 }
@@ -90,18 +92,28 @@ function arrow(id) {
   return svg("marker", { id, orient: "auto", ...size }, svg("path", { d: "M0 .5L8 4L0 7.5z" }));
 }
 
-function line(edge, { points, x, y }, taken) {
+function curve({ points, x, y }) {
   const bends = points.slice(1, -1).map((point, index) => {
     const next = points[index + 2];
     const to = index === points.length - 3 ? next : { x: (point.x + next.x) / 2, y: (point.y + next.y) / 2 };
     return `Q${point.x} ${point.y} ${to.x} ${to.y}`;
   });
-  const d = `M${points[0].x} ${points[0].y}${bends.join("") || `L${points[1].x} ${points[1].y}`}`;
+  return { d: `M${points[0].x} ${points[0].y}${bends.join("") || `L${points[1].x} ${points[1].y}`}`, x, y };
+}
+
+/** Dagre leaves room beside a node for an edge to itself, but its points do not make a loop. */
+function loop({ x, y, width }) {
+  return { d: `M${x + width / 2} ${y + 10}c34 16 34 -36 0 -20`, x: x + width / 2 + 28, y, anchor: "start" };
+}
+
+function line(edge, graph, taken) {
+  const [source, target] = [key(edge.source), key(edge.target)];
+  const { d, x, y, anchor = "middle" } = source === target ? loop(graph.node(source)) : curve(graph.edge(source, target));
   return svg(
     "g",
     { class: `edge${taken ? " taken" : ""}${edge.conditional ? " conditional" : ""}` },
     svg("path", { d, "marker-end": taken ? "url(#arrow-taken)" : "url(#arrow)" }),
-    edge.label && svg("text", { x, y: y + 4 }, clip(edge.label, 24)),
+    edge.label && svg("text", { x, y: y + 4, "text-anchor": anchor }, clip(edge.label, 24)),
   );
 }
 

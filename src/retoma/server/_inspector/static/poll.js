@@ -5,6 +5,15 @@ import { notify } from "./widgets.js";
 const polls = new Set();
 let offline = null;
 
+// A redraw between the press of a button and its release would swallow the click, so redraws wait.
+let released;
+addEventListener("pointerdown", () => {
+  released = new Promise((resolve) => {
+    addEventListener("pointerup", () => setTimeout(resolve), { once: true });
+    setTimeout(resolve, 500);
+  });
+});
+
 /** Wrap `load` so that only its latest call reaches `use` or `fail`. */
 export function latest(load, use, fail) {
   let calls = 0;
@@ -14,6 +23,7 @@ export function latest(load, use, fail) {
       const data = await load(...args);
       offline?.remove();
       offline = null;
+      await released;
       if (call === calls) await use(data);
     } catch (error) {
       if (error.status === 0) offline ??= notify("The server cannot be reached. Trying again…", { failure: true });

@@ -15,7 +15,7 @@ const cause = (checkpoint) => SOURCES[checkpoint.source] ?? nodes(checkpoint.ran
 export function statePanel(id) {
   const [list, detail] = [h("nav.checkpoints", { "aria-label": "Checkpoints" }), h("div.scroll.checkpoint")];
   const opened = new Map();
-  let thread;
+  let thread, revealed;
 
   const drawList = region(list, (page, chosen) => page.checkpoints.map((checkpoint) => item(checkpoint, chosen)));
   const drawDetail = region(detail, (found) => {
@@ -31,7 +31,8 @@ export function statePanel(id) {
   function use([page, found]) {
     drawList(page, found.checkpoint);
     drawDetail(found, thread.served);
-    list.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" });
+    if (revealed !== place().checkpoint) list.querySelector("[aria-current]")?.scrollIntoView({ block: "center" });
+    revealed = place().checkpoint;
   }
 
   const reload = latest(load, use, ({ message }) => drawDetail({ error: { message } }));
@@ -78,8 +79,11 @@ function describe(thread, found, opened) {
   ];
 }
 
+/** Part of a list, under the indices that it has in the whole. */
+const numbered = (part, first) => (first == null ? part : Object.fromEntries(part.map((item, n) => [first + n, item])));
+
 function change(found) {
-  const side = (name, sign) => name in found && h(`div.side.${name}`, null, h("span.sign", null, sign), tree(found[name]));
+  const side = (name, sign) => name in found && h(`div.side.${name}`, null, h("span.sign", null, sign), tree(numbered(found[name], found.index)));
   const note = found.large ? `${found.change}, too large to show here` : found.change;
   return h("div.change", null, h("p", null, h("code", null, found.path), h("span.dim", null, note)), side("before", "−"), side("after", "+"));
 }

@@ -1,7 +1,7 @@
 // Tasks, attempts and effects, newest first, a page at a time.
 
 import { read } from "./api.js";
-import { h, region } from "./dom.js";
+import { h, region, show } from "./dom.js";
 import { clock, dollars, duration, moment, number } from "./format.js";
 import { adjust, place } from "./place.js";
 import { latest } from "./poll.js";
@@ -10,34 +10,37 @@ import { badge, button, empty, look, pager, problem } from "./widgets.js";
 const COLUMNS = ["Time", "Step", "Task", "Outcome", "Took", "Tokens", "Cost"];
 
 export function timelinePanel(thread) {
-  const element = h("div.timeline");
+  const [toolbar, rows] = [h("div.toolbar"), h("div.scroll", { tabindex: 0 })];
   let end = null, errors = false, node;
 
-  const draw = region(element, (page) => [
-    h(
-      "div.toolbar",
-      null,
+  const drawRows = region(rows, (page) => (page.error ? problem(page.error) : table(page.rows, errors)));
+
+  function draw(page) {
+    drawRows(page, errors);
+    show(
+      toolbar,
       button("Errors only", () => ((errors = !errors), turn(null)), { kind: "chip", "aria-pressed": `${errors}` }),
       node && button(`${node} ✕`, () => adjust({ node: null }), { kind: "chip", "aria-pressed": "true" }),
       page.rows && pager(page, turn),
-    ),
-    h("div.scroll", { tabindex: 0, "data-key": "rows" }, page.error ? problem(page.error) : table(page.rows, errors)),
-  ]);
+    );
+  }
+
   const load = () => read("timeline", { thread, end, node, errors });
-  const reload = latest(load, (page) => draw(page, node, errors), ({ message }) => draw({ error: { message } }));
+  const reload = latest(load, draw, ({ message }) => draw({ error: { message } }));
 
   function turn(to) {
     end = to;
+    rows.scrollTop = 0;
     return reload();
   }
 
   function update() {
     const same = node === place().node;
     node = place().node;
-    return turn(same ? end : null);
+    return same ? reload() : turn(null);
   }
 
-  return { element, update };
+  return { element: h("div.timeline", null, toolbar, rows), update };
 }
 
 function table(rows, errors) {

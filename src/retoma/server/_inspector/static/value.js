@@ -6,6 +6,7 @@ import { isContainer } from "./json.js";
 import { button } from "./widgets.js";
 
 const ITEMS = 50;
+const MOST_ITEMS = 1000; // pages double up to this
 const CHARACTERS = 600;
 
 /** `opened` remembers, by path, what the person has opened or closed. */
@@ -42,7 +43,7 @@ function items(value, options) {
   const keys = Object.keys(value);
   const list = h("div.items");
   function page(start) {
-    const end = start + ITEMS;
+    const end = start + Math.min(Math.max(ITEMS, start), MOST_ITEMS);
     list.append(...keys.slice(start, end).map((key) => entry(key, value[key], options)));
     if (end >= keys.length) return;
     const label = `Show more (${number(keys.length - end)} left)`;
