@@ -42,7 +42,8 @@ class Outcome(NamedTuple):
 
 
 def run_graph(plan: Plan, options: Options, input: Any, backend: Backend | None) -> Program[Outcome]:
-    return traced(plan, options, None, input, _hold_and_run(plan, options, input, backend))
+    work = traced(plan, options, None, input, _hold_and_run(plan, options, input, backend))
+    return observer.run(plan.name, options.config, work) if (observer := Run.observer) else work
 
 
 def _hold_and_run(plan: Plan, options: Options, input: Any, backend: Backend | None) -> Program[Outcome]:
@@ -113,6 +114,8 @@ def _run(level: Scheduler, input: Any, fresh: bool, idle: bool) -> Program[Outco
         status = "paused" if level.tasks else "done"
     if log:
         log.end(End(status))
+    if observer := Run.observer:
+        observer.noted(End(status))
     return Outcome(level.output(), tuple(question.interrupt for question in level.questions))
 
 

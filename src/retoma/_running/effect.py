@@ -28,6 +28,8 @@ class Rules:
     limit: RateLimit | None = None
     ask: bool = False  # in doubt, ask a person rather than call again
     model_call: bool = False
+    provider: str | None = None  # of a model, for observers
+    tool_call: str | None = None  # the id of the tool call that it answers, for observers
 
 
 class EffectCall:
@@ -78,8 +80,9 @@ class EffectCall:
 
     def outcome(self, body: Body) -> Program[Any]:
         """The recorded result, or else that of the work. The flight is left for the caller to end."""
+        work, observer = self._outcome(body), self.scope.task.run.observer
         try:
-            return (yield from self._outcome(body))
+            return (yield from observer.effect(self, work) if observer else work)
         except GraphInterrupt:
             raise
         except BaseException as error:

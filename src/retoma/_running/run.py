@@ -6,7 +6,7 @@ import os
 import threading
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar, Protocol, TypeVar
 
 from retoma._io.drivers import Program, Request
 from retoma._io.requests import Sleep
@@ -22,8 +22,22 @@ from retoma.runtime import RunControl
 
 _NAP = 0.05  # how often a sleeping task looks for a reason to stop
 
+T = TypeVar("T")
+
+
+class Observer(Protocol):
+    """Wraps programs that have not started, and hears of records. `Any` is a class of a higher module."""
+
+    def run(self, name: str, config: dict[str, Any], work: Program[T]) -> Program[T]: ...
+    def task(self, task: Any, work: Program[T]) -> Program[T]: ...
+    def attempt(self, scope: Any, name: str, work: Program[T]) -> Program[T]: ...
+    def effect(self, call: Any, work: Program[T]) -> Program[T]: ...
+    def noted(self, record: Record) -> None: ...
+
 
 class Run:
+    observer: ClassVar[Observer | None] = None
+    """Watches every run of the process."""
     accepted = False
     """Whether anything has been committed. Until then, an error leaves the thread as it was."""
     over = False
@@ -62,6 +76,8 @@ class Run:
 
     def note(self, record: Record, progress: Progress) -> None:
         """Record something about a task: in the journal, or else just for the length of this run."""
+        if observer := Run.observer:
+            observer.noted(record)
         if self.log:
             self.log.append(record)
         else:
