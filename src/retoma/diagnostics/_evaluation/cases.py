@@ -20,12 +20,16 @@ _ROLES = {
     "id": "id",
 }
 _ROLE_OF = {name: role for role, names in _ROLES.items() for name in names.split(", ")}
+_ANSWERS = frozenset({"answer", "answers"})
 _DELIMITERS = ",;\t|"
 _SEP_LINE = re.compile(r'\A"?sep=(.)"?[,;\t ]*(?=\n)', re.IGNORECASE)
 _SHEET_ERROR = re.compile(
     r"#(N/[AD]|REF!|DIV/0!|VAL(UE|OR)!|N[AO]ME\?|N[UÚ]M!|NUL[LO]!|ERROR!|#{2,})|Err:5\d\d"
 )
-_JSON, _SPACE = json.JSONDecoder(), re.compile(r"\s*")
+_FENCE = re.compile(r"\A(\s*)```\w*(\n.*)```\s*\Z", re.DOTALL)  # as copied from a chat
+_SPACE = re.compile(r"(?:\s|(?:#|//).*)*+")  # comments included
+_OPENS_JSON = re.compile(_SPACE.pattern + r"""(\{\s*["'}]|\[\s*[{\]])""")
+_JSON = json.JSONDecoder()
 
 _Fields = list[tuple[str, Any]]
 """Names and values. A sheet may repeat a name."""
@@ -48,7 +52,8 @@ class CaseError(ValueError):
 
 def read_cases(text: str) -> list[Case]:
     """The format is told from the text, whose lines end in `\\n`."""
-    if re.match(r'\s*(\{\s*["\'}]|\[\s*[{\]])', text):
+    text = _FENCE.sub(r"\1\2", text)
+    if _OPENS_JSON.match(text):
         cases = list(_from_json(text))
     else:
         cases = list(_from_csv(text)) if text.strip() else []
@@ -68,7 +73,7 @@ def _case(fields: _Fields, where: str) -> Case:
     def having(*roles: str) -> list[Any]:
         return [value for name, value in fields if _role(name) in roles]
 
-    if not (expected := having("answer", "answers")):
+    if not (expected := having(*_ANSWERS)):
         raise CaseError(f"{where}: the expected answer is missing. Give it as 'answer' or 'answers'.")
     input = {name: value for name, value in fields if _role(name) is None}
     if len(asked := having("question", "input")) > 1:
@@ -132,7 +137,8 @@ def _from_object(value: Any, where: str) -> Case:
     if not isinstance(value, dict):
         raise CaseError(f'{where}: a case is an object, such as {{"question": "...", "answer": "..."}}.')
     case = _case(list(value.items()), where)
-    if not case["answers"] and any(v not in (None, []) for k, v in value.items() if _role(k) == "answer"):
+    expected = [found for name, found in value.items() if _role(name) in _ANSWERS]
+    if not case["answers"] and any(isinstance(found, str) or found == [""] for found in expected):
         raise CaseError(f"{where}: the expected answer is blank. For a question with none, write null.")
     return case
 
@@ -171,7 +177,7 @@ def _table(text: str, delimiters: str) -> tuple[Iterator[tuple[int, list[str]]],
         for delimiter in delimiters:
             cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter), [])
             roles = [_role(cell) for cell in cells if cell.strip()]
-            if len(roles) > 1 and {"answer", "answers"} & set(roles):
+            if len(roles) > 1 and _ANSWERS.intersection(roles):
                 rows = _rows(lines, number, delimiter)
                 return rows, next(rows)[1]
     raise CaseError(
