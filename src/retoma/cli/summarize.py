@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from retoma.cli import _model
 from retoma.cli import _options as options
 from retoma.cli import _output as output
 from retoma.cli._display import Display
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from retoma.cli._database import Database
 
 TARGET = "retoma.apps.summarize:build_graph"
-_REQUEST = ("paths", "base", "output")
+_REQUEST = ("paths", "base", "output", "model", "base_url")
 
 
 def summarize(
@@ -33,32 +34,46 @@ def summarize(
         str | None,
         typer.Option("--output", "-o", metavar="FILE", help="Save the report instead of printing it."),
     ] = None,
+    model: _model.Model = None,
+    base_url: _model.BaseUrl = None,
     thread: options.Thread = None,
     restart: Annotated[
         bool,
         typer.Option("--restart", help="Drop an unfinished thread's pending work, and take these paths."),
     ] = False,
+    max_model_calls: options.MaxModelCalls = None,
+    max_tokens: options.MaxTokens = None,
+    max_usd: options.MaxUsd = None,
+    max_seconds: options.MaxSeconds = None,
     db: options.Db = options.DEFAULT_DB,
     json: options.Json = False,
 ) -> int:
     """Summarise documents into a Markdown report, with five key points for each.
 
-    Reads text, Markdown, HTML, PDF and docx. The summaries are extractive: they quote the documents, with
-    no model. Give the same --thread again to finish a run that was cut off, or to redo only what changed.
+    Reads text, Markdown, HTML, PDF and docx. Without --model the summaries are extractive: they quote the
+    documents. Give the same --thread again to finish a run that was cut off, or to redo only what changed.
     """
     from retoma.apps.summarize import build_graph
     from retoma.cli._database import Database
     from retoma.cli._running import new_thread_id, run_thread
 
     _check_paths(paths, output_file)
-    request = {"paths": paths, "base": str(Path.cwd()), "output": output_file}
+    request = {
+        "paths": paths,
+        "base": str(Path.cwd()),
+        "output": output_file,
+        **_model.choice(model, base_url),
+    }
+    limits = options.limits(max_model_calls, max_tokens, max_usd, max_seconds)
     thread, display = thread or new_thread_id(), SummaryDisplay()
     with Database(db, create=True) as database:
         earlier = _unfinished_request(database, thread)
         restart = restart or earlier == {}  # cut off before it took its input, so there is nothing to lose
-        input = None if earlier and not restart and _places(earlier) == _places(request) else request
+        input = None if earlier and not restart and _essence(earlier) == _essence(request) else request
         graph = build_graph()
-        code = run_thread(graph, input, database, thread, target=TARGET, restart=restart, display=display)
+        code = run_thread(
+            graph, input, database, thread, target=TARGET, restart=restart, limits=limits, display=display
+        )
     return Code.FAILED if code == Code.DONE and display.found_nothing else code
 
 
@@ -97,9 +112,10 @@ def _unfinished_request(database: Database, thread: str) -> dict[str, Any] | Non
     return None if report.status == "done" else {key: state[key] for key in _REQUEST if key in state}
 
 
-def _places(request: dict[str, Any]) -> list[str | None]:
+def _essence(request: dict[str, Any]) -> list[str | None]:
     names = (request.get("output"), *request["paths"])
-    return [name and os.path.realpath(Path(request.get("base", ""), name)) for name in names]
+    places = [name and os.path.realpath(Path(request.get("base", ""), name)) for name in names]
+    return [request.get("model"), request.get("base_url"), *places]
 
 
 class SummaryDisplay(Display):

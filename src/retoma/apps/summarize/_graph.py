@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
@@ -16,7 +17,7 @@ from retoma.apps.summarize._summary import Summariser
 from retoma.graph.state import CompiledStateGraph
 from retoma.types import Checkpointer, Overwrite
 
-# This is work for the processor: more tasks at once would only all finish later, and use more memory.
+# More at once would only all finish later: they would wait for the processor, or for a local model.
 _FILES_AT_ONCE = 4
 
 
@@ -27,6 +28,12 @@ class Job(TypedDict):
     name: str
     stamp: str
     method: str
+
+
+class _Task(TypedDict):
+    job: Job
+    model: str | None
+    base_url: str | None
 
 
 class Outcome(TypedDict):
@@ -44,6 +51,9 @@ class Request(TypedDict):
     base: NotRequired[str]
     """Where relative paths start, so that the thread can be resumed from any other folder."""
     output: NotRequired[str | None]
+    model: NotRequired[str | None]
+    """Such as "openai:NAME". It is state, so that a resume needs no options. A key never is."""
+    base_url: NotRequired[str | None]
 
 
 class Result(TypedDict):
@@ -58,6 +68,8 @@ class State(TypedDict, total=False):
     paths: list[str]
     base: str
     output: str | None
+    model: str | None
+    base_url: str | None
     files: list[str]
     outcomes: Annotated[dict[str, Outcome], _merge]
     rechecked: bool
@@ -66,32 +78,46 @@ class State(TypedDict, total=False):
 def build_graph(
     summariser: Summariser | None = None, *, checkpointer: Checkpointer = None
 ) -> CompiledStateGraph:
-    """The graph. Its input is `{"paths": [...]}`, with `"output"` to save the report to a file."""
-    summariser = summariser or Extractive()
+    """The graph. Its input is `{"paths": [...]}`, and perhaps `"output"`, `"model"` and `"base_url"`."""
+    choose = partial(_choose, summariser or Extractive(), cache(_generative))
     builder: StateGraph[State] = StateGraph(State, input_schema=Request, output_schema=Result)
-    builder.add_node("find", partial(_find, summariser), destinations=("summarize", "report"))
-    builder.add_node("summarize", partial(_summarize, summariser))
-    builder.add_node("recheck", partial(_recheck, summariser), destinations=("summarize", "report"))
-    builder.add_node("report", partial(_write_report, summariser))
+    builder.add_node("find", partial(_find, choose), destinations=("summarize", "report"))
+    builder.add_node("summarize", partial(_summarize, choose))
+    builder.add_node("recheck", partial(_recheck, choose), destinations=("summarize", "report"))
+    builder.add_node("report", partial(_write_report, choose))
     builder.add_edge(START, "find").add_edge("summarize", "recheck").add_edge("report", END)
     return builder.compile(checkpointer=checkpointer).with_config(max_concurrency=_FILES_AT_ONCE)
 
 
 _Next = Command[Literal["summarize", "report"]]
+_Choose = Callable[[State | _Task], Summariser]
 
 
-def _find(summariser: Summariser, state: State) -> _Next:
+def _choose(
+    default: Summariser, with_model: Callable[[str, str | None], Summariser], asked: State | _Task
+) -> Summariser:
+    return with_model(model, asked.get("base_url")) if (model := asked.get("model")) else default
+
+
+def _generative(model: str, base_url: str | None) -> Summariser:
+    from retoma.apps.summarize._generative import Generative
+
+    return Generative(model, base_url)
+
+
+def _find(choose: _Choose, state: State) -> _Next:
     """On a thread that has run before, keep its summaries, but give its skipped files another try."""
     if isinstance(state.get("paths"), str) or not state.get("paths"):
         raise ValueError('summarize needs a list of files or folders, such as {"paths": ["docs"]}.')
     base = state.get("base") or str(Path.cwd())
-    jobs = _jobs(summariser, {**state, "base": base})
+    jobs = _jobs(choose(state), {**state, "base": base})
     known = {path: outcome for path, outcome in state.get("outcomes", {}).items() if "document" in outcome}
     no_result = dict.fromkeys(("documents", "skipped", "report"))
-    return _dispatch(jobs, known, {"base": base, "rechecked": False, **no_result})
+    return _dispatch(state, jobs, known, {"base": base, "rechecked": False, **no_result})
 
 
-def _summarize(summariser: Summariser, job: Job) -> dict[str, Any]:
+def _summarize(choose: _Choose, task: _Task) -> dict[str, Any]:
+    job, summariser = task["job"], choose(task)
     try:
         document = read_document(Path(job["path"]), job["name"])
         summary = summariser.summarise(document)
@@ -107,14 +133,15 @@ def _summarize(summariser: Summariser, job: Job) -> dict[str, Any]:
     return {"outcomes": {job["path"]: Outcome(job=job, document=summarised)}}
 
 
-def _recheck(summariser: Summariser, state: State) -> _Next:
+def _recheck(choose: _Choose, state: State) -> _Next:
     """Days may lie between a kill and its resume. Look only once, or a growing file would never let go."""
     if state["rechecked"]:
         return Command(goto="report")
-    return _dispatch(_jobs(summariser, state), state["outcomes"], {"rechecked": True})
+    return _dispatch(state, _jobs(choose(state), state), state["outcomes"], {"rechecked": True})
 
 
-def _write_report(summariser: Summariser, state: State) -> Result:
+def _write_report(choose: _Choose, state: State) -> Result:
+    summariser = choose(state)
     outcomes = [state["outcomes"][path] for path in state["files"]]
     documents = [outcome["document"] for outcome in outcomes if "document" in outcome]
     skipped = [Skipped(path=o["job"]["name"], reason=o["reason"]) for o in outcomes if "reason" in o]
@@ -137,8 +164,9 @@ def _jobs(summariser: Summariser, state: State) -> list[Job]:
     ]
 
 
-def _dispatch(jobs: list[Job], known: dict[str, Outcome], update: dict[str, Any]) -> _Next:
+def _dispatch(state: State, jobs: list[Job], known: dict[str, Outcome], update: dict[str, Any]) -> _Next:
     kept = {job["path"]: old for job in jobs if (old := known.get(job["path"])) and old["job"] == job}
-    tasks = [Send("summarize", job) for job in jobs if job["path"] not in kept]
+    task = partial(_Task, model=state.get("model"), base_url=state.get("base_url"))
+    tasks = [Send("summarize", task(job=job)) for job in jobs if job["path"] not in kept]
     update = {**update, "files": [job["path"] for job in jobs], "outcomes": Overwrite(kept)}
     return Command(update=update, goto=tasks or "report")
