@@ -9,7 +9,7 @@ import re
 from dataclasses import dataclass, field
 from fractions import Fraction
 
-from retoma import START, StateGraph
+from retoma import START, Budget, StateGraph
 
 TOOLS = {
     "start": lambda _, number: number,
@@ -61,7 +61,7 @@ builder.add_conditional_edges(
     "decide", lambda state: "execute" if state.call else "answer", ["execute", "answer"]
 )
 builder.add_edge("execute", "decide")
-graph = builder.compile()
+graph = builder.compile(budget=Budget(steps=20))
 
 if __name__ == "__main__":
     result = graph.invoke({"request": "start with 28, multiply by 3, divide by 4, then add 10"})

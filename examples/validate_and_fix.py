@@ -9,7 +9,7 @@ import operator
 import re
 from typing import Annotated, Any, TypedDict
 
-from retoma import END, START, StateGraph
+from retoma import END, START, Budget, StateGraph
 
 MAX_FIXES = 10
 REPAIRS = {
@@ -51,7 +51,7 @@ builder = StateGraph(State).add_node(validate).add_node(fix)
 builder.add_edge(START, "validate")
 builder.add_conditional_edges("validate", next_step, ["fix", END])
 builder.add_edge("fix", "validate")
-graph = builder.compile()
+graph = builder.compile(budget=Budget(steps=20))
 
 if __name__ == "__main__":
     result = graph.invoke({"draft": """{city: 'Recife', "days": [1, 2,]}"""})

@@ -88,7 +88,7 @@ def redact(text: str, known: Iterable[str] = ()) -> str:
 def _is_storable(name: object, value: object) -> bool:
     if not isinstance(name, str) or name in _ADDRESS_KEYS or name.startswith("__"):
         return False
-    if not isinstance(value, (str, int, float)) or _is_secret_name(name):
+    if not isinstance(value, (str, int, float)) or is_secret_name(name):
         return False
     return not (isinstance(value, str) and _holds_secret(value))
 
@@ -97,7 +97,7 @@ def _contents(value: object, secret: bool) -> Iterator[tuple[object, bool]]:
     """What a container holds, each item with whether its place makes it a secret."""
     if isinstance(value, Mapping):
         for name, item in list(value.items()):
-            yield item, secret or (isinstance(name, str) and _is_secret_name(name))
+            yield item, secret or (isinstance(name, str) and is_secret_name(name))
     elif isinstance(value, (list, tuple, set, frozenset)):
         for item in list(value):
             yield item, secret
@@ -106,7 +106,7 @@ def _contents(value: object, secret: bool) -> Iterator[tuple[object, bool]]:
 
 
 @lru_cache(maxsize=1024)
-def _is_secret_name(name: str) -> bool:
+def is_secret_name(name: str) -> bool:
     words = [word.lower() for word in _compiled(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+").findall(name)]
     if _compiled(_SECRET_WORD).search("_".join(words)):
         return True
@@ -128,7 +128,7 @@ def _secret_spans(text: str) -> Iterator[tuple[int, int]]:
     position = 0
     while name := _compiled(_ASSIGNED_NAME).search(text, position):
         position = name.end()
-        if _is_secret_name(name[1]) and (value := _compiled(_ASSIGNED_VALUE).match(text, position)):
+        if is_secret_name(name[1]) and (value := _compiled(_ASSIGNED_VALUE).match(text, position)):
             yield value.span(value.lastindex or 0)
             position = value.end()
 

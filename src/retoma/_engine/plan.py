@@ -51,6 +51,7 @@ class Node:
     name: str
     action: Action
     read: Read
+    reads: Sequence[str] = ()  # the keys in its input
     edges: Sequence[str] = ()  # sorted, without END
     routers: Sequence[Router] = ()
     joins: Sequence[Join] = ()  # those that wait on it

@@ -25,10 +25,12 @@ _COMMANDS = {  # from a command's name to the panel of the help that lists it
     "delete": "Manage threads",
     "prune": "Manage threads",
     "import-langgraph": "Manage threads",
+    "check": "Examine a graph",
     "drill": "Examine a graph",
     "eval": "Examine a graph",
     "draw": "Examine a graph",
     "ask": "Applications",
+    "tutor": "Applications",
     "summarize": "Applications",
 }
 

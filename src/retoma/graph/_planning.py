@@ -113,6 +113,7 @@ def _node(
         name,
         spec.action,
         spec.schema.reader(every_key),
+        reads=tuple(spec.schema.keys),
         defer=spec.defer,
         policies=policies.retry_policy or (),
         limit=spec.rate_limit,

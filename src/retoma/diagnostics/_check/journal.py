@@ -1,0 +1,110 @@
+"""Findings from what the graph has left in a journal."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from retoma._engine import loading, snapshots
+from retoma._engine.plan import Plan
+from retoma._journal import records as r
+from retoma._journal.backend import Backend
+from retoma._journal.fold import Fold
+from retoma._journal.reader import Reader
+from retoma._reporting import listed
+from retoma.diagnostics._check.findings import Finding
+
+_SAMPLE_THREADS = 50
+_SAMPLE_RECORDS = 5000  # of each
+_HEAVY_BYTES = 1 << 20  # in one thread
+_CHEAP_MICROSECONDS = 5000  # a step and its commit together
+_ENOUGH_STEPS = 20
+
+
+def findings(plan: Plan, backend: Backend, target: str | None) -> Iterator[Finding]:
+    for status in ("running", "paused", "stopped", "failed"):
+        for thread in backend.all_threads(status):
+            fold = Reader(backend, thread).fold_until()
+            if _is_ours(plan, fold, target) and (missing := _missing_nodes(plan, fold)):
+                message = (
+                    f"It has pending work for {listed(sorted(missing))}, which this graph does not have."
+                )
+                yield Finding("stranded-thread", f"thread {thread.id}", message)
+    readers = [Reader(backend, thread) for thread in backend.threads(None, _SAMPLE_THREADS)]
+    sample = [
+        [*islice(reader.entries(Fold(reader.thread.id, "")), _SAMPLE_RECORDS)]
+        for reader in readers
+        if _is_ours(plan, reader.fold_until(), target)
+    ]
+    yield from _heavy_keys(sample)
+    yield from _cheap_steps(sample)
+
+
+def _is_ours(plan: Plan, fold: Fold, target: str | None) -> bool:
+    """A thread that was started from Python names no graph, so it is known by its keys."""
+    if fold.run.target and target:
+        return fold.run.target == target
+    stored = fold.root.values.keys()
+    return 2 * len(stored & plan.keys.keys()) > len(stored)
+
+
+def _missing_nodes(plan: Plan, fold: Fold) -> set[str]:
+    missing = set()
+    for frame in fold.frames.values():
+        if fold.is_active(frame) and (own := snapshots.plan_at(plan, fold.namespace(frame))):
+            needed = {*frame.deferred, *(join[0] for join in frame.joins if frame.tasks)}
+            for task in frame.tasks.values():
+                needed |= {
+                    target if isinstance(target, str) else target[0] for target in (task.target, *task.goto)
+                }
+            missing |= {name for name in needed if loading.find_node(own, name) is None}
+    return missing
+
+
+def _size(data: Any) -> int:
+    if isinstance(data, bytes):
+        return len(data)
+    return sum(len(splice[2]) for splice in data) if isinstance(data, tuple | list) else 0
+
+
+def _stored(record: r.Record) -> list[tuple[str, Any]]:
+    if isinstance(record, r.Step):
+        return [
+            *record.changes.items(),
+            *(write[:2] for write in (*(record.lone or ()), *(record.input or ()))),
+        ]
+    return [write[:2] for write in record.writes or ()] if isinstance(record, r.Done) else []
+
+
+def _heavy_keys(sample: list[list[Any]]) -> Iterator[Finding]:
+    sizes = Counter[str]()
+    for entries in sample:
+        for entry in entries:
+            for key, data in _stored(entry.record):
+                sizes[key] += _size(data)
+    total = sum(entry.size for entries in sample for entry in entries)
+    for key, size in sizes.most_common(1):
+        if size > _HEAVY_BYTES * len(sample) and 2 * size > total:
+            each = size / len(sample) / 1e6
+            message = f"It takes {size / total:.0%} of the journal: {each:.1f} MB for each recent thread."
+            yield Finding("heavy-key", f"key {key}", message)
+
+
+def _cheap_steps(sample: list[list[Any]]) -> Iterator[Finding]:
+    lengths: list[int] = []
+    for entries in sample:
+        since = 0
+        for _, at, record, _ in entries:
+            if isinstance(record, r.EffectStarted | r.Paused | r.Failed):  # work that is worth remembering
+                return
+            if isinstance(record, r.Step) and record.source == "loop" and record.frame == r.ROOT:
+                lengths.append(at - since)
+            if isinstance(record, r.Begin) or (isinstance(record, r.Step) and record.frame == r.ROOT):
+                since = at
+    if len(lengths) >= _ENOUGH_STEPS and sum(lengths) < _CHEAP_MICROSECONDS * len(lengths):
+        message = (
+            f"Its recorded steps took {sum(lengths) / len(lengths) / 1000:.2f} ms each, commit included."
+        )
+        yield Finding("cheap-steps", "the graph", f"{message} They are cheaper to repeat than to remember.")
