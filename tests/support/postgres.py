@@ -53,10 +53,15 @@ def sql(url, statement, args=None):
         return cursor.fetchall() if cursor.description else []
 
 
-def _program(name, package):
+def find(name):
+    """The path of a server program, or None. Debian keeps them off the PATH."""
     debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), key=lambda path: float(path.parent.name))
     places = [*map(str, reversed(debian)), os.environ.get("PATH", ""), "/usr/sbin"]
-    return shutil.which(name, path=os.pathsep.join(places)) or missing(name, package)
+    return shutil.which(name, path=os.pathsep.join(places))
+
+
+def _program(name, package):
+    return find(name) or missing(name, package)
 
 
 class _Server:

@@ -5,22 +5,24 @@ from __future__ import annotations
 import re
 from importlib import import_module
 
+from retoma._reporting import install_hint
 from retoma._secrets import MASK, redact
+from retoma.errors import StorageError
 
 
 def is_address(text: str) -> bool:
     """Whether this is a Postgres URL or a libpq `key=value` string, rather than the name of a file."""
-    return bool(re.match(r"postgres(ql)?(\+\w+)?://|\s*(host|hostaddr|port|dbname|user|password)\s*=", text))
+    return bool(re.match(r"postgres(ql)?(\+\w+)?://|\s*(host|hostaddr|port|dbname|user|password) ?=", text))
 
 
 def masked(address: str) -> str:
     """An address that is fit to print."""
     address = re.sub(r"(?<=[?&])((?:ssl)?password=)[^&]*", rf"\1{MASK}", address)
-    return redact(re.sub(r"(?s)(://[^:/@]*:)[^/]*@", rf"\1{MASK}@", address))
+    return redact(re.sub(r"(?s)(://[^:/@\[]*:)(?!\d+/[^@]*\?).*@", rf"\1{MASK}@", address))
 
 
 def require_psycopg() -> None:
     try:
         import_module("psycopg")
     except ImportError as error:
-        raise ImportError("Postgres needs psycopg 3. Run: pip install 'retoma[postgres]'") from error
+        raise StorageError(f"Postgres needs psycopg 3. {install_hint('postgres')}") from error

@@ -11,7 +11,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import psycopg
@@ -48,9 +48,12 @@ class Unreachable(StorageError):
 
 
 class Database:
-    """Up to `size` connections, opened when needed. The first creates the tables, if they are missing."""
+    """Up to `size` connections, opened when needed. The first creates the tables, if they are missing.
 
-    def __init__(self, address: Address, schema: Schema | None, size: int) -> None:
+    Without `size`, the callers take turns by themselves.
+    """
+
+    def __init__(self, address: Address, schema: Schema | None, size: int | None = None) -> None:
         self.address, self._schema, self._size = address, schema, size
         self.lock_key: int | None = None
         """An advisory lock for each connection to hold, if it is direct."""
@@ -60,7 +63,7 @@ class Database:
         self._down_since: float | None = None
         self._all: weakref.WeakSet[Connection] = weakref.WeakSet()
         self._idle: list[Connection] = []
-        self._turns = threading.Semaphore(size)
+        self._turns = _turns(size)
         weakref.finalize(self, _close_all, self._idle).atexit = False
         _OPEN.add(self)
 
@@ -82,7 +85,7 @@ class Database:
                 with self._turns:
                     result = self._attempt(work)
             except psycopg.Error as error:
-                passing, reason = _is_passing(error), self.address.scrub(" ".join(str(error).split()))
+                passing, reason = _is_passing(error), self.address.scrub(_reason(error))
             else:
                 self._down_since = None
                 return result
@@ -151,7 +154,7 @@ class Database:
                 with suppress(psycopg.Error):
                     os.dup2(nothing.fileno(), conn.fileno(), inheritable=False)
         _close_all(self._idle)
-        self._all, self._turns = weakref.WeakSet(), threading.Semaphore(self._size)
+        self._all, self._turns = weakref.WeakSet(), _turns(self._size)
 
 
 def placeholders(sql: str) -> str:
@@ -198,6 +201,15 @@ def _is_current(conn: Connection, schema: Schema, name: str) -> bool:
             f"than format {version}, which this release reads. Nothing was changed. {advice}"
         )
     return bool(rows)
+
+
+def _turns(size: int | None) -> AbstractContextManager[Any]:
+    return threading.Semaphore(size) if size else nullcontext()
+
+
+def _reason(error: psycopg.Error) -> str:
+    """Without the server's details, which may quote a row."""
+    return error.diag.message_primary or " ".join(str(error).split())
 
 
 def _is_passing(error: psycopg.Error) -> bool:

@@ -7,7 +7,7 @@ import sqlite3
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self, TypeVar
 
 from retoma import _postgres, _sqlite, open_checkpointer
 from retoma._journal.reader import Reader, View
@@ -19,6 +19,11 @@ from retoma.cli import _output as output
 from retoma.cli._errors import UsageError
 from retoma.cli._options import DEFAULT_DB
 
+if TYPE_CHECKING:
+    from retoma.graph._compiled import CompiledGraph
+    from retoma.store.postgres import PostgresStore
+
+_Graph = TypeVar("_Graph", bound="CompiledGraph")
 _THREADS_TO_SUGGEST_FROM = 200
 
 
@@ -32,12 +37,25 @@ class Database:
         self.exists = create or _exists(db)
         self.saver = open_checkpointer(db) if self.exists else InMemorySaver()
         self.backend = self.saver._backend
+        self._db = db
+        self._store: PostgresStore | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
         self.saver.close()
+        if self._store:
+            self._store.close()
+
+    def bind(self, graph: _Graph, target: str | None) -> _Graph:
+        """The graph on this journal. On Postgres, retoma's own applications keep their memory there too."""
+        if not (_postgres.is_address(self._db) and (target or "").startswith("retoma.apps.")):
+            return graph.copy({"checkpointer": self.saver})
+        from retoma.store.postgres import PostgresStore
+
+        self._store = self._store or PostgresStore(self._db)
+        return graph.copy({"checkpointer": self.saver, "store": self._store})
 
     @property
     def is_local(self) -> bool:
@@ -112,5 +130,5 @@ def _exists_on_postgres(db: str) -> bool:
     _postgres.require_psycopg()
     from retoma._postgres import address, database
 
-    with closing(database.Database(address.Address(db), None, 1)) as postgres:
+    with closing(database.Database(address.Address(db), None)) as postgres:
         return postgres.run("open", lambda conn: database.has_table(conn, "retoma_threads"))

@@ -46,7 +46,12 @@ def _limit(flag: str, text: str) -> Any:
     return typer.Option(flag, metavar="N", help=text, callback=_check_limit, rich_help_panel="Budget")
 
 
-Db = Annotated[str, typer.Option("--db", envvar="RETOMA_DB", metavar="PATH", help="The journal's file.")]
+Db = Annotated[
+    str,
+    typer.Option(
+        "--db", envvar="RETOMA_DB", metavar="PATH|URL", help="The journal: a file, or a postgresql:// URL."
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", callback=_use_json, help="Print one JSON document.")]
 Target = Annotated[str, typer.Argument(metavar="TARGET", help="The graph: file.py:name or module:name.")]
 ThreadArgument = Annotated[str, typer.Argument(metavar="THREAD", callback=check_thread, help="Its id.")]

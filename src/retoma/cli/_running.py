@@ -54,7 +54,7 @@ def run_thread(
         _check_free(database, before, fresh, restart)
     resumed = None if fresh else before
     output.note("Resuming thread " if resumed else "Thread ", (thread, "bold"))
-    stream = _Stream(graph.copy({"checkpointer": database.saver}), display)
+    stream = _Stream(database.bind(graph, target), display)
     config = {**(config or {}), "thread_id": thread, TARGET_KEY: target}
     budget = _budget(graph, resumed, limits or {})
     control, error = RunControl(), None

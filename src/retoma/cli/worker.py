@@ -52,6 +52,7 @@ def worker(
         from retoma.temporal._worker import FleetWorker  # only now is the SDK known to be there
 
         _set_up_logging()
+        graphs = {name: database.bind(graphs[name], to) for name, to in zip(graphs, targets, strict=True)}
         working = FleetWorker(graphs, database.saver, connection, queue=queue, concurrency=concurrency)
         asyncio.run(_work(working, f"Serving {', '.join(graphs)} on the task queue {queue!r} at {temporal}."))
     output.note("Drained.")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import secrets
 import threading
@@ -19,14 +18,13 @@ from retoma._postgres.address import Address
 from retoma._postgres.database import Connection, Database, Unreachable
 from retoma.checkpoint._commits import Commits, Job
 from retoma.checkpoint._sql import SqlBackend
-from retoma.checkpoint.postgres._procedure import CALL, OWNED, SCHEMA
+from retoma.checkpoint.postgres._procedure import OWNED, SCHEMA, call
 from retoma.errors import StorageError, ThreadBusyError
 
 RENEW_SECONDS = 2.0
 _READERS = 3
 _BYTES_PER_COMMIT = 64 << 20  # Postgres takes no message over 1 GB
 _LONGEST_ID = 2000  # in bytes; an index entry has to fit in a third of a page
-_to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 
 
 class _Change(NamedTuple):
@@ -43,7 +41,7 @@ class PostgresBackend(SqlBackend):
 
     def __init__(self, address: Address) -> None:
         super().__init__()
-        self._writer, self._readers = Database(address, SCHEMA, 1), Database(address, SCHEMA, _READERS)
+        self._writer, self._readers = Database(address, SCHEMA), Database(address, SCHEMA, _READERS)
         self._closed = threading.Event()
         self._start_afresh()
         _OPEN.add(self)
@@ -60,7 +58,8 @@ class PostgresBackend(SqlBackend):
         self._renewer: threading.Thread | None = None
 
     def open(self) -> None:
-        self._writer.open()
+        with self._commits.writing:
+            self._writer.open()
 
     def close(self) -> None:
         self._commits.commit()
@@ -159,7 +158,8 @@ class PostgresBackend(SqlBackend):
 
     def _commit(self, changes: list[_Change]) -> None:
         try:
-            self._send(changes)
+            # A run that has failed does not wait out an outage just to let go.
+            self._send(changes, patient=any(c.kind != "renew" and not c.lease.error for c in changes))
         except StorageError as error:
             threads = _by_thread(changes)
             if len(threads) > 1 and not isinstance(error, Unreachable):  # find the one that is to blame
@@ -170,13 +170,13 @@ class PostgresBackend(SqlBackend):
                 if change.kind != "renew":
                     change.lease.error = change.lease.error or error
 
-    def _send(self, changes: list[_Change], *, patient: bool = True) -> None:
+    def _send(self, changes: list[_Change], *, patient: bool) -> None:
         entries, blobs = [], list[bytes]()
         for kind, lease, details, more in changes:
             entry = {"kind": kind, "thread": lease.thread_id, "epoch": lease.epoch, "blob": len(blobs)}
             entries.append(entry | details if details else entry)
             blobs += more
-        answers = self._writer.run("write to", partial(self._call, _to_json(entries), blobs), patient=patient)
+        answers = self._writer.run("write to", partial(self._call, entries, blobs), patient=patient)
         leases = {change.lease.epoch: change.lease for change in changes}
         for epoch, answer in answers:
             self._hear(leases[epoch], answer)
@@ -184,9 +184,9 @@ class PostgresBackend(SqlBackend):
             if change.kind in ("release", "delete"):
                 self._owed.pop(change.lease.epoch, None)
 
-    def _call(self, entries: str, blobs: list[bytes], conn: Connection) -> Any:
+    def _call(self, entries: list[Any], blobs: list[bytes], conn: Connection) -> Any:
         lock_key = self._writer.lock_key if self._writer.direct else None
-        return conn.execute(CALL, (lock_key, entries, blobs or None)).fetchall()[0][0]
+        return call(conn, lock_key, entries, blobs)
 
     def _hear(self, lease: Lease, answer: str | list[Any]) -> None:
         if isinstance(answer, str):
@@ -221,6 +221,9 @@ def _by_thread(changes: list[_Change]) -> list[list[_Change]]:
 
 
 def _in_groups(changes: list[_Change]) -> Iterator[list[_Change]]:
+    if len(changes) == 1:
+        yield changes
+        return
     group, size = list[_Change](), 0
     for same in _by_thread(changes):
         group += same

@@ -6,11 +6,21 @@ be sent twice, which is how a commit of unknown outcome is settled.
 
 from __future__ import annotations
 
+import json
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+from psycopg import OperationalError, errors, generators
+from psycopg.pq import DiagnosticField, ExecStatus
+
 from retoma._journal.records import FORMAT_VERSION
-from retoma._postgres.database import DURABLE, Schema
+from retoma._postgres.database import DURABLE, Connection, Schema
 from retoma.checkpoint import _sql as sql
 
 LEASE_SECONDS = 10
+_BYTEA = 17  # its oid
+_to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 
 # A lease ends when it is released, when it is not renewed in time, or when the advisory lock that its owner
 # holds for as long as it lives is gone. A restart drops every lock, so it gives owners time to come back.
@@ -124,9 +134,6 @@ BEGIN
     COMMIT;
 END $$"""
 
-CALL = "CALL retoma_commit(%s::bigint, %s::json, %b::bytea[], NULL)"
-"""Answers with pairs of an epoch and either the thread that it took or why it was refused."""
-
 _TYPES = {
     "serial": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
     "key": "BIGINT PRIMARY KEY",
@@ -141,3 +148,28 @@ SCHEMA = Schema(
         _PROCEDURE,
     ],
 )
+
+
+def call(conn: Connection, lock_key: int | None, changes: list[Any], blobs: Sequence[bytes]) -> Any:
+    """Commit, and return pairs of an epoch and either the thread that it took or why it was refused.
+
+    It goes straight through libpq, because a cursor would cost more than the rest of a step.
+    """
+    arguments = [b"%d" % lock_key if lock_key else None, _to_json(changes).encode(), _as_array(blobs)]
+    conn.pgconn.send_query_params(b"CALL retoma_commit($1, $2, $3, NULL)", arguments, None, (0, 0, 1))
+    results = conn.wait(generators.execute(conn.pgconn))
+    for result in results:
+        if result.status != ExecStatus.TUPLES_OK:
+            if result.error_field(DiagnosticField.SQLSTATE):
+                raise errors.error_from_result(result)
+            raise OperationalError(result.error_message.decode(errors="replace"))
+    answers = results[0].get_value(0, 0) or b"[]"
+    return () if answers == b"[]" else json.loads(answers)
+
+
+def _as_array(blobs: Sequence[bytes]) -> bytes:
+    """A `bytea[]` in binary: dimensions, a flag for nulls, the element type, the length, the first index."""
+    parts = [struct.pack("!5i", 1, 0, _BYTEA, len(blobs), 1)]
+    for blob in blobs:
+        parts += (len(blob).to_bytes(4), blob)
+    return b"".join(parts)
