@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from bench import crowd, growth, peers, workloads
+from bench import crowd, growth, peers, postgres, workloads
 from bench.trial import Measurement
 
 
@@ -64,6 +64,17 @@ def versus(
     return Workload(name, about.format(size), rounds, (ours, theirs, *others))
 
 
+def on_postgres(name: str, about: str, graph: Measurement, dbos: Measurement, *, size: int) -> Workload:
+    """A workload that must take LangGraph and DBOS at least twice as long as retoma."""
+    needs, target = postgres.NEEDS, {"time": 2.0}
+    sides = (
+        Side("retoma", graph, size, needs),
+        Side(LANGGRAPH, graph, size, (*needs, "langgraph.checkpoint.postgres"), at_least=target),
+        Side("DBOS", dbos, size, (*needs, "dbos"), at_least=target),
+    )
+    return Workload(name, about.format(size), 3, sides)
+
+
 def growing(
     name: str, unit: str, measurement: Measurement, *, size: int, rounds: int = 1, needs: tuple[str, ...] = ()
 ) -> Workload:
@@ -116,6 +127,13 @@ _ON_SQLITE = (
     versus("crowd_sqlite", "{:,} async runs of 10 steps at once, on one SQLite file",
            crowd.crowd_sqlite, size=1000, target=10, rounds=1),
 )
+
+_ON_POSTGRES = (
+    on_postgres("loop_postgres", "A loop of {:,} steps, on Postgres",
+                postgres.loop, postgres.dbos_loop, size=500),
+    on_postgres("crowd_postgres", "{:,} runs of 20 steps at once, on Postgres",
+                postgres.crowd, postgres.dbos_crowd, size=100),
+)
 # fmt: on
 
 _GROWTH = (
@@ -128,4 +146,4 @@ _GROWTH = (
 )
 
 # Another database gets a module of measurements, and a group of its own here.
-WORKLOADS = {workload.name: workload for workload in (*_IN_MEMORY, *_ON_SQLITE, *_GROWTH)}
+WORKLOADS = {workload.name: workload for workload in (*_IN_MEMORY, *_ON_SQLITE, *_ON_POSTGRES, *_GROWTH)}
