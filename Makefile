@@ -3,13 +3,18 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-core lint bench
 
 demo: $(VENV)/.base
 	$(BIN)/python scripts/demo.py
 
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest -q -n auto $(ARGS)
+
+# The engine alone, with few dependencies: for trying another version of Python.
+test-core: $(VENV)/.base
+	$(INSTALL) pydantic pytest pytest-timeout pytest-xdist requests
+	$(BIN)/python -m pytest -q -n auto -k 'not postgres' tests/core tests/crash/test_stop_anywhere.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
