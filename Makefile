@@ -13,7 +13,7 @@ test: $(VENV)/.dev
 
 # The engine alone, with few dependencies: for trying another version of Python.
 test-core: $(VENV)/.base
-	$(INSTALL) pydantic pytest pytest-timeout pytest-xdist requests
+	$(INSTALL) langchain-core pytest pytest-timeout pytest-xdist requests
 	$(BIN)/python -m pytest -q -n auto -k 'not postgres' tests/core tests/crash/test_stop_anywhere.py
 
 lint: $(VENV)/.dev
