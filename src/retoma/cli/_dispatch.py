@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Mapping
 from importlib import import_module
+from types import ModuleType
 from typing import Annotated
 
 import typer
@@ -20,6 +21,8 @@ def dispatch(commands: Mapping[str, str], args: list[str]) -> int:
     output.prepare()
     try:
         try:
+            if args and args[0] in commands:
+                args = getattr(_module(args[0]), "prepare_arguments", list)(args)
             return _app(commands, args)(args or ["--help"], prog_name="retoma", standalone_mode=False) or 0
         except (typer.TyperException, typer.Abort, CommandError, RetomaError, OSError) as error:
             if isinstance(error, BrokenPipeError):
@@ -45,10 +48,13 @@ def _app(commands: Mapping[str, str], args: list[str]) -> typer.Typer:
     )
     app.callback()(_retoma)
     for name in args[:1] if args and args[0] in commands else commands:
-        identifier = name.replace("-", "_")
-        command = getattr(import_module(f"retoma.cli.{identifier}"), identifier)
+        command = getattr(_module(name), name.replace("-", "_"))
         app.command(name, rich_help_panel=commands[name])(command)
     return app
+
+
+def _module(command: str) -> ModuleType:
+    return import_module(f"retoma.cli.{command.replace('-', '_')}")
 
 
 def _print_version(wanted: bool) -> None:

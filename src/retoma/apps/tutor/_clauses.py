@@ -1,0 +1,66 @@
+"""Cutting a message into its requests, and taking the courtesies off each."""
+
+from __future__ import annotations
+
+import re
+
+from retoma.apps.tutor._text import fold, pattern
+
+GREETING = (
+    r"(?:oi+e?|ola|opa|e ai|bom dia|boa tarde|boa noite|hi|hello|hey|good (?:morning|afternoon|evening))"
+)
+_THEN = r"""(?:(?:depois|em seguida|entao|agora|ai|tambem|por fim|no final)(?: disso)?|then|next|now|also
+    |finally|after that)"""
+_OPENER = pattern(
+    rf"""(?:o ?que|qua(?:l|is|nt[oa]s?|ndo)|qn?to|quem|como|onde|por ?que|p[a]?ra que|what|whats|who|how|why
+    |when
+    |where|which|expli\w+|explain|defin[ae]|tell me
+    |me (?:d[aei]|diga|fal[ae]|expli\w+|chamo|mostr[ae]|ajud[ae])
+    |calcul\w+|compute|resolv\w+|solve|som[ae]|adicion[ae]|acrescent[ae]|aument[ae]|subtra\w+|tir[ae]|diminua
+    |multipli(?:que|ca)|divid[ae]|elev[ae]|dobr[ae]|triplique|extraia|add|multiply|raise|take|double|halve
+    |square (?:it|that)|increase|decrease|meu nome|my name|eu|i|tenho|estou|sou|nao (?:entend|sei|consigo)\w*
+    |esquec[ae]|apag(?:ue|a)|forget|erase|mostr[ae]|show|obrigad[oa]|thanks|{GREETING})\b"""
+)
+_JOINT = pattern(
+    rf"""(?P<strong>(?:[?;\n]|(?<![0-9)])!|[.!](?= [a-z]))[?!.\s]*(?:(?:e|and) )?(?:{_THEN}\b,? )?
+    |,? (?:e|and) {_THEN}(?! d[aeo]s?\b)\b,? |, {_THEN}\b,? | then )
+    |,? (?:e|and|mas|but) (?:{_THEN} )?|, | {_THEN} """
+)
+_SHARE = re.compile(r"quantos? ?(?:%|por ?cento)|quanto\W*$")  # after an "é" typed without its accent
+_LEADING = pattern(
+    rf"""(?:[\s,.:!?"“¿]*(?:{GREETING}|{_THEN}(?! d[aeo]s?\b)|e|and|mas|but|ok|okay|so|beleza
+    |prof(?:essora?)?|tutor
+    |por favor|pfv?r?|please|pls|(?:(?:voce|vc) )?(?:pode|poderia|consegue
+    |sabe)(?= .*[a-z])(?! (?:sobre|de mim))
+    |(?:can|could|would) you|do you know(?! about| my)|(?:eu )?(?:quero|queria|gostaria de|preciso) saber
+    |i (?:want|need|would like) to know|me (?:diga|diz|dizer|fala|responda)(?! sobre| mais)
+    |tell me(?! about| more)
+    |me ajud(?:a|e|ar)(?: a)?(?=[ :,]+(?:calcul|resolv|quanto))
+    |help me(?= calc| solve| work))(?![\w'’-]))*[\s,:!?"“]*"""
+)
+_TRAILING = pattern(
+    r"""(?:[ ,]+(?:por favor|pfv?r?|please|pls|pr?a?ra mim|pra mim|for me|mesmo|de novo|again
+    |prof(?:essora?)?)
+    |[?. ,;"”]|(?<![0-9)])!)$"""
+)
+
+
+def clauses(message: str) -> list[str]:
+    """Cut at the end of a sentence, at "and then", and at an "and" or a comma before a new request."""
+    text, found, start = fold(message), [], 0
+    for joint in _JOINT.finditer(text):
+        is_verb = "é" in message[joint.start() : joint.end()].lower() or _SHARE.match(text, joint.end())
+        if not is_verb and (joint["strong"] or _OPENER.match(text, joint.end())):
+            found.append(message[start : joint.start()])
+            start = joint.end()
+    return [clause for piece in (*found, message[start:]) if (clause := piece.strip())]
+
+
+def bare(clause: str) -> str:
+    """Without "hello", "please", "and now" or the closing punctuation."""
+    leading = _LEADING.match(fold(clause))
+    clause = clause[leading.end() if leading else 0 :]
+    text = fold(clause)
+    while trailing := _TRAILING.search(text, max(0, len(text) - 30)):
+        text = text[: trailing.start()]
+    return re.sub(r"^[.,] ", "", clause[: len(text)])

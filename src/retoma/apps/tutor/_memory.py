@@ -1,0 +1,84 @@
+"""What is known about each student, kept in the long-term store.
+
+Each fact is an item of its own, so two processes never overwrite each other's, and writing one again
+after a crash changes nothing.
+"""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from typing import Any, TypedDict
+from urllib.parse import quote
+
+from retoma.apps._documents.language import Language
+from retoma.apps._index.terms import terms
+from retoma.apps.tutor._text import fold
+from retoma.store.base import BaseStore, Item
+
+_LISTS = {"topics": 20, "difficulties": 20, "recent": 4}  # and how many of each are kept
+_ALL = 1000
+
+
+class LastResult(TypedDict):
+    fraction: str
+    exact: bool
+
+
+class Memory(TypedDict):
+    """Its lists have the newest last."""
+
+    name: str | None
+    language: Language | None
+    topics: list[str]
+    difficulties: list[str]
+    last_result: LastResult | None
+    recent: list[list[str]]
+    """The last few messages, each with a model's reply."""
+
+
+def related(text: str, known: list[str], language: Language) -> str | None:
+    """The newest of the known subjects that shares a meaningful word with the text."""
+    wanted = _stems(text, language)
+    return next((subject for subject in reversed(known) if wanted & _stems(subject, language)), None)
+
+
+def _stems(text: str, language: Language) -> set[str]:
+    return set(terms(re.sub(r"oes\b", "ao", fold(text)), language))  # the stemmer parts fração from frações
+
+
+class Notebook:
+    """One student's part of the store. Names that differ only in case are one student."""
+
+    def __init__(self, store: BaseStore, student: str) -> None:
+        name = unicodedata.normalize("NFC", " ".join(student.casefold().split()))
+        self._store = store
+        self._namespace = ("tutor", quote(name, safe="", errors="replace").replace(".", "%2E"))
+
+    def read(self) -> Memory:
+        memory: Any = {part: [] if part in _LISTS else None for part in Memory.__annotations__}
+        for item in self._items():
+            part, value = item.value["part"], item.value["value"]
+            memory[part] = [*memory[part], value] if part in _LISTS else value
+        return memory  # type: ignore[no-any-return]
+
+    def write(self, part: str, value: Any) -> None:
+        self._store.put(self._namespace, self._key(part, value), {"part": part, "value": value})
+        if part in _LISTS:
+            for item in self._items(part)[: -_LISTS[part]]:
+                self._store.delete(self._namespace, item.key)
+
+    def remove(self, part: str, value: Any) -> None:
+        self._store.delete(self._namespace, self._key(part, value))
+
+    def erase(self, part: str | None = None) -> None:
+        for item in self._items(part):
+            self._store.delete(self._namespace, item.key)
+
+    def _items(self, part: str | None = None) -> list[Item]:
+        found = self._store.search(self._namespace, filter={"part": part} if part else None, limit=_ALL)
+        return sorted(found, key=lambda item: item.updated_at)
+
+    @staticmethod
+    def _key(part: str, value: Any) -> str:
+        return f"{part}:{fold(str(value))[:200]}" if part in _LISTS else part

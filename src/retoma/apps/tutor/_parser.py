@@ -1,0 +1,137 @@
+"""From tokens to a tree, and from a tree back to text that shows how the tokens were read."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from retoma.apps.tutor._notation import tokens
+from retoma.apps.tutor._numbers import Refusal
+
+_MAX_CHARACTERS, _MAX_TOKENS, _MAX_DEPTH = 2000, 400, 40
+_FORMS = {
+    "()": "({})",
+    "neg": "-{}",
+    "%": "{}%",
+    "!": "{}!",
+    "^": "{}^{}",
+    "/": "{}/{}",
+    "*": "{} × {}",
+    "of": "{} × {}",
+    "√2√": "√{}",
+    "√3√": "∛{}",
+}
+
+
+class Node(NamedTuple):
+    op: str
+    """An operator; or with no operands, a literal, `ans` or `pi`."""
+    operands: tuple[Node, ...] = ()
+
+    def leaves(self) -> list[str]:
+        return [leaf for node in self.operands for leaf in node.leaves()] if self.operands else [self.op]
+
+    def text(self, leaf: Callable[[str], str]) -> str:
+        if not self.operands:
+            return leaf(self.op)
+        return form(self.op).format(*(node.text(leaf) for node in self.operands))
+
+
+def form(op: str) -> str:
+    """How an operation is written, with braces for its operands."""
+    return _FORMS.get(op) or (f"{{}}^(1/{op.strip('√')})" if op[0] == "√" else f"{{}} {op} {{}}")
+
+
+def parse(text: str) -> Node:
+    if len(text) > _MAX_CHARACTERS or len(found := tokens(text)) > _MAX_TOKENS:
+        raise Refusal("too_long")
+    parser = _Parser(found)
+    tree = parser.sum()
+    if parser.next:
+        raise Refusal("unreadable")
+    return tree
+
+
+def _grouped(node: Node) -> Node:
+    return node if not node.operands or node.op in ("()", "%") else Node("()", (node,))
+
+
+class _Parser:
+    """Recursive descent, from the loosest operation to the tightest."""
+
+    def __init__(self, found: list[str]) -> None:
+        self._rest, self._depth = found[::-1], 0
+
+    @property
+    def next(self) -> str:
+        return self._rest[-1] if self._rest else ""
+
+    def _take(self, *wanted: str) -> str:
+        return self._rest.pop() if self.next in wanted else ""
+
+    def sum(self) -> Node:
+        left = self._product()
+        while op := self._take("+", "-"):
+            right = self._product()
+            if right.op == "%" and not self._is_percentage(left):  # 80 + 10% adds a tenth of 80
+                if len(left.leaves()) > _MAX_DEPTH:
+                    raise Refusal("too_long")
+                right = Node("of", (right, _grouped(left)))
+            left = Node(op, (left, right))
+        return left
+
+    def _is_percentage(self, node: Node) -> bool:
+        return node.op == "%" or (
+            node.op in ("+", "-", "()") and all(map(self._is_percentage, node.operands))
+        )
+
+    def _product(self) -> Node:
+        left = self._signed()
+        while True:
+            if op := self._take("*", "/", "÷", "mod", "of"):
+                if op == "of" and not self._is_share(left):
+                    raise Refusal("ambiguous_order" if left.operands else "unreadable")
+                left = Node(op, (left, self._signed()))
+            elif self.next in ("(", "pi") or self.next.startswith("√"):
+                if left.op in ("/", "÷", "mod"):  # schools disagree on 6/2(1+2)
+                    raise Refusal("ambiguous_order")
+                left = Node("*", (left, self._signed()))
+            else:
+                return left
+
+    def _is_share(self, node: Node) -> bool:
+        """Whether "of" can follow: 15%, 3/4 or 0.5, but not 6 ÷ 50%, nor the day in "7 de 1822"."""
+        if node.op in ("*", "of", "neg"):
+            return self._is_share(node.operands[-1])
+        if node.op == "/":
+            return not node.operands[-1].operands
+        return node.op in ("%", "()") or not (node.operands or node.op.isdigit())
+
+    def _signed(self) -> Node:
+        if sign := self._take("+", "-"):
+            operand = self._nested(self._signed)
+            return Node("neg", (operand,)) if sign == "-" else operand
+        base = self._atom()
+        if op := self._take("%", "!"):
+            base = Node(op, (base,))
+        return Node("^", (base, self._nested(self._signed))) if self._take("^") else base
+
+    def _atom(self) -> Node:
+        token = self._take(self.next) if self.next else ""
+        if token == "(":
+            inner = self._nested(self.sum)
+            if self._take(")"):
+                return _grouped(inner)
+        elif token.startswith("√"):
+            return Node(token, (_grouped(self._nested(self._signed)),))
+        elif token in ("ans", "pi") or token[-1:].isdigit():
+            return Node(token)
+        raise Refusal("unreadable")
+
+    def _nested(self, rule: Callable[[], Node]) -> Node:
+        self._depth += 1
+        if self._depth > _MAX_DEPTH:
+            raise Refusal("too_long")
+        node = rule()
+        self._depth -= 1
+        return node
