@@ -85,7 +85,14 @@ def test_a_model_that_finds_no_answer_is_not_shown_the_same_sources_again(ask):
     assert "cap of wax" in result["sources"][0]["text"]
 
 
-@pytest.mark.parametrize(("bad", "told"), [("Wax [9].", "cited [9]"), ("Wax, `x[1]`.", "cites no source")])
+@pytest.mark.parametrize(
+    ("bad", "told"),
+    [
+        ("Wax [9].", "cited [9]"),
+        ("Wax, `x[1]`.", "cites no source"),
+        ("The city has many large shops and fine restaurants [1].", "nothing in common"),
+    ],
+)
 def test_bad_citations_are_sent_back(ask, bad, told):
     result, requests = ask(WAX, bad, "Wax [1].")
     assert (result["answer"], result["outcome"]) == ("Wax [1].", "answered")
@@ -99,7 +106,7 @@ def test_an_answer_that_strays_from_its_source_is_flagged(ask):
 
 
 def test_after_six_calls_the_best_draft_is_handed_over(ask):
-    result, requests = ask(WAX, "Wax.", "Wax [1, 9].", "Wax [8].")
+    result, requests = ask(WAX, "Wax.", "Wax [1, 9].", "Glue [1, 8].")
     (question,) = result["__interrupt__"]
     assert (question.value["draft"], result["model_calls"], len(requests)) == ("Wax [1].", 6, 6)
     assert question.value["notes"][0] == "The budget of model_calls=6 ran out."

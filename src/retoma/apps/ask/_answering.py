@@ -77,8 +77,8 @@ def _sources(state: State) -> tuple[list[str], list[Source]]:
 
 
 def _better(written: Draft, best: Draft | None) -> Draft | None:
-    """A model's draft beats a quotation once it has a real citation."""
-    if not written["citations"]:
+    """A model's draft that failed the check still beats a quotation if what it does cite bears it out."""
+    if written["problems"] and (written["doubts"] or not written["citations"]):
         return best
     if best and best["written_by"] == "model" and len(best["problems"]) < len(written["problems"]):
         return best

@@ -13,6 +13,7 @@ from retoma.apps.ask._state import Citation, Draft, Quoted, Source
 MOST_SOURCES = 5
 
 _CHARACTERS_A_TOKEN = 3  # English has about four, and Portuguese fewer
+_TELLING = 5  # distinct words
 _MARK = re.compile(r"`[^`]*`| ?\[(\d{1,9}(?: *[,;–-] *\d{1,9})*)\]")  # brackets in code are not citations
 _FIGURE = re.compile(r"\d+(?:[.,]\d+)*")
 
@@ -60,6 +61,8 @@ def check(text: str, question: str, sources: list[Source], shown: int) -> Draft:
     numbers = cited_numbers(text)
     real = [number for number in numbers if 1 <= number <= shown]
     problems = [f"It cited [{n}], which is not one of the sources." for n in numbers if n not in real]
+    if real and all(_is_unrelated(without_marks(text), sources[n - 1]["text"]) for n in real):
+        problems.append("It has nothing in common with the sources that it cites.")
 
     def kept(mark: re.Match[str]) -> str:
         return "".join(f" [{n}]" for n in _numbers(mark) if n in real) if mark[1] else mark[0]
@@ -72,7 +75,7 @@ def check(text: str, question: str, sources: list[Source], shown: int) -> Draft:
         sources=sources,
         written_by="model",
         problems=problems if numbers else ["It cites no source."],
-        doubts=list(_doubts(without_marks(text), question, {n: sources[n - 1]["text"] for n in real})),
+        doubts=list(_doubts(without_marks(text), question, {n: sources[n - 1] for n in real})),
     )
 
 
@@ -90,15 +93,27 @@ def _numbers(mark: re.Match[str]) -> Iterator[int]:
         yield from range(int(first), int(last) + 1) if is_range else map(int, filter(None, (first, last)))
 
 
-def _doubts(claim: str, question: str, cited: dict[int, str]) -> Iterator[str]:
+def _is_unrelated(claim: str, source: str) -> bool:
+    """A translation, or an answer as short as "Yes", may share no word with its source and still be true."""
+    language = detect_language(source)
+    said = set(terms(claim, language))
+    return (
+        detect_language(claim) == language
+        and len(said) >= _TELLING
+        and said.isdisjoint(terms(source, language))
+    )
+
+
+def _doubts(claim: str, question: str, cited: dict[int, Source]) -> Iterator[str]:
     """Only doubts, since a true answer may add figures up or translate its source."""
-    known = {re.sub(r"\D", "", figure) for figure in _FIGURE.findall(" ".join([question, *cited.values()]))}
+    given = " ".join([question, *(f"{s['path']} {s['place']} {s['text']}" for s in cited.values())])
+    known = {re.sub(r"\D", "", figure) for figure in _FIGURE.findall(given)}
     figures = dict.fromkeys(_FIGURE.findall(re.sub(r"(?m)^\d+[.)] ", "", claim)))
     if cited and (unknown := [figure for figure in figures if re.sub(r"\D", "", figure) not in known]):
         yield f"The answer has figures that its sources do not: {', '.join(unknown)}."
-    for number, text in cited.items():
-        language = detect_language(text)
-        if set(terms(claim, language)).isdisjoint(terms(text, language)):
+    for number, source in cited.items():
+        language = detect_language(source["text"])
+        if set(terms(claim, language)).isdisjoint(terms(source["text"], language)):
             yield f"The answer shares no word with source [{number}], which it cites."
 
 

@@ -38,6 +38,6 @@ def _decide(state: State, answer: Any) -> State | str:
     if not (isinstance(text, str) and text.strip()):
         return 'Answer with "approve", "reject" or {"edit": "the new text"}.'
     edited = check(text, state["question"], state["sources"], len(state["sources"]))
-    if cited_numbers(text) and edited["problems"]:
-        return f"The edit was not used. {' '.join(edited['problems'])}"
+    if len(edited["citations"]) < len(cited_numbers(text)):
+        return f"The edit was not used. {edited['problems'][0]}"
     return {"outcome": "edited", "answer": text.strip(), "citations": edited["citations"], "notes": []}
