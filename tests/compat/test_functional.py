@@ -113,3 +113,22 @@ def test_a_task_that_nobody_waits_for_finishes_and_its_failure_is_reported():
 def test_a_task_outside_a_run_is_an_error():
     with pytest.raises(RuntimeError, match="only while a node runs"):
         task(len)("x")
+
+
+def test_sync_code_works_inside_an_event_loop_as_in_a_notebook(saver):
+    double = task(lambda n: n * 2)
+
+    @entrypoint(saver)
+    def flow(n):
+        return double(n).result() + interrupt("Plus?")
+
+    app = StateGraph(dict).add_node("a", lambda s: {"n": double(2).result() + interrupt("Plus?")})
+    app = app.add_edge(START, "a").compile(saver)
+
+    async def cell():
+        flow.invoke(2, config("flow"))
+        app.invoke({}, config("app"))
+
+    asyncio.run(cell())
+    assert flow.invoke(Command(resume=1), config("flow")) == 5
+    assert app.invoke(Command(resume=1), config("app")) == {"n": 5}

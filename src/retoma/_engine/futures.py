@@ -17,7 +17,7 @@ from retoma._engine.perform import cache_slot
 from retoma._engine.task import task_of
 from retoma._io.crew import DEFAULT_THREADS
 from retoma._io.drivers import Program, Request, arun, run
-from retoma._io.requests import Either, running_loop
+from retoma._io.requests import Either
 from retoma._journal.codec import fingerprint
 from retoma._reporting import warn
 from retoma._running.action import Action, Call, as_program, with_timeout
@@ -40,7 +40,7 @@ def start(spec: TaskSpec, args: tuple[Any, ...], keywords: dict[str, Any]) -> An
     call = _TaskCall(spec, scope, args, keywords)
     # Each caller has its own limit, so that tasks which wait on tasks cannot starve one another.
     width = max_concurrency(call.task.level.config)
-    future = _on_loop(call, width) if running_loop() else _on_thread(call, width)
+    future = _on_loop(call, width) if scope.may_await() else _on_thread(call, width)
     future.add_done_callback(lambda _: call.effect.flight.end())
     return future
 

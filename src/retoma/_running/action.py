@@ -6,11 +6,10 @@ import inspect
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
-from threading import get_ident
 from typing import Any
 
 from retoma._io.drivers import Program, Request
-from retoma._io.requests import Blocking, Deadline, in_context
+from retoma._io.requests import Blocking, Deadline, in_context, worker
 from retoma._running.scope import Scope
 from retoma.errors import NodeCancelledError, NodeTimeoutError
 from retoma.types import TimeoutPolicy
@@ -80,7 +79,7 @@ class Call(Request):
                 f"No synchronous function was provided for {action.name!r}: it is async, "
                 "so run the graph with ainvoke or astream."
             )
-        scope.worker = get_ident()
+        scope.worker, scope.blocks = worker(), True
         keywords = self._injected() if action.inject else self._keywords
         if not action.timed:
             return scope.context().run(action.sync, *self._args, **keywords)

@@ -90,6 +90,7 @@ class Scope:
     doom: Exception | None = None  # what it ends in, even if its code swallows that
     closed = False
     worker: object = None  # the thread or asyncio task that runs its own code
+    blocks = False  # its own code is sync
     sequential = False  # whatever it calls comes in a fixed order, from whichever worker
     callbacks: Any = None
     metadata: dict[str, Any] | None = None  # added to its config's
@@ -215,6 +216,10 @@ class Scope:
         """Whether the caller is the scope's own code. Calls from other workers may come in any order."""
         return self.sequential or self.worker == worker()
 
+    def may_await(self) -> bool:
+        """Whether the caller is async code. In a notebook, sync code too runs inside an event loop."""
+        return running_loop() is not None and not (self.blocks and self.worker == worker())
+
     def halt(self) -> None:
         """Refuse the calling worker any further effect: if it goes on, it has swallowed an interrupt."""
         with _lock:
@@ -237,7 +242,7 @@ class Scope:
         task = self.task
         task.run.note(Usage(*task.place, self.key, input_tokens, output_tokens, usd, model), task.progress)
         if sent := task.run.commit():
-            if running_loop() is None:
+            if not self.may_await():
                 sent.block()
             elif task.run.log:
                 task.run.log.backend.hurry()
