@@ -76,7 +76,9 @@ class Trace(Timeline):
             frame = self.fold.frames.get(place[0])
             step = frame.checkpoint.at if frame and frame.checkpoint else 0
             began = max(step, self.fold.began, self._due.pop(key, 0))
-        row.update(self._usage.pop(key, {}), seconds=max(0, self._at - began) / 1e6)
+        row.update(self._usage.pop(key, {}))
+        if began >= self.fold.began:  # otherwise it was in doubt, and a person has given its result
+            row["seconds"] = max(0, self._at - began) / 1e6
 
     def _on_begin(self, record: r.Begin) -> None:
         super()._on_begin(record)

@@ -58,7 +58,7 @@ def graph_of(context: Context, fold: Fold) -> Data:
 
 
 def asked(standing: Standing) -> Data:
-    questions = standing.questions()
+    questions = [] if standing.status == "queued" else standing.questions()  # an answer may be on its way
     return {"questions": questions[:_MOST_QUESTIONS], "asked": len(questions)}
 
 

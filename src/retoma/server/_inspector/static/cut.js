@@ -12,6 +12,7 @@ export function cutPanel() {
 
 function describe(status, cut) {
   if (status === "running") return empty("The run is under way", "If it stops, this shows what a resume will do.");
+  if (status === "queued" && !total(cut.reuse)) return empty("The run has not started");
   if (status === "done") return empty("Nothing is left to run", `All of its work is in the journal: ${count(total(cut.reuse), "task")}.`);
   const reused = [...tasks(cut.reuse), ...effects(cut.reuse_effects)];
   return [

@@ -19,7 +19,9 @@ function answersTo({ value, response_schema: schema }) {
   if (schema?.type === "boolean") return { quick: verdicts(true, false) };
   if (schema) return { quick: objectVerdicts(schema), other: "Answer…", draft: blank(schema) };
   if (Array.isArray(value?.action_requests)) return toolCallVerdicts(value.action_requests);
-  return { quick: verdicts(true, false), other: "Other answer…", draft: "" };
+  // A question may list its `choices`, as that of `retoma ask` does; an object among them is the form to fill in.
+  const form = Array.isArray(value?.choices) && value.choices.find(isRecord);
+  return { quick: verdicts(true, false), other: form ? "Edit…" : "Other answer…", draft: form || "" };
 }
 
 /** An object that needs nothing but a field such as `approved` can be answered in one click too. */

@@ -4,7 +4,7 @@ import { attempt, cancel, resume } from "./actions.js";
 import { read } from "./api.js";
 import { cutPanel } from "./cut.js";
 import { h, region, show } from "./dom.js";
-import { count, dollars, duration, moment, total } from "./format.js";
+import { count, dollars, duration, isActive, moment, total } from "./format.js";
 import { editForm, forkForm, startForm } from "./forms.js";
 import { graphPanel } from "./graph.js";
 import { adjust, place } from "./place.js";
@@ -62,7 +62,7 @@ export function threadView(id, server) {
     return read("thread", { thread: id, unless, graph: (picked = place().graph) });
   }
 
-  const polling = poll(latest(load, use, fail), () => (thread?.status === "running" ? 400 : 1000));
+  const polling = poll(latest(load, use, fail), () => (!thread || isActive(thread.status) ? 400 : 1000));
   return { element, moved, stop: polling.stop };
 }
 
@@ -102,7 +102,7 @@ function controls(current, server) {
   if (!served && fitting.length) return [h("small", null, "This thread names no served graph."), fitting.map(pick)];
   if (!served) return server.graphs.length > 0 && h("span.tag", null, "Its graph is not served here");
   const act = (action, done) => (event) => attempt(event, () => action(current()), done);
-  if (status === "running") return button("Cancel run", act(cancel, "Cancelled. Finished work is kept."));
+  if (isActive(status)) return button("Cancel run", act(cancel, "Cancelled. Finished work is kept."));
   const resumable = status !== "done" && (!asked || total(cut.run) > 0);
   return [
     button("Edit state…", () => editForm(current())),

@@ -1,0 +1,222 @@
+"""The inspector in Chromium, on the real server, which wants a token. One of each serves every test."""
+
+import os
+import re
+import shutil
+from urllib.parse import quote, urlencode
+
+import pytest
+from playwright.sync_api import Error, expect, sync_playwright
+from support.serving import Server, until
+from support.small_graphs import chain
+
+from retoma import interrupt, open_checkpointer
+
+TOKEN = "a-token-for-these-tests-only"
+HTML = '<img src=x onerror="document.title=1"><b id=live>bold</b><script>document.title=1</script>'
+QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+FLOWS = f"""
+import asyncio
+from pathlib import Path
+from retoma import interrupt
+from support.small_graphs import chain, says
+
+HTML = {HTML!r}
+
+def noted(name):
+    def node(state):
+        with Path(state["value"]).open("a") as file:
+            print(name, file=file)
+        if name == "ship" and not Path(state["value"] + ".fixed").exists():
+            raise ValueError("The depot is shut")
+        return {{"log": [name]}}
+    return node
+
+def fail(state):
+    raise ValueError(HTML)
+
+async def wait(state):
+    await asyncio.Event().wait()
+
+approval = chain(draft=says("draft"), review=lambda state: {{"log": [interrupt(state["value"])]}})
+shipping = chain(pack=noted("pack"), ship=noted("ship"))
+endless = chain(first=says("first"), wait=wait)
+markup = chain(**{{HTML: lambda state: {{"log": [{{HTML: interrupt(HTML)}}]}}, "constructor": fail}})
+"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (path := shutil.which("chromium") or shutil.which("chromium-browser")):
+        lacking = pytest.fail if os.environ.get("RETOMA_REQUIRE_SERVERS") == "1" else pytest.skip
+        lacking("These tests need chromium on PATH. On Debian: apt-get install chromium")
+    with sync_playwright() as playwright:
+        expect.set_options(timeout=30_000)
+        launched = playwright.chromium.launch(executable_path=path, args=QUIET)
+        yield launched.new_context(viewport={"width": 1280, "height": 800}, reduced_motion="reduce")
+        launched.close()
+
+
+@pytest.fixture(scope="module")
+def server(browser, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("inspector")
+    (folder / "flows.py").write_text(FLOWS)
+    targets = [f"flows.py:{name}" for name in ("approval", "shipping", "endless", "markup")]
+    with Server(folder, *targets, token=TOKEN) as running:
+        yield running
+
+
+@pytest.fixture
+def visit(browser, server):
+    """Opens a page. An uncaught error, a breach of the policy or a request elsewhere fails the test."""
+    problems = []
+
+    def open_page(token=TOKEN, **place):
+        page = browser.new_page()
+        page.on("pageerror", problems.append)
+        page.on("console", lambda said: "Content Security Policy" in said.text and problems.append(said.text))
+        page.on("request", lambda sent: sent.url.startswith(server.url) or problems.append(sent.url))
+        if token:
+            page.add_init_script(f"sessionStorage.setItem('retoma.token', '{token}')")
+        page.goto(f"{server.url}/#{urlencode(place)}")
+        return page
+
+    yield open_page
+    for page in browser.pages:
+        page.close()
+    assert problems == []
+
+
+def run(server, graph, thread, value):
+    """Until it pauses, fails or ends."""
+    body = {"assistant_id": graph, "input": {"value": value}, "if_not_exists": "create"}
+    server.http.post(f"/threads/{quote(thread, safe='')}/runs/wait", json=body).raise_for_status()
+
+
+def values(server, thread):
+    return server.client.threads.get_state(thread)["values"]
+
+
+def button(within, name):
+    return within.get_by_role("button", name=name, exact=True)
+
+
+def shows(page, status):
+    expect(page.locator(".title .badge")).to_have_text(status)
+
+
+def test_it_asks_for_the_token_and_approves_from_the_inbox(server, visit):
+    run(server, "approval", "order-1", "Ship the lamp?")
+    page = visit(token=None)
+    page.get_by_label("Token", exact=True).fill("wrong")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_have_text("That is not this server's token.")
+    page.get_by_label("Token", exact=True).fill(TOKEN)
+    page.keyboard.press("Enter")
+    card = page.get_by_role("article").filter(has_text="Ship the lamp?")
+    button(card, "Approve").click()
+    expect(card).to_have_count(0)
+    until(lambda: values(server, "order-1")["log"] == ["draft", True])
+
+
+def test_the_loser_of_two_answers_is_told_why(server, visit):
+    run(server, "approval", "order-2", "Ship the desk?")
+    loser = visit(thread="order-2")
+    button(loser, "Other answer…").click()
+    loser.get_by_role("textbox", name="Answer").fill("only the legs")
+    (question,) = server.client.threads.get_state("order-2")["interrupts"]
+    server.client.runs.wait("order-2", "approval", command={"resume": {question["id"]: False}})
+    button(loser, "Send answer").click()
+    expect(loser.get_by_role("dialog").get_by_role("alert")).to_contain_text("answered already")
+    assert values(server, "order-2")["log"] == ["draft", False]
+
+
+def test_it_resumes_a_failed_run_as_the_cut_said(server, visit):
+    run(server, "shipping", "parcel", "calls")
+    page = visit(thread="parcel", tab="cut")
+    expect(page.get_by_role("region", name="Error")).to_contain_text("The depot is shut")
+    expect(button(page, "ship: failed")).to_be_visible()
+    expect(page.get_by_role("region", name="Will reuse").get_by_role("listitem")).to_contain_text(["pack"])
+    expect(page.get_by_role("region", name="Will run").get_by_role("listitem")).to_contain_text(["ship"])
+    (server.folder / "calls.fixed").touch()
+    button(page, "Resume").click()
+    shows(page, "done")
+    expect(button(page, "pack: reused")).to_be_visible()
+    assert (server.folder / "calls").read_text().split() == ["pack", "ship", "ship"]
+
+
+def test_it_forks_from_a_past_step_and_edits_the_copy(server, visit):
+    run(server, "approval", "order-3", "Ship the sofa?")
+    page = visit(thread="order-3")
+    shows(page, "paused")
+    page.keyboard.press("2")
+    expect(page.locator(".change")).to_contain_text("draft")
+    page.keyboard.press("[")
+    expect(page.get_by_role("heading", name="Step 0")).to_be_visible()
+    button(page, "Fork from here…").click()
+    page.get_by_label("New thread").fill("order-3b")
+    button(page, "Fork").click()
+    expect(button(page, "draft: next")).to_be_visible()
+    button(page, "Edit state…").click()
+    page.get_by_label("Update").fill('{"value": 12345678901234567891}')
+    button(page, "Save").click()
+    expect(page.locator(".change")).to_contain_text("12345678901234567891")
+    button(page, "Resume").click()
+    expect(page.get_by_role("region", name="Questions")).to_contain_text("12345678901234567891")
+    assert values(server, "order-3") == {"log": ["draft"], "value": "Ship the sofa?"}
+
+
+def test_it_starts_watches_and_cancels_a_run(visit):
+    page = visit()
+    button(page, "New run").click()
+    page.get_by_role("combobox").select_option("endless")
+    page.get_by_role("textbox", name="Input").fill("{oops")
+    button(page, "Start").click()
+    expect(page.get_by_role("alert")).to_contain_text("not valid JSON")
+    page.get_by_role("textbox", name="Input").fill('{"log": []}')
+    page.keyboard.press("Control+Enter")
+    expect(button(page, "wait: running")).to_be_visible()
+    button(page, "running").click()
+    expect(page.locator(".threads a")).to_have_count(1)
+    button(page, "Cancel run").click()
+    shows(page, "stopped")
+
+
+def test_html_stays_text_everywhere(server, visit):
+    run(server, "markup", HTML, HTML)
+
+    def shown_as_text(*selectors):
+        for selector in selectors:
+            expect(page.locator(selector).filter(has_text=HTML).first).to_be_attached()
+        expect(page.locator("#live, body script, img[src=x]")).to_have_count(0)
+        expect(page).to_have_title(re.compile("retoma$"))
+
+    page = visit()
+    shown_as_text(".threads a", ".card .asked")
+    page.get_by_role("main").get_by_role("link", name=HTML).click()
+    shown_as_text("h1", ".node", ".timeline")
+    button(page, "Approve").click()
+    shows(page, "failed")
+    page.keyboard.press("2")
+    shown_as_text("[aria-label=Error]", ".checkpoints", ".change", ".leaf")
+    page.keyboard.press("3")
+    shown_as_text(".cut")
+    with pytest.raises(Error, match="TrustedHTML"):
+        page.evaluate("document.createElement('p').innerHTML = 'text'")
+
+
+def test_a_thread_from_python_is_read_only_until_its_graph_is_chosen(server, visit):
+    with open_checkpointer(server.db) as saver:
+        app = chain(draft=lambda state: {}, review=lambda state: interrupt("Sure?")).compile(saver)
+        app.invoke({"value": "Sure?"}, {"configurable": {"thread_id": "scripted"}})
+    page = visit(thread="scripted")
+    expect(page.get_by_text("Drawn from the journal")).to_be_visible()
+    expect(button(page, "review: waiting")).to_be_visible()
+    expect(button(page, "Approve")).to_have_count(0)
+    button(page, "Use graph approval").click()
+    button(page, "Reject").click()
+    shows(page, "done")
+    assert values(server, "scripted")["log"] == [False]
+    page.get_by_role("searchbox").fill("nowhere")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("heading", name="No such thread")).to_be_visible()
