@@ -22,6 +22,11 @@ from retoma.errors import GraphBubbleUp, GraphInterrupt, NodeError, ParentComman
 from retoma.types import CachePolicy, Send
 
 
+def perform_observed(task: Task, alone: bool) -> Program[bool]:
+    work, observer = perform(task, alone), task.run.observer
+    return observer.task(task, work) if observer else work
+
+
 def perform(task: Task, alone: bool) -> Program[bool]:
     """Run a task until it finishes, pauses or fails, and say whether others may still start.
 
@@ -208,5 +213,7 @@ def _observed(task: Task, scope: Scope, name: str, arg: Any, work: Program[Any])
     level = task.level
     if watch := level.run.config["configurable"].get(WATCH_KEY):
         work = watch(scope, arg, work)
+    if observer := level.run.observer:
+        work = observer.attempt(scope, name, work)
     tracer = level.options.tracer
     return tracer.task(task, scope, name, arg, work) if tracer else work

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from retoma._engine import loading, results, state
 from retoma._engine.agenda import Agenda
 from retoma._engine.options import WATCH_KEY, Options, max_concurrency, recursion_limit
-from retoma._engine.perform import perform, record_stop
+from retoma._engine.perform import perform, perform_observed, record_stop
 from retoma._engine.plan import Plan
 from retoma._engine.recorder import Recorder
 from retoma._engine.task import Task, task_of
@@ -41,7 +41,7 @@ class Scheduler:
     gate = False
     """Whether the run must stop at a breakpoint before the pending tasks."""
     has_output = False
-    is_observed = False  # by callbacks or the drill
+    is_observed = False  # by callbacks, the drill or an observer
     questions: Sequence[Question] = ()
     # For a subgraph: the call that it serves.
     key = suffix = ""
@@ -160,7 +160,9 @@ class Scheduler:
     def steps(self) -> Program[None]:
         """Run until nothing is left, or raise why not: an error, a pause, a drain or a handoff."""
         run, events, recorder = self.run, self.events, self.recorder
-        self.is_observed = bool(self.options.tracer or WATCH_KEY in run.config["configurable"])
+        self.is_observed = bool(
+            self.options.tracer or run.observer or WATCH_KEY in run.config["configurable"]
+        )
         # A subgraph with no frame would lose its finished steps by stopping, so it goes on.
         drains = self.caller is None or self.frame is not None
         inline = events is None or not events.live
@@ -179,7 +181,7 @@ class Scheduler:
                 if events:
                     yield from events.starting(tasks)
                 if len(tasks) == 1 and inline and not (tasks[0].resumed and self._waits(tasks[0])):
-                    yield from perform(tasks[0], True)
+                    yield from (perform_observed if self.is_observed else perform)(tasks[0], True)
                 else:
                     yield from self._in_parallel(tasks)
                 merged = self._commit(tasks)
@@ -233,7 +235,8 @@ class Scheduler:
                 return False
             task.in_hand = True
             try:
-                return (yield from perform(task, alone)) and not (drains and run.control.drain_requested)
+                go_on = yield from (perform_observed if self.is_observed else perform)(task, alone)
+                return go_on and not (drains and run.control.drain_requested)
             finally:
                 task.in_hand = False
 

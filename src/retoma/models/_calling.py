@@ -74,7 +74,8 @@ class ModelCall:
                 f"Node {scope.task.name!r} has a budget in dollars, but no price is known for the model "
                 f"{self._target.name!r}. Limit tokens or model_calls instead, or upgrade genai-prices."
             )
-        rules = Rules(self._target.name, self._policies, self._limit, model_call=True)
+        name, provider, _ = self._target
+        rules = Rules(name, self._policies, self._limit, model_call=True, provider=provider)
         return EffectCall(scope, rules, identify(self._model, self._messages, self._keywords))
 
     def _perform(self, effect: EffectCall, action: Action) -> Program[AIMessage]:

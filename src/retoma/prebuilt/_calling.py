@@ -132,7 +132,8 @@ class Caller:
 
 
 def _effect(scope: Scope, name: str, call: ToolCall) -> EffectCall:
-    return EffectCall(scope, Rules(name), fingerprint((call["id"], call["name"], call["args"]), lenient=True))
+    rules = Rules(name, tool_call=call["id"] if name == call["name"] else None)
+    return EffectCall(scope, rules, fingerprint((call["id"], call["name"], call["args"]), lenient=True))
 
 
 def _config_in(scope: Scope, config: Mapping[str, Any]) -> Any:
