@@ -1,1 +1,3 @@
 """Where journals are kept."""
+
+__all__: list[str] = []
