@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import NoReturn
+from importlib import import_module
+from typing import Any
 
 _INSTEAD = {
     "AnyValue": "a reducer",
+    "JsonPlusSerializer": "retoma.register_type",
     "MessageGraph": "StateGraph(MessagesState)",
     "NamedBarrierValue": "a join: add_edge([...], node)",
     "NodeBuilder": "StateGraph",
@@ -24,17 +26,27 @@ _INSTEAD = {
     "trace_policy": "a LangChain callback handler",
     "transformers": "stream modes, or astream_events",
 }
+# Names that programs import from a module of LangGraph's which merely happens to have them.
+_ELSEWHERE = {
+    "AnyMessage": "langchain_core.messages",
+    "Command": "retoma.types",
+    "Interrupt": "retoma.types",
+    "RunnableConfig": "langchain_core.runnables",
+    "Send": "retoma.types",
+}
 
 
-def missing_name(module: str) -> Callable[[str], NoReturn]:
+def missing_name(module: str) -> Callable[[str], Any]:
     """A module's `__getattr__`."""
 
-    def refuse(name: str) -> NoReturn:
+    def find(name: str) -> Any:
+        if name in _ELSEWHERE:
+            return getattr(import_module(_ELSEWHERE[name]), name)
         if name in _INSTEAD:  # an AttributeError would lose its message on the way to `from ... import`
             raise ImportError(f"retoma has no {name}. Use {_INSTEAD[name]} instead.")
         raise AttributeError(f"module {module!r} has no attribute {name!r}")
 
-    return refuse
+    return find
 
 
 def refuse_keywords(names: Iterable[str]) -> None:

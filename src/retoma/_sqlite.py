@@ -11,15 +11,19 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from retoma.errors import StorageError
 
 MEMORY = ":memory:"
 BUSY_SECONDS = 30.0
+
+T = TypeVar("T")
+_SHARED: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_sharing = threading.Lock()
 
 
 def connect(path: str | os.PathLike[str]) -> sqlite3.Connection:
@@ -47,6 +51,31 @@ def location(conn: Any) -> str:
     except sqlite3.Error as error:
         raise StorageError(f"Cannot tell which file this SQLite connection uses: {error}") from error
     raise TypeError(f"Expected a sqlite3 or aiosqlite connection, got {type(conn).__name__}.")
+
+
+def open_beside(conn: Any, component: str, make: Callable[[str], T]) -> T:
+    """What `make` opens for a path, or for the file behind a user's connection.
+
+    A connection in memory has no file to share, so all who are given it get the same object instead.
+    """
+    if isinstance(conn, str | os.PathLike):
+        return make(os.fspath(conn))
+    if (name := location(conn)) != MEMORY:
+        return make(name)
+    with _sharing:
+        label = f"retoma_{component}"
+        if not isinstance(conn, sqlite3.Connection):
+            return cast(T, vars(conn).get(label) or vars(conn).setdefault(label, make(name)))
+        # This class takes no attributes and no weak references, but it does keep its SQL functions alive.
+        try:
+            with closing(conn.cursor()) as cursor:
+                cursor.row_factory = None
+                return cast(T, _SHARED[cursor.execute(f"SELECT {label}()").fetchall()[0][0]])
+        except sqlite3.OperationalError:
+            opened = make(name)
+            _SHARED[id(opened)] = opened
+            conn.create_function(label, 0, lambda: id(opened))
+            return opened
 
 
 def ensure_schema(conn: sqlite3.Connection, component: str, version: int, statements: Sequence[str]) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from retoma._current import CURRENT, SCOPE_KEY, current, langchain_config
+from retoma._left_out import missing_name
 from retoma.runtime import get_runtime
 
 if TYPE_CHECKING:
@@ -32,3 +33,7 @@ def get_store() -> BaseStore:
 def get_stream_writer() -> StreamWriter:
     """A function that sends its argument to the `custom` stream."""
     return current("get_stream_writer()").write  # type: ignore[no-any-return]
+
+
+if not TYPE_CHECKING:
+    __getattr__ = missing_name(__name__)

@@ -1,6 +1,8 @@
 """Reserved names."""
 
-from typing import Final
+from typing import TYPE_CHECKING, Final
+
+from retoma._left_out import missing_name
 
 __all__ = ["END", "START", "TAG_HIDDEN", "TAG_NOSTREAM"]
 
@@ -12,3 +14,7 @@ TAG_NOSTREAM: Final = "nostream"
 """Tag a chat model with this to keep its tokens out of the `messages` stream."""
 TAG_HIDDEN: Final = "langsmith:hidden"
 """Tag a runnable with this to keep it out of traces."""
+
+
+if not TYPE_CHECKING:
+    __getattr__ = missing_name(__name__)

@@ -90,7 +90,8 @@ def task(
         )
         check_timeout(limit, action)
         note_types(hints(fn).get("return"))
-        return _Task(fn, futures.TaskSpec(Rules(label, policies(retry_policy)), action, cache_policy, limit))
+        rules = Rules(label, policies(retry_policy), is_task=True)
+        return _Task(fn, futures.TaskSpec(rules, action, cache_policy, limit))
 
     return decorate if fn is None else decorate(fn)
 

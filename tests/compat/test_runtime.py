@@ -1,9 +1,12 @@
 """What a node can be given, the special channels, node caching and the rest of a compiled graph's methods."""
 
 import asyncio
+import gc
 import operator
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Annotated, TypedDict
 
@@ -14,11 +17,13 @@ from retoma import START, StateGraph
 from retoma.cache.memory import InMemoryCache
 from retoma.cache.sqlite import SqliteCache
 from retoma.channels import DeltaChannel, EphemeralValue, Topic
+from retoma.checkpoint.sqlite import SqliteSaver
 from retoma.config import get_config, get_store
 from retoma.errors import GraphRecursionError
 from retoma.managed import IsLastStep, RemainingSteps
 from retoma.runtime import get_runtime
 from retoma.store.memory import InMemoryStore
+from retoma.store.sqlite import SqliteStore
 from retoma.types import CachePolicy
 
 
@@ -127,3 +132,42 @@ def test_what_is_left_out_names_its_replacement():
         StateGraph(Note).add_node("a", print, retry=3)
     with pytest.raises(TypeError, match="durability="):
         line(Note, print).compile().invoke({}, checkpoint_during=False)
+
+
+def test_names_are_found_where_tutorials_import_them_from():
+    from retoma import types
+    from retoma.constants import Send
+    from retoma.graph.message import AnyMessage
+    from retoma.managed.is_last_step import RemainingSteps as Steps
+
+    assert (Send, Steps, "AIMessage" in str(AnyMessage)) == (types.Send, RemainingSteps, True)
+
+
+def test_a_generator_node_gives_its_last_yield():
+    def draft(state):
+        yield {"text": "first"}
+        yield {"text": "second"}
+
+    async def polish(state):
+        yield {"text": state["text"].upper()}
+
+    assert asyncio.run(line(Note, draft, polish).compile().ainvoke({"text": ""})) == {"text": "SECOND"}
+
+
+def test_an_edit_of_an_old_checkpoint_is_the_step_after_it(drive, saver):
+    app = line(Note, lambda s: {"text": "a"}, lambda s: {"text": "b"}).compile(saver)
+    drive.invoke(app, {"text": ""}, config())
+    old = drive.history(app, config())[1]
+    edited = drive.state(app, drive.update(app, old.config, {"text": "c"}))
+    assert (edited.metadata["step"], edited.parent_config) == (old.metadata["step"] + 1, old.config)
+
+
+def test_all_who_share_a_connection_in_memory_share_its_contents():
+    with closing(sqlite3.connect(":memory:")) as conn, closing(sqlite3.connect(":memory:")) as other:
+        builder = line(Note, lambda state: None)
+        builder.compile(SqliteSaver(conn)).invoke({"text": "kept"}, config())
+        SqliteStore(conn).put(("a",), "b", {"c": 1})
+        gc.collect()
+        assert builder.compile(SqliteSaver(conn)).get_state(config()).values == {"text": "kept"}
+        assert SqliteStore(conn).get(("a",), "b").value == {"c": 1}
+        assert builder.compile(SqliteSaver(other)).get_state(config()).values == {}

@@ -200,7 +200,7 @@ class Fold:
                 hidden = record.hidden or self.run.durability == "exit"
                 metadata = {**old.metadata, **self.run.metadata}
                 frame.checkpoint = Checkpoint(
-                    seq, at, "fork", old.step + 1, old.as_parent(), hidden, metadata
+                    seq, at, "fork", old.step + (not record.hidden), old.as_parent(), hidden, metadata
                 )
 
     def copy(self) -> Fold:

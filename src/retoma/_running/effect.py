@@ -28,6 +28,7 @@ class Rules:
     limit: RateLimit | None = None
     ask: bool = False  # in doubt, ask a person rather than call again
     model_call: bool = False
+    is_task: bool = False
     provider: str | None = None  # of a model, for observers
     tool_call: str | None = None  # the id of the tool call that it answers, for observers
 
@@ -121,7 +122,8 @@ class EffectCall:
             if rules.model_call:
                 run.check_budget("model_calls")
             run.note(
-                EffectStarted(*task.place, self.key, rules.name, scope.key, rules.model_call), task.progress
+                EffectStarted(*task.place, self.key, rules.name, scope.key, rules.model_call, rules.is_task),
+                task.progress,
             )
         if sent := run.commit(urgent=True):
             yield sent

@@ -5,8 +5,9 @@ from __future__ import annotations
 import inspect
 import sys
 import typing
+from collections import deque
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import partial, wraps
 from typing import Any, Literal, get_args, get_origin
 
 from retoma._engine.plan import Plan
@@ -61,7 +62,24 @@ def as_action(
     wanted = {
         p.name: _INJECTED[p.name] for p in _parameters(thing)[skip:] if _is_injected(thing, p, parameters)
     }
-    return Action.of(name, thing, wanted or None)
+    return Action.of(name, _last_yield(thing), wanted or None)
+
+
+def _last_yield(fn: Any) -> Any:
+    """A generator's result is the last thing that it yields."""
+
+    def blocking(*args: Any, **keywords: Any) -> Any:
+        return next(iter(deque(fn(*args, **keywords), maxlen=1)), None)
+
+    async def awaitable(*args: Any, **keywords: Any) -> Any:
+        last = None
+        async for last in fn(*args, **keywords):  # noqa: B007
+            pass
+        return last
+
+    if inspect.isasyncgenfunction(fn):
+        return wraps(fn)(awaitable)
+    return wraps(fn)(blocking) if inspect.isgeneratorfunction(fn) else fn
 
 
 def _runnable_config(scope: Scope) -> dict[str, Any]:

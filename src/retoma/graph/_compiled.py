@@ -29,18 +29,18 @@ if TYPE_CHECKING:
 
 
 _RUNNABLE_METHODS = frozenset(
-    {
-        "as_tool",
-        "assign",
-        "astream_events",
-        "astream_log",
-        "map",
-        "pick",
-        "pipe",
-        "with_fallbacks",
-        "with_retry",
+    {"as_tool", "assign", "astream_events", "astream_log", "map", "pick", "pipe", "with_retry"}
+    | {
+        "abatch_as_completed",
+        "atransform",
+        "batch_as_completed",
+        "bind",
+        "transform",
+        "with_listeners",
+        "with_types",
     }
 )
+_AS_RUNNABLE = "If it is LangChain's, use as_runnable()."
 _INSTEAD = {
     "compile": "It is compiled already; its builder is `.builder`.",
     "bulk_update_state": "Call update_state once for each update.",
@@ -130,6 +130,9 @@ class CompiledGraph(Runnable):
 
         return drawable(self, xray=xray)
 
+    async def aget_graph(self, config: Config | None = None, *, xray: bool | int = False) -> Any:
+        return self.get_graph(config, xray=xray)
+
     def _repr_svg_(self) -> str | None:
         return self.get_graph()._repr_svg_()  # type: ignore[no-any-return]
 
@@ -165,6 +168,10 @@ class CompiledGraph(Runnable):
             raise ImportError(f"This needs langchain-core. {install_hint('langchain')}") from error
         return GraphRunnable(self)
 
+    def with_fallbacks(self, fallbacks: Sequence[Any], **options: Any) -> Any:
+        others = [other.as_runnable() if isinstance(other, CompiledGraph) else other for other in fallbacks]
+        return self.as_runnable().with_fallbacks(others, **options)
+
     def __call__(self, input: Any, config: Config | None = None) -> Any:
         """Lets `prompt | app` work. For a graph with async nodes, use `prompt | app.as_runnable()`."""
         return self.invoke(input, config)
@@ -178,7 +185,9 @@ class CompiledGraph(Runnable):
     def __getattr__(self, name: str) -> Any:
         if name in _RUNNABLE_METHODS:
             return getattr(self.as_runnable(), name)
-        raise AttributeError(f"A compiled graph has no attribute {name!r}. {_INSTEAD.get(name, '')}".rstrip())
+        raise AttributeError(
+            f"A compiled graph has no attribute {name!r}. {_INSTEAD.get(name, _AS_RUNNABLE)}".rstrip()
+        )
 
     def batch(
         self,

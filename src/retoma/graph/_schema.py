@@ -16,7 +16,7 @@ from retoma._engine.plan import Key, Read
 from retoma._journal.codec import note_types
 from retoma.channels import BaseChannel, BinaryOperatorAggregate, LastValue
 from retoma.graph.message import add_messages, assign_ids
-from retoma.managed import _Managed
+from retoma.managed.is_last_step import _Managed
 
 ROOT = "__root__"
 _CONCRETE = {

@@ -9,7 +9,7 @@ from types import GenericAlias
 from typing import TYPE_CHECKING, Any, Generic, Never, Self, TypeVar
 
 from retoma._engine.plan import Key
-from retoma._left_out import refuse_keywords
+from retoma._left_out import missing_name, refuse_keywords
 from retoma.budget import Budget
 from retoma.channels import LastValue
 from retoma.constants import END, START
@@ -247,3 +247,7 @@ def _policies(retry: _Retry, cache: CachePolicy | None, handler: Any, timeout: _
     return Policies(
         None if retry is None else retry_policies(retry), cache, handler, TimeoutPolicy.coerce(timeout)
     )
+
+
+if not TYPE_CHECKING:
+    __getattr__ = missing_name(__name__)

@@ -17,7 +17,7 @@ class _SqliteSaver(BaseCheckpointSaver):
         """Keep journals in the file behind `conn`, through connections of the saver's own."""
         super().__init__(serde=serde)
         self.conn = conn
-        self._backend = SqliteBackend(conn if isinstance(conn, str | os.PathLike) else _sqlite.location(conn))
+        self._backend = _sqlite.open_beside(conn, "journal", SqliteBackend)
 
     @classmethod
     def from_conn_string(cls, conn_string: str | os.PathLike[str]) -> Self:

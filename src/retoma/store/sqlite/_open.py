@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
 
-from retoma._sqlite import Database, location
+from retoma._sqlite import Database, open_beside
 from retoma.store._sql import FORMAT, SqlTable, Statement, refuse_deserializer, schema
 
 
@@ -24,5 +23,6 @@ class _StoreDatabase(Database):
 
 def sqlite_table(conn: object, deserializer: object) -> SqlTable:
     refuse_deserializer(deserializer)
-    name = os.fspath(conn) if isinstance(conn, str | os.PathLike) else location(conn)
-    return SqlTable(_StoreDatabase(name, "store", FORMAT, schema("BLOB")))
+    return SqlTable(
+        open_beside(conn, "store", lambda name: _StoreDatabase(name, "store", FORMAT, schema("BLOB")))
+    )

@@ -1,4 +1,4 @@
-"""State fields that the runtime computes. Nodes read them, and nothing stores them."""
+"""How close the run is to its recursion limit."""
 
 from __future__ import annotations
 
