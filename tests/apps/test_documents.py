@@ -98,6 +98,11 @@ def test_plain_text_with_a_paragraph_to_a_line(read):
     assert [p[:2] for p in found] == [("line 1", "heading"), ("line 2", "prose"), ("line 3", "prose")]
 
 
+def test_plain_text_with_a_sentence_to_a_line_keeps_each_line(read):
+    found = read("a.txt", "Rent is due.\nFines apply.\nPets are\nwelcome.\nNo smoking.\nNo noise.\n")
+    assert [p[0] for p in found] == ["line 1", "line 2", "line 6"]
+
+
 def test_markdown_loses_its_markup_and_keeps_its_lines(read):
     found = read("bees.md", (SAMPLES / "bees.md").read_bytes())
     assert found[0] == ("line 4", "heading", "How bees make honey")

@@ -10,7 +10,6 @@ import docx
 import pytest
 from fpdf import FPDF
 
-from retoma.apps._documents import find_files
 from retoma.apps._index import Index, IndexUnavailable, storage
 from retoma.apps._index.listing import list_files
 
@@ -138,14 +137,14 @@ def test_respelling_mends_only_unknown_words(index):
     assert index.respell("Do enzmyes split necter, Zorblax?") == "Do enzymes split nectar, Zorblax?"
 
 
-def test_it_lists_the_files_that_the_reader_does(folder, tmp_path):
+def test_it_lists_each_file_once_under_a_printable_name(folder, tmp_path):
     for name in (".git/x.txt", "node_modules/x.txt", "sub/~$x.docx", "sub/e\u0301\n.txt", "../out/far.txt"):
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text("Text.")
     for name, target in {"loop": ".", "self": "self", "z.md": "bees.md", "out": tmp_path / "out"}.items():
         (folder / name).symlink_to(target)
-    listed = {(file.name, file.path) for file in list_files(folder).values()}
-    assert listed == {(name, str(path)) for path, name in find_files(["."], folder)}
+    assert list(list_files(folder)) == ["bees.md", "mangue.txt", "out/far.txt", "self", "sub/é .txt"]
+    assert list(list_files(folder / "bees.md")) == ["bees.md"]
 
 
 def test_it_is_private_and_never_inside_the_folder(index, folder, monkeypatch):

@@ -1,15 +1,14 @@
-"""Finding the files under some paths, and reading each by its format."""
+"""Reading a file by its format."""
 
 from __future__ import annotations
 
-import os
 import stat
-import unicodedata
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from retoma.apps._documents import html, markdown, pdf, plain, word
+from retoma.apps._documents.finding import printable
 from retoma.apps._documents.model import Document, Passage, Unreadable
 
 
@@ -27,37 +26,15 @@ _FORMATS = {
     ".pdf": _PDF,
     ".docx": _DOCX,
 }
-_CLUTTER = frozenset({"__pycache__", "node_modules", "__MACOSX", "Thumbs.db", "desktop.ini"})
 
 
-class Found(NamedTuple):
-    path: Path
-    """Absolute, with links resolved."""
-    name: str
-    """As the user would write it, and safe to print."""
-
-
-def find_files(paths: Iterable[str | Path], base: Path) -> list[Found]:
-    """Each file once, in the order given and then by name. Relative paths start from `base`.
-
-    Inside folders, hidden files and tools' clutter are not documents. Whatever else cannot be read,
-    such as a missing file or a locked folder, is listed, so that reading it gives the reason.
-    """
-    found: dict[Path, Found] = {}
-    entered: set[Path] = set()
-    for given in paths:
-        for file in _walk(Path(given), base, entered):
-            found.setdefault(file.path, file)
-    return list(found.values())
-
-
-def read_document(path: Path, name: str | None = None) -> Document:
+def read_document(path: str | Path, name: str | None = None) -> Document:
     """The file's passages, of which there is at least one; or `Unreadable`, with the reason.
 
     The format follows from the extension of `name`, which may differ from that of a link's target.
     """
     try:
-        found = list(_passages(path, Path(name or path)))
+        found = list(_passages(Path(path), Path(name or path)))
     except Unreadable:
         raise
     except FileNotFoundError:
@@ -65,7 +42,7 @@ def read_document(path: Path, name: str | None = None) -> Document:
     except OSError as error:
         raise Unreadable(f"cannot be opened: {error.strerror or error}") from error
     except Exception as error:  # parsers fail on damaged files in ways that they do not list
-        raise Unreadable(f"broken: {type(error).__name__}: {_printable(str(error))[:200]}") from error
+        raise Unreadable(f"broken: {type(error).__name__}: {printable(str(error))[:200]}") from error
     if not (passages := tuple(passage for passage in found if passage.text.strip())):
         raise Unreadable("empty: it holds no text")
     return Document(passages, tuple(page.number for page in found if page.kind == "picture"))
@@ -94,26 +71,3 @@ def _passages(path: Path, name: Path) -> Iterable[Passage]:
     if data.startswith(b"{\\rtf"):
         raise Unreadable("in RTF format: save it as plain text or docx")
     return (_PDF if data.startswith(b"%PDF-") else format).read(data) if data else ()
-
-
-def _walk(name: Path, base: Path, entered: set[Path]) -> Iterator[Found]:
-    path = Path(os.path.realpath(base / name))  # unlike Path.resolve, it accepts a loop of links
-    if path in entered:
-        return
-    try:
-        children = sorted(
-            (child.name for child in path.iterdir()), key=lambda n: (_printable(n).casefold(), n)
-        )
-    except OSError:
-        yield Found(path, _printable(name.as_posix()))
-        return
-    entered.add(path)
-    for child in children:
-        if not child.startswith((".", "~$")) and child not in _CLUTTER:
-            yield from _walk(name / child, base, entered)
-
-
-def _printable(text: str) -> str:
-    return "".join(
-        c if c.isprintable() else " " if c.isspace() else "\ufffd" for c in unicodedata.normalize("NFC", text)
-    )

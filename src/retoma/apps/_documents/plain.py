@@ -49,7 +49,8 @@ def _breaks(lines: list[str], line: str) -> bool:
     if line[0].islower():
         return False
     if is_finished(last):
-        return len(last) > _WIDEST_WRAP
+        # Wrapped lines seldom end with their sentences several times running, as notes and logs do.
+        return len(last) > _WIDEST_WRAP or all(map(is_finished, (*lines[-2:], line)))
     # Had the line been wrapped, the next word would not have fitted on it.
     return len(lines) == 1 and _could_head(last) and len(last) + len(line.split()[0]) < 0.7 * len(line)
 

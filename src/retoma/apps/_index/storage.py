@@ -13,7 +13,7 @@ from pathlib import Path
 
 from retoma.apps._index.model import IndexUnavailable
 
-FORMAT = 1
+FORMAT = 2
 """Raise it when the tables, the reader, the cutting or the terms change. Each format has its own file."""
 
 _VARIABLE = "RETOMA_CACHE_DIR"

@@ -66,7 +66,7 @@ def _batches(
 
 def _read(file: File) -> _Reading:
     try:
-        document = read_document(Path(file.path), file.name)
+        document = read_document(file.path, file.name)
     except Unreadable as reason:
         try_again = str(reason).startswith(_NOT_THE_FILES_FAULT)
         return _Reading(file._replace(stamp="") if try_again else file, [], str(reason))

@@ -158,9 +158,9 @@ def _jobs(summariser: Summariser, state: State) -> list[Job]:
     base, output = Path(state["base"]), state.get("output")
     own_report = os.path.realpath(base / output) if output else None
     return [
-        Job(path=str(path), name=name, stamp=stamp(path), method=summariser.method)
+        Job(path=path, name=name, stamp=stamp(Path(path)), method=summariser.method)
         for path, name in find_files(state["paths"], base)
-        if str(path) != own_report
+        if path != own_report
     ]
 
 
