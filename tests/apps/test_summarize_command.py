@@ -55,25 +55,21 @@ def test_json_and_a_saved_report_that_is_not_read_back(cli):
         assert (cli.folder / "in/report.md").read_text(encoding="utf-8") == found["report"]
 
 
-@pytest.mark.parametrize("again", [("resume", "t"), ("summarize", "./in/", "--thread", "t")], ids=" ".join)
-def test_a_killed_run_is_finished_without_redoing_files(cli, again):
-    finished = crash(cli)
-    result = cli(*again, code=0)
-    assert finished <= named("reused", result.err)
-    assert "in/z.txt" in named("summarised", result.err)
-    assert not finished & named("summarised", result.err)
-    assert result.out.replace("./in", "in") == cli("summarize", "in", code=0).out
+def test_each_way_on_from_a_kill(cli):
+    finished, report = crash(cli, "--output", "out/report.md"), cli.folder / "out/report.md"
+    dbs = [shutil.copytree(cli.folder / ".retoma", cli.folder / name) / "runs.db" for name in "ab"]
+    expected = cli("summarize", "in", code=0).out
 
+    from_elsewhere = ("resume", "t", "--db", dbs[0]), cli.folder / "in"
+    same_command = ("summarize", "./in/", "-o", report, "--thread", "t", "--db", dbs[1]), cli.folder
+    for command, cwd in (from_elsewhere, same_command):
+        result = cli(*command, cwd=cwd, code=0)
+        assert finished <= named("reused", result.err)
+        assert "in/z.txt" in named("summarised", result.err)
+        assert not finished & named("summarised", result.err)
+        assert (result.out, report.read_text(encoding="utf-8")) == ("", expected)
+        report.unlink()
 
-def test_a_resume_from_elsewhere_saves_the_report_where_it_was_asked_for(cli):
-    crash(cli, "--output", "out/report.md")
-    result = cli("resume", "t", "--db", cli.folder / ".retoma/runs.db", cwd=cli.folder / "in", code=0)
-    assert result.out == ""
-    assert (cli.folder / "out/report.md").read_text(encoding="utf-8").startswith("# Summary of 3 documents")
-
-
-def test_other_paths_on_an_unfinished_thread_need_restart(cli):
-    crash(cli)
     assert "--restart" in cli("summarize", "in/bees.md", "--thread", "t", code=2).err
     assert "of 1 document" in cli("summarize", "in/bees.md", "--thread", "t", "--restart", code=0).out
 
@@ -99,7 +95,8 @@ def test_mistakes_are_refused_before_any_work(cli, args, message):
 
 def test_nothing_to_summarise_is_a_failure_that_keeps_the_old_report(cli):
     old = cli.write("report.md", "old")
-    assert "every file was skipped" in cli("summarize", cli.write("a.txt", ""), "-o", old, code=1).err
+    for command in (("summarize", cli.write("a.txt", ""), "-o", old, "--thread", "t"), ("resume", "t")):
+        assert "every file was skipped" in cli(*command, code=1).err
     assert old.read_text() == "old"
 
 

@@ -82,6 +82,8 @@ def test_a_kill_between_files_is_finished_by_the_same_command(cli):
         result = cli("summarize", "in", *options(provider), "--json", code=0).json
     assert Counter(sent(r).split()[2] for r in provider.requests) == {"ants.": 1, "bees.": 1, "wasps.": 2}
     assert (result["method"], len(result["documents"])) == (MODELS["openai"], 3)
+    offline = cli("summarize", "in", "--thread", "t", code=0).out  # another method's summaries are not reused
+    assert "All about ants." in offline and "Done." not in offline
 
 
 def test_a_budget_stops_it_and_a_larger_one_goes_on_from_there(cli):
@@ -92,13 +94,6 @@ def test_a_budget_stops_it_and_a_larger_one_goes_on_from_there(cli):
         spent = cli("resume", "t", "--max-model-calls", 50, "--json", code=0).json["spent"]
     assert spent["model_calls"] == len(provider.requests) == len(set(map(sent, provider.requests)))
     assert spent["usd"] > 0
-
-
-def test_a_thread_does_not_reuse_the_summaries_of_another_method(cli):
-    cli.write("a.txt", SHORT)
-    with Provider(Reply("In other words.")) as provider:
-        assert "In other words." in cli("summarize", "a.txt", *options(provider), code=0).out
-    assert "In other words." not in cli("summarize", "a.txt", "--thread", "t", code=0).out
 
 
 @pytest.mark.parametrize(

@@ -122,7 +122,8 @@ def test_failed_and_paused_cases_count_as_wrong_and_are_named(cli):
 
 def test_a_graph_keeps_its_own_budget_and_finishing_no_case_is_a_failure(cli):
     cases(cli, "hard")
-    report = evaluate(cli, "thrifty", code=1)
+    report = evaluate(cli, "thrifty", "--thread", "t", code=1)
+    assert cli("resume", "t", "--json", code=1).json["rows"] == report["rows"]
     assert report["target"]["failed"] == ["line 2"]
     assert "BudgetExceededError" in report["rows"][0]["error"]
 
@@ -165,6 +166,7 @@ def test_calls_and_cost_come_from_the_journal_and_count_against_the_budget(cli):
         ("question,answer\nq,\n", (), "cases.csv: line 2: "),
         ("prompt,answer\nq,a\n", (), "The cases give 'prompt'"),
         ("question,answer\nq,a\n", ("--folder", "gone"), "no folder 'gone'"),
+        ("question,answer\nq,a\n", ("--against", "retoma.apps.ask:linear"), "with --folder"),
         ("question,answer\nq,a\n", ("--input", "[]"), "it is an object"),
     ],
 )

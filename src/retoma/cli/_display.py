@@ -46,6 +46,10 @@ class Display:
         """Print the graph's output when the run is done. Not called under --json."""
         output.out_json(to_plain(values))
 
+    def came_to_nothing(self, values: Any) -> bool:
+        """Whether a run that is done exits as a failure, because all its work was skipped or failed."""
+        return False
+
     def fields(self, values: Any) -> dict[str, Any]:
         """What the graph's output adds to the --json document, however the run ended. It may be None."""
         return {"values": to_plain(values)}

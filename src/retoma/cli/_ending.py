@@ -43,7 +43,8 @@ class Ending:
         return self._refused(facts, Code.FAILED if isinstance(error, StorageError) else Code.USAGE)
 
     def as_it_stands(self, report: Report, values: Any) -> int:
-        return self._say(report, values, None, Code.DONE if report.status == "done" else Code.WAITING)
+        code = self._say(report, values, None, Code.DONE if report.status == "done" else Code.WAITING)
+        return Code.FAILED if code == Code.DONE and self._display.came_to_nothing(values) else code
 
     def _stopped(self, report: Report | None, values: Any, code: Code) -> int:
         if report:

@@ -31,7 +31,6 @@ class EvaluationDisplay(Display):
     modes = ("values",)
 
     def __init__(self) -> None:
-        self.measured_nothing = False
         self._seen: int | None = None
         self._errors = 0
 
@@ -45,8 +44,6 @@ class EvaluationDisplay(Display):
         if new and time.monotonic() > self._printed_at + _SECONDS_BETWEEN_LINES:
             self._printed_at = time.monotonic()
             output.note((f"[{len(rows) // len(sides)}/{len(data['cases'])}] ", "dim"), "cases finished")
-        if data.get("report"):
-            self.measured_nothing = sides.keys() != {row["side"] for row in rows if row["status"] == "done"}
 
     def render(self, values: Any) -> None:
         report, targets = values["report"], values["settings"]["targets"]
@@ -63,6 +60,10 @@ class EvaluationDisplay(Display):
                 what = f" {row['name']}, in {row['side']} (thread {row['thread']})"
                 output.out((row["status"], "red"), what, f": {row['error']}" if row["error"] else "")
         _warn(report)
+
+    def came_to_nothing(self, values: Any) -> bool:
+        finished = {row["side"] for row in values["rows"] if row["status"] == "done"}
+        return finished != set(values["settings"]["targets"])
 
     def fields(self, values: Any) -> dict[str, Any]:
         report = (values or {}).get("report") or {}

@@ -11,7 +11,7 @@ import typer
 from retoma.cli import _model
 from retoma.cli import _options as options
 from retoma.cli import _output as output
-from retoma.cli._errors import Code, UsageError
+from retoma.cli._errors import UsageError
 from retoma.cli._eval_display import EvaluationDisplay
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ def eval(
         cases, shared = _with_documents(cases, shared, graphs, db)
         settings: dict[str, Any] = {"targets": targets, "input": shared, "context": chosen if model else None}
         settings |= {"language": _language(cases), "seed": seed, "jobs": jobs}
-        code = run_thread(
+        return run_thread(
             build_graph(load),
             {"settings": settings, "cases": _sample(cases, limit, seed)},
             database,
@@ -85,7 +85,6 @@ def eval(
             limits=options.limits(max_model_calls, max_tokens, max_usd, max_seconds),
             display=display,
         )
-    return Code.FAILED if code == Code.DONE and display.measured_nothing else code
 
 
 def _read(name: str) -> list[Case]:
@@ -119,12 +118,15 @@ def _check_fit(cases: list[Case], shared: dict[str, Any], graphs: dict[str, Comp
     from retoma.diagnostics._evaluation.trial import accepts
 
     own = dict.fromkeys(key for case in cases for key in case["input"])
+    has_documents = "folder" in own | shared or all("paragraph" in case for case in cases)
     for name, graph in graphs.items():
         if not any(accepts(graph, key) for key in own):
             raise UsageError(
                 f"The cases give {listed(own)}, but {name} takes {listed(sorted(graph._plan.input_keys))}. "
                 "Name a column or field after one of those."
             )
+        if name.startswith("retoma.apps.ask:") and not has_documents:
+            raise UsageError(f"{name} answers from documents. Say where they are with --folder PATH.")
         if unused := [key for key in own | shared if not accepts(graph, key)]:
             output.warn(f"Left out, since {name} has no such input: {listed(unused)}.")
 

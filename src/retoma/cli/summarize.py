@@ -16,7 +16,7 @@ from retoma.cli import _model
 from retoma.cli import _options as options
 from retoma.cli import _output as output
 from retoma.cli._display import Display
-from retoma.cli._errors import Code, UsageError
+from retoma.cli._errors import UsageError
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -71,10 +71,9 @@ def summarize(
         restart = restart or earlier == {}  # cut off before it took its input, so there is nothing to lose
         input = None if earlier and not restart and _essence(earlier) == _essence(request) else request
         graph = build_graph()
-        code = run_thread(
+        return run_thread(
             graph, input, database, thread, target=TARGET, restart=restart, limits=limits, display=display
         )
-    return Code.FAILED if code == Code.DONE and display.found_nothing else code
 
 
 def _check_paths(paths: list[str], output_file: str | None) -> None:
@@ -94,7 +93,7 @@ def _check_paths(paths: list[str], output_file: str | None) -> None:
             raise UsageError(f"Cannot write {output_file!r}: {str(folder)!r} is not a writable folder.")
     elif not target.is_file():
         raise UsageError(f"--output takes the name of a file, and {output_file!r} is not one.")
-    elif not is_report(target) and any(file.path == target for file in find_files(paths, Path.cwd())):
+    elif not is_report(target) and any(file.path == str(target) for file in find_files(paths, Path.cwd())):
         raise UsageError(
             f"--output would overwrite {output_file!r}, one of the documents. Choose another name."
         )
@@ -124,7 +123,6 @@ class SummaryDisplay(Display):
     modes = ("values", "updates")
 
     def __init__(self) -> None:
-        self.found_nothing = False
         self._bar: Progress | None = None
         self._done: set[str] = set()
         self._total = 0
@@ -144,7 +142,6 @@ class SummaryDisplay(Display):
     def chunk(self, mode: str, data: Any, namespace: tuple[str, ...]) -> None:
         if mode == "values":
             self._done, self._total = set(data.get("outcomes", ())), len(data.get("files", ()))
-            self.found_nothing = not data.get("documents")
         elif "summarize" in data:
             for path, outcome in data["summarize"]["outcomes"].items():
                 self._done.add(path)
@@ -162,6 +159,9 @@ class SummaryDisplay(Display):
             if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
                 sys.stdout.reconfigure(encoding="utf-8")  # `> report.md` is the same file in any locale
             output.out(values["report"].rstrip("\n"), multiline=True)
+
+    def came_to_nothing(self, values: Any) -> bool:
+        return not values["documents"]
 
     def fields(self, values: Any) -> dict[str, Any]:
         return {
