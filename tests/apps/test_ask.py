@@ -99,6 +99,11 @@ def test_bad_citations_are_sent_back(ask, bad, told):
     assert told in requests[1]
 
 
+def test_a_model_may_cite_in_its_own_style(ask):
+    result, _ = ask(WAX, "Wax【1†L4】, a cap [Fonte 1], not `[^1]`.")
+    assert (result["answer"], result["model_calls"]) == ("Wax [1], a cap [1], not `[^1]`.", 1)
+
+
 def test_an_answer_that_strays_from_its_source_is_flagged(ask):
     result, _ = ask(WAX, Reply("Glue, since 1850 [1]", stop_reason="length"))
     figures, wording, cut = result["notes"]
@@ -109,14 +114,16 @@ def test_after_six_calls_the_best_draft_is_handed_over(ask):
     result, requests = ask(WAX, "Wax.", "Wax [1, 9].", "Glue [1, 8].")
     (question,) = result["__interrupt__"]
     assert (question.value["draft"], result["model_calls"], len(requests)) == ("Wax [1].", 6, 6)
-    assert question.value["notes"][0] == "The budget of model_calls=6 ran out."
+    assert question.value["notes"][0] == (
+        "The budget of model_calls=6 ran out. The model's citations did not check out."
+    )
 
 
 def test_retries_count_against_the_budget_and_the_quotation_is_the_last_resort(ask):
     busy = Failure(529, headers={"retry-after-ms": "1"})
     result, requests = ask(WAX, "Wax.", busy, budget=Budget(model_calls=2))
     assert (result["__interrupt__"][0].value["draft"], len(requests)) == (QUOTED, 2)
-    assert result["notes"][0] == "The budget of model_calls=2 ran out."
+    assert result["notes"][0].startswith("The budget of model_calls=2 ran out.")
 
 
 def test_with_review_off_and_no_limit_it_still_ends(ask):

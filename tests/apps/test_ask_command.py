@@ -21,7 +21,7 @@ def cli(tmp_path):
 
 def test_offline_it_says_so_and_names_what_it_skipped(cli):
     cli.write("in/blank.md", "")
-    result = cli("ask", "in", WAX, code=0)
+    result = cli("ask", "in", f"- {WAX}", code=0)  # a question, though it starts as an option does
     assert result.out == f"{QUOTED}\n\n[1] bees.md, line 14\n"
     assert "Offline" in result.err and "skipped blank.md: empty" in result.err
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import re
 import sys
 import textwrap
 from typing import TYPE_CHECKING, Annotated, Any
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 TARGET = "retoma.apps.ask:cyclic"
 _SKIPPED_IN_FULL = 20
+_TAKE_A_NAME = ("--", "--thread", "--db")
 _SAYINGS = {
     "en": {
         "offline": "Offline: the answer quotes the documents, with no model. For a written one, add --model.",
@@ -34,6 +36,14 @@ _SAYINGS = {
         "nearest": "Trechos mais próximos:",
     },
 }
+
+
+def prepare_arguments(args: list[str]) -> list[str]:
+    """A question such as "--force does what?" is not an option. A space in front of it says so."""
+    return [
+        f" {arg}" if re.match(r"-[^=]*[\s?]", arg) and before not in _TAKE_A_NAME else arg
+        for before, arg in zip(["", *args], args, strict=False)
+    ]
 
 
 def ask(

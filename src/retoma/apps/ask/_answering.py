@@ -10,6 +10,7 @@ from retoma.errors import BudgetExceededError
 from retoma.runtime import Runtime
 
 _CONTEXT_TOKENS = 2000
+_UNCHECKED = "The model's citations did not check out."
 
 
 def draft(state: State, runtime: Runtime[Context]) -> State:
@@ -28,7 +29,8 @@ def draft(state: State, runtime: Runtime[Context]) -> State:
     try:
         reply = _model.answer(state, runtime.context, blocks)
     except BudgetExceededError as error:
-        return update | {"best": best, "handover": f"The budget of {error.limit}={error.allowed:g} ran out."}
+        spent = f"The budget of {error.limit}={error.allowed:g} ran out."
+        return update | {"best": best, "handover": f"{spent} {_UNCHECKED}" if state["failed"] else spent}
     update |= {"model_calls": state["model_calls"] + 1, "attempts": state["attempts"] + 1}
     if reply is None:
         declined = [*state["declined"], *refs[: len(blocks)]]
@@ -44,7 +46,7 @@ def propose(state: State) -> State:
     if not (best := state["best"]):
         why = ["The model found no answer in the sources."] if state["declined"] else []
         return {"outcome": "not_found", "notes": [*state["notes"], *why]}
-    handover = state["handover"] or ("The model's citations did not check out." if state["failed"] else None)
+    handover = state["handover"] or (_UNCHECKED if state["failed"] else None)
     notes = [*state["notes"], *best["doubts"]]
     if handover:
         quoted = ["This draft quotes the documents."] if best["written_by"] == "quotation" else []

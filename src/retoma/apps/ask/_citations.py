@@ -15,6 +15,7 @@ MOST_SOURCES = 5
 _CHARACTERS_A_TOKEN = 3  # English has about four, and Portuguese fewer
 _TELLING = 5  # distinct words
 _MARK = re.compile(r"`[^`]*`| ?\[(\d{1,9}(?: *[,;–-] *\d{1,9})*)\]")  # brackets in code are not citations
+_OTHER_MARK = re.compile(r"`[^`]*`|[\[【](?:source |fonte |\^)?(\d{1,9})(?:†[^\]】]{0,40})?[\]】]", re.I)
 _FIGURE = re.compile(r"\d+(?:[.,]\d+)*")
 
 
@@ -81,6 +82,11 @@ def check(text: str, question: str, sources: list[Source], shown: int) -> Draft:
 
 def cited_numbers(text: str) -> list[int]:
     return sorted({number for mark in _MARK.finditer(text) for number in _numbers(mark)})
+
+
+def with_usual_marks(text: str) -> str:
+    """Models have habits of their own, such as "[Source 1]" and "【1†L4】", which all mean "[1]"."""
+    return _OTHER_MARK.sub(lambda mark: f"[{mark[1]}]" if mark[1] else mark[0], text)
 
 
 def without_marks(text: str) -> str:

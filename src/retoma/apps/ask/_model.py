@@ -8,7 +8,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from retoma.apps._documents.decoding import clean, clean_block
-from retoma.apps.ask._citations import without_marks
+from retoma.apps.ask._citations import with_usual_marks, without_marks
 from retoma.apps.ask._state import Context, State
 
 _DECLINE = "NO_ANSWER"
@@ -55,7 +55,7 @@ def answer(state: State, context: Context | None, blocks: Sequence[str]) -> Repl
         advice = f"{' '.join(failed['problems'])} Answer again, citing only from [1] to [{len(blocks)}]."
         messages += [("assistant", failed["text"] or "…"), ("user", advice)]
     reply = _call(state, context, messages)
-    return None if _DECLINE in reply.text else reply
+    return None if _DECLINE in reply.text else reply._replace(text=with_usual_marks(reply.text))
 
 
 def _conversation(state: State) -> str:
