@@ -1,0 +1,3 @@
+"""Bridges to other libraries. Each module needs an extra of its own, and none is imported here."""
+
+__all__: list[str] = []
