@@ -120,6 +120,7 @@ def test_the_demo_kills_partway_and_reuses_what_had_finished(tmp_path):
     assert re.search(r"kill -9.*demo +crashed.*# Summary of.*demo +done", ran.stdout, re.S)
     kept, total, names = re.search(r"The kill left (\d+) of (\d+) .*:\n((?s:.*))", ran.stdout).groups()
     assert 0 < int(kept) < int(total)
-    assert named("reused", ran.stderr) == set(names.split())
-    assert len(named("summarised", ran.stderr)) == int(total) - int(kept)
+    pictures = {line.partition(":")[0] for line in named("skipped", ran.stderr)}
+    assert named("reused", ran.stderr) == set(names.split()) - pictures
+    assert len(named("summarised", ran.stderr) | pictures - set(names.split())) == int(total) - int(kept)
     assert not list(tmp_path.iterdir())
