@@ -21,24 +21,23 @@ def test_sigterm_finishes_the_task_in_flight_and_hands_the_run_on(site):
     assert site.ran("t") == "abc"
 
 
-def test_a_takeover_applies_nothing_again_and_passes_no_breakpoint(site):
-    dying = site.worker("gated")
+def test_a_dead_workers_runs_go_on_and_a_long_back_off_holds_no_worker(site):
+    """One test, so that the two waits overlap."""
+    dying = site.worker("gated", "patient", concurrency=1)
+    slow = site.submit("slow", "b:flake", graph="patient")
+    site.wait_until_ran("slow", "ab")
+    assert site.log_of(site.submit("quick", graph="patient")) == ONCE  # in the only slot
+
     site.submit("t", "a:ask", "b:hold", graph="gated").result(60)
-    handle = site.fleet.resume("t", answer="yes")
+    answered = site.fleet.resume("t", answer="yes")
     site.wait_until_ran("t", "aab")
     dying.kill()
     dying.wait()
     site.open("t")
-    site.worker("gated")
-    assert site.log_of(handle) == ["in", "yes", "b"]
-    assert (site.report("t").status, site.ran("t")) == ("paused", "aabb")
+    site.worker("gated", "patient")
+    assert site.log_of(answered) == ["in", "yes", "b"]  # neither the input nor the answer was applied again
+    assert (site.report("t").status, site.ran("t")) == ("paused", "aabb")  # and the breakpoint holds
 
-
-def test_a_long_back_off_holds_no_worker(site):
-    site.worker("patient", concurrency=1)
-    handle = site.submit("slow", "b:flake", graph="patient")
-    site.wait_until_ran("slow", "ab")
-    assert site.log_of(site.submit("quick", graph="patient")) == ONCE
-    assert site.log_of(handle) == ONCE
+    assert site.log_of(slow) == ONCE
     assert site.ran("slow") == "abbc"
-    assert any(event.HasField("timer_fired_event_attributes") for event in site.history(handle).events)
+    assert any(event.HasField("timer_fired_event_attributes") for event in site.history(slow).events)

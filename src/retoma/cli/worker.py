@@ -53,6 +53,10 @@ def worker(
 
         _set_up_logging()
         graphs = {name: database.bind(graphs[name], to) for name, to in zip(graphs, targets, strict=True)}
+        graphs = {
+            name: database.bind(graph, target)
+            for (name, graph), target in zip(graphs.items(), targets, strict=True)
+        }
         working = FleetWorker(graphs, database.saver, connection, queue=queue, concurrency=concurrency)
         asyncio.run(_work(working, f"Serving {', '.join(graphs)} on the task queue {queue!r} at {temporal}."))
     output.note("Drained.")
