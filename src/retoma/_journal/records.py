@@ -144,6 +144,7 @@ class EffectStarted(NamedTuple):
     name: str
     parent: str  # the key of the task or effect that called it
     model_call: bool
+    is_task: bool = False  # an `@task`, whose result is also an update in streams
 
 
 class EffectFinished(NamedTuple):
