@@ -92,3 +92,22 @@ class Server:
         """Signal it, wait for its end, and give its exit code."""
         self.process.send_signal(how)
         return self.process.wait()
+
+    # For the graphs of tests/server/served_flows.py
+
+    def marks(self, name):
+        """What the nodes have done for the input of this name."""
+        file = self.folder / "marks"
+        lines = file.read_text().splitlines() if file.exists() else []
+        return [line.partition(" ")[2] for line in lines if line.startswith(f"{name} ")]
+
+    def begin(self, graph, name, **more):
+        """Start a run on the thread `name`, and give its id."""
+        run = self.client.runs.create(name, graph, input={"name": name}, if_not_exists="create", **more)
+        return run["run_id"]
+
+    def wait_until_held(self, name, times=1):
+        until(lambda: self.marks(name).count("wait") >= times)
+
+    def release(self, name):
+        (self.folder / f"{name}.go").touch()

@@ -2,38 +2,171 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+import os
+from contextlib import closing
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from retoma._reporting import install_hint
+from retoma.cli import _fleet as fleet
 from retoma.cli import _options as options
 from retoma.cli import _output as output
+from retoma.cli._errors import CommandError, UsageError
+
+if TYPE_CHECKING:
+    import socket
+
+    from retoma.server._safety import Safety
+    from retoma.server._webhook import Webhook
+
+_LIBRARIES = ("fastapi", "uvicorn", "httpx", "dotenv")
+_SHORTEST_TOKEN = 16
+
+
+def _safety_option(flag: str, metavar: str, text: str, **more: Any) -> Any:
+    return typer.Option(flag, metavar=metavar, help=text, rich_help_panel="Safety", **more)
 
 
 def serve(
-    targets: Annotated[list[str] | None, typer.Argument(metavar="[TARGET]...")] = None,
-    port: int = 2024,
+    targets: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[TARGET]...", help="The graphs: file.py:name, module:name or a langgraph.json."
+        ),
+    ] = None,
+    port: Annotated[
+        int, typer.Option("--port", metavar="N", min=0, max=65535, help="0 takes a free one.")
+    ] = 2024,
     db: options.Db = options.DEFAULT_DB,
+    concurrency: Annotated[
+        int, typer.Option("--concurrency", metavar="N", min=1, help="Runs at once. The others wait.")
+    ] = 500,
+    webhook: Annotated[
+        str | None,
+        typer.Option(
+            "--webhook",
+            metavar="URL",
+            envvar="RETOMA_WEBHOOK",
+            help="Told when a run waits or finishes, signed with RETOMA_WEBHOOK_SECRET.",
+        ),
+    ] = None,
+    host: Annotated[
+        str, _safety_option("--host", "ADDRESS", "Where to listen. Beyond loopback, set RETOMA_TOKEN.")
+    ] = "127.0.0.1",
+    allow_host: Annotated[
+        list[str] | None, _safety_option("--allow-host", "NAME", "A name that clients reach the server by.")
+    ] = None,
+    allow_origin: Annotated[
+        list[str] | None, _safety_option("--allow-origin", "URL", "A site whose pages may call the API.")
+    ] = None,
+    max_body: Annotated[int, _safety_option("--max-body", "BYTES", "The largest request.", min=1)] = 10 << 20,
+    temporal: fleet.OptionalAddress = None,
+    namespace: fleet.Namespace = "default",
+    task_queue: fleet.Queue = None,
+    tls: fleet.Tls = False,
+    tls_ca: fleet.TlsCa = None,
+    tls_cert: fleet.TlsCert = None,
+    tls_key: fleet.TlsKey = None,
+    api_key: fleet.ApiKey = None,
 ) -> None:
-    """Serve graphs over HTTP, with an inspector."""
-    import os
-    import socket
+    """Serve graphs over HTTP, with an inspector. With no graph, inspect the journal read-only.
 
-    import uvicorn
-
+    SIGTERM or Ctrl-C lets the tasks in flight finish. Their runs go on at the next start.
+    """
+    if missing := [name for name in _LIBRARIES if find_spec(name) is None]:
+        raise CommandError(f"retoma serve needs {', '.join(missing)}. {install_hint('server')}")
+    from retoma.checkpoint._sql import SqlBackend
     from retoma.cli._database import Database
-    from retoma.server import _graphs
-    from retoma.server._app import create_app
+    from retoma.server import _graphs, _process
     from retoma.server._context import Context
-    from retoma.server._safety import Safety
+    from retoma.server._service import Service
+    from retoma.server._sql import Sql
+    from retoma.server._turns import Workers
 
-    graphs = _graphs.load(targets or [])
-    with Database(db, create=True) as database, socket.create_server(("127.0.0.1", port)) as listener:
-        graphs = {
-            n: s._replace(graph=s.graph.copy({"checkpointer": database.saver})) for n, s in graphs.items()
-        }
-        app = create_app(
-            Context(database.saver, graphs, database.name), Safety(os.environ.get("RETOMA_TOKEN"))
+    _show_log()
+    graphs = _graphs.load(targets or [])  # first, since a langgraph.json may set the token
+    safety = _safety(host, allow_host or [], allow_origin or [], max_body)
+    hook = _webhook(webhook)
+    if not graphs and (temporal or hook):
+        raise UsageError("With no graph the server is read-only, so --temporal and --webhook have no use.")
+    with _listen(host, port) as listener, Database(db, create=bool(graphs)) as database:
+        if not isinstance(database.backend, SqlBackend):
+            raise UsageError(
+                f"There is no journal at {database.name} to inspect. Name one with --db, or name a graph to "
+                "serve, as in agent.py:graph or langgraph.json."
+            )
+        workers = None
+        if temporal:
+            remote = fleet.Temporal(temporal, namespace, task_queue, tls, tls_ca, tls_cert, tls_key, api_key)
+            workers = Workers(
+                remote.open(database), {n: fleet.graph_name(g.target) for n, g in graphs.items()}
+            )
+        graphs = {n: g._replace(graph=database.bind(g.graph, g.target)) for n, g in graphs.items()}
+        with closing(Sql(database.backend, db, read_only=not graphs)) as sql:
+            context = Context(database.saver, graphs, database.name)
+            service = Service(context, sql, concurrency=concurrency, workers=workers, webhook=hook)
+            output.note(f"Serving {', '.join(graphs) or 'a read-only inspector'} on {database.name}")
+            _process.serve(service, safety, listener, output.note)
+
+
+def _show_log() -> None:
+    """Through `output`, since a message may quote a user's text."""
+    import logging
+
+    class Notes(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            output.note(self.format(record), multiline=bool(record.exc_info))
+
+    logger = logging.getLogger("retoma.server")
+    logger.addHandler(Notes(logging.WARNING))
+    logger.propagate = False
+
+
+def _safety(host: str, hosts: list[str], origins: list[str], max_body: int) -> Safety:
+    from urllib.parse import urlsplit
+
+    from retoma.server._safety import Safety, is_loopback
+
+    token = os.environ.get("RETOMA_TOKEN") or None
+    if token is None and not all(map(is_loopback, [host, *hosts])):
+        raise UsageError(
+            "Other machines could reach this server, so it needs a token. "
+            f"Set RETOMA_TOKEN to {_SHORTEST_TOKEN} or more random characters."
         )
-        output.note(f"Listening on http://127.0.0.1:{listener.getsockname()[1]}")
-        uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
+    if token and (
+        len(token) < _SHORTEST_TOKEN or not (token.isascii() and token.isprintable()) or " " in token
+    ):
+        raise UsageError(f"RETOMA_TOKEN needs {_SHORTEST_TOKEN} or more ASCII characters, with no space.")
+    for name in hosts:
+        if any(sign in name for sign in "*:/"):
+            raise UsageError(
+                f"--allow-host takes one name with no port, such as agents.example, not {name!r}."
+            )
+    origins = [origin.lower().removesuffix("/") for origin in origins]
+    for origin in origins:
+        if "*" in origin or origin != "{0.scheme}://{0.netloc}".format(urlsplit(origin)):
+            raise UsageError(f"--allow-origin takes one site, such as http://localhost:3000, not {origin!r}.")
+    return Safety(token, tuple(name.lower() for name in [host, *hosts]), tuple(origins), max_body)
+
+
+def _webhook(url: str | None) -> Webhook | None:
+    from retoma.server._webhook import Webhook
+
+    try:
+        return Webhook.of(url, os.environ.get("RETOMA_WEBHOOK_SECRET", "")) if url else None
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    from retoma.server._process import listen
+
+    try:
+        return listen(host, port)
+    except OSError as error:
+        why = os.strerror(error.errno) if error.errno and error.errno > 0 else error
+        raise CommandError(
+            f"Cannot listen on {host}, port {port}: {why}. Choose another --port or --host."
+        ) from None

@@ -2,31 +2,34 @@
 
 from __future__ import annotations
 
-from importlib import import_module
 from importlib.metadata import version
-from importlib.util import find_spec
+from typing import Any
 
 from fastapi import FastAPI
 from starlette.middleware.cors import CORSMiddleware
 
-from retoma.server import _errors
-from retoma.server._context import Context
+from retoma.server import _assistant_routes, _errors, _inspector, _run_routes, _thread_routes
 from retoma.server._safety import Guard, Safety
+from retoma.server._service import Service
 
 
-def create_app(context: Context, safety: Safety) -> FastAPI:
+def create_app(service: Service, safety: Safety) -> FastAPI:
     # FastAPI's own documentation pages would load scripts from a CDN.
-    app = FastAPI(title="retoma", version=version("retoma"), docs_url=None, redoc_url=None)
+    app = _Api(
+        title="retoma", version=version("retoma"), docs_url=None, redoc_url=None, redirect_slashes=False
+    )
+    app.state.service = service
     _errors.install(app)
 
     @app.get("/ok", tags=["server"])
     def health() -> dict[str, bool]:
-        """Whether the server is up and can read its database."""
-        context.backend.threads(None, 1)
+        """Whether the server is up and can read its database. This needs no token."""
+        service.context.backend.threads(None, 1)
         return {"ok": True}
 
-    if find_spec("retoma.server._inspector"):
-        import_module("retoma.server._inspector").mount(app, context)
+    for routes in (_assistant_routes, _thread_routes, _run_routes):
+        app.include_router(routes.router, responses=_errors.RESPONSES)
+    _inspector.mount(app, service.context)
     app.add_middleware(Guard, safety=safety)
     if safety.origins:
         app.add_middleware(
@@ -37,3 +40,11 @@ def create_app(context: Context, safety: Safety) -> FastAPI:
             expose_headers=["Location", "Content-Location", "X-Pagination-Next"],
         )
     return app
+
+
+class _Api(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        document = super().openapi()
+        document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        document["security"] = [{"token": []}, {}]
+        return document

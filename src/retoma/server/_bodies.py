@@ -96,7 +96,7 @@ class Send(Body):
 
 
 class Command(Body):
-    resume: Any = Field(None, description="The answer, or an object from question ids to answers.")
+    resume: Any = Field(default=None, description="The answer, or an object from question ids to answers.")
     update: Json | list[tuple[str, Any]] | None = None
     goto: Annotated[list[str | Send], BeforeValidator(_as_list)] = []
 
@@ -116,15 +116,17 @@ class RunBody(AtCheckpoint):
     metadata: Names = {}
     stream_mode: Modes = ["values"]
     stream_subgraphs: bool = False
-    stream_resumable: bool = Field(True, description="Every stream can be rejoined.")
+    stream_resumable: bool = Field(default=True, description="Every stream can be rejoined.")
     interrupt_before: Literal["*"] | list[str] | None = None
     interrupt_after: Literal["*"] | list[str] | None = None
-    durability: Literal["sync", "async", "exit"] = "sync"
+    durability: Literal["sync", "async", "exit"] = Field(default="sync", description="Each is run as sync.")
     multitask_strategy: Literal["reject", "enqueue"] = "reject"
     if_not_exists: Literal["reject", "create"] = "reject"
     on_disconnect: Literal["continue", "cancel"] = "continue"
     on_completion: Literal["keep"] = "keep"
-    strict_resume: bool = Field(True, description="An answer that reaches no question is always refused.")
+    strict_resume: bool = Field(
+        default=True, description="An answer that reaches no question is always refused."
+    )
 
     @model_validator(mode="before")
     @classmethod

@@ -13,6 +13,10 @@ if TYPE_CHECKING:
     from retoma.graph._compiled import CompiledGraph
 
 
+def assistant_id(name: str) -> str:
+    return str(uuid5(NAMESPACE_URL, f"retoma:graph:{name}"))
+
+
 class Served(NamedTuple):
     name: str
     target: str  # as `_targets.absolute` gives it, and as the journal records it
@@ -20,7 +24,7 @@ class Served(NamedTuple):
 
     @property
     def assistant_id(self) -> str:
-        return str(uuid5(NAMESPACE_URL, f"retoma:graph:{self.name}"))
+        return assistant_id(self.name)
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping
+from typing import Any
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 
@@ -36,6 +38,14 @@ _CODES = (
     (errors.StorageError, "unavailable"),
     (errors.RetomaError, "invalid"),
 )
+
+
+class Problem(BaseModel):
+    code: str
+    detail: str
+
+
+RESPONSES: dict[int | str, dict[str, Any]] = {"4XX": {"model": Problem, "description": "Refused"}}
 
 
 class Refusal(Exception):

@@ -1,0 +1,189 @@
+"""Whether a thread can take a run, and the row that says that it did."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+from uuid import uuid4
+
+from retoma._engine import resuming
+from retoma._journal import ids, views
+from retoma._journal.fold import Fold
+from retoma._journal.reader import Reader
+from retoma._reporting import listed
+from retoma.server import _settings
+from retoma.server._bodies import RunBody
+from retoma.server._context import Context, Served
+from retoma.server._errors import Refusal, not_supported
+from retoma.server._run_table import Json, Run, RunTable
+from retoma.server._thread_table import Head, ThreadTable, now
+
+_KEPT = {
+    "stream_mode",
+    "stream_subgraphs",
+    "interrupt_before",
+    "interrupt_after",
+    "multitask_strategy",
+}
+
+
+class Settling(Exception):
+    """The thread's run has ended in the journal, and its row is about to say so."""
+
+
+def private_settings(body: RunBody) -> Json:
+    """The part of a request that may hold secrets."""
+    return {"config": body.config.model_dump(exclude_defaults=True), "context": body.context}
+
+
+def new_run(thread_id: str, served: Served, body: RunBody, owner: str) -> Run:
+    _settings.check(body.config.configurable, "config.configurable")
+    _settings.check(body.context, "context")
+    _settings.check_state(served, [body.input, body.command and body.command.model_dump()])
+    if body.checkpoint.checkpoint_ns and "checkpoint_id" not in body.place():
+        raise Refusal("invalid", "A run from a subgraph's checkpoint needs its `checkpoint_id`.")
+    try:
+        served.graph._breakpoints(body.interrupt_before)
+        served.graph._breakpoints(body.interrupt_after)
+    except ValueError as error:
+        raise Refusal("invalid", str(error)) from None
+    withheld: list[str] = []
+    settings = {
+        **body.model_dump(include=_KEPT),
+        **{
+            name: _settings.without_secrets(part, name, withheld)
+            for name, part in private_settings(body).items()
+        },
+        "metadata": _settings.masked(body.metadata),
+        "checkpoint_id": body.place().get("checkpoint_id"),
+        "withheld": withheld,
+    }
+    return Run(str(uuid4()), thread_id, served.name, owner, (created := now()), created, settings)
+
+
+def local_only(run: Run) -> list[str]:
+    """What a run asks for that a submission cannot carry to a worker."""
+    settings = run.settings
+    return [
+        *settings["withheld"],
+        *(
+            name
+            for name in ("context", "checkpoint_id", "interrupt_before", "interrupt_after")
+            if settings[name]
+        ),
+        *(["config.run_name"] if "run_name" in settings["config"] else []),
+        *(f"stream_mode={mode}" for mode in settings["stream_mode"] if mode not in ("values", "updates")),
+    ]
+
+
+def check_for_fleet(run: Run) -> None:
+    if names := local_only(run):
+        raise not_supported(f"With --temporal, {listed(names)}", "Set it where the workers load the graph.")
+
+
+class Admission:
+    def __init__(self, context: Context, threads: ThreadTable, runs: RunTable) -> None:
+        self._context, self._threads, self._runs = context, threads, runs
+
+    def admit(self, run: Run, body: RunBody) -> None:
+        """Commit the run, or raise why not. What it was judged on must still hold at the commit."""
+        served = self._context.graphs[run.graph]
+        metadata = {"graph_id": served.name, "assistant_id": served.assistant_id}
+        queues = body.multitask_strategy == "enqueue" and body.input is not None
+        while True:
+            latest = "".join(other.id for other in self._runs.of_thread(run.thread, None, 1))
+            head = self._threads.get(run.thread)
+            if head is None and body.if_not_exists == "reject":
+                raise no_thread(run.thread)
+            if head and not queues:
+                self.check_free(head, is_approval=body.input is None)
+            if self._runs.add(run, self._given(run, body), metadata, follows=None if queues else latest):
+                return
+
+    def check_free(self, head: Head, *, is_approval: bool = False) -> None:
+        if head.status != "busy":
+            return
+        active = self._runs.active(head.id)
+        if len(active) == 1 and self._has_ended(active[0]):
+            raise Settling
+        if not active and (again := self._threads.get(head.id)) and again.status != "busy":
+            return
+        raise _busy(head.id, active, is_approval)
+
+    def _has_ended(self, run: Run) -> bool:
+        reader = Reader.open(self._context.backend, run.thread)
+        if not (run.job and reader) or reader.thread.status in ("running", "queued"):
+            return False
+        return not run.job.is_open(reader.fold_until())
+
+    def _given(self, run: Run, body: RunBody) -> Json:
+        command = body.command.model_dump(exclude_unset=True) if body.command else None
+        given = {"input": body.input, "command": command or None}
+        checkpoint_id = run.settings["checkpoint_id"]
+        if body.input is not None and not checkpoint_id:
+            return given
+        if (reader := Reader.open(self._context.backend, run.thread)) is None:
+            raise Refusal("conflict", f"Thread {run.thread!r} has never run. Start it with an `input`.")
+        if checkpoint_id and not reader.view(checkpoint_id).is_head:
+            return given
+        fold = reader.fold_until()
+        if command and "resume" in command:
+            command["resume"] = _addressed(fold, command["resume"])
+        elif body.input is None and not command:
+            _check_unfinished(fold)
+        return given
+
+
+def no_thread(thread_id: str) -> Refusal:
+    return Refusal("not_found", f"There is no thread {thread_id!r}.")
+
+
+def _busy(thread_id: str, active: Sequence[Run], is_approval: bool) -> Refusal:
+    who = (
+        f"run {active[0].id}, accepted at {views.timestamp(active[0].created)}"
+        if active
+        else "another process"
+    )
+    advice = (
+        "Someone else has answered or continued it first, or it is not waiting yet, so this did not act."
+        if is_approval
+        else "Wait for it or cancel it. New input can also wait its turn, with multitask_strategy='enqueue'."
+    )
+    return Refusal("busy", f"Thread {thread_id!r} is busy with {who}. {advice}")
+
+
+def _check_unfinished(fold: Fold) -> None:
+    unused_input = fold.inbox.latest and fold.inbox.latest.fresh and not fold.inbox.taken
+    if fold.end and fold.end.status == "done" and not unused_input:
+        raise Refusal(
+            "conflict",
+            f"Thread {fold.thread_id!r} has finished, so there was nothing to continue. "
+            "Someone else may have continued it first.",
+        )
+
+
+def _addressed(fold: Fold, resume: Any) -> Any:
+    """The answer under its question's id, so that it cannot reach one that is asked later."""
+    waiting = [ids.public_id(fold.seed, key) for key in resuming._open_keys(fold)]
+    thread, by_id = fold.thread_id, resuming._by_id(resume)
+    if by_id and (late := [given for given in resume if given not in waiting]):
+        raise Refusal(
+            "conflict",
+            f"Thread {thread!r} has no open question {late[0]!r}: it has been answered already, or was asked "
+            f"elsewhere, so this answer did not act. Its open questions are: {listed(waiting)}.",
+        )
+    if by_id or (not waiting and fold.root.tasks and fold.end and fold.end.status == "paused"):
+        return resume
+    if not waiting:
+        raise Refusal(
+            "conflict",
+            f"Thread {thread!r} has no open question, so this answer did not act. "
+            "Someone else may have answered first.",
+        )
+    if len(waiting) > 1:
+        raise Refusal(
+            "invalid",
+            f"Thread {thread!r} has {len(waiting)} open questions, so say which is answered: "
+            f'{{"resume": {{ID: answer}}}}. The ids are {listed(waiting)}.',
+        )
+    return {waiting[0]: resume}

@@ -1,0 +1,212 @@
+"""The routes for threads, their states and their histories."""
+
+from __future__ import annotations
+
+from itertools import islice
+from typing import Any
+from uuid import uuid4
+
+from fastapi import APIRouter, Request, Response
+
+from retoma._engine.options import TARGET_KEY
+from retoma._io.drivers import run
+from retoma._journal import travel, views
+from retoma._journal.fold import Fold
+from retoma._journal.reader import Reader, View
+from retoma.errors import CorruptJournalError, ResumeError, RetomaError
+from retoma.server import _settings
+from retoma.server import _shapes as shapes
+from retoma.server._bodies import (
+    Checkpoint,
+    Config,
+    Copy,
+    Edit,
+    HistoryQuery,
+    NewThread,
+    PathId,
+    StateQuery,
+    ThreadPatch,
+    ThreadSearch,
+)
+from retoma.server._context import Served
+from retoma.server._errors import Refusal, not_supported
+from retoma.server._live import off_loop
+from retoma.server._service import Reading, Service, Writing
+from retoma.server._thread_table import Head, Search, now
+
+router = APIRouter(prefix="/threads", tags=["threads"])
+
+_FROM_RECORDS = {"values", "interrupts", "error"}
+
+
+@router.post("")
+def create_thread(service: Writing, body: NewThread) -> Response:
+    thread_id = body.thread_id or str(uuid4())
+    if not service.threads.create(thread_id, _settings.masked(body.metadata)) and body.if_exists == "raise":
+        raise _exists(thread_id)
+    return get_thread(service, thread_id)
+
+
+@router.post("/search")
+def search_threads(service: Reading, body: ThreadSearch) -> Response:
+    """Most recently updated first. A `select` without values, interrupts and error reads no records."""
+    search = Search(
+        body.ids, body.metadata, body.status, body.sort_by == "created_at", body.sort_order == "desc"
+    )
+    heads = service.threads.search(search, body.limit + 1, body.offset)
+    whole = not body.select or not _FROM_RECORDS.isdisjoint(body.select)
+    page = [_thread(service, head) if whole else shapes.thread(head, None) for head in heads[: body.limit]]
+    more = {"X-Pagination-Next": str(body.offset + body.limit)} if len(heads) > body.limit else None
+    return shapes.respond([shapes.selected(thread, body.select) for thread in page], more)
+
+
+@router.get("/{thread_id}")
+def get_thread(service: Reading, thread_id: PathId) -> Response:
+    return shapes.respond(_thread(service, service.thread(thread_id)))
+
+
+@router.patch("/{thread_id}")
+def update_thread(service: Writing, thread_id: PathId, body: ThreadPatch) -> Response:
+    """Merge into its metadata."""
+    service.threads.update(thread_id, _settings.masked(body.metadata), service.thread(thread_id).created)
+    return get_thread(service, thread_id)
+
+
+@router.delete("/{thread_id}", status_code=204)
+async def delete_thread(service: Writing, thread_id: PathId) -> None:
+    """With its runs. A busy thread is refused."""
+    await service.check_free(thread_id)
+    await service.context.saver.adelete_thread(thread_id)
+    await off_loop(service.threads.forget, thread_id)
+
+
+@router.post("/{thread_id}/copy")
+def copy_thread(service: Writing, thread_id: PathId, body: Copy | None = None) -> Response:
+    """Fork it, whole or up to a checkpoint. The copy's pending tasks call their effects again."""
+    source, body = service.thread(thread_id), body or Copy()
+    target = body.thread_id or str(uuid4())
+    if service.threads.get(target):
+        raise _exists(target)
+    if source.journal and source.journal.status == "queued":
+        raise Refusal(
+            "busy", f"A run is about to begin on thread {thread_id!r}. Copy it once that has begun."
+        )
+    if body.checkpoint_id:
+        _locate(service, thread_id, {"checkpoint_id": body.checkpoint_id})
+    if not service.threads.create(target, source.metadata):
+        raise _exists(target)
+    if source.journal:
+        run(travel.fork(service.context.backend, thread_id, body.checkpoint_id, target))
+        service.threads.update(target, {}, now())
+    return get_thread(service, target)
+
+
+@router.get("/{thread_id}/state")
+def get_state(request: Request, service: Reading, thread_id: PathId, subgraphs: bool = False) -> Response:
+    _refuse_select(request)
+    return get_state_at(service, thread_id, StateQuery(subgraphs=subgraphs))
+
+
+@router.get("/{thread_id}/state/{checkpoint_id}")
+def get_state_by_id(
+    request: Request, service: Reading, thread_id: PathId, checkpoint_id: PathId, subgraphs: bool = False
+) -> Response:
+    _refuse_select(request)
+    return get_state_at(service, thread_id, StateQuery(checkpoint_id=checkpoint_id, subgraphs=subgraphs))
+
+
+@router.post("/{thread_id}/state/checkpoint")
+def get_state_at(service: Reading, thread_id: PathId, body: StateQuery) -> Response:
+    """The state at a checkpoint, which may be a subgraph's."""
+    service.thread(thread_id)
+    if (view := _locate(service, thread_id, body.place())) is None:
+        return shapes.respond(shapes.empty_state(thread_id))
+    served, latest = (
+        service.graph_of(thread_id, view.fold),
+        view.is_head and "checkpoint_id" not in body.place(),
+    )
+    plan = served.graph._plan if served else None
+    return shapes.respond(shapes.state(plan, view, latest=latest, subgraphs=body.subgraphs))
+
+
+@router.post("/{thread_id}/state")
+async def update_state(service: Writing, thread_id: PathId, body: Edit) -> Response:
+    """Write `values` through the reducers. At an old checkpoint, this starts a branch."""
+    await service.check_free(thread_id)
+    served = await off_loop(_graph_to_edit, service, thread_id, body)
+    _settings.check_state(served, body.values)
+    config = {"configurable": {"thread_id": thread_id, TARGET_KEY: served.target, **body.place()}}
+    try:
+        edited = await served.graph.aupdate_state(config, body.values, body.as_node)
+    except RetomaError:
+        raise
+    except Exception as error:  # a reducer's or a router's
+        raise Refusal(
+            "invalid", "The edit was not made. {error}: {message}".format(**shapes.error_of(error))
+        ) from None
+    await off_loop(service.threads.update, thread_id, {}, now())
+    place = edited["configurable"]
+    return shapes.respond(
+        {"checkpoint": place, "configurable": place, "checkpoint_id": place["checkpoint_id"]}
+    )
+
+
+@router.post("/{thread_id}/history")
+def get_history(service: Reading, thread_id: PathId, body: HistoryQuery) -> Response:
+    """Checkpoints, newest first."""
+    service.thread(thread_id)
+    config = {"configurable": {"thread_id": thread_id, **body.place()}}
+    before = {"configurable": {"checkpoint_id": _checkpoint_id(body.before)}}
+    history = views.history(service.context.backend, config, before, body.limit)
+    try:
+        found = list(islice((view for view in history if views.matches(view, body.metadata)), body.limit))
+    except ResumeError as error:
+        raise Refusal("not_found", str(error)) from None
+    served = service.graph_of(thread_id, found[0].fold) if found else None
+    plan = served.graph._plan if served else None
+    return shapes.respond([shapes.state(plan, view, latest=False) for view in found])
+
+
+def _exists(thread_id: str) -> Refusal:
+    return Refusal("conflict", f"Thread {thread_id!r} exists already.")
+
+
+def _refuse_select(request: Request) -> None:
+    if "select" in request.query_params:
+        raise not_supported("`select` on a state")
+
+
+def _checkpoint_id(before: str | Checkpoint | Config | None) -> Any:
+    if isinstance(before, Config):
+        return before.configurable.get("checkpoint_id")
+    return before.checkpoint_id if isinstance(before, Checkpoint) else before
+
+
+def _fold(service: Service, head: Head) -> Fold | None:
+    return Reader(service.context.backend, head.journal).fold_until() if head.journal else None
+
+
+def _thread(service: Service, head: Head) -> dict[str, Any]:
+    try:
+        return shapes.thread(head, _fold(service, head))
+    except CorruptJournalError as error:  # one damaged thread must not hide a page of others
+        return {**shapes.thread(head, None), "status": "error", "error": shapes.error_of(error)}
+
+
+def _locate(service: Service, thread_id: str, place: dict[str, Any]) -> View | None:
+    try:
+        return views.locate(service.context.backend, {"configurable": {"thread_id": thread_id, **place}})
+    except ResumeError as error:
+        raise Refusal("not_found", str(error)) from None
+
+
+def _graph_to_edit(service: Service, thread_id: str, body: Edit) -> Served:
+    if "checkpoint_id" in body.place():
+        _locate(service, thread_id, body.place())
+    if served := service.graph_of(thread_id, _fold(service, service.thread(thread_id))):
+        return served
+    raise Refusal(
+        "conflict",
+        f"An edit needs the graph's reducers, and thread {thread_id!r} names no served graph. "
+        "Set `graph_id` in its metadata.",
+    )

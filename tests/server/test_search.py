@@ -1,0 +1,59 @@
+"""A page of a search costs the same among 100,000 threads as among a few."""
+
+from contextlib import closing
+
+import pytest
+
+import retoma
+from retoma.server._sql import Sql
+from retoma.server._thread_table import Search, ThreadTable, _tag
+
+COUNT = 100_000
+
+
+@pytest.fixture(scope="module")
+def crowded(tmp_path_factory):
+    """Thread N was updated at time N. One in 10,000 is paused, and each has a user of a thousand."""
+    path = tmp_path_factory.mktemp("crowded") / "runs.db"
+    numbers = f"WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {COUNT})"
+
+    def fill(execute):
+        status = "iif(i % 10000 = 1, 'paused', 'done')"
+        columns = "id, salt, status, seq, created, updated, epoch"
+        execute(
+            f"{numbers} INSERT INTO retoma_threads ({columns}) SELECT i, '', {status}, 1, i, i, 0 FROM n", []
+        )
+        metadata = "json_object('app', 'x', 'user', i % 1000)"
+        execute(f"{numbers} INSERT INTO retoma_server_threads SELECT i, {metadata}, i, 0 FROM n", [])
+        tagging = "INSERT INTO retoma_server_tags SELECT ?, id FROM retoma_server_threads"
+        execute(tagging, [_tag("app", "x")])
+        execute(f"{tagging} WHERE created % 1000 = 7", [_tag("user", 7)])
+
+    with retoma.open_checkpointer(path) as saver, closing(Sql(saver._backend, "", read_only=False)) as sql:
+        sql.write(fill)
+        yield sql
+
+
+@pytest.mark.parametrize(
+    ("changes", "second"),
+    [
+        ({}, COUNT - 1),
+        ({"descending": False}, 2),
+        ({"by_creation": True}, COUNT - 1),
+        ({"status": "idle"}, COUNT - 1),
+        ({"status": "idle", "by_creation": True}, COUNT - 1),
+        ({"status": "interrupted"}, 80_001),
+        ({"status": "interrupted", "by_creation": True}, 80_001),
+        ({"status": "error"}, None),
+        ({"metadata": {"app": "x"}}, COUNT - 1),
+        ({"metadata": {"app": "x", "user": 7}}, 98_007),
+        ({"metadata": {"app": "x"}, "status": "interrupted"}, 80_001),
+        ({"metadata": {"user": "nobody"}}, None),
+    ],
+)
+def test_a_search_does_not_scan_the_threads(crowded, changes, second):
+    thousands = []  # of SQLite's instructions; a scan takes several for each thread
+    crowded.backend._reader.set_progress_handler(lambda: thousands.append(1), 1000)
+    page = ThreadTable(crowded).search(Search(None, {}, None, False, True)._replace(**changes), 5, 1)
+    assert [int(head.id) for head in page[:1]] == ([second] if second else [])
+    assert len(thousands) * 1000 < COUNT / 2
