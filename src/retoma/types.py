@@ -48,6 +48,9 @@ _T = TypeVar("_T")
 class _Unset(Enum):
     UNSET = "unset"
 
+    def __bool__(self) -> bool:
+        return False
+
 
 @dataclass(frozen=True, kw_only=True)
 class TimeoutPolicy:

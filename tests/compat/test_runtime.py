@@ -13,13 +13,14 @@ from typing import Annotated, TypedDict
 import pytest
 from support.driving import config
 
-from retoma import START, StateGraph
+from retoma import START, Command, Send, StateGraph
 from retoma.cache.memory import InMemoryCache
 from retoma.cache.sqlite import SqliteCache
 from retoma.channels import DeltaChannel, EphemeralValue, Topic
 from retoma.checkpoint.sqlite import SqliteSaver
 from retoma.config import get_config, get_store
 from retoma.errors import GraphRecursionError
+from retoma.graph import MessagesState
 from retoma.managed import IsLastStep, RemainingSteps
 from retoma.runtime import get_runtime
 from retoma.store.memory import InMemoryStore
@@ -136,11 +137,11 @@ def test_what_is_left_out_names_its_replacement():
 
 def test_names_are_found_where_tutorials_import_them_from():
     from retoma import types
-    from retoma.constants import Send
+    from retoma.constants import Send as Moved
     from retoma.graph.message import AnyMessage
     from retoma.managed.is_last_step import RemainingSteps as Steps
 
-    assert (Send, Steps, "AIMessage" in str(AnyMessage)) == (types.Send, RemainingSteps, True)
+    assert (Moved, Steps, "AIMessage" in str(AnyMessage)) == (types.Send, RemainingSteps, True)
 
 
 def test_a_generator_node_gives_its_last_yield():
@@ -171,3 +172,30 @@ def test_all_who_share_a_connection_in_memory_share_its_contents():
         assert builder.compile(SqliteSaver(conn)).get_state(config()).values == {"text": "kept"}
         assert SqliteStore(conn).get(("a",), "b").value == {"c": 1}
         assert builder.compile(SqliteSaver(other)).get_state(config()).values == {}
+
+
+def test_a_node_may_return_a_bare_send(drive):
+    builder = line(Note, lambda state: Send("echo", "sent")).add_node("echo", lambda text: {"text": text})
+    assert drive.invoke(builder.compile(), {"text": ""}) == {"text": "sent"}
+
+
+def test_a_command_on_a_new_thread_is_its_input(drive, saver):
+    builder = line(Note, lambda state: {"text": state["text"] + "!"})
+    for app in (builder.compile(), builder.compile(saver)):
+        assert drive.invoke(app, Command(update={"text": "hi"}), config()) == {"text": "hi!"}
+
+
+def test_a_sync_router_never_runs_on_the_event_loop():
+    async def choose():
+        return "__end__"
+
+    app = (
+        line(Note, lambda state: None).add_conditional_edges("n0", lambda s: asyncio.run(choose())).compile()
+    )
+    assert [asyncio.run(app.ainvoke({"text": "a"})) for _ in range(5)] == [{"text": "a"}] * 5
+
+
+def test_a_lone_string_is_streamed_as_the_message_that_it_becomes(drive):
+    app = line(MessagesState, lambda state: {"messages": ("ai", "hello")}).compile()
+    (_, update), (_, values) = drive.stream(app, {"messages": []}, stream_mode=["updates", "values"])[-2:]
+    assert [update["n0"]["messages"]] == values["messages"]

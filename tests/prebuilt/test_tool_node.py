@@ -376,6 +376,5 @@ def test_what_is_left_out_names_its_replacement():
 def test_a_missing_langchain_core_names_the_extra():
     code = "import sys; sys.modules['langchain_core'] = None; import retoma.prebuilt"
     assert (
-        ".[langchain]"
-        in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+        ".[langchain]" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
     )

@@ -23,7 +23,6 @@ def apply_command(level: Scheduler, command: Command[Any]) -> None:
     stand_in = _stand_in(level, _nobody(level), dataclasses.replace(command, resume=None))
     merged = state.preview(level.plan, level.values, stand_in)
     state.update(level.values, merged)
-    level.step = max(level.step, -1)
     _reschedule(level, level.tasks, [], level.agenda.advance([stand_in], busy=bool(level.tasks)))
     if level.recorder and level.frame:
         level.recorder.edit(merged, level.frame.writers, hidden=True)

@@ -82,6 +82,7 @@ class _TaskCall:
             work = with_timeout(work, inner, spec.rules.name, spec.timeout)
         work = as_program(work)
         if options.tracer:
+            inner.metadata = {"langgraph_node": spec.rules.name}
             work = options.tracer.task(self.task, inner, spec.rules.name, self.args or self.keywords, work)
         result = yield from work
         if cache is not None and spec.cache and inner.questions is None:

@@ -25,7 +25,7 @@ class Key:
     channel: BaseChannel
     zero: Callable[[], Any] | None = None  # a reducer's starting value, from the key's type
     default: Callable[[], Any] | None = None  # the same, as the schema declares it
-    prepare: Callable[[Any], None] | None = None  # completes a write, in place, before it is recorded
+    prepare: Callable[[Any], Any] | None = None  # completes a write before it is recorded
     # What is known of the reducer saves comparing the whole value to find what it changed:
     concatenates: bool = False  # it is `+`
     appends: bool = False  # if a list grows by as many items as were written, the old ones are untouched

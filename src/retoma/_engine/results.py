@@ -30,8 +30,8 @@ def take_result(plan: Plan, task: Task, result: Any) -> None:
     if plain and _WRAPPERS.isdisjoint(map(type, result.values())):  # nothing to check, unwrap or reduce
         task.writes, task.preview = [*result.items()], result.copy()
         return
-    if isinstance(result, Command):
-        result = [result]
+    if isinstance(result, Command | Send):
+        result = [result if isinstance(result, Command) else Command(goto=result)]
     elif not (isinstance(result, list | tuple) and any(isinstance(part, Command) for part in result)):
         task.writes = _writes(plan, task, result)
         return
@@ -65,18 +65,18 @@ def routes(plan: Plan, task: Task, router: Router, result: Any) -> list[str | Se
             try:
                 chosen[index] = ends[choice]
             except (KeyError, TypeError):
-                raise _UnknownTarget(
+                raise UnknownTargetError(
                     f"{who} returned {choice!r}, which is not among its targets: {listed(ends)}."
                 ) from None
     return _targets(plan, who, chosen)
 
 
-class _UnknownTarget(InvalidUpdateError, ValueError):
+class UnknownTargetError(InvalidUpdateError, ValueError):
     """Also a ValueError, which is what programs expect of a router that returns None."""
 
 
 def _as_list(targets: Any) -> list[Any]:
-    return list(targets) if isinstance(targets, list | tuple) else [targets]
+    return list(targets) if isinstance(targets, list | tuple | set | frozenset) else [targets]
 
 
 def _targets(plan: Plan, who: str, chosen: Iterable[Any]) -> list[str | Send]:
@@ -89,7 +89,7 @@ def _targets(plan: Plan, who: str, chosen: Iterable[Any]) -> list[str | Send]:
             continue
         if not isinstance(name, str) or name not in plan.nodes:
             valid = [node for node in plan.nodes if not node.startswith("__error_handler__")]
-            raise _UnknownTarget(
+            raise UnknownTargetError(
                 f"{who} leads to {name!r}, which is not a node.{nearest(name, valid)} "
                 f"The valid targets are {listed([*valid, END])}."
             )
@@ -116,7 +116,7 @@ def _writes(plan: Plan, task: Task, update: Any) -> list[tuple[str, Any]]:
         if type(value) is dict and len(value) == 1 and "__overwrite__" in value:
             value = Overwrite(value["__overwrite__"])
         if key.prepare:
-            key.prepare(value.value if type(value) is Overwrite else value)
+            value = Overwrite(key.prepare(value.value)) if type(value) is Overwrite else key.prepare(value)
         writes.append((name, value))
     return writes
 

@@ -22,6 +22,7 @@ from retoma._journal.records import Answered, Begin, End, Turn
 from retoma._running.run import Run
 from retoma._secrets import storable_metadata
 from retoma.budget import Budget
+from retoma.constants import START
 from retoma.errors import EmptyInputError, GraphDrained, GraphInterrupt, ResumeError, is_invalid_resume
 from retoma.types import Command, Interrupt, _Unset
 
@@ -84,6 +85,8 @@ def _let_go(run: Run, error: BaseException | None = None) -> Program[None]:
 
 def _enter(plan: Plan, options: Options, run: Run, input: Any) -> Program[Outcome]:
     log, fresh = run.log, input is not None and not isinstance(input, Command)
+    if isinstance(input, Command) and input.resume is _Unset.UNSET and plan.entry.name == START:
+        fresh = log is None or log.fold.root.checkpoint is None  # with nothing to continue, it is input
     idle = bool(log and log.fold.end and log.fold.end.status == "done")
     if log:
         input = yield from _take_up(log, options, run, input, fresh)

@@ -26,7 +26,7 @@ from retoma._running.scope import Question, Scope, is_fault
 from retoma.channels.base import _EMPTY
 from retoma.constants import START
 from retoma.errors import GraphDrained, GraphInterrupt, GraphRecursionError, ParentCommand
-from retoma.types import Send
+from retoma.types import Command, Send
 
 if TYPE_CHECKING:
     from retoma._engine.events import Events
@@ -120,13 +120,15 @@ class Scheduler:
                     "invoke it with None or Command(resume=...)."
                 )
         # An instance of the state class brings the defaults itself.
-        state.start_values(plan, self.values, defaults=isinstance(input, dict) or plan.root is not None)
+        state.start_values(
+            plan, self.values, defaults=isinstance(input, dict | Command) or plan.root is not None
+        )
         self.step += 1
         (task,) = self.tasks = self.new_tasks(
             [START if plan.entry.name == START else Send(plan.entry.name, input)]
         )
         if task.send is None:
-            task.is_input = True
+            task.is_input = not isinstance(input, Command)  # which may write any key
             results.take_result(plan, task, input)
         if self.recorder:
             self.recorder.input(task)

@@ -142,7 +142,7 @@ def _run(level: Scheduler, scope: Scope, input: Any) -> Program[Any]:
             resume(level, None)
         elif input is None and not (frame and frame.checkpoint):
             raise EmptyInputError(f"Graph {level.plan.name!r} was called with no input.")
-        elif input is None or isinstance(input, Command):
+        elif input is None or (isinstance(input, Command) and frame and frame.checkpoint):
             resume(level, input)
         else:
             level.start(input)

@@ -147,7 +147,12 @@ class Task:
             "checkpoint_map": level.checkpoint_map(),
         }
         configurable = {**level.config["configurable"], **where}
-        config = {**level.config, "metadata": self.metadata(), "configurable": configurable}
+        config = {
+            "callbacks": None,
+            **level.config,
+            "metadata": self.metadata(),
+            "configurable": configurable,
+        }
         for name in ("run_name", "run_id"):  # those name the graph's own callback run
             config.pop(name, None)
         return config

@@ -134,7 +134,8 @@ class Backend(ABC):
 
 def busy(thread_id: str) -> ThreadBusyError:
     return ThreadBusyError(
-        f"Thread {thread_id!r} is being run by someone else. Wait for that run to end, or use another thread."
+        f"Thread {thread_id!r} is being run by someone else, or by a stream that is still open. "
+        "Wait for that run to end, close the stream, or use another thread."
     )
 
 

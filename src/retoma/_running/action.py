@@ -43,7 +43,7 @@ class Action:
         self.timed = False
         """Whether its calls are timed, to keep `quick` up to date."""
         self.quick = False
-        """Whether its last call was too short to be worth a thread, or a commit before it."""
+        """Whether its last call was too short to be worth a commit before it."""
 
     @property
     def is_sync_only(self) -> bool:
@@ -77,7 +77,7 @@ class Call(Request):
         if action.sync is None:
             raise TypeError(
                 f"No synchronous function was provided for {action.name!r}: it is async, "
-                "so run the graph with ainvoke or astream."
+                "so run the graph with ainvoke or astream. In a chain, use app.as_runnable()."
             )
         scope.worker, scope.blocks = worker(), True
         keywords = self._injected() if action.inject else self._keywords
@@ -93,7 +93,7 @@ class Call(Request):
     async def wait(self) -> Any:
         action, scope = self._action, self._scope
         if action.awaitable is None:
-            return self.block() if action.quick else await Blocking(self.block).wait()
+            return await Blocking(self.block).wait()
         import asyncio
 
         task = scope.worker = asyncio.current_task()

@@ -69,6 +69,14 @@ def assign_ids(write: object) -> None:
             message.id = _new_id()
 
 
+def _prepared(write: Messages) -> Messages:
+    """A write as it is recorded and streamed: a lone string, pair or dict as a message, and all with ids."""
+    if isinstance(write, str | tuple | dict) and write:
+        (write,) = _as_messages(write)
+    assign_ids(write)
+    return write
+
+
 def _new_id() -> str:
     import uuid
 
