@@ -4,6 +4,7 @@ import asyncio
 import operator
 import os
 import signal
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, TypedDict
 
@@ -17,6 +18,11 @@ from retoma.types import interrupt
 class State(TypedDict, total=False):
     name: str
     log: Annotated[list, operator.add]
+
+
+@dataclass
+class Manner:
+    tone: str
 
 
 def mark(state, what):
@@ -74,6 +80,10 @@ def peek(state, config, runtime: Runtime):
     return {"log": [given.get("tone"), len(given.get("api_key", "")), len(given.get("password", ""))]}
 
 
+def speak(state, runtime: Runtime):
+    return {"log": [runtime.context.tone]}
+
+
 @task
 def double(number: int) -> int:
     return 2 * number
@@ -104,5 +114,6 @@ killer = chain("die", die=die)
 configured = chain("peek", peek=peek)
 gated_configured = chain("wait", "peek", wait=wait, peek=peek)
 nested = chain("a", "inner", inner=chain("ask", ask=ask).compile())
+typed = StateGraph(State, context_schema=Manner).add_node(speak).add_edge(START, "speak")
 fanned = StateGraph(State).add_node("a", step("a")).add_node("ask", ask).add_node("too", ask)
 fanned.add_edge(START, "a").add_edge(START, "ask").add_edge(START, "too")

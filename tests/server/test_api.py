@@ -182,7 +182,7 @@ def test_an_answer_by_id_cannot_reach_a_later_question(api, name):
 
 def test_several_questions_are_answered_by_id(sqlite_server, name):
     asked = start(sqlite_server, "fanned", name)["__interrupt__"]
-    with pytest.raises(UnprocessableEntityError, match="2 open questions"):
+    with pytest.raises(ConflictError, match=asked[1]["id"]):
         sqlite_server.client.runs.create(name, "fanned", command={"resume": "yes"})
     answers = {question["id"]: n for n, question in enumerate(asked)}
     assert sqlite_server.client.runs.wait(name, "fanned", command={"resume": answers})["log"] == ["a", 0, 1]
@@ -201,6 +201,21 @@ def test_breakpoints_commands_and_a_subgraphs_state(sqlite_server, name):
     assert client.runs.wait(other, "plain", command={"goto": {"node": "b", "input": {}}})["log"] == [*"abb"]
     with pytest.raises(UnprocessableEntityError, match="nowhere"):
         client.runs.create(other, "plain", input={}, interrupt_before=["nowhere"])
+
+
+def test_a_command_can_open_a_thread_but_an_answer_cannot(sqlite_server):
+    runs = sqlite_server.client.runs
+    assert runs.wait(None, "plain", command={"update": {"log": ["x"]}}) == {"log": ["x", "a", "b"]}
+    with pytest.raises(ConflictError, match="never run"):
+        runs.create(None, "plain", command={"resume": "yes"})
+
+
+def test_input_for_a_checkpoint_that_was_refused_goes_there_when_it_is_continued(sqlite_server, name):
+    start(sqlite_server, "plain", name)
+    runs, past = sqlite_server.client.runs, sqlite_server.client.threads.get_history(name)[1]["checkpoint"]
+    with pytest.raises(Exception, match="TypeError"):
+        runs.wait(name, "typed", input={"log": ["x"]}, checkpoint=past, context={"unknown": 1})
+    assert runs.wait(name, "typed", context={"tone": "dry"})["log"] == ["a", "x", "dry"]
 
 
 def test_an_edit_can_begin_a_thread_and_a_bad_one_changes_nothing(api):
@@ -281,6 +296,9 @@ def test_anything_else_is_clearly_not_supported(sqlite_server, name):
         lambda: client.assistants.create("plain"),
         lambda: client.threads.count(),
         lambda: client.threads.create(ttl=5),
+        lambda: client.threads.get(name, include=["ttl"]),
+        lambda: client.threads.get_state(name, select=["values"]),
+        lambda: client.assistants.search(select=["nmae"]),
         lambda: client.threads.search(values={"a": 1}),
         lambda: client.runs.create(None, "plain", input={}, after_seconds=5),
         lambda: client.runs.create(None, "plain", input={}, multitask_strategy="rollback"),

@@ -46,6 +46,8 @@ def test_a_webhook_needs_a_secret(monkeypatch):
     monkeypatch.delenv("RETOMA_WEBHOOK_SECRET", raising=False)
     with pytest.raises(UsageError, match="RETOMA_WEBHOOK_SECRET"):
         _webhook("http://localhost/hook")
+    with pytest.raises(UsageError, match="takes an http"):
+        _webhook("http://localhost:99999/hook")
 
 
 @pytest.mark.parametrize(
@@ -153,7 +155,7 @@ def test_the_webhook_is_signed_outlives_a_kill_and_can_be_answered_by_one_post(t
 
 
 def test_with_temporal_runs_go_to_the_workers(tmp_path, served):
-    db, targets = postgres.shared().new_database(), served("approval", "gated")
+    db, targets = postgres.shared().new_database(), served("approval", "configured", "gated")
     (elsewhere := tmp_path / "worker").mkdir()
     with (
         Temporal() as temporal,
@@ -163,7 +165,7 @@ def test_with_temporal_runs_go_to_the_workers(tmp_path, served):
         runs = server.client.runs
         asking, waiting = server.begin("approval", "t"), server.begin("gated", "unwanted")
         runs.cancel("unwanted", waiting, wait=True)
-        workers.start(targets[0], ready=False)
+        workers.start(*targets[:2], ready=False)
         server.kill()
         server.start()
         assert runs.join("t", asking)["__interrupt__"][0]["value"] == "Send it?"
@@ -171,5 +173,11 @@ def test_with_temporal_runs_go_to_the_workers(tmp_path, served):
         assert [[*part.data] for part in parts][1:] == [["ask"], ["b"]]
         assert (elsewhere / "marks").read_text() == "t a\nt acted on yes\nt b\n" and not server.marks("t")
         assert runs.get("unwanted", waiting)["status"] == "interrupted"
-        with pytest.raises(UnprocessableEntityError, match="interrupt_before"):
-            server.begin("approval", "u", interrupt_before=["b"])
+        with pytest.raises(UnprocessableEntityError, match=r"context\.password"):
+            server.begin("approval", "u", context={"password": "hidden"})
+
+        assert runs.join("u", server.begin("approval", "u", interrupt_before=["ask"]))["log"] == ["a"]
+        start = server.client.threads.get_history("u")[1]["checkpoint"]
+        assert runs.wait("u", "approval", checkpoint=start, interrupt_after=["a"])["log"] == ["a"]
+        assert (elsewhere / "marks").read_text().count("u a") == 2
+        assert runs.wait(None, "configured", input={}, context={"tone": "dry"})["log"] == ["dry", 0, 0]

@@ -107,7 +107,7 @@ def test_a_run_that_keeps_killing_the_server_fails_alone(tmp_path, served):
             assert deaths < 8
             server.start()
         assert deaths == len(server.marks("killer")) == 4
-        assert "The server kept dying" in server.client.runs.join("killer", killer)["__error__"]["message"]
+        assert "kept killing the server" in server.client.runs.join("killer", killer)["__error__"]["message"]
         assert server.client.threads.get("killer")["status"] == "error"
         server.release("innocent")
         assert server.client.runs.join("innocent", innocent)["log"] == WHOLE
@@ -116,8 +116,8 @@ def test_a_run_that_keeps_killing_the_server_fails_alone(tmp_path, served):
 def test_sigterm_drains_and_clients_rejoin_another_server_that_takes_over(tmp_path, served):
     async def follow(server):
         async with server.async_client() as client:
-            run = server.begin("gated", "moved", stream_mode="updates")
-            parts = client.runs.join_stream("moved", run)
+            run = server.begin("gated", "moved")  # so a rejoin that forgot its mode would get values
+            parts = client.runs.join_stream("moved", run, stream_mode="updates")
             return [next(iter(part.data)) async for part in parts if part.event == "updates"]
 
     targets, db = served("gated"), postgres.shared().new_database()

@@ -12,21 +12,22 @@ from support.temporal import until
 
 import retoma
 from retoma._io.drivers import run
+from retoma._submissions.submitting import Order, read, submit
 from retoma.checkpoint.memory import InMemorySaver
+from retoma.errors import RetomaError, ThreadBusyError
 from retoma.graph import START, StateGraph
 from retoma.temporal import RunFailedError
-from retoma.temporal._outcomes import result_of
-from retoma.temporal._submitting import Order, read, submit
+from retoma.temporal._fleet import result_of
 from retoma.temporal._turn import MAX_CRASHES, Attempt, Served
 from retoma.types import Command, RetryPolicy, interrupt
 
 ONE_TURN = """
 import sys, threading, retoma, fleet_flows
-from retoma.temporal._submitting import Job
+from retoma._submissions.submitting import Job
 from retoma.temporal._turn import Attempt, Served
 saver = retoma.open_checkpointer("runs.db")
 graph, job = fleet_flows.graph.compile(saver), Job("t", sys.argv[1], int(sys.argv[2]))
-Attempt(saver._backend, Served("graph", graph, graph.invoke), job, threading.Lock()).play()
+Attempt(saver._backend, Served("graph", graph), job, threading.Lock()).play()
 """
 
 
@@ -41,7 +42,7 @@ def one_node(node, **policies):
 def attempt(graph, input, suspects=None):
     backend = graph.checkpointer._backend
     job = run(submit(backend, Order("t", input, "graph"))).job
-    return Attempt(backend, Served("graph", graph, graph.invoke), job, suspects or threading.Lock())
+    return Attempt(backend, Served("graph", graph), job, suspects or threading.Lock())
 
 
 @pytest.mark.parametrize("breakpoints", [[], ["node"]], ids=["question", "breakpoint"])
@@ -76,13 +77,25 @@ def test_a_run_that_keeps_killing_its_worker_fails(tmp_path):
 
         assert [turn().returncode for _ in range(2)] == [-9, -9]
         another_suspect = threading.Lock()
-        with another_suspect:
-            assert Attempt(saver._backend, None, job, another_suspect).play() > 0
+        with another_suspect, pytest.raises(ThreadBusyError, match="another such run"):
+            Attempt(saver._backend, Served("graph", None), job, another_suspect).play()
         assert [turn().returncode for _ in range(MAX_CRASHES - 1)] == [-9] * (MAX_CRASHES - 2) + [0]
         fold = read(saver._backend, "t")
     assert fold.end.status == "failed"
     with pytest.raises(RunFailedError, match="lost its worker 5 times in a row, in b"):
         result_of(fold)
+
+
+def test_a_run_that_kills_its_workers_before_any_commit_fails_and_keeps_its_input():
+    graph = one_node(lambda state: {"log": ["ran"]}).compile(InMemorySaver())
+    turn = attempt(graph, {"log": ["in"]})
+    with pytest.raises(RetomaError, match="even of reading it"):
+        turn.play(2 * MAX_CRASHES + 1)
+    assert turn.play(MAX_CRASHES) is None
+    with pytest.raises(RunFailedError, match="5 times in a row, in __start__"):
+        result_of(read(graph.checkpointer._backend, "t"))
+    assert attempt(graph, None).play() is None
+    assert graph.get_state({"thread_id": "t"}).values == {"log": ["in", "ran"]}
 
 
 @pytest.mark.parametrize("place", ["node", "effect", "subgraph", "unjournaled subgraph", "beside work"])

@@ -12,9 +12,9 @@ from retoma.cli import _output as output
 from retoma.cli._errors import Code, UsageError
 
 if TYPE_CHECKING:
+    from retoma._submissions.submitting import Order
     from retoma.cli._database import Database
     from retoma.temporal import Fleet, RunHandle
-    from retoma.temporal._submitting import Order
 
 DEFAULT_ADDRESS = "localhost:7233"
 
@@ -92,7 +92,7 @@ class Temporal:
 
 def graph_name(target: str) -> str:
     """`flow:agent` for `app/flow.py:agent` and for `app.flow:agent`. Nothing is imported."""
-    from retoma.temporal._submitting import check_name
+    from retoma._submissions.submitting import check_name
 
     where, _, name = target.rpartition(":")
     module = Path(where).stem if where.lower().endswith(".py") else Path(where).name.rpartition(".")[2]
@@ -130,9 +130,9 @@ def _follow(temporal: Temporal, database: Database, handle: RunHandle) -> int:
     from retoma._io.drivers import run
     from retoma._journal.reader import Reader
     from retoma._journal.report import Report
+    from retoma._submissions.outcomes import output_of
     from retoma.cli._display import Display
     from retoma.cli._ending import Ending
-    from retoma.temporal._outcomes import output_of
 
     try:
         fold = run(handle._wait(None))

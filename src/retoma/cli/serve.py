@@ -81,9 +81,9 @@ def serve(
     from retoma.cli._database import Database
     from retoma.server import _graphs, _process
     from retoma.server._context import Context
+    from retoma.server._orders import Workers
     from retoma.server._service import Service
     from retoma.server._sql import Sql
-    from retoma.server._turns import Workers
 
     _show_log()
     graphs = _graphs.load(targets or [])  # first, since a langgraph.json may set the token
@@ -100,9 +100,8 @@ def serve(
         workers = None
         if temporal:
             remote = fleet.Temporal(temporal, namespace, task_queue, tls, tls_ca, tls_cert, tls_key, api_key)
-            workers = Workers(
-                remote.open(database), {n: fleet.graph_name(g.target) for n, g in graphs.items()}
-            )
+            names = {name: fleet.graph_name(served.target) for name, served in graphs.items()}
+            workers = Workers(remote.open(database)._temporal, task_queue, names)
         graphs = {n: g._replace(graph=database.bind(g.graph, g.target)) for n, g in graphs.items()}
         with closing(Sql(database.backend, db, read_only=not graphs)) as sql:
             context = Context(database.saver, graphs, database.name)

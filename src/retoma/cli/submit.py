@@ -39,9 +39,9 @@ def submit(
 
     The graph's code is not needed here. Repeating a submission to the same thread starts nothing new.
     """
+    from retoma._submissions.submitting import Order
     from retoma.cli._database import Database
     from retoma.cli._running import new_thread_id
-    from retoma.temporal._submitting import Order
 
     server = fleet.Temporal(temporal, namespace, task_queue, tls, tls_ca, tls_cert, tls_key, api_key)
     order = Order(

@@ -42,8 +42,8 @@ def worker(
     """
     import asyncio
 
+    from retoma._submissions.submitting import DEFAULT_QUEUE
     from retoma.cli._database import Database
-    from retoma.temporal._submitting import DEFAULT_QUEUE
 
     server = fleet.Temporal(temporal, namespace, task_queue, tls, tls_ca, tls_cert, tls_key, api_key)
     graphs, queue = _load(targets), task_queue or DEFAULT_QUEUE
@@ -52,7 +52,6 @@ def worker(
         from retoma.temporal._worker import FleetWorker  # only now is the SDK known to be there
 
         _set_up_logging()
-        graphs = {name: database.bind(graphs[name], to) for name, to in zip(graphs, targets, strict=True)}
         graphs = {
             name: database.bind(graph, target)
             for (name, graph), target in zip(graphs.items(), targets, strict=True)
@@ -64,7 +63,7 @@ def worker(
 
 def _load(targets: list[str]) -> dict[str, CompiledGraph]:
     from retoma import _targets
-    from retoma.temporal._submitting import variable_of
+    from retoma._submissions.submitting import variable_of
 
     names = [fleet.graph_name(target) for target in targets]
     variables = [variable_of(name) for name in names]

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 from uuid import uuid4
 
-from retoma._engine import resuming
-from retoma._journal import ids, views
-from retoma._journal.fold import Fold
+from retoma._journal import views
 from retoma._journal.reader import Reader
 from retoma._reporting import listed
+from retoma._submissions import submitting
 from retoma.server import _settings
 from retoma.server._bodies import RunBody
 from retoma.server._context import Context, Served
 from retoma.server._errors import Refusal, not_supported
+from retoma.server._live import JOURNALED
 from retoma.server._run_table import Json, Run, RunTable
 from retoma.server._thread_table import Head, ThreadTable, now
 
@@ -64,21 +63,16 @@ def new_run(thread_id: str, served: Served, body: RunBody, owner: str) -> Run:
 def local_only(run: Run) -> list[str]:
     """What a run asks for that a submission cannot carry to a worker."""
     settings = run.settings
-    return [
-        *settings["withheld"],
-        *(
-            name
-            for name in ("context", "checkpoint_id", "interrupt_before", "interrupt_after")
-            if settings[name]
-        ),
-        *(["config.run_name"] if "run_name" in settings["config"] else []),
-        *(f"stream_mode={mode}" for mode in settings["stream_mode"] if mode not in ("values", "updates")),
-    ]
+    modes = [mode for mode in settings["stream_mode"] if mode not in JOURNALED]
+    return [*settings["withheld"], *(f"stream_mode={mode}" for mode in modes)]
 
 
 def check_for_fleet(run: Run) -> None:
     if names := local_only(run):
-        raise not_supported(f"With --temporal, {listed(names)}", "Set it where the workers load the graph.")
+        raise not_supported(
+            f"With --temporal, {listed(names)}",
+            "Workers take secrets from their environment, and stream only values and updates.",
+        )
 
 
 class Admission:
@@ -120,7 +114,8 @@ class Admission:
         command = body.command.model_dump(exclude_unset=True) if body.command else None
         given = {"input": body.input, "command": command or None}
         checkpoint_id = run.settings["checkpoint_id"]
-        if body.input is not None and not checkpoint_id:
+        steers = bool(command) and "resume" not in (command or ())  # which may also open a thread
+        if (body.input is not None or steers) and not checkpoint_id:
             return given
         if (reader := Reader.open(self._context.backend, run.thread)) is None:
             raise Refusal("conflict", f"Thread {run.thread!r} has never run. Start it with an `input`.")
@@ -128,9 +123,13 @@ class Admission:
             return given
         fold = reader.fold_until()
         if command and "resume" in command:
-            command["resume"] = _addressed(fold, command["resume"])
-        elif body.input is None and not command:
-            _check_unfinished(fold)
+            command["resume"] = submitting.addressed(fold, command["resume"], may_repeat=False)
+        elif body.input is None and not command and submitting.is_finished(fold):
+            raise Refusal(
+                "conflict",
+                f"Thread {run.thread!r} has finished, so there was nothing to continue. "
+                "Someone else may have continued it first.",
+            )
         return given
 
 
@@ -150,40 +149,3 @@ def _busy(thread_id: str, active: Sequence[Run], is_approval: bool) -> Refusal:
         else "Wait for it or cancel it. New input can also wait its turn, with multitask_strategy='enqueue'."
     )
     return Refusal("busy", f"Thread {thread_id!r} is busy with {who}. {advice}")
-
-
-def _check_unfinished(fold: Fold) -> None:
-    unused_input = fold.inbox.latest and fold.inbox.latest.fresh and not fold.inbox.taken
-    if fold.end and fold.end.status == "done" and not unused_input:
-        raise Refusal(
-            "conflict",
-            f"Thread {fold.thread_id!r} has finished, so there was nothing to continue. "
-            "Someone else may have continued it first.",
-        )
-
-
-def _addressed(fold: Fold, resume: Any) -> Any:
-    """The answer under its question's id, so that it cannot reach one that is asked later."""
-    waiting = [ids.public_id(fold.seed, key) for key in resuming._open_keys(fold)]
-    thread, by_id = fold.thread_id, resuming._by_id(resume)
-    if by_id and (late := [given for given in resume if given not in waiting]):
-        raise Refusal(
-            "conflict",
-            f"Thread {thread!r} has no open question {late[0]!r}: it has been answered already, or was asked "
-            f"elsewhere, so this answer did not act. Its open questions are: {listed(waiting)}.",
-        )
-    if by_id or (not waiting and fold.root.tasks and fold.end and fold.end.status == "paused"):
-        return resume
-    if not waiting:
-        raise Refusal(
-            "conflict",
-            f"Thread {thread!r} has no open question, so this answer did not act. "
-            "Someone else may have answered first.",
-        )
-    if len(waiting) > 1:
-        raise Refusal(
-            "invalid",
-            f"Thread {thread!r} has {len(waiting)} open questions, so say which is answered: "
-            f'{{"resume": {{ID: answer}}}}. The ids are {listed(waiting)}.',
-        )
-    return {waiting[0]: resume}

@@ -114,12 +114,13 @@ class RunBody(AtCheckpoint):
     config: Config = Config()
     context: Json | None = None
     metadata: Names = {}
-    stream_mode: Modes = ["values"]
+    stream_mode: Annotated[Modes, Field(min_length=1)] = ["values"]
     stream_subgraphs: bool = False
     stream_resumable: bool = Field(default=True, description="Every stream can be rejoined.")
     interrupt_before: Literal["*"] | list[str] | None = None
     interrupt_after: Literal["*"] | list[str] | None = None
     durability: Literal["sync", "async", "exit"] = Field(default="sync", description="Each is run as sync.")
+    checkpoint_during: bool = Field(default=True, description="The older name of `durability`.")
     multitask_strategy: Literal["reject", "enqueue"] = "reject"
     if_not_exists: Literal["reject", "create"] = "reject"
     on_disconnect: Literal["continue", "cancel"] = "continue"

@@ -12,12 +12,11 @@ from urllib.parse import quote
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from retoma._journal.records import Turn
+from retoma._submissions import outcomes
 from retoma.server import _shapes as shapes
-from retoma.server import _turns as turns
 from retoma.server._errors import Refusal
 from retoma.server._live import Chunk, Live, off_loop
-from retoma.server._replay import Event, Gone, Place, Replay, failure
+from retoma.server._replay import Event, Place, Replay, failure
 from retoma.server._run_table import Run
 from retoma.server._service import Service
 
@@ -70,8 +69,8 @@ async def events(
                     break
             run = now
         if replay and not replay.ended and not run.error:
-            raise Gone
-    except Gone:
+            raise outcomes.Gone
+    except outcomes.Gone:
         replay, run = None, run._replace(error=run.error or _GONE)
     ending = await off_loop(replay.ending, run) if replay else failure(run, _UNJOURNALED, cursor.place)
     yield b"".join(map(cursor.send, ending))
@@ -104,11 +103,10 @@ async def result(service: Service, run: Run) -> AsyncGenerator[bytes, None]:
 
 
 def _output(service: Service, run: Run) -> object:
-    fold = turns.as_it_ended(service.context.backend, run.job) if run.job and not run.error else None
+    fold = outcomes.as_it_ended(service.context.backend, run.job) if run.job and not run.error else None
     if fold is None:
         return {"__error__": run.error or _GONE}
-    keys = Turn(*fold.run.turn).outputs if fold.run.turn else None
-    return shapes.with_questions(shapes.values(fold.root, keys), fold)
+    return shapes.with_questions(shapes.values(fold.root, outcomes.output_keys(fold)), fold)
 
 
 def locations(run: Run, rejoin_at: str | None = None) -> dict[str, str]:

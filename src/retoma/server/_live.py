@@ -14,8 +14,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from retoma._engine.events import Stream
 from retoma._io.requests import Blocking
-from retoma._journal.log import Log
-from retoma.runtime import RunControl
+from retoma._submissions.turn import Turn
 from retoma.server import _shapes as shapes
 from retoma.server._run_table import Run
 
@@ -48,10 +47,10 @@ class Chunk(NamedTuple):
 
 class Live:
     def __init__(self, run: Run) -> None:
-        self.run, self.control = run, RunControl()
-        self.log: Log | None = None
-        """Once it has the thread."""
-        self.attempt: asyncio.Task[None] | None = None
+        self.run = run
+        self.turn: Turn | None = None
+        """The latest, if the run is made in this process."""
+        self.attempt: asyncio.Task[object] | None = None
         self.epoch = os.urandom(4).hex()
         """Tells these chunks' numbers from those of another process."""
         self.count = 0
@@ -75,6 +74,8 @@ class Live:
     def cancel(self) -> None:
         if not self.run.cancelled:
             self.run = self.run._replace(cancelled=True)
+            if self.turn:
+                self.turn.control.request_drain("cancelled")
             if self.attempt:
                 self.attempt.cancel()
 
@@ -82,7 +83,8 @@ class Live:
         encoded = shapes.dumps(shapes.plain(data))  # at once, before a node can change it
         with self._lock:
             self.count += 1
-            self._chunks.append(Chunk(self.count, self.log.fold.seq if self.log else 0, mode, event, encoded))
+            log = self.turn.log if self.turn else None
+            self._chunks.append(Chunk(self.count, log.fold.seq if log else 0, mode, event, encoded))
 
     def chunks_after(self, number: int) -> list[Chunk]:
         with self._lock:

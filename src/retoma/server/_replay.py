@@ -17,6 +17,7 @@ from retoma._journal.backend import Backend
 from retoma._journal.fold import Fold
 from retoma._journal.frame import Frame
 from retoma._journal.reader import Reader
+from retoma._submissions.outcomes import Gone
 from retoma.constants import END, START
 from retoma.server import _shapes as shapes
 from retoma.server._run_table import Run
@@ -31,10 +32,6 @@ class Event(NamedTuple):
     place: Place
     name: str
     data: bytes
-
-
-class Gone(Exception):
-    """The run's records were deleted or pruned."""
 
 
 class Replay:

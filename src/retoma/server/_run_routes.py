@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Literal
+from urllib.parse import urlencode
 from uuid import uuid4
 
 from fastapi import APIRouter, Header, Query, Response
 from pydantic import TypeAdapter, ValidationError
 
 from retoma._io.drivers import arun
+from retoma._submissions import dispatch, submitting
 from retoma.server import _following as following
 from retoma.server import _shapes as shapes
 from retoma.server._bodies import Limit, Modes, Offset, PathId, RunBody, RunStatus
@@ -18,7 +20,6 @@ from retoma.server._following import Cursor, LongResponse, locations
 from retoma.server._live import JOURNALED, off_loop
 from retoma.server._run_table import Run
 from retoma.server._service import Reading, Service, Writing
-from retoma.temporal import _submitting as submitting
 
 router = APIRouter(tags=["runs"])
 
@@ -126,18 +127,18 @@ async def cancel_thread(service: Writing, thread_id: PathId, wait: bool = False)
     if runs := await off_loop(service.runs.active, thread_id):
         await _cancel(service, runs, wait)
         return
-    fold = await off_loop(submitting.read, service.context.backend, thread_id)
-    if not (fold and (ticket := fold.inbox.open)):
+    backend = service.context.backend
+    job = submitting.Job.of(await off_loop(submitting.read, backend, thread_id))  # from `retoma submit`
+    if job is None:
         raise Refusal(
             "conflict",
             f"Thread {thread_id!r} has no run that a server or a worker could cancel. "
             "A run in another process is stopped there.",
         )
-    job = submitting.Job(thread_id, fold.salt, ticket.seq)  # from `retoma submit`
     if workers := service.runner.workers:
-        await arun(workers.fleet._cancel(job, None))
+        await arun(dispatch.cancel(backend, workers.dispatcher, job, None))
     else:
-        await arun(submitting.close(service.context.backend, job, "cancelled"))
+        await arun(submitting.close(backend, job, "cancelled"))
 
 
 async def _cancel(service: Service, runs: list[Run], wait: bool) -> None:
@@ -168,9 +169,9 @@ def _result(service: Service, run: Run, cancels: bool) -> Response:
 
 def _stream(service: Service, run: Run, modes: list[str], cursor: Cursor, cancels: bool) -> Response:
     pieces = following.events(service, run, modes, cursor)
-    return LongResponse(
-        pieces, "text/event-stream", locations(run, "stream"), _canceller(service, run, cancels)
-    )
+    # A client that rejoins by itself asks for this location as it stands, with none of its own options.
+    headers = locations(run, f"stream?{urlencode({'stream_mode': modes}, doseq=True)}")
+    return LongResponse(pieces, "text/event-stream", headers, _canceller(service, run, cancels))
 
 
 def _canceller(service: Service, run: Run, cancels: bool) -> Callable[[], Awaitable[None]] | None:

@@ -17,28 +17,27 @@ from retoma._journal.fold import Fold
 from retoma._journal.log import Log
 from retoma._reporting import listed
 from retoma._secrets import redact
+from retoma._submissions import dispatch, outcomes, submitting
+from retoma._submissions.submitting import Job
+from retoma._submissions.turn import SUSPECT_AFTER, Turn, crashes, given_up, progress
 from retoma.errors import RetomaError, ThreadBusyError
+from retoma.retry._describe import describe
+from retoma.server import _orders as orders
 from retoma.server import _shapes as shapes
-from retoma.server import _turns as turns
 from retoma.server._admission import local_only
 from retoma.server._context import Context
-from retoma.server._live import Live, off_loop, within
+from retoma.server._live import Feed, Live, off_loop, within
+from retoma.server._orders import Workers
 from retoma.server._run_table import Json, Run, RunTable
 from retoma.server._thread_table import now
-from retoma.server._turns import Workers
 from retoma.server._webhook import Courier, notice
 from retoma.temporal import FleetError
-from retoma.temporal import _outcomes as outcomes
-from retoma.temporal import _submitting as submitting
-from retoma.temporal._submitting import Job
-from retoma.temporal._turn import _crashes, _progress
 
 logger = logging.getLogger("retoma.server")
 
 SERVER_PREFIX = "retoma:server:"
 _TICK = 1.0  # seconds between looks at what other servers have done
 _LINGER = 30.0  # seconds for which an ended run's chunks can still be fetched
-_SUSPECT_AFTER = 2  # crashes with no task finished in between
 _MAX_STRIKES = 2
 _CANCELLED = {"error": "RunCancelledError", "message": "The run was cancelled. Its thread can be resumed."}
 
@@ -77,8 +76,9 @@ class Runner:
         for task in self._loops:
             task.cancel()
         for live in self.live.values():
-            live.control.request_drain(turns.SHUTDOWN)
-            if live.attempt and self._is_remote(live.run):
+            if live.turn:
+                live.turn.control.request_drain("the server is stopping")
+            elif live.attempt:  # it only waits for a worker
                 live.attempt.cancel()
         await asyncio.gather(*self._loops, *self._carriers.values(), return_exceptions=True)
         await arun(self._lease.close(keep=False))
@@ -124,8 +124,8 @@ class Runner:
     async def _inherit(self) -> None:
         for owner in await off_loop(self._dead_servers):
             for run in await off_loop(self._runs.take_over, owner, self.id, list(self._context.graphs)):
-                if not self._is_remote(run) and (crashes := await self._crashes_of(run)) >= _SUSPECT_AFTER:
-                    self._suspects.append((run, crashes))
+                if not self._is_remote(run) and (count := await self._crashes_of(run)) >= SUSPECT_AFTER:
+                    self._suspects.append((run, count))
         self._suspects.sort(key=lambda suspect: -suspect[0].strikes)
 
     def _dead_servers(self) -> list[str]:
@@ -137,10 +137,10 @@ class Runner:
         with suppress(RetomaError):  # the run itself will meet it, and report it
             if run.job and (fold := await self._read(run)):
                 # Code that ends the process while the input is taken leaves no record to count.
-                return _crashes(fold) if fold.inbox.taken else _SUSPECT_AFTER
+                return crashes(fold) if fold.inbox.taken else SUSPECT_AFTER
         return 0
 
-    async def _put_on_probation(self, run: Run, crashes: int) -> None:
+    async def _put_on_probation(self, run: Run, count: int) -> None:
         """Start nothing beside it for a while, so that if the server dies, the blame is this run's alone.
 
         The while doubles with each crash, and ends early when the run finishes a task.
@@ -151,14 +151,14 @@ class Runner:
         fold = await self._read(run)
         await off_loop(self._runs.set_strikes, run.id, run.strikes + 1)
         try:
-            await within(2.0 * 2 ** min(crashes - _SUSPECT_AFTER, 12), self._advance(self._launch(run), fold))
+            await within(2.0 * 2 ** min(count - SUSPECT_AFTER, 12), self._advance(self._launch(run), fold))
         finally:
             await off_loop(self._runs.set_strikes, run.id, 0)
 
     async def _advance(self, live: Live, since: Fold | None) -> None:
         while since and live.run.id in self._carriers:
             await within(0.1, live.bell.wait())
-            if (fold := await self._read(live.run)) is None or _progress(fold) != _progress(since):
+            if (fold := await self._read(live.run)) is None or progress(fold) != progress(since):
                 return
 
     # One run
@@ -181,10 +181,14 @@ class Runner:
         finally:
             del self._carriers[live.run.id]
             self.secrets.pop(live.run.id, None)
-            live.log = live.attempt = None
-            asyncio.get_running_loop().call_later(_LINGER, self.live.pop, live.run.id, None)
+            live.turn = live.attempt = None
+            asyncio.get_running_loop().call_later(_LINGER, self._forget, live)
             live.ring()
             self.wake()
+
+    def _forget(self, live: Live) -> None:
+        if self.live.get(live.run.id) is live:
+            del self.live[live.run.id]
 
     async def _see_through(self, live: Live) -> None:
         if (given := await off_loop(self._runs.given, live.run.id)) is None:  # another server has ended it
@@ -193,57 +197,67 @@ class Runner:
             return
         try:
             job = live.run.job or await self._submit(live, given)
-            fold = await self._take_turns(live, job, given) if job else None
+            fold = await self._take_turns(live, job) if job else None
         except Exception as error:
-            if isinstance(error, ThreadBusyError | FleetError) or outcomes.is_outage(error):
+            if isinstance(error, FleetError) or outcomes.is_passing(error):
                 raise
             await self._end(live, "error", shapes.error_of(error), None)
         else:
             if not (job and job.is_open(fold)):
                 await self._end(live, *_outcome(fold), fold)
 
-    async def _take_turns(self, live: Live, job: Job, given: Json) -> Fold:
+    async def _take_turns(self, live: Live, job: Job) -> Fold:
         """The thread as the submission, or a drain, left it."""
         while (fold := await self._read(live.run)) and job.is_open(fold) and not self.stopping:
-            await self._take_turn(live, job, fold, given)
+            await self._take_turn(live, job, fold)
         if not (fold and (ticket := job.ticket(fold))):
             raise RetomaError(f"Thread {job.thread_id!r} was deleted before the run had ended.")
-        past = await off_loop(turns.as_it_ended, self._backend, job) if 0 < ticket.ended < fold.seq else None
-        return past or fold
+        if 0 < ticket.ended < fold.seq and (past := await off_loop(outcomes.as_it_ended, self._backend, job)):
+            return past
+        return fold
 
     async def _submit(self, live: Live, given: Json) -> Job | None:
         if live.run.cancelled:
-            job = turns.job_of(live.run, await self._read(live.run))
+            job = Job.of(await self._read(live.run), live.run.id)  # a crash may have kept it from the row
         else:
-            job = (
-                await arun(submitting.submit(self._backend, turns.order(live.run, given, self.workers)))
-            ).job
+            order = orders.order(live.run, given, self.workers)
+            job = (await arun(submitting.submit(self._backend, order))).job
         if job:
             begun = await off_loop(self._runs.begin, live.run, job)
             live.run = begun._replace(cancelled=live.run.cancelled)
             live.ring()
         return job
 
-    async def _take_turn(self, live: Live, job: Job, fold: Fold, given: Json) -> None:
-        run, workers = live.run, self.workers if self._is_remote(live.run) else None
-        if run.cancelled and workers:
+    async def _take_turn(self, live: Live, job: Job, fold: Fold) -> None:
+        run, backend = live.run, self._backend
+        dispatcher = self.workers.dispatcher if self.workers and self._is_remote(run) else None
+        if run.cancelled and dispatcher:
             with suppress(TimeoutError):
-                await arun(workers.fleet._cancel(job, _TICK))
+                await arun(dispatch.cancel(backend, dispatcher, job, _TICK))
         elif run.cancelled:
-            await arun(submitting.close(self._backend, job, "cancelled"))
+            await arun(submitting.close(backend, job, "cancelled"))
         elif run.strikes >= _MAX_STRIKES:
-            await arun(submitting.close(self._backend, job, "failed", turns.given_up(fold)))
-        elif workers:
-            await _attempt(live, turns.on_fleet(workers, job, fold))
+            error = given_up(fold, "kept killing the server, the last times with no other run beside it")
+            await arun(submitting.close(backend, job, "failed", describe(error)))
+        elif dispatcher:
+            await _attempt(live, self._on_fleet(dispatcher, job, fold))
         else:
-            served = self._context.graphs[run.graph]
-            await _attempt(live, turns.here(self._backend, served, live, fold, given, self._private(run)))
+            await _attempt(live, self._here(live, job, fold))
 
-    def _private(self, run: Run) -> Json:
-        if run.settings["withheld"] and run.id not in self.secrets:
+    async def _on_fleet(self, dispatcher: dispatch.Dispatcher, job: Job, fold: Fold) -> None:
+        assert fold.inbox.latest is not None
+        await dispatcher.start(job, fold.inbox.latest)
+        await arun(outcomes.wait_for_end(self._backend, job, None))
+
+    def _here(self, live: Live, job: Job, fold: Fold) -> Coroutine[Any, Any, bool]:
+        """The turn is made at once, so that no drain can miss it."""
+        run, served = live.run, self._context.graphs[live.run.graph]
+        if (private := self.secrets.get(run.id)) is None and run.settings["withheld"]:
             lost = listed(run.settings["withheld"])
             logger.warning("Run %s goes on without %s, which looked secret and was not stored.", run.id, lost)
-        return self.secrets.get(run.id, run.settings)
+        config, context = orders.local_config(run, served, private), private and private["context"]
+        live.turn = turn = Turn(self._backend, served.graph, job)
+        return arun(turn.play(fold, is_async=True, stream=Feed(live), config=config, context=context))
 
     async def _end(self, live: Live, status: str, error: Json | None, fold: Fold | None) -> None:
         run = live.run._replace(status=status, error=error, updated=now())
@@ -255,14 +269,14 @@ class Runner:
             self._courier.wake()
 
     def _is_remote(self, run: Run) -> bool:
-        """One that was accepted without --temporal may have a breakpoint that a worker would not see."""
+        """One that was accepted without --temporal may need what only this process can give."""
         return self.workers is not None and not local_only(run)
 
     async def _read(self, run: Run) -> Fold | None:
         return await off_loop(submitting.read, self._backend, run.thread)
 
 
-async def _attempt(live: Live, turn: Coroutine[Any, Any, None]) -> None:
+async def _attempt(live: Live, turn: Coroutine[Any, Any, object]) -> None:
     """As a task of its own, which is what a cancellation stops."""
     live.attempt = attempt = asyncio.create_task(turn)
     await asyncio.wait([attempt])
@@ -272,6 +286,6 @@ async def _attempt(live: Live, turn: Coroutine[Any, Any, None]) -> None:
 
 def _outcome(fold: Fold | None) -> tuple[str, Json | None]:
     """With no fold, it was cancelled before its turn."""
-    if fold is None or (fold.end and fold.end.verdict == "cancelled"):
+    if fold is None or outcomes.was_cancelled(fold):
         return "interrupted", _CANCELLED
     return ("error", shapes.brief(fold.end.error)) if fold.end and fold.end.error else ("success", None)

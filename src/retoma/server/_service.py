@@ -24,11 +24,11 @@ from retoma.server._bodies import RunBody
 from retoma.server._context import Context, Served
 from retoma.server._errors import Refusal
 from retoma.server._live import Live, off_loop, within
+from retoma.server._orders import Workers
 from retoma.server._run_table import Run, RunTable
 from retoma.server._runner import SERVER_PREFIX, Runner
 from retoma.server._sql import Sql
 from retoma.server._thread_table import Head, ThreadTable, now
-from retoma.server._turns import Workers
 from retoma.server._webhook import Courier, Webhook
 
 logger = logging.getLogger("retoma.server")

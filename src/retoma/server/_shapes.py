@@ -19,10 +19,12 @@ from retoma._journal.codec import decode, decode_plain, to_plain
 from retoma._journal.fold import Fold
 from retoma._journal.frame import Frame, StoredTask
 from retoma._journal.reader import View
+from retoma._reporting import listed
 from retoma.constants import END
 from retoma.errors import SerializationError
 from retoma.retry._describe import describe
 from retoma.server._context import assistant_id
+from retoma.server._errors import not_supported
 from retoma.server._run_table import Run
 from retoma.server._thread_table import Head
 from retoma.types import PregelTask, StateSnapshot
@@ -216,4 +218,6 @@ def run(run: Run) -> Json:
 
 
 def selected(data: Json, fields: Sequence[str] | None) -> Json:
-    return {name: data.get(name) for name in fields} if fields else data
+    if unknown := next((name for name in fields or () if name not in data), None):
+        raise not_supported(f"Selecting {unknown!r}", f"The fields are {listed(data)}.")
+    return {name: data[name] for name in fields} if fields else data

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 from uuid import uuid4
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Depends, Request, Response
 
 from retoma._engine.options import TARGET_KEY
 from retoma._io.drivers import run
@@ -39,6 +39,16 @@ router = APIRouter(prefix="/threads", tags=["threads"])
 _FROM_RECORDS = {"values", "interrupts", "error"}
 
 
+def _without(option: str) -> Any:
+    """Refuses an option that the client has for a route, and that would be ignored."""
+
+    async def check(request: Request) -> None:
+        if option in request.query_params:
+            raise not_supported(f"`{option}` on this route")
+
+    return Depends(check)
+
+
 @router.post("")
 def create_thread(service: Writing, body: NewThread) -> Response:
     thread_id = body.thread_id or str(uuid4())
@@ -60,7 +70,7 @@ def search_threads(service: Reading, body: ThreadSearch) -> Response:
     return shapes.respond([shapes.selected(thread, body.select) for thread in page], more)
 
 
-@router.get("/{thread_id}")
+@router.get("/{thread_id}", dependencies=[_without("include")])
 def get_thread(service: Reading, thread_id: PathId) -> Response:
     return shapes.respond(_thread(service, service.thread(thread_id)))
 
@@ -101,17 +111,15 @@ def copy_thread(service: Writing, thread_id: PathId, body: Copy | None = None) -
     return get_thread(service, target)
 
 
-@router.get("/{thread_id}/state")
-def get_state(request: Request, service: Reading, thread_id: PathId, subgraphs: bool = False) -> Response:
-    _refuse_select(request)
+@router.get("/{thread_id}/state", dependencies=[_without("select")])
+def get_state(service: Reading, thread_id: PathId, subgraphs: bool = False) -> Response:
     return get_state_at(service, thread_id, StateQuery(subgraphs=subgraphs))
 
 
-@router.get("/{thread_id}/state/{checkpoint_id}")
+@router.get("/{thread_id}/state/{checkpoint_id}", dependencies=[_without("select")])
 def get_state_by_id(
-    request: Request, service: Reading, thread_id: PathId, checkpoint_id: PathId, subgraphs: bool = False
+    service: Reading, thread_id: PathId, checkpoint_id: PathId, subgraphs: bool = False
 ) -> Response:
-    _refuse_select(request)
     return get_state_at(service, thread_id, StateQuery(checkpoint_id=checkpoint_id, subgraphs=subgraphs))
 
 
@@ -169,11 +177,6 @@ def get_history(service: Reading, thread_id: PathId, body: HistoryQuery) -> Resp
 
 def _exists(thread_id: str) -> Refusal:
     return Refusal("conflict", f"Thread {thread_id!r} exists already.")
-
-
-def _refuse_select(request: Request) -> None:
-    if "select" in request.query_params:
-        raise not_supported("`select` on a state")
 
 
 def _checkpoint_id(before: str | Checkpoint | Config | None) -> Any:

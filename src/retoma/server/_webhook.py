@@ -41,7 +41,11 @@ class Webhook:
             address = httpx.URL(url)
         except httpx.InvalidURL:
             address = httpx.URL()
-        if address.scheme not in ("http", "https") or not address.host:
+        if (
+            address.scheme not in ("http", "https")
+            or not address.host
+            or not 0 < (address.port or 80) < 65536
+        ):
             raise ValueError("--webhook takes an http:// or https:// URL.")
         encoded = secret.removeprefix("whsec_")
         try:
@@ -121,5 +125,5 @@ class Courier:
                 client.stream("POST", url, content=notice.body, headers=headers) as reply,
             ):
                 return None if reply.is_success else f"status {reply.status_code}"
-        except (httpx.HTTPError, TimeoutError) as error:
+        except Exception as error:  # httpx lets a few of its libraries' through, and the loop must go on
             return type(error).__name__

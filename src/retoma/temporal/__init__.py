@@ -1,11 +1,10 @@
 """Run graphs on a fleet of workers. The database holds the journal, and Temporal only dispatches.
 
-_submitting   what is written to a thread before a submission is acknowledged, and what is a repeat
-_outcomes     how a submission ended, read from the journal
 _fleet        `Fleet` and `RunHandle`
 _connection   the calls to Temporal
 _workflow     the workflow, and all that Temporal's history holds
-_turn         one go of a worker at a submission
+_turn         when a worker lets go of a run, and when it gives up
+_losses       counting the lost workers that left no record
 _worker       polling, heartbeats and draining
 """
 

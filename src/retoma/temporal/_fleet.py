@@ -2,32 +2,32 @@
 
 from __future__ import annotations
 
-import asyncio
 import dataclasses
 import os
-from collections.abc import Callable, Coroutine, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack
 
-from retoma._io.drivers import Program, Request, arun, run
-from retoma._io.requests import Either, running_loop
+from retoma._engine.results import INTERRUPT
+from retoma._io.drivers import Program, arun, run
 from retoma._journal import views
 from retoma._journal.fold import Fold
 from retoma._reporting import listed
+from retoma._submissions import dispatch, outcomes, submitting
+from retoma._submissions.dispatch import call
+from retoma._submissions.submitting import Job, Order, Receipt
 from retoma.budget import Budget
 from retoma.checkpoint._open import open_checkpointer
 from retoma.checkpoint.base import BaseCheckpointSaver
-from retoma.errors import ResumeError, ThreadBusyError
-from retoma.temporal import _outcomes as outcomes
-from retoma.temporal import _submitting as submitting
-from retoma.temporal._errors import FleetError, require_sdk
-from retoma.temporal._submitting import Job, Order, Receipt
+from retoma.errors import ResumeError
+from retoma.temporal._errors import FleetError, RunCancelledError, RunFailedError, require_sdk
 from retoma.types import All, Command, _Unset
 
 if TYPE_CHECKING:
     from temporalio.service import TLSConfig
+
+T = TypeVar("T")
 
 
 class SubmitArguments(TypedDict, total=False):
@@ -149,45 +149,20 @@ class Fleet:
         return Order(_checked(thread_id), input, name, self._queue, key, config, limits, restart, breakpoints)
 
     def _submit(self, order: Order) -> Program[RunHandle]:
-        yield _call(self._temporal.client)  # so that a wrong address leaves nothing in the journal
+        yield call(self._temporal.client)  # so that a wrong address leaves nothing in the journal
         receipt = yield from submitting.submit(self._backend, order)
         if receipt.submission:
-            yield _call(self._temporal.start, receipt.job, receipt.submission)
+            yield call(self._temporal.start, receipt.job, receipt.submission)
         return RunHandle(self, receipt)
 
     def _cancel_thread(self, thread_id: str, key: str | None, timeout: float | None) -> Program[bool]:
-        if (fold := (yield from self._read(_checked(thread_id)))) is None:
+        fold = yield from self._backend.read(partial(submitting.read, self._backend, _checked(thread_id)))
+        if fold is None:
             raise ResumeError(f"There is no thread {thread_id!r} to cancel.")
-        if (ticket := fold.inbox.open) is None or (
-            key is not None and ticket.key != submitting.stored_key(key)
-        ):
-            return False
-        return (yield from self._cancel(Job(fold.thread_id, fold.salt, ticket.seq), timeout))
+        return (job := Job.of(fold, key)) is not None and (yield from self._cancel(job, timeout))
 
     def _cancel(self, job: Job, timeout: float | None) -> Program[bool]:
-        if not job.is_open((yield from self._read(job.thread_id))):
-            return False
-        if (yield from self._close_if_free(job)):
-            with suppress(FleetError):  # the workflow would find nothing to do, and end by itself
-                yield _call(self._temporal.cancel, job)
-        else:
-            yield _call(self._temporal.cancel, job)
-            for nap in outcomes.naps(job, timeout):
-                yield nap
-                if (yield from self._close_if_free(job)):
-                    break
-        fold = yield from outcomes.wait_for_end(self._backend, job, timeout)
-        return fold.end is not None and fold.end.verdict == "cancelled"
-
-    def _close_if_free(self, job: Job) -> Program[bool]:
-        try:
-            yield from submitting.close(self._backend, job, "cancelled")
-        except ThreadBusyError:
-            return not job.is_open((yield from self._read(job.thread_id)))
-        return True
-
-    def _read(self, thread_id: str) -> Program[Fold | None]:
-        return self._backend.read(partial(submitting.read, self._backend, thread_id))
+        return _as_fleet(dispatch.cancel(self._backend, self._temporal, job, timeout))
 
 
 class RunHandle:
@@ -202,10 +177,10 @@ class RunHandle:
 
         Raises `RunFailedError`, `RunCancelledError`, or `TimeoutError`, after which the run goes on.
         """
-        return outcomes.result_of(run(self._wait(timeout)))
+        return result_of(run(self._wait(timeout)))
 
     async def aresult(self, timeout: float | None = None) -> Any:
-        return outcomes.result_of(await arun(self._wait(timeout)))
+        return result_of(await arun(self._wait(timeout)))
 
     def cancel(self, timeout: float | None = None) -> bool:
         """As `Fleet.cancel`, but it leaves a later submission to the thread alone."""
@@ -218,12 +193,12 @@ class RunHandle:
         return f"RunHandle(thread_id={self.thread_id!r}, repeated={self.repeated})"
 
     def _wait(self, timeout: float | None) -> Program[Fold]:
-        return outcomes.wait_for_end(self._fleet._backend, self._job, timeout)
+        return _as_fleet(outcomes.wait_for_end(self._fleet._backend, self._job, timeout))
 
     def _lacks_workers(self) -> bool:
         with suppress(FleetError):
             if self._submission:
-                return not _call(self._fleet._temporal.has_workers, self._submission).block()
+                return not call(self._fleet._temporal.has_workers, self._submission).block()
         return False
 
 
@@ -237,13 +212,18 @@ def _answering(answer: Any) -> Command[Any] | None:
     return None if answer is _Unset.UNSET else Command(resume=answer)
 
 
-def _call(method: Callable[..., Coroutine[Any, Any, Any]], *args: Any) -> Request:
-    """Temporal's SDK is async only."""
+def _as_fleet(program: Program[T]) -> Program[T]:
+    try:
+        return (yield from program)
+    except outcomes.Gone as error:
+        raise FleetError(str(error)) from None
 
-    def block(*args: Any) -> Any:
-        if running_loop() is None:
-            return asyncio.run(method(*args))
-        with ThreadPoolExecutor(1) as other_thread:  # as in a notebook
-            return other_thread.submit(asyncio.run, method(*args)).result()
 
-    return Either(block, method, *args)
+def result_of(fold: Fold) -> Any:
+    """What `invoke` would have returned or raised."""
+    if outcomes.was_cancelled(fold):
+        raise RunCancelledError(f"The run on thread {fold.thread_id!r} was cancelled. It can be resumed.")
+    if fold.end and fold.end.error:
+        raise RunFailedError(fold.thread_id, fold.end.error)
+    value, interrupts = outcomes.output_of(fold), outcomes.interrupts_of(fold)
+    return {**(value if isinstance(value, dict) else {}), INTERRUPT: interrupts} if interrupts else value

@@ -8,10 +8,9 @@ from __future__ import annotations
 import asyncio
 import logging
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 from temporalio import activity
 from temporalio.client import Client
@@ -19,16 +18,17 @@ from temporalio.exceptions import ApplicationError
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from retoma import _targets
-from retoma._io.drivers import run
+from retoma._io.drivers import Program, arun, run
 from retoma._io.requests import Blocking
 from retoma._secrets import redact
+from retoma._submissions import submitting
+from retoma._submissions.outcomes import is_passing
+from retoma._submissions.submitting import Job
 from retoma.checkpoint.base import BaseCheckpointSaver
 from retoma.errors import ThreadBusyError
 from retoma.graph._compiled import CompiledGraph
-from retoma.temporal import _submitting as submitting
 from retoma.temporal._connection import Connection, task_queue
-from retoma.temporal._outcomes import is_outage
-from retoma.temporal._submitting import Job
+from retoma.temporal._losses import Losses
 from retoma.temporal._turn import Attempt, Served
 from retoma.temporal._workflow import CANCEL, HEARTBEAT, RUN, SubmissionWorkflow
 
@@ -69,20 +69,25 @@ class FleetWorker:
             await asyncio.gather(*polling)
 
     def _serve(self, name: str, graph: CompiledGraph) -> Served:
-        is_async = _targets.needs_asyncio(graph)
-        return Served(
-            name, graph, partial(self._graph_loop.call, graph.ainvoke) if is_async else graph.invoke
-        )
+        return Served(name, graph, self._graph_loop.drive if _targets.needs_asyncio(graph) else None)
 
     def _poller(self, client: Client, served: Served) -> Worker:
         @activity.defn(name=RUN)
         async def take_turn(thread_id: str, salt: str, seq: int) -> float | None:
             attempt = Attempt(self._backend, served, Job(thread_id, salt, seq), self._suspects)
-            return await _heartbeating(thread_id, attempt.play, attempt)
+            losses = Losses()
+
+            async def play() -> float | None:
+                count = await losses.count(client, self._backend, thread_id)
+                seconds: float | None = await Blocking(partial(attempt.play, count)).wait()
+                return seconds
+
+            return await _heartbeating(thread_id, play(), losses, attempt)
 
         @activity.defn(name=CANCEL)
         async def cancel(thread_id: str, salt: str, seq: int) -> float | None:
-            return await _heartbeating(thread_id, partial(self._cancel, Job(thread_id, salt, seq)))
+            closing = Blocking(partial(self._cancel, Job(thread_id, salt, seq))).wait()
+            return await _heartbeating(thread_id, closing, Losses())
 
         return Worker(
             client,
@@ -106,10 +111,10 @@ class FleetWorker:
 
 
 async def _heartbeating(
-    thread_id: str, work: Callable[[], float | None], attempt: Attempt | None = None
+    thread_id: str, work: Awaitable[float | None], losses: Losses, attempt: Attempt | None = None
 ) -> float | None:
-    """Do blocking work to its end. Whatever Temporal cancels it for, the answer is to drain."""
-    future: asyncio.Future[float | None] = asyncio.ensure_future(Blocking(work).wait())
+    """Do the work to its end. Whatever Temporal cancels it for, the answer is to drain."""
+    future = asyncio.ensure_future(work)
     while not future.done():
         try:
             await asyncio.wait([future], timeout=HEARTBEAT.total_seconds())
@@ -118,15 +123,16 @@ async def _heartbeating(
                 attempt.control.request_drain(why := _why_cancelled())
                 logger.info("Thread %r is stopping: %s.", thread_id, why)
         if not future.done():
-            activity.heartbeat()
+            losses.beat()
             if attempt:
                 attempt.watch()
     if (error := future.exception()) is None:
         return future.result()
+    losses.withdraw()
     is_busy = isinstance(error, ThreadBusyError)
     logger.log(logging.DEBUG if is_busy else logging.WARNING, "Thread %r: %s", thread_id, redact(str(error)))
     raise ApplicationError(  # only its class: a message may quote the state, and history is kept elsewhere
-        "See the worker's log.", type=type(error).__name__, non_retryable=not (is_busy or is_outage(error))
+        "See the worker's log.", type=type(error).__name__, non_retryable=not is_passing(error)
     )
 
 
@@ -146,5 +152,5 @@ class _GraphLoop:
             with suppress(SystemExit, KeyboardInterrupt):  # a node's, which its own run is told of
                 self._loop.run_forever()
 
-    def call(self, function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
-        return asyncio.run_coroutine_threadsafe(function(*args, **keywords), self._loop).result()
+    def drive(self, program: Program[bool]) -> bool:
+        return asyncio.run_coroutine_threadsafe(arun(program), self._loop).result()

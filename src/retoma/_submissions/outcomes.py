@@ -1,13 +1,12 @@
-"""How a submission ended. It is read from the journal, so it needs neither Temporal nor the graph."""
+"""How a submission ended. It is read from the journal, so it needs neither a dispatcher nor the graph."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from retoma._engine.results import INTERRUPT
 from retoma._io.drivers import Program
 from retoma._io.requests import Sleep
 from retoma._journal import ids
@@ -16,16 +15,24 @@ from retoma._journal.codec import decode, decode_plain
 from retoma._journal.fold import Fold
 from retoma._journal.reader import Reader
 from retoma._journal.records import Turn
+from retoma._submissions.submitting import Job
 from retoma.constants import END
-from retoma.errors import CorruptJournalError, SerializationError, StorageError
-from retoma.temporal._errors import FleetError, RunCancelledError, RunFailedError
-from retoma.temporal._submitting import Job
+from retoma.errors import CorruptJournalError, RetomaError, SerializationError, StorageError, ThreadBusyError
 from retoma.types import Interrupt
 
 _WHOLE_STATE = ("__root__", END)
 
 
-def is_outage(error: BaseException) -> bool:
+class Gone(RetomaError):
+    """The submission's records were deleted or pruned."""
+
+
+def is_passing(error: BaseException) -> bool:
+    """Whether it is a busy thread or an outage, so that the same may be tried again."""
+    return isinstance(error, ThreadBusyError) or _is_outage(error)
+
+
+def _is_outage(error: BaseException) -> bool:
     return isinstance(error, StorageError) and not isinstance(error, CorruptJournalError)
 
 
@@ -46,9 +53,17 @@ def wait_for_end(backend: Backend, job: Job, timeout: float | None) -> Program[F
             if fold := (yield from backend.read(watch.look)):
                 return fold
         except StorageError as error:
-            if not is_outage(error):
+            if not _is_outage(error):
                 raise
         yield next(pauses)
+
+
+def as_it_ended(backend: Backend, job: Job) -> Fold | None:
+    """The thread as the submission left it, unless it is still open, or gone."""
+    try:
+        return _Watch(backend, job).look()
+    except Gone:
+        return None
 
 
 class _Watch:
@@ -62,7 +77,7 @@ class _Watch:
             return None
         head = Reader(self._backend, thread).fold_until() if thread else None
         if not (thread and head and (ticket := job.ticket(head))):
-            raise FleetError(f"Thread {job.thread_id!r} was deleted, and its run's outcome with it.")
+            raise Gone(f"Thread {job.thread_id!r} was deleted, and its run's outcome with it.")
         if not ticket.ended:
             self._seen = thread
             return None
@@ -72,32 +87,30 @@ class _Watch:
             return past
         if ticket == head.inbox.tickets[-1] and head.end:
             return head
-        raise FleetError(f"The history of thread {job.thread_id!r} was pruned, and this outcome with it.")
+        raise Gone(f"The history of thread {job.thread_id!r} was pruned, and this outcome with it.")
 
 
-def result_of(fold: Fold) -> Any:
-    """What `invoke` would have returned or raised."""
-    end = fold.end
-    assert end is not None
-    if end.verdict == "cancelled":
-        raise RunCancelledError(f"The run on thread {fold.thread_id!r} was cancelled. It can be resumed.")
-    if end.error:
-        raise RunFailedError(fold.thread_id, end.error)
-    value = output_of(fold)
-    interrupts = [
+def was_cancelled(fold: Fold) -> bool:
+    return fold.end is not None and fold.end.verdict == "cancelled"
+
+
+def interrupts_of(fold: Fold) -> list[Interrupt]:
+    return [
         Interrupt(_load(asked), ids.public_id(fold.seed, key), response_schema=_load(schema))
         for task in fold.root.tasks.values()
         for key, asked, schema in fold.open_questions(task)
     ]
-    return {**(value if isinstance(value, dict) else {}), INTERRUPT: interrupts} if interrupts else value
+
+
+def output_keys(fold: Fold) -> str | Sequence[str]:
+    if fold.run.turn:
+        return Turn(*fold.run.turn).outputs
+    values = fold.root.values  # the last run was no submission's
+    return next((key for key in _WHOLE_STATE if key in values), list(values))
 
 
 def output_of(fold: Fold) -> Any:
-    values = fold.root.values
-    if fold.run.turn:
-        keys = Turn(*fold.run.turn).outputs
-    else:  # the last run was not a worker's
-        keys = next((key for key in _WHOLE_STATE if key in values), list(values))
+    values, keys = fold.root.values, output_keys(fold)
     if isinstance(keys, str):
         return _load(values[keys]) if keys in values else None
     return {key: _load(values[key]) for key in keys if key in values}
