@@ -1,5 +1,6 @@
 """The inspector in Chromium, on the real server, which wants a token. One of each serves every test."""
 
+import json
 import os
 import re
 import shutil
@@ -18,8 +19,11 @@ QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "
 FLOWS = f"""
 import asyncio
 from pathlib import Path
-from retoma import interrupt
-from support.small_graphs import chain, says
+from typing import Literal, TypedDict
+from pydantic import BaseModel
+from retoma import START, StateGraph, effect, interrupt
+from retoma.types import Send
+from support.small_graphs import Logged, chain, nodes, says
 
 HTML = {HTML!r}
 
@@ -42,6 +46,37 @@ approval = chain(draft=says("draft"), review=lambda state: {{"log": [interrupt(s
 shipping = chain(pack=noted("pack"), ship=noted("ship"))
 endless = chain(first=says("first"), wait=wait)
 markup = chain(**{{HTML: lambda state: {{"log": [{{HTML: interrupt(HTML)}}]}}, "constructor": fail}})
+
+class Verdict(BaseModel):
+    approved: bool
+
+SCHEMAS = {{"bool": bool | None, "enum": Literal["red", "blue"], "object": Verdict, "int": int, "str": str}}
+
+def ask(question):
+    answer = interrupt(question, response_schema=SCHEMAS.get(question.get("question")))
+    return {{"log": [answer.model_dump() if isinstance(answer, Verdict) else answer]}}
+
+asking = nodes(ask=ask).add_conditional_edges(START, lambda state: [Send("ask", q) for q in state["value"]])
+
+@effect(on_doubt="ask")
+async def mail(calls):
+    with Path(calls).open("a") as file:
+        print("mail", file=file)
+    return "sent again" if len(Path(calls).read_text().split()) > 1 else await wait(None)
+
+async def send(state):
+    return {{"log": [await mail(state["value"])]}}
+
+mailing = chain(send=send)
+
+class Who(TypedDict):
+    user: str
+
+def greet(state, config, runtime):
+    interrupt("Greet?")
+    return {{"log": [config["configurable"].get("tone"), runtime.context]}}
+
+configured = StateGraph(Logged, context_schema=Who).add_node(greet).add_edge(START, "greet")
 """
 
 
@@ -61,7 +96,8 @@ def browser():
 def server(browser, tmp_path_factory):
     folder = tmp_path_factory.mktemp("inspector")
     (folder / "flows.py").write_text(FLOWS)
-    targets = [f"flows.py:{name}" for name in ("approval", "shipping", "endless", "markup")]
+    names = ("approval", "shipping", "endless", "markup", "asking", "mailing", "configured")
+    targets = [f"flows.py:{name}" for name in names]
     with Server(folder, *targets, token=TOKEN) as running:
         yield running
 
@@ -158,6 +194,11 @@ def test_it_forks_from_a_past_step_and_edits_the_copy(server, visit):
     button(page, "Fork").click()
     expect(button(page, "draft: next")).to_be_visible()
     button(page, "Edit state…").click()
+    button(page, "value").click()
+    assert json.loads(page.get_by_label("Update").input_value()) == {"value": "Ship the sofa?"}
+    page.get_by_label("Update").fill('{"valeu": 1}')
+    button(page, "Save").click()
+    expect(page.get_by_role("alert")).to_have_text('The state has no key "valeu".')
     page.get_by_label("Update").fill('{"value": 12345678901234567891}')
     button(page, "Save").click()
     expect(page.locator(".change")).to_contain_text("12345678901234567891")
@@ -214,9 +255,148 @@ def test_a_thread_from_python_is_read_only_until_its_graph_is_chosen(server, vis
     expect(button(page, "review: waiting")).to_be_visible()
     expect(button(page, "Approve")).to_have_count(0)
     button(page, "Use graph approval").click()
+    button(page, "Edit state…").click()
+    page.get_by_label("Update").fill('{"log": ["edited"]}')
+    button(page, "Save").click()
     button(page, "Reject").click()
     shows(page, "done")
-    assert values(server, "scripted")["log"] == [False]
+    assert values(server, "scripted")["log"] == ["edited", False]
     page.get_by_role("searchbox").fill("nowhere")
     page.keyboard.press("Enter")
     expect(page.get_by_role("heading", name="No such thread")).to_be_visible()
+
+
+def test_each_kind_of_question_gets_an_answer_that_fits(server, visit):
+    call = {"name": "erase", "args": {"path": "a.txt"}}
+    limit = {"action_name": "erase", "allowed_decisions": ["reject"]}
+    edited = {"type": "edit", "edited_action": call}
+    cases = [  # a question, its buttons of which the last is pressed, what is typed, and what the node gets
+        ({"question": "bool"}, ["Approve", "Reject", "None"], None, None),
+        ({"question": "enum"}, ["red", "blue"], None, "blue"),
+        ({"question": "object"}, ["Approve", "Reject", "Answer…"], "", {"approved": False}),
+        ({"question": "str"}, ["Answer…"], "12", "12"),
+        ({"choices": ["approve", {"edit": "?"}]}, ["Approve", "Edit…"], "", {"edit": "?"}),
+        ({"action_requests": [call]}, ["Approve", "Reject", "Edit…"], "", {"decisions": [edited]}),
+        (
+            {"action_requests": [call], "review_configs": [limit]},
+            ["Reject", "Other answer…"],
+            "",
+            {"decisions": [{"type": "reject"}]},
+        ),
+    ]
+    run(server, "asking", "quiz", [case[0] for case in cases])
+    page = visit(thread="quiz")
+    for done, (_, labels, text, _) in enumerate(cases):
+        expect(page.locator(".question .actions")).to_have_count(len(cases) - done)
+        buttons = page.locator(".question .actions").first.get_by_role("button")
+        expect(buttons).to_have_text(labels)
+        buttons.last.press("Enter")
+        if text:
+            page.get_by_role("textbox", name="Answer").fill(text)
+        if text is not None:
+            page.keyboard.press("Control+Enter")
+            expect(page.get_by_role("dialog")).to_have_count(0)
+    shows(page, "done")
+    assert values(server, "quiz")["log"] == [case[3] for case in cases]
+
+
+def test_an_answer_that_does_not_fit_is_told_in_the_inbox_and_can_be_mended(server, visit):
+    run(server, "asking", "count", [{"question": "int"}])
+    page = visit()
+    card = page.get_by_role("article").filter(has=page.get_by_role("link", name="count"))
+    answer = page.get_by_role("textbox", name="Answer")
+    button(card, "Answer…").press("Enter")
+    answer.fill("[12]")
+    page.keyboard.press("Control+Enter")
+    expect(page.get_by_role("dialog")).to_have_count(0)
+    expect(card.get_by_role("alert")).to_contain_text("did not fit")
+    button(card, "Answer…").press("Enter")
+    expect(answer).to_have_value("[12]")
+    answer.fill("12")
+    page.keyboard.press("Control+Enter")
+    until(lambda: values(server, "count").get("log") == [12])
+
+
+@pytest.mark.parametrize(("result", "log", "calls"), [(None, "sent again", 2), ('"found"', "found", 1)])
+def test_an_effect_in_doubt_is_called_again_or_given_its_result(server, visit, name, result, log, calls):
+    server.client.runs.create(name, "mailing", input={"value": name}, if_not_exists="create")
+    until(lambda: (server.folder / name).exists())
+    server.http.post(f"/threads/{name}/cancel?wait=true").raise_for_status()
+    page = visit(thread=name, tab="cut")
+    expect(page.get_by_role("region", name="In doubt")).to_contain_text("send › mail")
+    button(page, "Resume").click()
+    button(page, "It happened…" if result else "Call it again").press("Enter")
+    if result:
+        page.get_by_role("textbox", name="Result").fill(result)
+        page.keyboard.press("Control+Enter")
+    shows(page, "done")
+    assert values(server, name)["log"] == [log]
+    assert (server.folder / name).read_text().count("mail") == calls
+
+
+def test_a_run_goes_on_with_its_config_and_context_and_asks_for_what_was_not_stored(server, visit):
+    settings = {"config": {"configurable": {"tone": "dry"}}, "context": {"user": "ana"}}
+    page = visit()
+    button(page, "New run").click()
+    page.get_by_role("combobox").select_option("configured")
+    page.get_by_label("Thread", exact=True).fill("greeting")
+    page.get_by_role("textbox", name="Settings").fill(json.dumps(settings))
+    button(page, "Start").click()
+    shows(page, "paused")
+    server.http.post("/threads/greeting/copy", json={"thread_id": "copy"}).raise_for_status()
+    server.client.threads.update_state("copy", {"value": 1})
+    button(page, "Approve").press("Enter")
+    shows(page, "done")
+    assert values(server, "greeting")["log"] == ["dry", {"user": "ana"}]
+
+    page = visit(thread="copy")
+    button(page, "Approve").press("Enter")
+    given = page.get_by_role("textbox", name="Settings")
+    assert json.loads(given.input_value()) == {**settings, "context": {"user": ""}}
+    given.fill(json.dumps({**settings, "context": {"user": "rui"}}))
+    button(page, "Continue").click()
+    shows(page, "done")
+    assert values(server, "copy")["log"] == ["dry", {"user": "rui"}]
+
+
+def test_only_new_input_replaces_a_threads_pending_work_and_it_warns_first(server, visit):
+    run(server, "approval", "order-4", "Ship the bed?")
+    page = visit(thread="order-4")
+    button(page, "New run").click()
+    page.get_by_label("Thread", exact=True).fill("order-4")
+    button(page, "Start").click()
+    expect(page.get_by_role("alert")).to_contain_text("There is a thread with this id")
+    page.keyboard.press("Escape")
+    button(page, "New input…").click()
+    expect(page.get_by_role("dialog")).to_contain_text("drops the work that is pending: review")
+    page.get_by_role("textbox", name="Input").fill('{"value": "Ship the cot?"}')
+    button(page, "Start").click()
+    expect(page.get_by_role("region", name="Questions")).to_contain_text("Ship the cot?")
+
+
+def test_a_narrow_window_folds_the_list_which_is_one_stop_for_tab(server, visit):
+    for thread in ("older", "newer"):
+        run(server, "approval", thread, "Sure?")
+    page = visit()
+    page.set_viewport_size({"width": 380, "height": 700})
+    expect(page.locator(".threads a").first).to_be_hidden()
+    button(page, "Threads").click()
+    expect(page.locator(".threads a[tabindex='0']")).to_have_count(1)
+    button(page, "done").focus()
+    for key in ("Tab", "ArrowDown", "Enter"):
+        page.keyboard.press(key)
+    expect(page.get_by_role("heading", name="older")).to_be_visible()
+    timeline = page.get_by_role("region", name="Timeline")
+    expect(timeline).to_contain_text("draft")
+    assert timeline.evaluate("pane => pane.scrollWidth <= pane.clientWidth && pane.clientWidth <= 380")
+
+
+def test_it_says_when_the_server_is_away_and_goes_on_by_itself(visit):
+    page = visit()
+    expect(page.get_by_role("heading", name="Inbox")).to_be_visible()
+    away = page.get_by_text("The server cannot be reached")
+    page.route("**/inspector/**", lambda route: route.abort())
+    button(page, "failed").click()
+    expect(away).to_be_visible()
+    page.unroute("**/inspector/**")
+    expect(away).to_have_count(0)

@@ -6,9 +6,9 @@ import threading
 import pytest
 from fastapi import FastAPI
 from starlette.testclient import TestClient
-from support.small_graphs import chain, counting, fails_once, says, side_by_side, talkers
+from support.small_graphs import chain, counting, fails_once, nodes, says, side_by_side, talkers
 
-from retoma import Command, effect, interrupt, open_checkpointer, record_usage
+from retoma import START, Command, effect, interrupt, open_checkpointer, record_usage
 from retoma.server import _errors
 from retoma.server._context import Context
 from retoma.server._inspector import lists, mount
@@ -80,6 +80,18 @@ def test_nodes_show_what_they_are_doing_as_the_run_goes_on(inspect):
     app.invoke(None, on())
     assert [found["b"] for found in seen] == ["running", "retrying", "running"]
     assert inspect.statuses() == {"a": "reused", "b": "done"}
+
+
+def test_a_node_is_not_retrying_once_its_run_has_stopped(inspect):
+    errors = [KeyboardInterrupt(), ConnectionError("down")]
+
+    def flaky(state):
+        raise errors.pop()
+
+    graph = nodes().add_node("a", flaky, retry_policy=RetryPolicy(initial_interval=0, jitter=False))
+    with pytest.raises(KeyboardInterrupt):
+        graph.add_edge(START, "a").compile(inspect.saver).invoke({}, on())
+    assert inspect.statuses() == {"a": "next"}
 
 
 def test_a_poll_reads_only_new_records(inspect, monkeypatch):

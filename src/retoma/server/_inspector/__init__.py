@@ -7,6 +7,7 @@ overview    one thread as it stands
 pages       its timeline and its checkpoints
 state       the state at a checkpoint, and its changes
 shapes      the nodes and edges to draw
+settings    the config and context to go on with
 """
 
 from retoma.server._inspector.routes import mount

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import asdict
 
 from retoma._journal.fold import Fold
 from retoma._journal.report import Report, Standing
@@ -29,9 +31,9 @@ def overview(context: Context, report: Report, trace: Trace, chosen: str | None)
     fitting = [] if graph["served"] else shapes.fitting(context, nodes)
     if chosen in fitting:
         graph = {"graph": chosen, "served": True}
-    shape = (
-        shapes.declared(context.graphs[graph["graph"]]) if graph["served"] else shapes.inferred(trace, nodes)
-    )
+    served = context.graphs[graph["graph"]] if graph["served"] else None
+    shape = shapes.declared(served) if served else shapes.inferred(trace, nodes)
+    default_budget = served and served.graph.budget and asdict(served.graph.budget)
     return {
         "thread": fold.thread_id,
         "version": version(report),
@@ -41,9 +43,9 @@ def overview(context: Context, report: Report, trace: Trace, chosen: str | None)
         "fitting": fitting,
         **asked(report),
         "failure": fold.end and fold.end.error,
-        "keys": list(fold.root.values),
+        "next": Counter(report.next()),
         "spent": report.spent(),
-        "budget": fold.run.budget,
+        "budget": fold.run.budget or default_budget,
         "cut": _cut(report),
         "nodes": nodes,
         "shape": shape,
@@ -59,7 +61,9 @@ def graph_of(context: Context, fold: Fold) -> Data:
 
 def asked(standing: Standing) -> Data:
     questions = [] if standing.status == "queued" else standing.questions()  # an answer may be on its way
-    return {"questions": questions[:_MOST_QUESTIONS], "asked": len(questions)}
+    end = standing.fold.end
+    misfit = end.error["message"] if end and end.error and end.status == "paused" else None
+    return {"questions": questions[:_MOST_QUESTIONS], "asked": len(questions), "misfit": misfit}
 
 
 def _nodes(report: Report, trace: Trace) -> Data:
@@ -68,7 +72,7 @@ def _nodes(report: Report, trace: Trace) -> Data:
     for node, state in report.states():
         if state == "failed" and report.status == "running" and not counts[node]["unfinished"]:
             state = "pending"  # it failed in an earlier run, and this one has taken it up again
-        if state == "pending" or (state == "retrying" and report.status == "paused"):
+        if state == "pending" or (state == "retrying" and report.status not in ("running", "failed")):
             state = "running" if report.status == "running" else "next"
         if state == "retrying" and report.status == "failed":
             state = "failed"

@@ -9,11 +9,12 @@ from fastapi import APIRouter, FastAPI, Query, Response
 from retoma._journal.report_timeline import Data
 from retoma.server._context import Context
 from retoma.server._errors import Refusal
-from retoma.server._inspector import pages, state
+from retoma.server._inspector import pages, settings, state
 from retoma.server._inspector.lists import Lists
 from retoma.server._inspector.overview import overview, version
-from retoma.server._inspector.shapes import input_schema
+from retoma.server._inspector.shapes import schemas
 from retoma.server._inspector.watched import Watched
+from retoma.server._service import Writing
 
 _STATIC = Path(__file__).with_name("static")
 # The system's own table is not asked, because on Windows it may call a script plain text.
@@ -29,7 +30,8 @@ _Cursor = Annotated[str | None, Query(pattern=r"^[0-9]{1,18}\.[0-9]{1,18}$")]
 
 def mount(app: FastAPI, context: Context) -> None:
     app.include_router(_files(), include_in_schema=False)
-    for router in (_list_routes(context), _thread_routes(context)):
+    watched = Watched(context.backend)
+    for router in (_list_routes(context), _thread_routes(context, watched), _draft_routes(watched)):
         app.include_router(router, prefix="/inspector", include_in_schema=False)
 
 
@@ -61,7 +63,7 @@ def _list_routes(context: Context) -> APIRouter:
 
     @router.get("/server")
     def server() -> Data:
-        return {"graphs": [{"name": name, "input": input_schema(s)} for name, s in context.graphs.items()]}
+        return {"graphs": [{"name": name, **schemas(s)} for name, s in context.graphs.items()]}
 
     @router.get("/threads")
     def threads(status: _Id | None = None, before: _Cursor = None) -> Response:
@@ -74,8 +76,8 @@ def _list_routes(context: Context) -> APIRouter:
     return router
 
 
-def _thread_routes(context: Context) -> APIRouter:
-    router, watched = APIRouter(), Watched(context.backend)
+def _thread_routes(context: Context, watched: Watched) -> APIRouter:
+    router = APIRouter()
 
     @router.get("/thread")
     def standing(thread: _Id, unless: str | None = None, graph: str | None = None) -> Response:
@@ -110,5 +112,27 @@ def _thread_routes(context: Context) -> APIRouter:
     @router.get("/value")
     def value(thread: _Id, checkpoint: str, key: str) -> Response:
         return _json({"value": state.value(watched.reader(thread), checkpoint, key)})
+
+    return router
+
+
+def _draft_routes(watched: Watched) -> APIRouter:
+    """What the page needs before it acts."""
+    router = APIRouter()
+
+    @router.get("/settings")
+    def last_settings(service: Writing, thread: _Id, graph: str) -> Response:
+        served = service.graph(graph)
+        if runs := service.runs.of_thread(thread, None, 1):
+            found = settings.of_request(runs[0].settings)
+        else:
+            with watched.open(thread) as (_, watch):
+                found = settings.of_journal(watch, served)
+        return _json({**found, "context": schemas(served)["context"]})
+
+    @router.get("/editable")
+    def editable(service: Writing, thread: _Id, graph: str) -> Response:
+        with watched.open(thread) as (report, _):
+            return _json(state.editable(service.graph(graph), report.fold.root))
 
     return router

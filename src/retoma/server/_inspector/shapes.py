@@ -5,7 +5,7 @@ A node's id is its path, `research/search`, and a subgraph is a `group` that is 
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from retoma._journal.report_timeline import Data
@@ -79,8 +79,13 @@ def fitting(context: Context, seen: Collection[str]) -> list[str]:
     ]
 
 
-def input_schema(served: Served) -> Any:
+def schemas(served: Served) -> Data:
+    graph = served.graph
+    return {"input": _schema(graph.get_input_jsonschema), "context": _schema(graph.get_context_jsonschema)}
+
+
+def _schema(make: Callable[[], Any]) -> Any:
     try:
-        return served.graph.get_input_jsonschema()
+        return make()
     except Exception:  # it only drafts a form, and a state may hold types that JSON Schema cannot describe
         return None

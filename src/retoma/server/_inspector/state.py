@@ -8,10 +8,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from retoma._journal.codec import decode_plain
+from retoma._journal.frame import Frame
 from retoma._journal.reader import Reader, View
 from retoma._journal.report import checkpoint
 from retoma._journal.report_timeline import Data, node_path
 from retoma.errors import ResumeError
+from retoma.server._context import Served
 from retoma.server._errors import Refusal
 
 LARGE = 100_000
@@ -44,6 +46,19 @@ def value(reader: Reader, checkpoint_id: str, key: str) -> Any:
     if (data := _view(reader, checkpoint_id).frame.values.get(key)) is None:
         raise Refusal("not_found", f"The state at checkpoint {checkpoint_id} has no key {key!r}.")
     return decode_plain(data)
+
+
+def editable(served: Served, frame: Frame) -> Data:
+    """A draft of an update to each key: its value or, where a reducer would add that again, an empty one."""
+    plan = served.graph._plan
+
+    def draft(key: str) -> Any:
+        found = decode_plain(frame.values[key]) if key in frame.values else None
+        return found if key in plan.plain or found is None else type(found)()
+
+    if plan.root:
+        return {"whole": draft(plan.root)}
+    return {"keys": {key: draft(key) for key in plan.keys if key not in plan.untracked}}
 
 
 def _view(reader: Reader, checkpoint_id: str) -> View:

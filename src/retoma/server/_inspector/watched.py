@@ -10,16 +10,31 @@ from functools import lru_cache
 
 from retoma._journal.backend import Backend
 from retoma._journal.reader import Reader
+from retoma._journal.records import Begin
 from retoma._journal.report import Report
+from retoma._journal.report_timeline import Data
 from retoma._journal.report_trace import Trace
 from retoma.server._errors import Refusal
 
 _KEPT = 8
 
 
+class Watch(Trace):
+    _earlier: Data | None = None
+
+    @property
+    def scalars(self) -> Data:
+        """What the journal has of the latest run's config. An edit begins like a run, but has none."""
+        return self.fold.run.metadata or self._earlier or {}
+
+    def _on_begin(self, record: Begin) -> None:
+        super()._on_begin(record)
+        self._earlier = None if record.fresh else self.scalars
+
+
 @dataclass
 class _Slot:
-    trace: Trace | None = None
+    trace: Watch | None = None
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
@@ -34,12 +49,12 @@ class Watched:
         raise Refusal("not_found", f"Nothing has run on a thread with the id {thread_id!r}.")
 
     @contextmanager
-    def open(self, thread_id: str) -> Iterator[tuple[Report, Trace]]:
+    def open(self, thread_id: str) -> Iterator[tuple[Report, Watch]]:
         """The thread as it stands. The trace changes under other requests once the block is left."""
         reader = self.reader(thread_id)
         # A thread that was deleted and made again has another salt, and a pruned one another first record.
         first = [seq for seq, _ in self._backend.rows(reader.thread, 0, None, 1)]
         slot = self._slot(thread_id, reader.thread.salt, *first)
         with slot.lock:
-            slot.trace = slot.trace or Trace(reader)
+            slot.trace = slot.trace or Watch(reader)
             yield Report(reader, slot.trace), slot.trace

@@ -17,11 +17,11 @@ export class Refused extends Error {
 async function send(method, path, body, token = sessionStorage.getItem(TOKEN)) {
   const headers = new Headers(body ? { "Content-Type": "application/json" } : {});
   if (token) headers.set("Authorization", `Bearer ${token}`);
-  try {
-    return await fetch(path, { method, headers, body: body && JSON.stringify(body), cache: "no-store" });
-  } catch {
-    throw new Refused(0, "The server cannot be reached.");
-  }
+  return fetch(path, { method, headers, body: body && JSON.stringify(body), cache: "no-store" }).catch(unreachable);
+}
+
+function unreachable() {
+  throw new Refused(0, "The server cannot be reached.");
 }
 
 /** Resolves when the form closes. Requests that are refused together share one form. */
@@ -29,8 +29,9 @@ function askForToken() {
   const input = h("input", { type: "password", required: true, autocomplete: "off" });
   const form = dialog({
     title: "This server needs its token",
-    body: field("Token", input, "The one that retoma serve was started with. It is kept until this tab closes."),
+    body: field("Token", input, "The RETOMA_TOKEN that the server was started with. It is kept until this tab closes."),
     action: "Unlock",
+    needed: true,
     async submit() {
       const token = input.value.trim();
       if (!/^[ -~]+$/.test(token) || (await send("GET", "inspector/server", null, token)).status === 401) {
@@ -47,7 +48,7 @@ export async function request(method, path, body) {
   while ((response = await send(method, path, body)).status === 401) {
     await (asking ??= askForToken().finally(() => (asking = null)));
   }
-  const text = await response.text();
+  const text = await response.text().catch(unreachable);
   const data = text && response.headers.get("Content-Type")?.includes("json") ? parseReceived(text) : null;
   if (response.ok) return data;
   const reason = [data?.detail, data?.message].find((part) => typeof part === "string");

@@ -24,6 +24,7 @@ function start(server) {
       shown = thread;
       document.title = `${thread ?? "Inbox"} · retoma`;
       show(main, view.element);
+      main.scrollTop = 0;
     }
     list.moved();
   }

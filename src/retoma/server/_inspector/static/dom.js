@@ -38,3 +38,11 @@ export function region(parent, draw) {
     drawn = text;
   };
 }
+
+/** Scroll `pane`, and nothing around it, to centre an element that is out of its sight. */
+export function reveal(pane, element) {
+  if (!element) return;
+  const [outer, inner] = [pane.getBoundingClientRect(), element.getBoundingClientRect()];
+  const by = (from, to) => (inner[from] < outer[from] || inner[to] > outer[to] ? (inner[from] + inner[to] - outer[from] - outer[to]) / 2 : 0);
+  pane.scrollBy(by("left", "right"), by("top", "bottom"));
+}

@@ -9,6 +9,9 @@ export const clock = (time) => new Date(time).toLocaleTimeString([], { hourCycle
 export const moment = (time) => new Date(time).toLocaleString();
 export const isActive = (status) => status === "running" || status === "queued";
 export const nodeName = (name) => name.replace(/__(start|end)__$/, "$1");
+/** A class without its module. */
+export const className = (name) => name.replace(/^\S*\.(?=\w+$)/, "");
+export const keyName = (key) => key.replace(/^__root__/, "state").replace(/^__end__/, "result").replace(/^__previous__/, "previous");
 
 export function duration(seconds) {
   if (seconds < 0.001) return "<1 ms";

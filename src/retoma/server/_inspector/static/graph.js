@@ -1,20 +1,21 @@
 // The graph, laid out by dagre once for each shape, and coloured by what its nodes are doing.
 
-import { h, region, show, svg } from "./dom.js";
+import { h, region, reveal, show, svg } from "./dom.js";
 import { clip, nodeName, number } from "./format.js";
 import { adjust, place } from "./place.js";
 import { Graph, layout } from "./vendor/dagre.esm.js";
 import { badge, icon, iconButton } from "./widgets.js";
 
 const LEGEND = ["done", "reused", "running", "retrying", "failed", "waiting"];
-const SMALLEST_FIT = 0.55; // below this the names cannot be read, so the graph scrolls instead
+const FOLLOWED = ["failed", "waiting", "retrying", "running", "next"]; // the first of these is kept in sight
+const SMALLEST_FIT = 0.7; // below this the names cannot be read, so the graph scrolls instead
 
 const isTip = (node) => node.name === "__start__" || node.name === "__end__";
 const label = (node) => clip(nodeName(node.name), 28);
 
 export function graphPanel() {
   const [canvas, source] = [h("div.canvas"), h("small.source")];
-  let laidOut, shape, zoom = null;
+  let laidOut, shape, followed, zoom = null;
 
   function resize() {
     const picture = canvas.firstChild;
@@ -36,6 +37,9 @@ export function graphPanel() {
     show(source, shape.inferred && "Drawn from the journal: only the paths taken");
     resize();
     canvas.scrollTo(scrollLeft, scrollTop);
+    const urgent = FOLLOWED.map((look) => canvas.querySelector(`.node[data-look=${look}]`)).find(Boolean);
+    if (urgent?.dataset.key !== followed) reveal(canvas, urgent);
+    followed = urgent?.dataset.key;
   }
 
   const zoomBy = (factor) => () => ((zoom = factor && Math.min(3, Math.max(0.1, resize() * factor))), resize());
@@ -55,11 +59,18 @@ export function graphPanel() {
 // Dagre keeps nodes in plain objects, so it is given prefixed ids and never a bare name such as "constructor".
 const key = (id) => `n:${id}`;
 
+const ruler = h("canvas").getContext("2d");
+
+function nameWidth(text) {
+  ruler.font = `600 13px ${getComputedStyle(document.body).fontFamily}`;
+  return Math.ceil(ruler.measureText(text).width);
+}
+
 function arrange({ nodes, edges }) {
   const graph = new Graph({ compound: true });
   graph.setGraph({ ranksep: 34, nodesep: 28, edgesep: 16, marginx: 20, marginy: 8 });
   for (const node of nodes) {
-    const box = isTip(node) ? { width: 54, height: 22 } : { width: Math.max(140, label(node).length * 8 + 52), height: 44 };
+    const box = isTip(node) ? { width: 54, height: 22 } : { width: Math.max(140, nameWidth(label(node)) + 50), height: 44 };
     graph.setNode(key(node.id), node.group ? {} : box);
   }
   for (const node of nodes) if (node.parent) graph.setParent(key(node.id), key(node.parent));

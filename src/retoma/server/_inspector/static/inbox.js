@@ -3,12 +3,11 @@
 import { attempt, resume } from "./actions.js";
 import { read } from "./api.js";
 import { h, region } from "./dom.js";
-import { ago, moment, nodes } from "./format.js";
 import { link } from "./place.js";
 import { latest, poll } from "./poll.js";
-import { questions } from "./questions.js";
+import { pausedBefore, questions } from "./questions.js";
 import { cursorPages } from "./sidebar.js";
-import { button, empty, problem } from "./widgets.js";
+import { button, empty, problem, since } from "./widgets.js";
 
 export function inboxView(server) {
   const list = h("div.cards");
@@ -25,7 +24,7 @@ export function inboxView(server) {
 
 function nothing(server) {
   const start = server.graphs.length
-    ? "Choose a thread on the left, or start a new run."
+    ? "Choose a thread from the list, or start a new run."
     : ["To start and answer runs from here, serve their graph: ", h("code", null, "retoma serve app.py:graph")];
   return empty("Nothing is waiting for you", "A run that asks a question or reaches a breakpoint appears here.", start);
 }
@@ -36,13 +35,13 @@ function card(thread) {
     null,
     h("a", { href: link({ thread: thread.thread }) }, thread.thread),
     thread.graph && h("span.tag", null, thread.graph),
-    h("time", { title: moment(thread.updated) }, ago(thread.updated)),
+    since(thread.updated),
   );
   return h("article.card", null, header, thread.questions.length ? questions(thread) : breakpoint(thread));
 }
 
 function breakpoint(thread) {
-  const text = thread.error ?? (nodes(thread.next) ? `Paused before ${nodes(thread.next)}.` : "Paused.");
+  const text = thread.error ?? pausedBefore(thread.next);
   const act = (event) => attempt(event, () => resume(thread), "Resumed.");
   const controls = thread.served && h("div.actions", null, button("Resume", act, { "data-key": thread.thread }));
   return h("div.question", null, h("p", null, text), controls);

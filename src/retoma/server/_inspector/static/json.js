@@ -27,6 +27,14 @@ export const pretty = (value) => JSON.stringify(value, null, 2);
 
 const BLANKS = { string: "", integer: 0, number: 0, boolean: false, array: [] };
 
+/** The schema that a `$ref` points to. */
+export function resolved(schema, root) {
+  const found = typeof schema?.$ref === "string" ? root.$defs?.[schema.$ref.split("/").pop()] : schema;
+  return isRecord(found) ? found : {};
+}
+
+const isMessages = ({ items }) => (items?.oneOf ?? items?.anyOf)?.some?.((part) => part?.$ref === "#/$defs/HumanMessage");
+
 /** A value of a JSON schema's shape, for a person to fill in. */
 export function blank(schema, root = schema, depth = 0) {
   if (!isRecord(schema) || depth > 5) return null;
@@ -34,7 +42,8 @@ export function blank(schema, root = schema, depth = 0) {
   if (schema.default != null) return schema.default;
   if ("const" in schema) return schema.const;
   if (Array.isArray(schema.enum)) return schema.enum[0];
-  if (typeof schema.$ref === "string") return inner(root.$defs?.[schema.$ref.split("/").pop()]);
+  if (typeof schema.$ref === "string") return inner(resolved(schema, root));
+  if (isMessages(schema)) return [{ role: "user", content: "" }];
   if (Array.isArray(schema.anyOf)) return inner(schema.anyOf[0]);
   if (schema.type !== "object") return BLANKS[schema.type] ?? null;
   const fields = Object.entries(schema.properties ?? {});

@@ -5,6 +5,7 @@ import { h } from "./dom.js";
 
 const HELP = [
   ["j k", "Next and previous thread"],
+  ["↑ ↓", "Move in a list of threads or checkpoints"],
   ["/", "Open a thread by its id"],
   ["i", "Inbox"],
   ["n", "New run"],

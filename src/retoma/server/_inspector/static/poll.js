@@ -4,6 +4,7 @@ import { notify } from "./widgets.js";
 
 const polls = new Set();
 let offline = null;
+let actedAt = -Infinity;
 
 // A redraw between the press of a button and its release would swallow the click, so redraws wait.
 let released;
@@ -39,7 +40,7 @@ export function poll(refresh, pause = () => 2000) {
     clearTimeout(timer);
     await refresh();
     clearTimeout(timer);
-    if (polls.has(now) && !document.hidden) timer = setTimeout(now, pause());
+    if (polls.has(now) && !document.hidden) timer = setTimeout(now, performance.now() - actedAt < 3000 ? 300 : pause());
   }
   function stop() {
     polls.delete(now);
@@ -50,6 +51,12 @@ export function poll(refresh, pause = () => 2000) {
   return { now, stop };
 }
 
-export const refreshAll = () => polls.forEach((now) => now());
+const refreshAll = () => polls.forEach((now) => now());
+
+/** After an action: look now, and often for a while, since its result is about to arrive. */
+export function hurry() {
+  actedAt = performance.now();
+  refreshAll();
+}
 
 document.addEventListener("visibilitychange", () => document.hidden || refreshAll());

@@ -1,76 +1,77 @@
-// A thread's open questions, and the answers that fit each.
+// What a paused thread waits for: its open questions, or else a resume.
 
 import { answer, attempt } from "./actions.js";
-import { dialog, editor, field } from "./dialog.js";
+import { answersTo, choices, isDoubt, toolCalls } from "./answers.js";
+import { dialog, editor, field, folded } from "./dialog.js";
 import { h } from "./dom.js";
-import { clip, count } from "./format.js";
-import { blank, isContainer, isRecord, parseTyped, pretty } from "./json.js";
+import { clip, count, isActive, nodes } from "./format.js";
+import { isContainer, isRecord, parseTyped, pretty } from "./json.js";
 import { tree } from "./value.js";
-import { button } from "./widgets.js";
+import { button, notify } from "./widgets.js";
 
-const verdicts = (yes, no) => [["Approve", yes], ["Reject", no]];
+const SENT = "Your answer was sent.";
+/** By question. Only the run finds out that an answer does not fit, and by then its form has closed. */
+const typed = new Map();
 
-/** The one-click answers to a question, as [label, answer], and the draft of any other answer. */
-function answersTo({ value, response_schema: schema }) {
-  if (schema?.anyOf?.[0]?.const === "retry" && value?.idempotency_key) {
-    return { quick: [["Call it again", "retry"]], other: "It happened…", draft: { result: null } };
+const asked = (...text) => h("p.asked", null, text);
+const others = (rest) => Object.keys(rest).length > 0 && tree(rest, { depth: 3 });
+
+function wording(question) {
+  const { value } = question;
+  if (isDoubt(question)) {
+    const key = h("small.text", null, "Idempotency key ", h("code", null, value.idempotency_key));
+    return [asked(`${value.effect} was cut off, and may or may not have happened.`), key];
   }
-  if (Array.isArray(schema?.enum)) return { quick: schema.enum.map((option) => [plain(option), option]) };
-  if (schema?.type === "boolean") return { quick: verdicts(true, false) };
-  if (schema) return { quick: objectVerdicts(schema), other: "Answer…", draft: blank(schema) };
-  if (Array.isArray(value?.action_requests)) return toolCallVerdicts(value.action_requests);
-  // A question may list its `choices`, as that of `retoma ask` does; an object among them is the form to fill in.
-  const form = Array.isArray(value?.choices) && value.choices.find(isRecord);
-  return { quick: verdicts(true, false), other: form ? "Edit…" : "Other answer…", draft: form || "" };
-}
-
-/** An object that needs nothing but a field such as `approved` can be answered in one click too. */
-function objectVerdicts({ required, properties }) {
-  const name = required?.length === 1 && required[0];
-  const fits = /^(approved?|accept(ed)?|confirm(ed)?|ok)$/.test(name) && properties?.[name]?.type === "boolean";
-  return fits ? verdicts({ [name]: true }, { [name]: false }) : [];
-}
-
-/** LangChain's review of tool calls takes one decision for each call. */
-function toolCallVerdicts(calls) {
-  const decide = (decision) => ({ decisions: calls.map(decision) });
-  const edit = (call) => ({ type: "edit", edited_action: { name: call?.name, args: call?.args } });
-  const quick = verdicts(decide(() => ({ type: "approve" })), decide(() => ({ type: "reject" })));
-  return { quick, other: "Edit…", draft: decide(edit) };
-}
-
-const plain = (value) => clip(typeof value === "string" ? value : JSON.stringify(value), 40);
-
-function wording(value) {
-  if (!isContainer(value)) return h("p.asked", null, typeof value === "string" ? value : JSON.stringify(value));
+  if (toolCalls(question)) {
+    const { action_requests: calls, review_configs: _, ...rest } = value;
+    return [calls.map(toolCall), others(rest)];
+  }
+  if (!isContainer(value)) return asked(typeof value === "string" ? value : JSON.stringify(value));
   if (!isRecord(value) || typeof value.question !== "string") return tree(value, { depth: 3 });
-  const { question, ...rest } = value;
-  return [wording(question), Object.keys(rest).length > 0 && tree(rest, { depth: 3 })];
+  const { question: text, ...rest } = value;
+  if (choices(question)) delete rest.choices; // they are its buttons
+  return [asked(text), others(rest)];
 }
 
-function answerForm(thread, question, draft) {
+function toolCall({ name, args, description, ...rest }) {
+  return [asked(`Call ${name}?`), typeof description === "string" && h("p.note.text", null, description), tree(args ?? {}, { depth: 2 }), others(rest)];
+}
+
+function answerForm(thread, question, { draft, schema, label = "Answer", hint, wrap = (value) => value }) {
   const asText = typeof draft === "string";
-  const input = editor(asText ? draft : pretty(draft), 6);
-  const json = h("input", { type: "checkbox", checked: !asText });
+  const first = typed.get(question.id) ?? { text: asText ? draft : pretty(draft), json: !asText };
+  const input = editor(first.text);
+  const json = h("input", { type: "checkbox", checked: first.json });
   dialog({
     title: `Answer ${question.node}`,
-    body: [wording(question.value), field("Answer", input), h("label.check", null, json, "Read it as JSON")],
+    body: [
+      h("div", null, wording(question)),
+      field(label, input, hint),
+      h("label.check", null, json, "Read it as JSON"),
+      schema && folded("Its schema", h("pre", null, pretty(schema))),
+    ],
     action: "Send answer",
-    submit: () => answer(thread, question.id, json.checked ? parseTyped(input.value, "The answer") : input.value),
+    async submit() {
+      typed.set(question.id, { text: input.value, json: json.checked });
+      const value = json.checked ? parseTyped(input.value, `The ${label.toLowerCase()}`) : input.value;
+      if (await answer(thread, question.id, wrap(value))) notify(SENT);
+    },
   });
   input.focus();
 }
 
 function controls(thread, question) {
-  const { quick, other, draft } = answersTo(question);
+  if (!thread.served) return h("small", null, "Answering needs its graph.");
+  if (isActive(thread.status)) return h("small", null, "It can be answered once the run pauses.");
+  const answers = answersTo(question);
   const send = ([label, value]) =>
-    button(label, (event) => attempt(event, () => answer(thread, question.id, value), "Your answer was taken."), {
+    button(label, (event) => attempt(event, () => answer(thread, question.id, value), SENT), {
       kind: label === "Approve" ? "primary" : "plain",
       title: `Answers ${clip(JSON.stringify(value), 200)}`,
       "data-key": `${question.id} ${label}`,
     });
-  const write = other && button(other, () => answerForm(thread, question, draft), { "data-key": question.id });
-  return h("div.actions", null, quick.map(send), write);
+  const write = answers.other && button(answers.other, () => answerForm(thread, question, answers), { "data-key": question.id });
+  return h("div.actions", null, answers.quick.map(send), write);
 }
 
 export function questions(thread) {
@@ -78,9 +79,15 @@ export function questions(thread) {
     h(
       "div.question",
       null,
-      h("div", null, h("small", null, h("code", null, question.node), " asks"), wording(question.value)),
-      thread.served ? controls(thread, question) : h("small", null, "Answering needs its graph."),
+      h("div", null, h("small", null, h("code", null, question.node), " asks"), wording(question)),
+      controls(thread, question),
     );
   const left = thread.asked - thread.questions.length;
-  return [thread.questions.map(one), left > 0 && h("p.note", null, `${count(left, "more question")} will follow these.`)];
+  return [
+    thread.misfit && h("p.problem.text", { role: "alert" }, h("b", null, "The last answer did not fit. "), thread.misfit),
+    thread.questions.map(one),
+    left > 0 && h("p.note.more", null, `${count(left, "more question")} will follow these.`),
+  ];
 }
+
+export const pausedBefore = (next) => (nodes(next) ? `Paused before ${nodes(next)}.` : "Paused.");

@@ -2,20 +2,26 @@
 
 import { read } from "./api.js";
 import { h, region, show } from "./dom.js";
-import { ago, moment, nodes } from "./format.js";
+import { className, nodes } from "./format.js";
 import { startForm } from "./forms.js";
 import { showKeys } from "./keys.js";
 import { go, link, place } from "./place.js";
 import { latest, poll } from "./poll.js";
-import { button, empty, icon, iconButton, look, problem } from "./widgets.js";
+import { button, empty, icon, iconButton, look, oneStop, problem, since } from "./widgets.js";
 
 const STATUSES = ["running", "queued", "paused", "failed", "crashed", "stopped", "done"];
 
 export function sidebar(element, server) {
   let status = null;
   const pages = cursorPages(() => polling.now());
-  const [filters, list, waiting] = [h("div.filters"), h("nav.threads"), h("span.count")];
+  const [filters, list, waiting] = [h("div.filters"), h("nav.threads", { "aria-label": "Threads" }), h("span.count")];
   const inbox = h("a.inbox-link", { href: "#", "data-shortcut": "i" }, icon("inbox"), "Inbox", waiting);
+  const settle = oneStop(list);
+  // In a narrow window the list is folded away, so that what was chosen from it has the screen.
+  const unfold = (open) => (toggle.ariaExpanded = `${element.classList.toggle("open", open)}`);
+  const toggle = h("button.button.quiet.toggle", { type: "button", "aria-expanded": "false", onclick: () => unfold() }, icon("list"), "Threads");
+  element.addEventListener("click", (event) => event.target.closest("a") && unfold(false));
+  element.addEventListener("submit", () => unfold(false));
 
   const draw = region(list, (page) => {
     if (page.error) return problem(page.error);
@@ -24,7 +30,7 @@ export function sidebar(element, server) {
   });
 
   function use(page) {
-    draw(page, status, pages.cursor(), page.threads.map((thread) => ago(thread.updated)));
+    draw(page, status, pages.cursor());
     waiting.textContent = page.waiting > 99 ? "99+" : page.waiting || "";
     moved();
   }
@@ -39,10 +45,11 @@ export function sidebar(element, server) {
   function moved() {
     const here = link({ thread: place().thread });
     for (const a of element.querySelectorAll("a")) a.ariaCurrent = a.getAttribute("href") === here ? "page" : null;
+    settle();
   }
 
   filter(null);
-  show(element, masthead(server), inbox, finder(), filters, list, footer(server));
+  show(element, masthead(server), h("div.places", null, inbox, toggle), finder(), filters, list, footer(server));
   const load = () => read("threads", { status, before: pages.cursor() });
   const polling = poll(latest(load, use, ({ message }) => draw({ error: { message } })));
   return { moved };
@@ -74,8 +81,8 @@ function row({ thread, status, updated, graph, next, error }) {
     { href: link({ thread }), "data-key": thread, "data-look": look(status) },
     icon(look(status)),
     h("strong", { title: thread }, thread),
-    h("time", { title: moment(updated) }, ago(updated)),
-    h("small", null, [[status, where].filter(Boolean).join(" "), error, graph].filter(Boolean).join(" · ")),
+    since(updated),
+    h("small", null, [[status, where].filter(Boolean).join(" "), error && className(error), graph].filter(Boolean).join(" · ")),
   );
 }
 
@@ -92,9 +99,11 @@ function finder() {
   function onsubmit(event) {
     event.preventDefault();
     if (input.value) go({ thread: input.value });
+    input.value = "";
     document.getElementById("main").focus();
   }
-  return h("form", { role: "search", onsubmit }, input);
+  const onkeydown = (event) => event.key === "Escape" && input.blur();
+  return h("form", { role: "search", onsubmit, onkeydown }, input);
 }
 
 function footer(server) {

@@ -1,20 +1,20 @@
 // The state at any checkpoint, and how it differs from the one before.
 
 import { read } from "./api.js";
-import { h, region, show } from "./dom.js";
-import { count, moment, nodes, number } from "./format.js";
+import { h, region, reveal, show } from "./dom.js";
+import { count, keyName, moment, nodes, number } from "./format.js";
 import { forkForm } from "./forms.js";
 import { adjust, link, place } from "./place.js";
 import { latest } from "./poll.js";
 import { entry, tree } from "./value.js";
-import { button, empty, notify, problem } from "./widgets.js";
+import { button, empty, notifyFailure, oneStop, problem } from "./widgets.js";
 
 const SOURCES = { input: "input", update: "edit", fork: "fork" };
 const cause = (checkpoint) => SOURCES[checkpoint.source] ?? nodes(checkpoint.ran);
 
 export function statePanel(id) {
   const [list, detail] = [h("nav.checkpoints", { "aria-label": "Checkpoints" }), h("div.scroll.checkpoint")];
-  const opened = new Map();
+  const [opened, settle] = [new Map(), oneStop(list)];
   let thread, revealed;
 
   const drawList = region(list, (page, chosen) => page.checkpoints.map((checkpoint) => item(checkpoint, chosen)));
@@ -30,8 +30,9 @@ export function statePanel(id) {
 
   function use([page, found]) {
     drawList(page, found.checkpoint);
+    settle();
     drawDetail(found, thread.served);
-    if (revealed !== place().checkpoint) list.querySelector("[aria-current]")?.scrollIntoView({ block: "center" });
+    if (revealed !== place().checkpoint) reveal(list, list.querySelector("[aria-current]"));
     revealed = place().checkpoint;
   }
 
@@ -44,7 +45,7 @@ function stepFinder(thread) {
   const input = h("input", { type: "number", min: -1, required: true, placeholder: "Go to step", "aria-label": "Go to step" });
   function onsubmit(event) {
     event.preventDefault();
-    read("step", { thread, step: input.valueAsNumber }).then(adjust, (error) => notify(error.message, { failure: true }));
+    read("step", { thread, step: input.valueAsNumber }).then(adjust, notifyFailure);
   }
   return h("form", { onsubmit }, input, button("Latest", () => adjust({ checkpoint: null }), { kind: "quiet" }));
 }
@@ -62,7 +63,7 @@ function item(found, chosen) {
 
 function describe(thread, found, opened) {
   const title = `Step ${found.step}${found.subgraph ? ` of ${found.subgraph}` : ""}`;
-  const facts = [`After ${cause(found)}`, nodes(found.next) && `Next: ${nodes(found.next)}`, moment(found.time)];
+  const facts = [cause(found) && `After ${cause(found)}`, nodes(found.next) && `Next: ${nodes(found.next)}`, moment(found.time)];
   const left = found.changed - found.changes.length;
   return [
     h(
@@ -85,12 +86,12 @@ const numbered = (part, first) => (first == null ? part : Object.fromEntries(par
 function change(found) {
   const side = (name, sign) => name in found && h(`div.side.${name}`, null, h("span.sign", null, sign), tree(numbered(found[name], found.index)));
   const note = found.large ? `${found.change}, too large to show here` : found.change;
-  return h("div.change", null, h("p", null, h("code", null, found.path), h("span.dim", null, note)), side("before", "−"), side("after", "+"));
+  return h("div.change", null, h("p", null, h("code", null, keyName(found.path)), h("span.dim", null, note)), side("before", "−"), side("after", "+"));
 }
 
 /** A large value is fetched only when it is asked for. */
 function value(thread, { checkpoint }, found, opened) {
-  if ("value" in found) return entry(found.key, found.value, { opened });
+  if ("value" in found) return entry(keyName(found.key), found.value, { opened });
   const load = () =>
     read("value", { thread: thread.thread, checkpoint, key: found.key }).then(
       (whole) => holder.replaceWith(entry(found.key, whole.value, { opened: new Map([[`/${found.key}`, true]]) })),

@@ -4,18 +4,19 @@ import { attempt, cancel, resume } from "./actions.js";
 import { read } from "./api.js";
 import { cutPanel } from "./cut.js";
 import { h, region, show } from "./dom.js";
-import { count, dollars, duration, isActive, moment, total } from "./format.js";
-import { editForm, forkForm, startForm } from "./forms.js";
+import { className, count, dollars, duration, isActive, moment, number, total } from "./format.js";
+import { editForm, forkForm, inputForm } from "./forms.js";
 import { graphPanel } from "./graph.js";
 import { adjust, place } from "./place.js";
 import { latest, poll } from "./poll.js";
-import { questions } from "./questions.js";
+import { pausedBefore, questions } from "./questions.js";
 import { statePanel } from "./state.js";
 import { timelinePanel } from "./timeline.js";
 import { badge, button, empty } from "./widgets.js";
 
 const TABS = { timeline: "Timeline", state: "State", cut: "Cut on resume" };
 const CRASHED = "Its process ended in the middle of the run. A resume reuses all the work that had finished.";
+const OVER_BUDGET = "Resume keeps the same budget. Raise it in the graph, or with a --max option of retoma resume.";
 
 export function threadView(id, server) {
   let thread = null;
@@ -47,7 +48,7 @@ export function threadView(id, server) {
     thread = found;
     show(titles, heading(thread));
     drawActions(thread.status, thread.served, thread.fitting, thread.asked, total(thread.cut.run) > 0);
-    drawAlerts(thread.questions, thread.asked, thread.served, thread.failure, thread.status === "crashed");
+    drawAlerts(thread.questions, thread.asked, thread.served, thread.graph, thread.failure, thread.status, isActive(thread.status) || thread.next);
     await moved();
   }
 
@@ -78,19 +79,21 @@ function tab(name, index, chosen) {
 }
 
 function heading({ thread, status, graph, spent, budget, updated }) {
-  const fact = (name, text, limit = String) =>
-    (spent[name] > 0 || name === "steps") && h("span", null, text, budget?.[name] != null && ` of ${limit(budget[name])}`);
+  function fact(name, all, part = number) {
+    if (budget?.[name] != null) return h("span", { title: "Spent, of its budget" }, `${part(spent[name])} of ${all(budget[name])}`);
+    return spent[name] > 0 && h("span", null, all(spent[name]));
+  }
   return [
     h("div.title", null, h("h1", null, thread), badge(status)),
     h(
       "p.facts",
       null,
       graph && h("span", null, graph),
-      fact("steps", count(spent.steps, "step")),
-      fact("seconds", duration(spent.seconds), duration),
-      fact("model_calls", count(spent.model_calls, "model call")),
-      fact("tokens", count(spent.tokens, "token")),
-      fact("usd", dollars(spent.usd), dollars),
+      fact("steps", (n) => count(n, "step")),
+      fact("seconds", duration, duration),
+      fact("model_calls", (n) => count(n, "model call")),
+      fact("tokens", (n) => count(n, "token")),
+      fact("usd", dollars, dollars),
       h("span", null, moment(updated)),
     ),
   ];
@@ -107,26 +110,28 @@ function controls(current, server) {
   return [
     button("Edit state…", () => editForm(current())),
     button("Fork…", () => forkForm(current())),
-    status === "done" && button("New input…", () => startForm(server, current())),
+    button("New input…", () => inputForm(server, current())),
     resumable && button("Resume", act(resume, "Resumed."), { kind: "primary" }),
   ];
 }
 
 function attention(thread) {
   return [
-    thread.failure && failure(thread.failure),
+    thread.failure && !thread.misfit && failure(thread.failure),
     thread.status === "crashed" && failure({ class: "Crashed", message: CRASHED }),
-    thread.questions.length > 0 && h("section.callout", { "data-look": "waiting", "aria-label": "Questions" }, questions(thread)),
+    thread.asked > 0 && h("section.callout", { "data-look": "waiting", "aria-label": "Questions" }, questions(thread)),
+    thread.status === "paused" && !thread.asked && h("p.callout", { "data-look": "waiting" }, pausedBefore(thread.next)),
   ];
 }
 
 function failure(error) {
+  const advice = error.class === "retoma.errors.BudgetExceededError" ? OVER_BUDGET : error.advice;
   return h(
     "section.callout",
     { "data-look": "failed", "aria-label": "Error" },
-    h("p", null, h("strong", null, error.class), " ", error.kind && h("span.tag", null, error.kind.replace("_", " "))),
+    h("p", null, h("strong", { title: error.class }, className(error.class)), " ", error.kind && h("span.tag", null, error.kind.replace("_", " "))),
     h("p.text", null, error.message),
-    error.advice && h("p.note", null, error.advice),
+    advice && h("p.note", null, advice),
     error.traceback && h("details", null, h("summary", null, "Traceback"), h("pre", null, error.traceback)),
   );
 }

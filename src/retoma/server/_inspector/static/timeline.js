@@ -2,7 +2,7 @@
 
 import { read } from "./api.js";
 import { h, region, show } from "./dom.js";
-import { clock, dollars, duration, moment, number } from "./format.js";
+import { className, clock, dollars, duration, moment, number } from "./format.js";
 import { adjust, place } from "./place.js";
 import { latest } from "./poll.js";
 import { badge, button, empty, look, pager, problem } from "./widgets.js";
@@ -10,7 +10,7 @@ import { badge, button, empty, look, pager, problem } from "./widgets.js";
 const COLUMNS = ["Time", "Step", "Task", "Outcome", "Took", "Tokens", "Cost"];
 
 export function timelinePanel(thread) {
-  const [toolbar, rows] = [h("div.toolbar"), h("div.scroll", { tabindex: 0 })];
+  const [toolbar, rows] = [h("div.toolbar"), h("div.scroll", { tabindex: 0, role: "region", "aria-label": "Timeline" })];
   let end = null, errors = false, node;
 
   const drawRows = region(rows, (page) => (page.error ? problem(page.error) : table(page.rows, errors)));
@@ -46,8 +46,11 @@ export function timelinePanel(thread) {
 function table(rows, errors) {
   if (!rows.length) return empty(errors ? "No errors" : "Nothing has run here yet");
   const longest = Math.max(0.001, ...rows.map((row) => row.seconds ?? 0));
+  // A run through the server is queued first, which is worth a row only while it still is.
+  const isStale = (row, index) => row.status === "queued" && ["started", "resumed"].includes(rows[index - 1]?.status);
+  const shown = rows.filter((row, index) => !isStale(row, index));
   const head = h("thead", null, h("tr", null, COLUMNS.map((name) => h("th", { scope: "col" }, name))));
-  return h("table", null, head, h("tbody", null, rows.map((row) => (row.outcome ? work(row, longest) : remark(row)))));
+  return h("table", null, head, h("tbody", null, shown.map((row) => (row.outcome ? work(row, longest) : remark(row)))));
 }
 
 const time = (row) => h("td.dim", { title: moment(row.time) }, clock(row.time));
@@ -78,8 +81,8 @@ function bar(row, longest) {
 function reason(row) {
   const kind = row.kind && h("span.tag", null, row.kind.replace("_", " "));
   const retry = row.retry_at && h("span.dim", null, ` Next attempt at ${clock(row.retry_at)}.`);
-  const text = [kind, ` ${row.class}: ${row.message}`, retry];
-  return h("tr.reason", null, h("td", { colspan: 2 }), h("td", { colspan: 5, title: row.advice }, text));
+  const text = [kind, ` ${className(row.class)}: ${row.message}`, retry];
+  return h("tr.reason", null, h("td"), h("td"), h("td", { colspan: 5, title: row.advice }, text));
 }
 
 const REMARKS = {

@@ -21,8 +21,10 @@ export function entry(name, value, { depth = 1, opened = new Map(), path = "" } 
   if (!hasItems(value)) return h("div.leaf", null, label, scalar(value));
   const inner = { depth: depth - 1, opened, path: `${path}/${name}` };
   const summary = h("summary", { "data-key": inner.path }, label, h("span.gist", null, gist(value)));
+  const { __type__: type, ...fields } = Array.isArray(value) ? {} : value;
+  const shown = typeof type === "string" ? fields : value; // its type is in its gist
   const details = h("details", null, summary);
-  const build = () => details.open && details.children.length === 1 && details.append(items(value, inner));
+  const build = () => details.open && details.children.length === 1 && details.append(items(shown, inner));
   details.open = opened.get(inner.path) ?? (depth > 0 && Object.keys(value).length <= 12);
   summary.addEventListener("click", () => opened.set(inner.path, !details.open));
   details.addEventListener("toggle", build);
@@ -35,8 +37,16 @@ const hasItems = (value) => isContainer(value) && Object.keys(value).length > 0;
 function gist(value) {
   if (Array.isArray(value)) return count(value.length, "item");
   const kind = typeof value.__type__ === "string" ? value.__type__ : count(Object.keys(value).length, "key");
-  const text = [value.content, ...Object.values(value)].find((v) => typeof v === "string" && v && v !== kind);
-  return clip(text ? `${kind} · ${text}` : kind, 120);
+  const isMessage = kind.includes("Message") && "content" in value;
+  const text = isMessage ? said(value) : [value.content, ...Object.values(value)].find((v) => typeof v === "string" && v && v !== kind);
+  return clip(text ? `${kind} · ${text}` : kind, 160);
+}
+
+/** A LangChain message's text, which may be in blocks, and the tools that it calls. */
+function said({ content, tool_calls: calls }) {
+  const texts = [content].flat().map((block) => block?.text ?? block);
+  const called = [calls ?? []].flat().map((call) => `calls ${call?.name}`);
+  return [...texts, ...called].filter((text) => typeof text === "string" && text).join(" · ");
 }
 
 function items(value, options) {

@@ -1,0 +1,28 @@
+"""The config and context to go on with. A run takes only those of its own request, so the page sends them."""
+
+from __future__ import annotations
+
+from retoma._journal.report_timeline import Data
+from retoma.server._context import Served
+from retoma.server._inspector.watched import Watch
+
+_CARRIED = ("config", "context", "interrupt_before", "interrupt_after")
+_SET_FOR_EACH_RUN = ("run_id", "graph_id", "assistant_id", "thread_id")
+
+
+def of_request(stored: Data) -> Data:
+    """From the thread's latest run through the API. A person has to give the `missing` ones again."""
+    return {
+        "settings": {name: stored[name] for name in _CARRIED if stored[name]},
+        "missing": stored["withheld"],
+    }
+
+
+def of_journal(watch: Watch, served: Served) -> Data:
+    """For a fork, or a thread from Python or the command line. The journal has only a config's scalars."""
+    scalars = {name: value for name, value in watch.scalars.items() if name not in _SET_FOR_EACH_RUN}
+    return {
+        "settings": {"config": {"configurable": scalars}} if scalars else {},
+        "missing": ["context"] if served.graph.context_schema else [],
+        "partial": bool(scalars),
+    }
