@@ -14,7 +14,7 @@ from support.tool_calls import Scripted, answers, asking, call
 
 from retoma import Budget, open_checkpointer
 from retoma.errors import BudgetExceededError, RetomaWarning
-from retoma.prebuilt import create_react_agent
+from retoma.prebuilt import ToolNode, create_react_agent
 from retoma.prebuilt.chat_agent_executor import AgentState, AgentStatePydantic
 from retoma.types import Command, interrupt
 
@@ -222,3 +222,64 @@ def test_bad_options_are_named(monkeypatch, options, error, words):
     monkeypatch.setitem(sys.modules, "langchain", None)
     with pytest.raises(error, match=words):
         create_react_agent(**{"model": Scripted(), "tools": [double], **options})
+
+
+class OwnNode(ToolNode):
+    def invoke(self, input, config=None):
+        return super().invoke(input, config)
+
+
+def paying(saver, paid, node=ToolNode, **options):
+    """An agent whose first reply asks to double 1 and to pay 900."""
+
+    def pay(amount: int):
+        """Pay."""
+        if interrupt(amount):
+            paid.append(amount)
+        return "paid"
+
+    model = Scripted(script=[[call("double", "a", x=1), call("pay", "b", amount=900)]])
+    return create_react_agent(model, node([double, pay]), checkpointer=saver, **options)
+
+
+def with_calls(reply, *calls):
+    return {"messages": [AIMessage("", id=reply.id, tool_calls=list(calls))]}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"node": OwnNode}, {"version": "v1"}, {"version": "v1", "post_model_hook": lambda state: {}}],
+)
+def test_a_call_that_is_edited_in_its_pause_asks_again_and_runs_as_edited(drive, saver, options):
+    agent = paying(saver, paid := [], **options)
+    reply = drive.invoke(agent, HI, config())["messages"][1]
+    agent.update_state(config(), with_calls(reply, reply.tool_calls[0], call("pay", "b", amount=90)))
+    (question,) = drive.invoke(agent, Command(resume=True), config())["__interrupt__"]
+    assert (question.value, paid) == (90, [])
+    assert answers(drive.invoke(agent, Command(resume=True), config())) == ["2", "paid"]
+    assert paid == [90]
+
+
+@pytest.mark.parametrize("removed", [True, False])
+def test_a_call_that_an_edit_removes_or_answers_does_not_run(drive, saver, removed):
+    agent = paying(saver, paid := [])
+    reply = drive.invoke(agent, HI, config())["messages"][1]
+    refusal = {"messages": [ToolMessage("refused", tool_call_id="b")]}
+    agent.update_state(config(), with_calls(reply, reply.tool_calls[0]) if removed else refusal)
+    with pytest.warns(RetomaWarning, match=r"pay \(b\) was not run"):
+        ended = drive.invoke(agent, Command(resume=True), config())
+    assert (answers(ended), paid) == (["2"] if removed else ["2", "refused"], [])
+    assert ended["messages"][-1].content == "done"
+
+
+def test_a_command_edits_a_call_at_a_breakpoint(drive, saver):
+    model = Scripted(script=turns(1))
+    agent = create_react_agent(model, [double], checkpointer=saver, interrupt_before=["tools"])
+    reply = drive.invoke(agent, HI, config())["messages"][1]
+    edit = Command(update=with_calls(reply, call("double", "call0", x=21)))
+    assert answers(drive.invoke(agent, edit, config())) == ["42"]
+
+
+def test_calls_that_share_an_id_each_run(drive):
+    script = [[call("double", x=1), call("double", x=2)], [call("double", x=3)]]
+    assert answers(drive.invoke(create_react_agent(Scripted(script=script), [double]), HI)) == ["2", "4", "6"]

@@ -18,6 +18,7 @@ from retoma.graph.state import CompiledStateGraph, StateGraph
 from retoma.managed import RemainingSteps
 from retoma.prebuilt._model import Model, Reply, StructuredReply, as_prompt
 from retoma.prebuilt._routing import Routes
+from retoma.prebuilt._sent import following_edits
 from retoma.prebuilt.tool_node import ToolNode
 from retoma.store.base import BaseStore
 from retoma.types import All, Checkpointer
@@ -105,7 +106,8 @@ def create_react_agent(
     builder = _builder(state_schema, context_schema, structured=response_format is not None)
     builder.add_node("agent", Reply(chat, as_prompt(prompt), name)).add_edge(START, routes.first)
     if own:
-        builder.add_node("tools", tool_node)
+        spec = builder.add_node("tools", tool_node).nodes["tools"]
+        spec.action = following_edits(spec.action)
     if pre_model_hook is not None:
         builder.add_node("pre_model_hook", pre_model_hook).add_edge("pre_model_hook", "agent")
         builder._add_schema(_ModelInput)

@@ -1,0 +1,47 @@
+"""A react agent's tool calls between being sent and being run, while a person may edit the history."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from langchain_core.messages import AIMessage, ToolCall, ToolMessage
+
+from retoma._engine.task import task_of
+from retoma._io.drivers import Program
+from retoma._reporting import warn
+from retoma._running.action import Action, Call
+from retoma._running.scope import Scope
+from retoma.prebuilt._shapes import is_bare
+
+
+def following_edits(tools: Action) -> Action:
+    """A Send keeps the call as the model made it. What runs is the call as the history has it now."""
+
+    def program(scope: Scope, input: Any) -> Program[Any]:
+        if is_bare(input):
+            messages = task_of(scope).level.values.get("messages", ())
+            calls = [call for sent in input if (call := _as_it_stands(sent, messages))]
+            if not calls:
+                return None
+            input = input if calls == input else calls
+        if tools.program:
+            return (yield from tools.program(scope, input))
+        return (yield Call(tools, scope, (input,)))
+
+    return Action(tools.name, program=program)
+
+
+def _as_it_stands(sent: ToolCall, messages: Sequence[Any]) -> ToolCall | None:
+    answers = 0
+    for message in reversed(messages):
+        if isinstance(message, ToolMessage):
+            answers += message.tool_call_id == sent["id"]
+        elif isinstance(message, AIMessage):
+            same = [call for call in message.tool_calls if call["id"] == sent["id"]]
+            if len(same) > answers:  # some models give several calls one id
+                return sent if sent in same else same[0]
+            if same:
+                break
+    warn(f"The tool call {sent['name']} ({sent['id']}) was not run: an edit has answered or removed it.")
+    return None
