@@ -1,5 +1,6 @@
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from fpdf import FPDF
@@ -14,17 +15,19 @@ SAMPLES = Path(__file__).parent / "samples"
 THREAD = {"configurable": {"thread_id": "t"}, "max_concurrency": 1}
 
 
-class Watched(Extractive):
-    """The real summariser, which notes what it is given and can fail on one title."""
+@pytest.fixture
+def watched(monkeypatch):
+    """The real summariser notes the titles that it is given, and can fail on one."""
+    seen, summarise = SimpleNamespace(titles=[], fails_on=None), Extractive.summarise
 
-    def __init__(self, fails_on=None):
-        self.titles, self.fails_on = [], fails_on
-
-    def summarise(self, document):
-        if document.title == self.fails_on:
+    def watching(self, document):
+        if document.title == seen.fails_on:
             raise ValueError("stopped")
-        self.titles.append(document.title)
-        return super().summarise(document)
+        seen.titles.append(document.title)
+        return summarise(self, document)
+
+    monkeypatch.setattr(Extractive, "summarise", watching)
+    return seen
 
 
 def write(folder, **texts):
@@ -109,21 +112,23 @@ def test_the_scanned_pages_of_a_readable_pdf_are_named(tmp_path):
     assert "were not read: 3.\n\nBees fly." in summarize(tmp_path)["report"]
 
 
-def test_a_resume_keeps_finished_files_unless_they_changed(tmp_path_factory, saver):
+def test_a_resume_keeps_finished_files_unless_they_changed(tmp_path_factory, saver, watched):
     folder = tmp_path_factory.mktemp("in")
     write(folder, a="Ants dig.", b="Bees fly.", c="Cats purr.")
+    watched.fails_on = "c"
     with pytest.raises(ValueError, match="stopped"):
-        build_graph(Watched("c"), checkpointer=saver).invoke({"paths": [str(folder)]}, THREAD)
+        build_graph(checkpointer=saver).invoke({"paths": [str(folder)]}, THREAD)
     write(folder, b="Bees make honey.")
-    result = build_graph(watched := Watched(), checkpointer=saver).invoke(None, THREAD)
+    watched.titles, watched.fails_on = [], None
+    result = build_graph(checkpointer=saver).invoke(None, THREAD)
     assert watched.titles == ["c", "b"]
     assert [d["summary"] for d in result["documents"]] == ["Ants dig.", "Bees make honey.", "Cats purr."]
 
 
-def test_a_finished_thread_summarises_only_what_is_new(tmp_path_factory, saver):
+def test_a_finished_thread_summarises_only_what_is_new(tmp_path_factory, saver, watched):
     folder = tmp_path_factory.mktemp("in")
     write(folder, a="Ants dig.", b="Bees fly.")
-    app = build_graph(watched := Watched(), checkpointer=saver)
+    app = build_graph(checkpointer=saver)
     request = {"paths": ["."], "base": str(folder), "output": "report.md"}
     app.invoke(request, THREAD)
     (folder / "a.md").unlink()

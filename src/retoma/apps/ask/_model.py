@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
-from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from retoma.apps._documents.decoding import clean, clean_block
+from retoma.apps._chat import Reply, named_model, read_reply
+from retoma.apps._documents.decoding import clean
 from retoma.apps.ask._citations import with_usual_marks, without_marks
 from retoma.apps.ask._state import Context, State
 
@@ -20,14 +19,7 @@ _REWRITING = """A keyword search of some documents found too little to answer a 
 Write one new query, with other words that the answer might use: synonyms, full names, correct spellings.
 Name whatever the question only points to. The documents may be in English or in Portuguese.
 Reply with only the query."""
-_THINKING = re.compile(r"\A\s*<think>.*?(</think>|\Z)", re.S)
 _TURNS, _LONGEST_TURN, _LONGEST_QUERY = 3, 400, 300
-_ANTHROPIC_TOKENS = 1024  # it needs a limit; OpenAI's would also count reasoning, and could leave no answer
-
-
-class Reply(NamedTuple):
-    text: str
-    was_cut: bool
 
 
 def remembered(context: Context | None) -> State:
@@ -67,8 +59,6 @@ def _conversation(state: State) -> str:
 
 
 def _call(state: State, context: Context | None, messages: list[tuple[str, str]]) -> Reply:
-    from retoma.models import load_model
-
     if not (context and context.model):
         if state["base_url_withheld"]:
             raise ValueError(
@@ -76,8 +66,4 @@ def _call(state: State, context: Context | None, messages: list[tuple[str, str]]
                 "To continue, ask the same question on this thread, with the model and the URL."
             )
         context = Context(state["model"], state["base_url"])
-    spec = str(context.model)
-    limit = {"max_tokens": _ANTHROPIC_TOKENS} if spec.lower().startswith("anthropic:") else {}
-    reply = load_model(spec, base_url=context.base_url, **limit).invoke(messages)  # type: ignore[arg-type]
-    reason = reply.response_metadata.get("finish_reason") or reply.response_metadata.get("stop_reason")
-    return Reply(clean_block(_THINKING.sub("", reply.text)).strip(), reason in ("length", "max_tokens"))
+    return read_reply(named_model(str(context.model), context.base_url).invoke(messages))

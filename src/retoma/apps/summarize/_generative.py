@@ -10,17 +10,16 @@ import textwrap
 from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
+from retoma.apps._chat import named_model, read_reply
 from retoma.apps._documents import Document
 from retoma.apps._documents.language import Language, detect_language
 from retoma.apps.summarize._replies import parse
 from retoma.apps.summarize._summary import KEY_POINTS, KeyPoint, Summary
-from retoma.models import load_model
 
 _PART = 6000  # characters: with the instructions and the reply, it fits a local model's 4,096 tokens
 # A part's notes are cut to these, so that several fit in one request and each round has fewer.
 _NOTED_SUMMARY, _NOTED_POINT = 700, 220
 _LONGEST_REPLY = 768  # tokens
-_CUT_SHORT = ("length", "max_tokens")
 
 _LANGUAGES = {"en": "English", "pt": "Portuguese"}
 _TEXT = "The user sends a document, or a part of one."
@@ -38,9 +37,7 @@ class Generative:
     def __init__(self, spec: str, base_url: str | None) -> None:
         self.method = spec
         self.notice = f"These summaries were written by the model {spec}, and may hold mistakes."
-        # Anthropic's protocol needs a limit. Elsewhere one would be used up by a model's reasoning.
-        needs_limit = spec.strip().lower().startswith("anthropic")
-        self._model = load_model(spec, base_url=base_url, max_tokens=_LONGEST_REPLY if needs_limit else None)
+        self._model = named_model(spec, base_url, _LONGEST_REPLY)
 
     def summarise(self, document: Document) -> Summary:
         language = detect_language(" ".join(passage.text for passage in document.passages))
@@ -55,8 +52,7 @@ class Generative:
     def _ask(self, what: str, part: _Part, language: Language) -> Summary:
         instructions = _INSTRUCTIONS.format(what=what, language=_LANGUAGES[language], points=KEY_POINTS)
         reply = self._model.invoke([("system", instructions), ("user", _written(part))])
-        reason = reply.response_metadata.get("finish_reason") or reply.response_metadata.get("stop_reason")
-        return parse(reply.text, part, language, cut_short=reason in _CUT_SHORT)
+        return parse(read_reply(reply), part, language)
 
 
 def _pieces(document: Document) -> Iterator[KeyPoint]:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
@@ -12,6 +11,7 @@ from retoma import END, START, Command, Send, StateGraph
 from retoma.apps._documents import Unreadable, find_files, read_document, stamp
 from retoma.apps.summarize import _report
 from retoma.apps.summarize._extractive import Extractive
+from retoma.apps.summarize._generative import Generative
 from retoma.apps.summarize._report import Skipped, Summarised
 from retoma.apps.summarize._summary import Summariser
 from retoma.graph.state import CompiledStateGraph
@@ -75,49 +75,37 @@ class State(TypedDict, total=False):
     rechecked: bool
 
 
-def build_graph(
-    summariser: Summariser | None = None, *, checkpointer: Checkpointer = None
-) -> CompiledStateGraph:
+def build_graph(*, checkpointer: Checkpointer = None) -> CompiledStateGraph:
     """The graph. Its input is `{"paths": [...]}`, and perhaps `"output"`, `"model"` and `"base_url"`."""
-    choose = partial(_choose, summariser or Extractive(), cache(_generative))
     builder: StateGraph[State] = StateGraph(State, input_schema=Request, output_schema=Result)
-    builder.add_node("find", partial(_find, choose), destinations=("summarize", "report"))
-    builder.add_node("summarize", partial(_summarize, choose))
-    builder.add_node("recheck", partial(_recheck, choose), destinations=("summarize", "report"))
-    builder.add_node("report", partial(_write_report, choose))
+    builder.add_node("find", _find, destinations=("summarize", "report"))
+    builder.add_node("summarize", _summarize)
+    builder.add_node("recheck", _recheck, destinations=("summarize", "report"))
+    builder.add_node("report", _write_report)
     builder.add_edge(START, "find").add_edge("summarize", "recheck").add_edge("report", END)
     return builder.compile(checkpointer=checkpointer).with_config(max_concurrency=_FILES_AT_ONCE)
 
 
 _Next = Command[Literal["summarize", "report"]]
-_Choose = Callable[[State | _Task], Summariser]
 
 
-def _choose(
-    default: Summariser, with_model: Callable[[str, str | None], Summariser], asked: State | _Task
-) -> Summariser:
-    return with_model(model, asked.get("base_url")) if (model := asked.get("model")) else default
+def _summariser(asked: State | _Task) -> Summariser:
+    return Generative(model, asked.get("base_url")) if (model := asked.get("model")) else Extractive()
 
 
-def _generative(model: str, base_url: str | None) -> Summariser:
-    from retoma.apps.summarize._generative import Generative
-
-    return Generative(model, base_url)
-
-
-def _find(choose: _Choose, state: State) -> _Next:
+def _find(state: State) -> _Next:
     """On a thread that has run before, keep its summaries, but give its skipped files another try."""
     if isinstance(state.get("paths"), str) or not state.get("paths"):
         raise ValueError('summarize needs a list of files or folders, such as {"paths": ["docs"]}.')
     base = state.get("base") or str(Path.cwd())
-    jobs = _jobs(choose(state), {**state, "base": base})
+    jobs = _jobs({**state, "base": base})
     known = {path: outcome for path, outcome in state.get("outcomes", {}).items() if "document" in outcome}
     no_result = dict.fromkeys(("documents", "skipped", "report"))
     return _dispatch(state, jobs, known, {"base": base, "rechecked": False, **no_result})
 
 
-def _summarize(choose: _Choose, task: _Task) -> dict[str, Any]:
-    job, summariser = task["job"], choose(task)
+def _summarize(task: _Task) -> dict[str, Any]:
+    job, summariser = task["job"], _summariser(task)
     try:
         document = read_document(Path(job["path"]), job["name"])
         summary = summariser.summarise(document)
@@ -133,15 +121,15 @@ def _summarize(choose: _Choose, task: _Task) -> dict[str, Any]:
     return {"outcomes": {job["path"]: Outcome(job=job, document=summarised)}}
 
 
-def _recheck(choose: _Choose, state: State) -> _Next:
+def _recheck(state: State) -> _Next:
     """Days may lie between a kill and its resume. Look only once, or a growing file would never let go."""
     if state["rechecked"]:
         return Command(goto="report")
-    return _dispatch(state, _jobs(choose(state), state), state["outcomes"], {"rechecked": True})
+    return _dispatch(state, _jobs(state), state["outcomes"], {"rechecked": True})
 
 
-def _write_report(choose: _Choose, state: State) -> Result:
-    summariser = choose(state)
+def _write_report(state: State) -> Result:
+    summariser = _summariser(state)
     outcomes = [state["outcomes"][path] for path in state["files"]]
     documents = [outcome["document"] for outcome in outcomes if "document" in outcome]
     skipped = [Skipped(path=o["job"]["name"], reason=o["reason"]) for o in outcomes if "reason" in o]
@@ -154,11 +142,11 @@ def _write_report(choose: _Choose, state: State) -> Result:
     )
 
 
-def _jobs(summariser: Summariser, state: State) -> list[Job]:
-    base, output = Path(state["base"]), state.get("output")
+def _jobs(state: State) -> list[Job]:
+    base, output, method = Path(state["base"]), state.get("output"), _summariser(state).method
     own_report = os.path.realpath(base / output) if output else None
     return [
-        Job(path=path, name=name, stamp=stamp(Path(path)), method=summariser.method)
+        Job(path=path, name=name, stamp=stamp(Path(path)), method=method)
         for path, name in find_files(state["paths"], base)
         if path != own_report
     ]

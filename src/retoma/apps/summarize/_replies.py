@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from retoma.apps._chat import Reply
 from retoma.apps._documents import Unreadable
 from retoma.apps._documents.decoding import clean
 from retoma.apps._documents.language import Language, sentences, stems
 from retoma.apps.summarize._summary import KEY_POINTS, KeyPoint, Summary
 
-_THOUGHTS = re.compile(r"\A\s*<think>.*?(</think>|\Z)", re.DOTALL)
 _BULLET = re.compile(r"([-*•–]|\d{1,2}[.)]) ")
 _HEADING = re.compile(
     r"^#+ .*|^```.*|^[-_*]{3,}$|^(summary|resumo|key points|pontos[- ](chave|principais))(: ?|$)",
@@ -19,13 +19,13 @@ _HEADING = re.compile(
 _LABEL = re.compile(r" ?[\[(](?:line|page|paragraph|linha|página|parágrafo)s? (\d+)[^\])]{0,40}[\])]", re.I)
 
 
-def parse(reply: str, shown: Sequence[KeyPoint], language: Language, *, cut_short: bool) -> Summary:
+def parse(reply: Reply, shown: Sequence[KeyPoint], language: Language) -> Summary:
     """`shown` is what the model was given. A reply with no list has its sentences for key points."""
-    lines = [_plain(line) for line in _THOUGHTS.sub("", reply).splitlines()]
+    lines = [_plain(line) for line in reply.text.splitlines()]
     lines = [line for line in lines if re.search(r"\w", _LABEL.sub("", line))]
     if not lines:
         raise Unreadable("no summary: the model's reply was empty")
-    if cut_short:
+    if reply.was_cut:
         lines[-1] += "…"
     listed = [line[bullet.end() :] for line in lines if (bullet := _BULLET.match(line))]
     prose = [line for line in lines if not _BULLET.match(line) and not line.endswith(":")]
