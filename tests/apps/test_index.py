@@ -33,6 +33,20 @@ def quotes(index, question):
     return [(quote.text, quote.path, quote.place) for quote in index.quotes(question, index.search(question))]
 
 
+@pytest.mark.parametrize(
+    ("text", "question", "expected"),
+    [
+        ("# Wifi\n\nThe password is tatu.", "wifi password?", "The password is tatu."),
+        ("# How do I reset my password?\n\nOpen the settings.", "reset password", "Open the settings."),
+        ("# Wifi password: tatu\n\nCall us for help.", "wifi password?", "Wifi password: tatu"),
+        ("# Ana is the landlord\n\nCall us for help.", "who is the landlord?", "Ana is the landlord"),
+    ],
+)
+def test_a_title_is_quoted_only_if_it_answers(index, folder, text, question, expected):
+    (folder / "notes.md").write_text(text)
+    assert [quote[0] for quote in quotes(index, question)] == [expected]
+
+
 def test_a_quote_has_its_own_line_in_a_list(index):
     assert quotes(index, "What seals ripe honey?") == [
         ("Ripe honey is sealed in the comb under a cap of wax.", "bees.md", "line 14")

@@ -11,6 +11,7 @@ from typing import Literal
 import Stemmer  # type: ignore[import-not-found]
 
 Language = Literal["en", "pt"]
+LANGUAGES: tuple[Language, ...] = ("en", "pt")
 
 _WORD = re.compile(r"[^\W_]+")
 

@@ -7,6 +7,7 @@ its neighbouring words being neighbours in the text too.
 from __future__ import annotations
 
 import math
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import fields
@@ -15,17 +16,16 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from retoma.apps._documents.decoding import clean
-from retoma.apps._documents.language import Language, detect_language, sentences, words
+from retoma.apps._documents.language import LANGUAGES, Language, detect_language, sentences, words
 from retoma.apps._index.model import Excerpt, Hit, Quote
 from retoma.apps._index.terms import term, terms, unaccented
-
-LANGUAGES: tuple[Language, ...] = ("en", "pt")
 
 _K1, _B = 1.2, 0.75  # BM25's usual values
 _PHRASE, _WITH_STOP_WORD = 0.5, 0.25
 _ROOT = 5  # letters
 _MOST_WORDS = 64
 _QUOTES, _NEARLY_AS_GOOD = 2, 0.6
+_ONLY_A_NAME = re.compile(r"[^\d:|]*[^\W\d]")  # unlike "Rent: 900", which a plain file may show as a title
 
 
 class Corpus(NamedTuple):
@@ -82,12 +82,24 @@ class Question:
         """The best sentence of the best hit, and any that comes close to it."""
         scored: dict[str, tuple[float, Quote]] = {}
         for hit in hits:
-            for part in _sentences(hit):
+            for part in self._quotable(hit):
                 merit = self._support(part, hit.language) * (hit.score / hits[0].score) ** 2
                 quote = Quote(part.text, hit.ref, hit.path, f"{hit.unit} {part.number}")
                 scored.setdefault(part.text, (merit, quote))
         best = sorted(scored.values(), key=lambda pair: -pair[0])[:_QUOTES]
         return [quote for merit, quote in best if merit >= _NEARLY_AS_GOOD * best[0][0]]
+
+    def _quotable(self, hit: Hit) -> list[_Sentence]:
+        """Its sentences. A title that answers nothing is left out, and its words count for those under it."""
+        first, *rest = parts = list(_sentences(hit))
+        if not (rest and hit.text.startswith(f"{first.text}\n")):
+            return parts
+        asked = self._weights[hit.language].keys() & first.terms
+        is_repeated = any(asked <= set(part.terms) for part in rest)
+        is_redundant = _ONLY_A_NAME.fullmatch(first.text) and (is_repeated or asked == set(first.terms))
+        if not (is_redundant or first.text.endswith("?")):
+            return parts
+        return rest if is_repeated else [part._replace(terms=first.terms + part.terms) for part in rest]
 
     def _support(self, sentence: _Sentence, language: Language) -> float:
         weights, held = self._weights[language], set(map(_root, sentence.terms))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from string import ascii_lowercase
 
 from retoma.apps._documents.decoding import clean
-from retoma.apps._documents.language import detect_language
+from retoma.apps._documents.language import LANGUAGES, detect_language
 from retoma.apps._index.terms import term
 
 _WORD = re.compile(r"\b[^\W\d_]{5,24}\b")  # a shorter one is a slip away from too many others
@@ -15,15 +15,19 @@ _MOST_WORDS = 30
 
 
 def respell(question: str, holding: Callable[[str], int]) -> str:
-    language = detect_language(question)
+    own = detect_language(question)  # which a word or two may not tell
+    languages = sorted(LANGUAGES, key=lambda language: language != own)
 
     def mended(found: re.Match[str]) -> str:
         word = found[0].casefold()
-        if not (stem := term(word, language)) or holding(stem):
+        if not term(word, own) or any(holding(term(word, language)) for language in languages):
             return found[0]
-        near = {term(other, language): other for other in reversed(list(_slips(word)))}
-        uses, best = max((holding(stem), stem) for stem in near)
-        return near[best] if uses else found[0]
+        for language in languages:
+            near = {term(other, language): other for other in reversed(list(_slips(word)))}
+            uses, best = max((holding(stem), stem) for stem in near)
+            if uses:
+                return near[best]
+        return found[0]
 
     return _WORD.sub(mended, clean(question), count=_MOST_WORDS)
 
