@@ -27,6 +27,8 @@ RESULTS = """
     1,5 milhão / 3 = 500000 | três vírgula cinco vezes dois = 7 | 2 elevado à quinta potência = 32
     some dois e três = 5 | subtract 3 from 10 = 7 | divida 10 por 4 = 2.5 | média de 7, 8 e 9 = 8
     resto de 10 por 3 = 1 | 10^20 + 1 = 100000000000000000001 | 1.0001^100000 = 22015.4560485522
+    6,02.10^3 = 6020 | 3 . 4 + 1 = 13 | aumente 200 em 15% = 230 | 3 less than 10 = 7 | take 10% off 50 = 45
+    30 de 120 é quantos % = 25 | desconto de 15% em 200 = 170 | subtract 1/3 from 1/2 = 0.166666666666667
 """
 REFUSALS = {
     "division_by_zero": ["1/0", "5 ÷ (2-2)", "0^-1", "5 mod 0"],
@@ -36,6 +38,7 @@ REFUSALS = {
     "ambiguous_order": ["6/2(1+2)", "6 ÷ 50% de 4"],
     "unreadable": ["", "2 +", "(2+3", "2 3", "2x-3", "10 % 3", "5!!", "7 de 1822", "__import__('os')"],
     "too_long": ["(" * 100 + "1" + ")" * 100, "1+" * 2000 + "1", "-" * 300 + "1", "1" + "+1%" * 100],
+    "dot_or_times": ["3.10^8", "2.10³"],
     "not_real": ["raiz de -4"],
     "undefined": ["0^0"],
     "factorial": ["2.5!"],
@@ -82,6 +85,20 @@ def test_the_language_settles_a_number_only_when_its_own_notation_is_likely(text
 )
 def test_going_on_from_the_last_result(text, expected):
     assert calculate(text, last=Value(Fraction(-4))).value == Value(Fraction(expected))
+
+
+@pytest.mark.parametrize(
+    ("caution", "doubtful", "clear"),
+    [
+        ("short_root", ["raiz de 9+16", "√3²+4²"], ["sqrt(9)+16", "√9 + √16", "raiz de (9+16)"]),
+        ("short_exponent", ["8^1/3"], ["8^(1/3)", "8 elevado a 1/3", "4^2/2"]),
+        ("sign_after_power", ["-3 ao quadrado", "1 + -2²"], ["(-3)^2", "5 - 3^2", "-2^3"]),
+        ("assumed_factorial", ["2+2!"], ["5!", "5!/3!"]),
+    ],
+)
+def test_a_reading_that_is_often_not_the_one_meant_is_pointed_out(caution, doubtful, clear):
+    assert [calculate(text).cautions for text in doubtful] == [[caution]] * len(doubtful)
+    assert not any(calculate(text).cautions for text in clear)
 
 
 def test_random_expressions_are_exact_and_their_readings_mean_the_same():

@@ -57,6 +57,14 @@ def test_the_graph_cycles_once_for_each_call():
         ("2010-2007", ["3"]),
         ("1000/25", ["40"]),
         ("pegue 10, some 5 e divida por 3", ["10", "15", "5"]),
+        ("qnt q eh 45+37", ["82"]),
+        ("7 vezes 8 é 54?", ["56"]),
+        ("12*12=144 tá certo?", ["144"]),
+        ("média de 6, 7 e 8", ["7"]),
+        ("questão 3) 12+7", ["19"]),
+        ("a) 2+3 b) 4*5", ["5", "20"]),
+        ("50, some 10", ["50", "60"]),
+        ("10+5\n+3*2\nx2", ["15", "21", "42"]),
     ],
 )
 def test_calculations(say, message, expected):
@@ -73,6 +81,7 @@ def test_calculations(say, message, expected):
         "7/9/1822",
         "2020-03-11",
         "10:30",
+        "explique 1939-1945",
         "quantos morreram entre 1939 e 1945?",
         "o que é raiz quadrada?",
         "what is a quarter?",
@@ -96,6 +105,12 @@ def test_searches(say, message):
         "quanto é 2+2 em binário",
         "quanto é 10:30 - 9:15",
         "quanto é 5 m + 3 cm",
+        "quanto é 0,333... x 3",
+        "tire 1/3 de 90",
+        "17 é primo?",
+        "quanto é 10 - ? = 4",
+        "aumente 10% em 200",
+        "resolva 2x2 + 3 = 11",
     ],
 )
 def test_problems_beyond_the_rules_get_no_number(say, message):
@@ -124,6 +139,30 @@ def test_a_search_says_when_it_has_nothing(say):
     assert "--material" in say("who was Napoleon?", material=None)["answer"]
 
 
+@pytest.mark.parametrize(
+    ("message", "paths"),
+    [
+        ("oq eh derivada", ["calculo.md"]),
+        ("o que é a derivda", ["calculo.md"]),
+        ("qual a diferença entre derivada e guerra", ["calculo.md", "historia.txt"]),
+        ("qual a diferença entre derivada e fotografia", []),
+    ],
+)
+def test_a_loosely_typed_question_finds_its_subjects(say, message, paths):
+    result = say(message)
+    assert [source["path"] for source in result["sources"]] == paths
+    assert paths or result["answer"].endswith("Ele menciona: derivada.")
+
+
+def test_doubt_after_a_calculation_gets_its_steps_and_blames_no_topic(say):
+    say("o que é a derivada?")
+    say("3/4 + 1/2")
+    assert say("n entendi")["answer"] == "Passo a passo:\n  3/4 + 1/2 = 3/4 + 2/4\n  (3/4) + (1/2) = 5/4"
+    assert "Dificuldades" not in say("mostre minha memória")["answer"]
+    say("o que é a derivada?")
+    assert tools(say("não entendi")) == ["remember", "search"]
+
+
 def test_follow_ups_use_the_last_topic_and_result(say):
     assert "leaves" not in say("what is photosynthesis?")["answer"]
     assert "leaves" in say("where does it happen?")["answer"]
@@ -142,7 +181,7 @@ def test_memory_shapes_replies_for_one_student_only(say):
     assert "passo a passo" in say("1/3 + 1/6", student="Ana S.")["answer"]
     assert "reta tangente" not in say("o que é a derivada?", student="Bia")["answer"]
     say("já entendi fração", student="Ana S.")
-    assert say("1/3 + 1/6", student="Ana S.")["answer"] == "1/3 + 1/6 = 0,5"
+    assert say("1/3 + 1/6", student="Ana S.")["answer"] == "1/3 + 1/6 = 1/2 = 0,5"
 
 
 def test_memory_is_shown_and_erased():

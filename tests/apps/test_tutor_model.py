@@ -64,6 +64,27 @@ def test_a_number_from_the_models_head_is_not_trusted(tutor):
         assert tutor(provider)("what is 28*3/4?")["answer"].endswith("28 × 3/4 = 21")
 
 
+def test_a_chain_that_the_model_finishes_in_its_head_is_done_again_from_its_start(tutor):
+    script = Reply("4"), calling("calculator", expression="ans*3"), Reply("12, and with 10 more that is 23.")
+    with Provider(*script) as provider:
+        say = tutor(provider)
+        say("what is 2+2?")
+        assert say("multiply it by 3 and then add 10")["answer"] == "4 × 3 = 12\n12 + 10 = 22"
+
+
+def test_a_number_that_the_model_copies_is_read_as_the_student_wrote_it(tutor):
+    with Provider(calling("calculator", expression="1.200*3"), Reply("São 3600.")) as provider:
+        result = tutor(provider)("Paguei 3 parcelas de 1.200 reais. Quanto gastei?")
+    assert [step["output"] for step in result["steps"]] == ["3600"]
+
+
+def test_reasoning_is_left_out_and_a_cut_reply_says_so(tutor):
+    with Provider(Reply("<think>Greet.</think>Hello, how", stop_reason="max_tokens")) as provider:
+        reply, note = tutor(provider)("hello")["answer"].splitlines()
+    assert reply == "Hello, how"
+    assert "cut short" in note
+
+
 def test_a_model_that_never_answers_is_stopped(tutor):
     with Provider(calling("calculator", expression="2+2")) as provider:
         result = tutor(provider)("what is 2+2?")

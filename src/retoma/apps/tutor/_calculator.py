@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import re
 from decimal import Context
 from fractions import Fraction
 from typing import NamedTuple
@@ -11,13 +12,14 @@ from typing import NamedTuple
 from retoma.apps._documents.language import Language
 from retoma.apps.tutor import _numbers as numbers
 from retoma.apps.tutor._numbers import MAX_DIGITS, Refusal, Value
-from retoma.apps.tutor._parser import Node, form, parse
+from retoma.apps.tutor._parser import Node, cautions, form, parse
 
 _LIMIT = 10**MAX_DIGITS
 _COARSE, _FINE = 50, 100  # digits
 _PI = Fraction(
     "3.1415926535897932384626433832795028841971693993751058209749445923078164062862089986280348253421170679"
 )
+_DOT_OR_TIMES = re.compile(r"(?<![0-9.,])([0-9]+)\.10 ?(?:\^|\*\*|[⁻⁰¹²³⁴⁵⁶⁷⁸⁹]|elevado)")  # 3.10^8
 _BINARY = {
     "+": operator.add,
     "-": operator.sub,
@@ -37,23 +39,27 @@ class Calculation(NamedTuple):
     """Each operation with its result, in order."""
     assumed: dict[str, str]
     """The literals that have two readings, each with the one that was taken."""
+    cautions: list[str]
 
 
 def calculate(text: str, language: Language | None = None, last: Value | None = None) -> Calculation:
     """`ans` in the text stands for `last`. Raises a `Refusal` rather than give a doubtful number."""
     tree = parse(text)
+    if language != "en" and (found := _DOT_OR_TIMES.search(text)):
+        raise Refusal("dot_or_times", number=found[1])
     leaves = {leaf: _leaf(leaf, tree.leaves(), language, last) for leaf in tree.leaves()}
-    fine = _Evaluation(leaves, _FINE)
+    is_whole = all(value.number.denominator == 1 for leaf, value in leaves.items() if leaf != "ans")
+    fine = _Evaluation(leaves, _FINE, in_fractions=is_whole and "/" in tree.text(str))
     value = fine.of(tree)
     if not value.exact:
         value = _confirmed(value, _Evaluation(leaves, _COARSE).of(tree))
-    reading = tree.text(lambda leaf: "π" if leaf == "pi" else as_operand(leaves[leaf]))
+    reading = tree.text(lambda leaf: "π" if leaf == "pi" else _as_operand(leaves[leaf]))
     assumed = {leaf: numbers.plain(v) for leaf, v in leaves.items() if numbers.has_two_readings(leaf)}
-    return Calculation(value, reading, fine.working, assumed)
+    return Calculation(value, reading, fine.working, assumed, cautions(text))
 
 
-def as_operand(value: Value) -> str:
-    text = numbers.written(value)
+def _as_operand(value: Value, in_fractions: bool = False) -> str:
+    text = numbers.written(value, in_fractions)
     return f"({text})" if "/" in text or "-" in text else text
 
 
@@ -77,8 +83,8 @@ def _confirmed(fine: Value, coarse: Value) -> Value:
 
 
 class _Evaluation:
-    def __init__(self, leaves: dict[str, Value], digits: int) -> None:
-        self._leaves, self._digits = leaves, digits
+    def __init__(self, leaves: dict[str, Value], digits: int, in_fractions: bool = False) -> None:
+        self._leaves, self._digits, self._in_fractions = leaves, digits, in_fractions
         self.working: list[str] = []
 
     def of(self, node: Node) -> Value:
@@ -94,9 +100,10 @@ class _Evaluation:
         if node.op in ("+", "-") and value.exact and any(part.op == "/" for part in node.operands):
             self._show_common_denominator(node.op, *(operand.number for operand in operands))
         if node.op not in ("()", "neg"):
-            operation = form(node.op).format(*map(as_operand, operands))
-            if operation != numbers.written(value):
-                self.working.append(f"{operation} {'=' if value.exact else '≈'} {numbers.written(value)}")
+            shown = [_as_operand(operand, self._in_fractions) for operand in operands]
+            operation, answer = form(node.op).format(*shown), numbers.written(value, self._in_fractions)
+            if operation != answer:
+                self.working.append(f"{operation} {'=' if value.exact else '≈'} {answer}")
         return value
 
     def _show_common_denominator(self, op: str, first: Fraction, second: Fraction) -> None:

@@ -12,7 +12,7 @@ GREETING = (
 _THEN = r"""(?:(?:depois|em seguida|entao|agora|ai|tambem|por fim|no final)(?: disso)?|then|next|now|also
     |finally|after that)"""
 _OPENER = pattern(
-    rf"""(?:o ?que|qua(?:l|is|nt[oa]s?|ndo)|qn?to|quem|como|onde|por ?que|p[a]?ra que|what|whats|who|how|why
+    rf"""(?:o que|qua(?:l|is|nt[oa]s?|ndo)|quem|como|onde|por ?que|p[a]?ra que|what|whats|who|how|why
     |when
     |where|which|expli\w+|explain|defin[ae]|tell me
     |me (?:d[aei]|diga|fal[ae]|expli\w+|chamo|mostr[ae]|ajud[ae])
@@ -22,7 +22,8 @@ _OPENER = pattern(
     |esquec[ae]|apag(?:ue|a)|forget|erase|mostr[ae]|show|obrigad[oa]|thanks|{GREETING})\b"""
 )
 _JOINT = pattern(
-    rf"""(?P<strong>(?:[?;\n]|(?<![0-9)])!|[.!](?= [a-z]))[?!.\s]*(?:(?:e|and) )?(?:{_THEN}\b,? )?
+    rf"""(?P<strong>(?:[?;\n]|(?<![0-9)])!|(?:(?<![0-9]\.\.)\.|!)(?= [a-z])|(?<=[0-9]),? (?=[b-h]\) ))
+    [?!.\s]*(?:(?:e|and) )?(?:{_THEN}\b,? )?
     |,? (?:e|and) {_THEN}(?! d[aeo]s?\b)\b,? |, {_THEN}\b,? | then )
     |,? (?:e|and|mas|but) (?:{_THEN} )?|, | {_THEN} """
 )
@@ -30,7 +31,7 @@ _SHARE = re.compile(r"quantos? ?(?:%|por ?cento)|quanto\W*$")  # after an "é" t
 _LEADING = pattern(
     rf"""(?:[\s,.:!?"“¿]*(?:{GREETING}|{_THEN}(?! d[aeo]s?\b)|e|and|mas|but|ok|okay|so|beleza
     |prof(?:essora?)?|tutor
-    |por favor|pfv?r?|please|pls|(?:(?:voce|vc) )?(?:pode|poderia|consegue
+    |por favor|pfv?r?|please|pls|(?:voce )?(?:pode|poderia|consegue
     |sabe)(?= .*[a-z])(?! (?:sobre|de mim))
     |(?:can|could|would) you|do you know(?! about| my)|(?:eu )?(?:quero|queria|gostaria de|preciso) saber
     |i (?:want|need|would like) to know|me (?:diga|diz|dizer|fala|responda)(?! sobre| mais)
@@ -38,11 +39,17 @@ _LEADING = pattern(
     |me ajud(?:a|e|ar)(?: a)?(?=[ :,]+(?:calcul|resolv|quanto))
     |help me(?= calc| solve| work))(?![\w'’-]))*[\s,:!?"“]*"""
 )
+# The number or letter of an exercise, as in "3) 12+7", "b) 4*5" or "questão 4: 15*3". "2. 5+1" may be 2.5+1.
+_NUMBERING = pattern(
+    r"""(?:(?:ex\.?|exercicio|exercise|questao|question|item|letra) ?(?:[0-9]{1,2}|[a-h])(?:[):.]| -)
+    |(?:[0-9]{1,2}|\(?[a-h])\)(?! [-+*/^÷x] ))[ ]"""
+)
 _TRAILING = pattern(
     r"""(?:[ ,]+(?:por favor|pfv?r?|please|pls|pr?a?ra mim|pra mim|for me|mesmo|de novo|again
     |prof(?:essora?)?)
     |[?. ,;"”]|(?<![0-9)])!)$"""
 )
+_REPEATING = re.compile(r"[0-9][.,][0-9]+\.\.\.$")
 
 
 def clauses(message: str) -> list[str]:
@@ -57,10 +64,14 @@ def clauses(message: str) -> list[str]:
 
 
 def bare(clause: str) -> str:
-    """Without "hello", "please", "and now" or the closing punctuation."""
+    """Without "hello", "please", "and now", an exercise's number or the closing punctuation."""
+    numbering = _NUMBERING.match(fold(clause))
+    clause = clause[numbering.end() if numbering else 0 :]
     leading = _LEADING.match(fold(clause))
     clause = clause[leading.end() if leading else 0 :]
     text = fold(clause)
-    while trailing := _TRAILING.search(text, max(0, len(text) - 30)):
+    while trailing := _TRAILING.search(text, near_end := max(0, len(text) - 30)):
+        if _REPEATING.search(text, near_end):  # 0,333... is not 0,333
+            break
         text = text[: trailing.start()]
     return re.sub(r"^[.,] ", "", clause[: len(text)])

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal
 
 from retoma import END, START, Command, StateGraph
+from retoma.apps._chat import named_model
 from retoma.apps.tutor import _tools as tools
 from retoma.apps.tutor._language import has_decimal_comma, language_of
 from retoma.apps.tutor._memory import Notebook
@@ -18,7 +18,6 @@ from retoma.apps.tutor._state import SAY, Call, Controller, Outcome, Request, Re
 from retoma.apps.tutor._text import tidy
 from retoma.config import get_store
 from retoma.graph.state import CompiledStateGraph
-from retoma.models import load_model
 from retoma.store.base import BaseStore
 from retoma.store.memory import InMemoryStore
 from retoma.store.sqlite import SqliteStore
@@ -27,7 +26,7 @@ from retoma.types import Checkpointer
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
 
-DEFAULT_STUDENT = "student"
+_DEFAULT_STUDENT = "student"
 LONGEST_MESSAGE = 4000
 _MAX_STEPS = 20
 _LONGEST_EXCHANGE = 1000  # characters, of each side
@@ -52,11 +51,6 @@ def build_graph(
     builder.add_edge("answer", END)
     graph = builder.compile(checkpointer=checkpointer, store=store or InMemoryStore())
     return graph.with_config(recursion_limit=3 * (_MAX_STEPS + MAX_CALLS))
-
-
-@lru_cache(maxsize=4)
-def named_model(spec: str, base_url: str | None) -> BaseChatModel:
-    return load_model(spec, base_url=base_url, max_tokens=1024)
 
 
 class _Turn:
@@ -146,7 +140,7 @@ def _note_the_turn(state: State, answer: str) -> None:
 
 @contextmanager
 def _notebook(state: State) -> Iterator[Notebook]:
-    student = state.get("student", "").strip() or DEFAULT_STUDENT
+    student = state.get("student", "").strip() or _DEFAULT_STUDENT
     if file := state.get("memory_file"):
         with SqliteStore.from_conn_string(file) as store:
             yield Notebook(store, student)

@@ -5,16 +5,17 @@ from __future__ import annotations
 import re
 
 from retoma.apps._documents.language import Language, detect_language, words
-from retoma.apps.tutor._text import fold
+from retoma.apps.tutor._text import fold, in_full
 
 _PORTUGUESE = frozenset(
     words(
-        """o os e de da das dos em um uma que qual quais quem quanto quantos quantas qto qnto como onde quando
-        por para pra com meu minha eu voce vc nao sim sou estou tenho oi ola bom boa obrigado obrigada valeu
+        """o os e de da das dos em um uma que qual quais quem quanto quantos quantas como onde quando
+        por para pra com meu minha eu voce nao sim sou estou tenho oi ola bom boa obrigado obrigada valeu
         tchau ajuda ajude explique explica fale calcule calcula resolva soma somar subtraia tire multiplique
         multiplica divida dividir dividido eleve elevado vezes mais menos raiz metade dobro triplo dobre
         quadrado cubo fatorial porcento depois agora isso esqueca apague memoria mostre lembra chamo nome
-        entendi exemplo dois tres mil sair"""
+        entendi exemplo dois tres mil sair esquece simplifique arredonde aumente diminua desconto media
+        certo errado passo questao exercicio"""
     )
 )
 _ENGLISH = frozenset(
@@ -29,6 +30,7 @@ _ENGLISH = frozenset(
 
 def language_of(message: str) -> Language | None:
     """None when nothing tells, as in "2+2"."""
+    message = in_full(message)
     text = fold(message)
     lead = sum((word in _PORTUGUESE) - (word in _ENGLISH) for word in re.findall(r"\b[a-z]+\b", text))
     lead += bool(re.search(r"[ãõçáéíóúâêô]|\bsome [0-9]|r\$", message.lower()))

@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from fractions import Fraction
 from typing import Any, TypedDict
 from urllib.parse import quote
 
 from retoma.apps._documents.language import Language
 from retoma.apps._index.terms import terms
+from retoma.apps.tutor._numbers import Value
 from retoma.apps.tutor._text import fold
 from retoma.store.base import BaseStore, Item
 
@@ -23,6 +25,7 @@ _ALL = 1000
 class LastResult(TypedDict):
     fraction: str
     exact: bool
+    working: list[str]
 
 
 class Memory(TypedDict):
@@ -33,8 +36,14 @@ class Memory(TypedDict):
     topics: list[str]
     difficulties: list[str]
     last_result: LastResult | None
+    ended_on_a_sum: bool
+    """Whether the last result is newer than any topic or difficulty. It is not stored."""
     recent: list[list[str]]
     """The last few messages, each with a model's reply."""
+
+
+def value_of(last: LastResult | None) -> Value | None:
+    return Value(Fraction(last["fraction"]), last["exact"]) if last else None
 
 
 def related(text: str, known: list[str], language: Language) -> str | None:
@@ -57,9 +66,12 @@ class Notebook:
 
     def read(self) -> Memory:
         memory: Any = {part: [] if part in _LISTS else None for part in Memory.__annotations__}
+        memory["ended_on_a_sum"] = False
         for item in self._items():
             part, value = item.value["part"], item.value["value"]
             memory[part] = [*memory[part], value] if part in _LISTS else value
+            if part in ("last_result", "topics", "difficulties"):
+                memory["ended_on_a_sum"] = part == "last_result"
         return memory  # type: ignore[no-any-return]
 
     def write(self, part: str, value: Any) -> None:

@@ -5,9 +5,14 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING, Any
 
+from retoma.apps._chat import read_reply
+from retoma.apps.tutor import _numbers as numbers
 from retoma.apps.tutor import _rules as rules
+from retoma.apps.tutor._calculator import calculate
+from retoma.apps.tutor._memory import value_of
 from retoma.apps.tutor._phrases import say
 from retoma.apps.tutor._state import SAY, Call, State
+from retoma.apps.tutor._sums import uses_last
 from retoma.apps.tutor._text import tidy
 from retoma.apps.tutor._tools import TOOLS, citation, described
 
@@ -42,10 +47,14 @@ class Model:
 
     def plan(self, state: State) -> dict[str, Any]:
         """Showing and erasing memory must not depend on a model's goodwill, so the rules do those."""
-        calls = _by_rules(state)
+        calls = rules.plan(state["message"], state["memory"], state["language"])
         if all(call["tool"] in ("recall", "forget") for call in calls):
             return {"plan": calls, "checked": True}
-        return {"plan": [call for call in calls if call["tool"] == "forget"]}
+        return {
+            "plan": [call for call in calls if call["tool"] == "forget"],
+            "by_rules": [call for call in calls if call["tool"] != "forget"],
+            "opening_result": state["memory"]["last_result"],
+        }
 
     def decide(self, state: State) -> dict[str, Any]:
         replies = state["replies"]
@@ -55,12 +64,23 @@ class Model:
             replies = [*replies, self._ask(state)]
             if replies[-1]["calls"]:
                 return {"replies": replies, "plan": replies[-1]["calls"]}
-        return {"replies": replies, "plan": _left_undone({**state, "replies": replies}), "checked": True}
+        update: dict[str, Any] = {
+            "replies": replies,
+            "plan": _left_undone({**state, "replies": replies}),
+            "checked": True,
+        }
+        if any(
+            call["tool"] == "calculator" for call in update["plan"]
+        ):  # "add 10" starts from the same number
+            update["memory"] = {**state["memory"], "last_result": state["opening_result"]}
+        return update
 
     def answer(self, state: State) -> str:
         outcomes, text = state["outcomes"], _final_text(state)
         if not state["replies"] or any(o["tool"] == "calculator" and not o["id"] for o in outcomes):
-            return rules.Rules().answer(state)  # in place of a sum that the model did in its head
+            # In place of a sum that the model did in its head, or set up wrongly.
+            kept = [o for o in outcomes if not (o["tool"] == "calculator" and o["id"])]
+            return rules.Rules().answer({**state, "outcomes": kept})
         if not text:
             distinct = dict.fromkeys(outcome["said"] for outcome in outcomes if outcome["said"])
             return "\n".join([say("model_gave_up", state["language"]), *distinct])
@@ -68,6 +88,8 @@ class Model:
         last = next((o for o in reversed(outcomes) if o["tool"] == "calculator"), None)
         if last and not _states(text, last["output"]):
             shown.append(last["said"])
+        if state["replies"][-1]["was_cut"]:
+            shown.append(say("cut_short", state["language"]))
         return "\n".join(filter(None, [*_cited(text, state), *shown]))
 
     def _ask(self, state: State) -> dict[str, Any]:
@@ -75,11 +97,7 @@ class Model:
         made: list[Any] = [*reply.tool_calls, *reply.invalid_tool_calls]
         turn = len(state["replies"])
         calls = [_call(call, f"call_{turn}_{position}") for position, call in enumerate(made)]
-        return {"text": reply.text.strip(), "calls": calls}
-
-
-def _by_rules(state: State) -> list[Call]:
-    return rules.plan(state["message"], state["memory"], state["language"])
+        return {**read_reply(reply)._asdict(), "calls": calls}
 
 
 def _final_text(state: State) -> str:
@@ -89,12 +107,31 @@ def _final_text(state: State) -> str:
 def _left_undone(state: State) -> list[Call]:
     """Small models ignore their tools. What the rules are sure of is done all the same."""
     used = {outcome["tool"] for outcome in state["outcomes"] if outcome["output"] is not None}
-    tried = {outcome["tool"] for outcome in state["outcomes"]}
-    calls = [call for call in _by_rules(state) if call["tool"] not in used]
-    has_sums = "calculator" not in tried and any(call["tool"] == "calculator" for call in calls)
+    results = {outcome["output"] for outcome in state["outcomes"] if outcome["tool"] == "calculator"}
+    if is_off := not results.issuperset(_results_by_rules(state)):
+        used.discard("calculator")
+    calls = [call for call in state["by_rules"] if call["tool"] not in used]
+    has_sums = (is_off or not results) and any(call["tool"] == "calculator" for call in calls)
     if has_sums or not _final_text(state):
         return [call for call in calls if call["tool"] != SAY or not used]
     return [call for call in calls if call["tool"] == "remember"]
+
+
+def _results_by_rules(state: State) -> list[str]:
+    """The number that each of the message's calculations ends on. None, if it has a word problem too."""
+    if any(call["tool"] == SAY and call["input"] == "beyond" for call in state["by_rules"]):
+        return []
+    last, results = value_of(state["opening_result"]), list[str]()
+    for call in state["by_rules"]:
+        if call["tool"] == "search":
+            last = None
+        elif call["tool"] == "calculator":
+            try:
+                last = calculate(call["input"], state["notation"], last).value
+            except numbers.Refusal:
+                return []
+            results = [*(results[:-1] if uses_last(call["input"]) else results), numbers.plain(last)]
+    return results
 
 
 def _call(made: dict[str, Any], id: str) -> Call:
@@ -147,5 +184,5 @@ def _cited(text: str, state: State) -> list[str]:
         listed = dict.fromkeys(citation(source, state) for source in sources.values())
         return [text, f"{say('consulted', state['language'])} {'; '.join(listed)}"]
     is_unsupported = not any(o["tool"] == "calculator" and o["output"] for o in state["outcomes"])
-    needs_support = any(call["tool"] == "search" or call["input"] == "beyond" for call in _by_rules(state))
+    needs_support = any(call["tool"] == "search" or call["input"] == "beyond" for call in state["by_rules"])
     return [text, say("uncited", state["language"]) if is_unsupported and needs_support else ""]

@@ -46,6 +46,9 @@ _BEFORE_NUMBERS = _rules(
     (r"[\[{]", "("),
     (r"[\]}]", ")"),
     (r"\*\*", "^"),
+    # In Brazil a dot also multiplies: 3 . 4 and 6,02.10^23.
+    (r"(?<=[0-9)]) \. (?=[0-9(])|(?<=[0-9)])\.(?=\()|(?<=\))\.(?=[0-9])", " * "),
+    (r"(?<![0-9.,])([0-9]+,[0-9]+)\.(?=10 ?\^)", r"\1 * "),
     (r"\s+", " "),
     (r"\b(?:disso|disto|dele|desse (?:resultado|valor|numero))\b", "de ans"),
     (
@@ -105,8 +108,18 @@ def _terms(text: str) -> list[str]:
     return [f"({term})" for term in re.split(rf",? {_AND} |[,;] ", text)]
 
 
-# The operation is named first. Each of these takes the whole text.
+_MORE_BY, _LESS_BY = r"(?:aument[ae]r?|increase)", r"(?:diminu(?:a|i|ir)|reduza|decrease|reduce)"
+# The operation is named first. Each of these takes the whole text. The first gives up on "tire um terço",
+# which may mean the number or that share.
 _NAMED = _rules(
+    (
+        rf"(?:{_MORE_BY}|{_LESS_BY}|tir[ae]r?|take)(?: ans)?(?: by| em)? [0-9]+/[0-9]+(?: d[eo] [0-9.,]+)?",
+        "?",
+    ),
+    (rf"{_MORE_BY} ([^%]+?) (?:em|by) (\S+ ?%|[0-9.,]+)", r"(\1) + \2"),
+    (rf"{_LESS_BY} ([^%]+?) (?:em|by) (\S+ ?%|[0-9.,]+)", r"(\1) - \2"),
+    (r"([0-9.,]+ ?%?) more than ([0-9.,]+)", r"\2 + \1"),
+    (r"([0-9.,]+ ?%?) less than ([0-9.,]+)", r"\2 - \1"),
     (r"(?:som[ae]r?|add) ([0-9.,]+(?: ?\+ ?[0-9.,]+)+)", r"\1"),
     (r"(?:subtra(?:ia|i|ir)|subtract) ([0-9.,]+ ?- ?[0-9.,]+)", r"\1"),
     (r"(?:multipli(?:que|ca|car)|multiply) ([0-9.,]+(?: ?\* ?[0-9.,]+)+)", r"\1"),
@@ -137,19 +150,22 @@ _NAMED = _rules(
     (r"(.+?) (?:com|with)(?: an?| 1)? (\S+ ?%)(?: de desconto| off| discount)", r"(\1) - \2"),
     (r"(.+?) com(?: 1)? desconto de (\S+ ?%)", r"(\1) - \2"),
     (r"(.+?) (?:com|with)(?: an?)? (\S+ ?%) (?:de aumento|de acrescimo|increase)", r"(\1) + \2"),
-    (r"(\S+ ?%) (?:off(?: of)?|de desconto (?:em|de)) (.+)", r"(\2) - \1"),
+    (r"(?:1 )?desconto de (\S+ ?%) (?:em|de) (.+)", r"(\2) - \1"),
+    (r"(?:take )?(\S+ ?%) (?:off(?: of)?|de desconto (?:em|de)) (.+)", r"(\2) - \1"),
+    (r"(\S+) (?:de|em|out of|of) (\S+) (?:e|da|is) (?:quantos?|what) (?:%|percentage)", r"(\1) ÷ (\2) * 100"),
+    (r"(?:quantos?|what) (?:%|percentage) (?:e|is) (\S+) (?:de|out of|of) (\S+)", r"(\1) ÷ (\2) * 100"),
     (r"(.+?) (?:e|is|representa) (?:quantos?|what) (?:%|percentage) (?:de|of) (.+)", r"(\1) ÷ (\2) * 100"),
     (r"(?:quantos|what) (?:%|percentage) (?:de|of) (.+?) (?:e|is) (.+)", r"(\2) ÷ (\1) * 100"),
 )
 # With one operand missing, the operation goes on from the last result.
 _CONTINUED = _rules(
     (
-        r"""(?:som[ae]r?|adicion[ae]r?|acrescent[ae]r?|aument[ae]r?|add|increase)
+        rf"""(?:som[ae]r?|adicion[ae]r?|acrescent[ae]r?|add|{_MORE_BY})
         (?: ans)?(?: by| em| com| a)? (?:\+ )?(.+)""",
         r"ans + (\1)",
     ),
     (
-        r"(?:subtra(?:ia|i|ir)|tir[ae]r?|diminu(?:a|i|ir)|subtract|decrease)(?: ans)?(?: by| em)? (?!√)(.+)",
+        rf"(?:subtra(?:ia|i|ir)|tir[ae]r?|subtract|{_LESS_BY})(?: ans)?(?: by| em)? (?!√)(.+)",
         r"ans - (\1)",
     ),
     (r"(?:multipli(?:que|ca|car)|multiply)(?: tudo)? (?:por|by) (.+)", r"ans * (\1)"),

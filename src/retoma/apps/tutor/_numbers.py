@@ -92,11 +92,12 @@ def to_decimal(number: Fraction, digits: int) -> Decimal:
     return Context(prec=digits).divide(Decimal(number.numerator), Decimal(number.denominator))
 
 
-def written(value: Value) -> str:
-    """As `plain`, but a short fraction rather than a rounded decimal."""
+def written(value: Value, in_fractions: bool = False) -> str:
+    """As `plain`, but a short fraction rather than a rounded decimal, or if asked rather than any."""
     number = value.number
     is_short = max(abs(number.numerator), number.denominator) < 10**9
-    return str(number) if value.exact and is_short and not is_written_in_full(value) else plain(value)
+    is_fraction = value.exact and is_short and (in_fractions or not is_written_in_full(value))
+    return str(number) if is_fraction else plain(value)
 
 
 def localised(text: str, language: Language) -> str:

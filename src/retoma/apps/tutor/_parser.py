@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -20,6 +21,13 @@ _FORMS = {
     "of": "{} × {}",
     "√2√": "√{}",
     "√3√": "∛{}",
+}
+_NUMBER = r"(?:[0-9.,]+|ans)"
+_OFTEN_MISMEANT = {
+    "short_root": rf"√ {_NUMBER}(?: \^ (?:{_NUMBER}|\( {_NUMBER} \)))? [-+] (?!√)",  # raiz de 9+16
+    "short_exponent": rf"\^ (?:- )?1 / {_NUMBER}",  # 8^1/3
+    "sign_after_power": rf"(?:^|[-+*/÷(] )- {_NUMBER} \^ (?:\( )?[0-9]*[02468]\b",  # -3 ao quadrado
+    "assumed_factorial": r"^[^!]+ [-+*/÷^] [^!]*!$",  # it may only have been an exclamation
 }
 
 
@@ -50,6 +58,12 @@ def parse(text: str) -> Node:
     if parser.next:
         raise Refusal("unreadable")
     return tree
+
+
+def cautions(text: str) -> list[str]:
+    """The phrases that tell of a usual reading which the student may not have meant."""
+    spaced = " ".join(tokens(text))
+    return [phrase for phrase, signs in _OFTEN_MISMEANT.items() if re.search(signs, spaced)]
 
 
 def _grouped(node: Node) -> Node:

@@ -41,6 +41,24 @@ _PHRASES = {
     "assumed": ("I read {number} as {reading}.", "Li {number} como {reading}."),
     "assumed_decimal": ("I read {number} as a decimal.", "Li {number} como um número decimal."),
     "assumed_factorial": ('I read "!" as a factorial.', 'Li "!" como fatorial.'),
+    "short_root": (
+        "The root takes only the number after it. For the root of a sum, use brackets: √(9 + 16).",
+        "A raiz pega só o número logo depois dela. Para a raiz de uma soma, use parênteses: √(9 + 16).",
+    ),
+    "short_exponent": (
+        "The exponent stops before the slash. For a fraction there, use brackets: 8^(1/3).",
+        "O expoente termina antes da barra. Para uma fração no expoente, use parênteses: 8^(1/3).",
+    ),
+    "sign_after_power": (
+        "The power comes before the minus sign. To raise a negative number, use brackets: (-3)^2.",
+        "A potência vem antes do sinal de menos. Para elevar um número negativo, use parênteses: (-3)^2.",
+    ),
+    "dot_or_times": (
+        "{number}.10 is ambiguous: does the dot multiply? Write {number} × 10 or {number}.1.",
+        "{number}.10 é ambíguo: o ponto é uma multiplicação? Escreva {number} × 10 ou {number},1.",
+    ),
+    "steps": ("Step by step:", "Passo a passo:"),
+    "one_step": ("That takes a single step: {step}", "Essa conta tem um passo só: {step}"),
     "working": (
         "You find this hard ({topic}), so here it is step by step:",
         "Como você tem dificuldade com {topic}, vamos passo a passo:",
@@ -108,6 +126,7 @@ _PHRASES = {
         'I found nothing about "{topic}" in the material.',
         'Não encontrei nada sobre "{topic}" no material.',
     ),
+    "mentioned": ("It does mention: {words}.", "Ele menciona: {words}."),
     "no_material": (
         "I have no material to search. Give me a folder with --material.",
         "Não tenho material para pesquisar. Indique uma pasta com --material.",
@@ -149,6 +168,10 @@ _PHRASES = {
         'Para apagar minha memória sobre você, diga "esqueça tudo", ou "esqueça meu nome" para uma parte.',
     ),
     # The model
+    "cut_short": (
+        "(The model reached its limit of output, so this reply may be cut short.)",
+        "(O modelo chegou ao limite de texto, então esta resposta pode estar incompleta.)",
+    ),
     "model_gave_up": (
         "The model did not reach an answer, so this comes from my tools alone.",
         "O modelo não chegou a uma resposta, então isto vem só das minhas ferramentas.",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, NotRequired, Protocol, TypedDict
 
 from retoma.apps._documents.language import Language
-from retoma.apps.tutor._memory import Memory
+from retoma.apps.tutor._memory import LastResult, Memory
 
 SAY = "(say)"
 """In a plan, not a tool but a remark for the reply. Its input names the phrase. No model can call it."""
@@ -65,7 +65,11 @@ class State(Request, Result):
     """The calls still to make."""
     outcomes: list[Outcome]
     replies: list[dict[str, Any]]
-    """The model's, each with its `text` and `calls`."""
+    """The model's, each with its `text`, `was_cut` and `calls`."""
+    by_rules: list[Call]
+    """What the rules would have done in the model's place."""
+    opening_result: LastResult | None
+    """The last result, as it was before the model's calls."""
     checked: bool
     """Whether the rules have looked for what the model left undone."""
 

@@ -7,7 +7,7 @@ from retoma.apps._index.terms import terms
 from retoma.apps.tutor._text import fold, pattern
 
 _ASKING = pattern(
-    r"""(?:(?:o ?que (?:e|eh|sao|foi|foram|era|significa|quer dizer|aconteceu(?: em| n[oa])?)
+    r"""(?:(?:o que (?:e|sao|foi|foram|era|significa|quer dizer|aconteceu(?: em| n[oa])?)
     |quem (?:e|foi|era)
     |qual (?:e )?[oa] (?:definicao|significado|conceito) d[eoa]
     |(?:me )?(?:expli(?:que|ca|car)|ensin(?:e|a|ar))

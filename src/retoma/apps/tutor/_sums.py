@@ -10,19 +10,28 @@ from retoma.apps.tutor._spelled import to_digits
 from retoma.apps.tutor._text import fold, pattern
 
 _CUE = pattern(
-    r"""(?:(?:(?P<strong>(?:quantos?|qn?to)(?: que)? (?:eh?|da|sao|vale|fica|seria|sera)(?: que (?:e|da))?
+    r"""(?:(?:(?P<strong>quantos?(?: que)? (?:e|da|sao|vale|fica|seria|sera)(?: que (?:e|da))?
     |calcul(?:e|a|ar|ate)|resolv(?:a|e|er)|efetue|fa(?:ca|z|zer)(?: a conta| essa conta)?|how much (?:is|are)
-    |pegue|comece com|start with|se eu|(?:what )?if i|compute|evaluate|solve|work out|simplif(?:ique|y)
-    |(?:(?:qual(?: e| eh| seria)?|what is|what'?s) )?(?:o |the )?(?:resultado|valor|result|value) (?:d[ea]
+    |como (?:se |eu )?(?:calcul[ao]r?|fa(?:co|z|zer)|resolv[eo]r?)|(?:me )?expli(?:que|ca)|explain
+    |how (?:do (?:i|you)|to) (?:calculate|do|solve|work out|find)
+    |pegue|considere|comece com|start with|se eu|(?:what )?if i|compute|evaluate|solve|work out
+    |simplif(?:ique|y)
+    |(?:(?:qual(?: e| seria)?|what is|what'?s) )?(?:o |the )?(?:resultado|valor|result|value) (?:d[ea]
     |of))
-    |qual(?: e| eh| seria)?|o que (?:e|da)|what(?: is|'?s| does)|what(?= .* is$)|find|ache
+    |qual(?: e| seria)?|o que (?:e|da)|what(?: is|'?s| does)|what(?= .* is$)|find|ache
     |encontre)\b[ :,]*)*"""
 )
 _CLOSING = pattern(
-    r"""(?: ?=[ ?]*| (?:e|eh|da|sao|fica)(?: igual a)? quanto| quanto (?:e|da)| e igual a| equals?(?: what)?
-    | is(?: what| how much)?)$"""
+    r"""(?: ?=[ ?]*| (?:e|da|sao|fica)(?: igual a)? quanto| quanto (?:e|da)| e igual a| equals?(?: what)?
+    | is(?: what| how much)?| (?:em|como|as an?|to an?|in) (?:decimal|fracao|fraction))$"""
 )
-_DEFINING = re.compile(r"o ?que|what")
+# A result that the student wants checked, as in "7 x 8 é 54?". It is matched with its accents.
+_CLAIM = re.compile(
+    rf"(?:(?:verdade que|is it true that|is|does) )?(.+?)(?: ?= ?| (?:é|dá|são|is|equals?)(?: igual a)? )"
+    rf"-?{LITERAL}(?:/[0-9]+)?(?:,? (?:(?:es)?t[aá] )?(?:certo|correto|né|right|correct))?",
+    re.IGNORECASE,
+)
+_DEFINING = re.compile(r"o que|what")
 _NAMES_AN_OPERATION = pattern(
     r"(?:[oa] |the )?(?:raiz(?: \w+a)?|(?:\w+ )?root|sqrt|metade|dobro|triplo|half|double|square|cube)"
 )
@@ -42,12 +51,15 @@ _SYMBOLIC = pattern(
     r"""\b[0-9]*[xyz] ?[-+*/^=²³<>]|[-+*/^=] ?[0-9]*[xyz]\b
     |\b(?:derivada|derivative|integral) (?:de|of) [0-9]*[xyz]\b
     |\b(?:log[0-9]*|ln|logaritmo|logarithm|sen|seno|sin|sine|cos|cosseno|cosine|tan|tg|tangente|mmc|mdc|lcm
-    |gcd)
-    (?: de| of| entre)?[ (]+(?:[0-9]|pi\b)"""
+    |gcd|fatore|factori[sz]e|factors?|divisores|tabuada|modulo(?= de))
+    (?: d[eo]| of| entre)?[ (]+-?(?:[0-9]|pi\b)
+    |[0-9] (?:e |is )?(?:a )?prim[oe]$|^arredond[ae]|^round (?:it|that|to|[0-9]+[.,])|\|-?[0-9.,]+\|
+    |[0-9] ?[<>] ?-?[0-9]|\b(?:maior|menor|bigger|greater|larger|smaller)\b.*[0-9] (?:ou|or) -?[0-9]
+    |[0-9][.,][0-9]+(?:\.\.\.|…)"""
 )
-_CONCEPTUAL = re.compile(r"(?:o ?que|por ?que|quem|quando|expli|why|who|when|explain|what does .* mean)")
+_CONCEPTUAL = re.compile(r"(?:o que|por ?que|quem|quando|expli|why|who|when|explain|what does .* mean)")
 _QUANTITY = pattern(
-    r"""\b(?:quant[oa]s?|qn?to|how (?:much|many|long|far|fast|old)|calcul(?:e|a|ar|ate)|resolv(?:a|e|er)|solve
+    r"""\b(?:quant[oa]s?|how (?:much|many|long|far|fast|old)|calcul(?:e|a|ar|ate)|resolv(?:a|e|er)|solve
     |convert[ae]?r?|(?:qual|what|find)\b.*\b(?:area|perimetro|perimeter|volume|total|troco|change|preco|price
     |cost|velocidade|speed|probabilidade|probability|juros|interest|media|average|hipotenusa|hypotenuse))\b"""
 )
@@ -58,7 +70,8 @@ _OPERATION = pattern(
     r"""[0-9)] ?(?:[+*^÷]|x ?[0-9]|(?:vezes|times|plus|minus|dividido|divided|elevado)\b)|[0-9] [-/] [0-9]
     |[0-9] ?[a-z]+ ?[+*] ?[0-9]|[0-9] (?:less|more) than [0-9]
     |[0-9] (?:mais|menos) [0-9]|% (?:de|of) [0-9]|\b(?:raiz|root)(?: \w+){0,2} [0-9]
-    |^(?:som[ae]|add|subtra\w+|multipl\w+|divid\w+) .*[0-9]"""
+    |^(?:som[ae]|add|sum of|subtra\w+|multipl\w+|divid\w+|tir[ae]|aument[ae]|diminua|increase|decrease
+    |desconto de|(?:media de|average of)(?= [0-9])) .*(?:[0-9]|terco|quarto|metade|third|quarter|half)"""
 )
 
 
@@ -68,24 +81,36 @@ def expressions(clause: str, *, has_last: bool) -> list[str]:
     cue = _CUE.match(text)
     assert cue is not None
     closing = _CLOSING.search(text, cue.end())
-    asked = bool(cue["strong"] or closing)
+    asked = bool(closing or (cue["strong"] and not wants_steps(clause)))  # "explain 1939-1945" is a search
     expression = clause[cue.end() : closing.start() if closing else None].strip()
     if not asked and _is_a_name(fold(expression)):
         return []
     if _TIME.search(expression) and not _TIME.fullmatch(expression):  # 10:30 - 9:15 is not two divisions
         return []
-    if _NAMES_AN_OPERATION.fullmatch(fold(expression)) and (not has_last or _DEFINING.match(text)):
-        return []
-    if has_last and not cue[0] and re.fullmatch(rf"[-+]{LITERAL}%?", fold(expression)):
+    if _NAMES_AN_OPERATION.fullmatch(fold(expression)):
+        is_defining = _DEFINING.match(text) or wants_steps(clause)
+        return [expression] if has_last and not is_defining and _is_arithmetic(f"{expression} ans") else []
+    if has_last and not cue[0] and re.fullmatch(rf"(?:[-+x]|x ){LITERAL}%?", fold(expression)):
         return [f"ans {expression[0]} {expression[1:]}"]
+    if has_last and not cue[0] and expression.startswith("+") and _is_arithmetic(expression):
+        return [f"ans {expression}"]
+    if wants_steps(clause) and not re.search("[0-9]", expression):  # "explain it", or "explain a quarter"
+        return []
     for candidate in (expression, clause):  # "quantos por cento de…" needs its opening words
         if _is_arithmetic(candidate, or_a_number=asked):
             return [candidate]
+    claim = _CLAIM.fullmatch(expression)
+    if claim and _is_a_whole_calculation(claim[1]) and not re.search(r"x[0-9] ?[-+]", text):  # 2x2 + 3 = 11
+        return [claim[1]]
     parts = re.split(r",? (?:e|and) |, ", expression)
     if len(parts) > 1 and all(map(_is_a_whole_calculation, parts)):
         return parts
     is_mistyped = re.fullmatch(r"[-+*/^÷()%√=0-9., ]+", fold(expression)) and re.search(r"[-+*/^÷(√%]", text)
     return [expression] if is_mistyped and "=" not in expression else []
+
+
+def wants_steps(clause: str) -> bool:
+    return re.match(r"como |(?:me )?expli|explain|how (?:do|to)", fold(clause)) is not None
 
 
 def uses_last(expression: str) -> bool:

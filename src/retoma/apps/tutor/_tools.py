@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from fractions import Fraction
 from typing import NamedTuple
 
+from retoma.apps._documents.language import Language
 from retoma.apps._index import Hit, Index, Quote
 from retoma.apps.tutor import _numbers as numbers
 from retoma.apps.tutor._calculator import Calculation, calculate
-from retoma.apps.tutor._memory import LastResult, Notebook, related
-from retoma.apps.tutor._numbers import Refusal, Value
+from retoma.apps.tutor._material import look_up, mentioned_words
+from retoma.apps.tutor._memory import LastResult, Notebook, related, value_of
+from retoma.apps.tutor._numbers import Refusal
 from retoma.apps.tutor._phrases import say
 from retoma.apps.tutor._rules import mentions_erasing
 from retoma.apps.tutor._state import SAY, Call, Outcome, Source, State
@@ -21,7 +22,7 @@ from retoma.apps.tutor._text import fold
 
 _FACT = re.compile(r"(name|topic|difficulty|understood): *(\S.*)")
 _PARTS = ("name", "topics", "difficulties", "last_result")
-_LONGEST_FACT, _LONGEST_INPUT, _PASSAGES = 120, 4000, 3
+_LONGEST_FACT, _LONGEST_INPUT = 120, 4000
 # The words of a difficulty, and the signs of a calculation that it bears on.
 _SKILLS = {
     r"frac|divis": "[/÷]",
@@ -83,6 +84,8 @@ def rejection(call: Call, state: State) -> Outcome | None:
 def _chain_is_broken(outcomes: list[Outcome]) -> bool:
     """Whether "add 10" would take an older number than the one that the student means."""
     for earlier in reversed(outcomes):
+        if earlier["id"]:  # a model's call is no part of the rules' chain
+            continue
         if earlier["tool"] == "calculator":
             return earlier["output"] is None
         if earlier["tool"] == "search" or (earlier["tool"], earlier["input"]) == (SAY, "beyond"):
@@ -93,6 +96,8 @@ def _chain_is_broken(outcomes: list[Outcome]) -> bool:
 def remark(call: Call, state: State) -> Outcome:
     """Words that need no tool, fitted to what is known of the student."""
     phrase, memory, language = call["input"], state["memory"], state["language"]
+    if phrase == "steps":
+        return outcome(call, _steps(state))
     if memory["difficulties"]:
         suggestion = say("practise", language, topic=memory["difficulties"][-1])
     elif memory["topics"]:
@@ -105,36 +110,58 @@ def remark(call: Call, state: State) -> Outcome:
     return outcome(call, f"{said} {suggestion}" if phrase == "hello" else said)
 
 
+def _steps(state: State) -> str:
+    """How the last result came about, unless this turn has said so or has failed to give one."""
+    language, last = state["language"], state["memory"]["last_result"]
+    working = [numbers.localised(line, language) for line in last["working"]] if last else []
+    made = [earlier for earlier in state["outcomes"] if earlier["tool"] == "calculator"]
+    if made and (made[-1]["output"] is None or all(line in made[-1]["said"] for line in working)):
+        return ""
+    if len(working) > 1:
+        return "\n  ".join([say("steps", language), *working])
+    return "" if made else say("one_step", language, step=working[0]) if working else say("invite", language)
+
+
 def _calculator(call: Call, state: State, notebook: Notebook) -> Done:
-    language, last = state["language"], _value(state["memory"]["last_result"])
+    language, last = state["language"], value_of(state["memory"]["last_result"])
     try:
-        done = calculate(call["input"], "en" if "id" in call else state["notation"], last)
+        done = calculate(call["input"], _notation(call, state), last)
     except Refusal as refusal:
         said = say(refusal.reason, language, **refusal.details)
         return Done(outcome(call, said, error=said))
-    result = LastResult(fraction=str(done.value.number), exact=done.value.exact)
+    result = LastResult(fraction=str(done.value.number), exact=done.value.exact, working=done.working)
     notebook.write("last_result", result)
     shown: Call = {**call, "input": done.reading} if uses_last(call["input"]) else call
     return Done(outcome(shown, _worded(done, state), numbers.plain(done.value)), result)
 
 
-def _value(last: LastResult | None) -> Value | None:
-    return Value(Fraction(last["fraction"]), last["exact"]) if last else None
+def _notation(call: Call, state: State) -> Language | None:
+    """A model is told to write a decimal point, but may copy the student's 1.200 as it stands."""
+    copied = set(re.findall(numbers.LITERAL, call["input"])) & set(
+        re.findall(numbers.LITERAL, state["message"])
+    )
+    return state["notation"] if "id" not in call or any(map(numbers.has_two_readings, copied)) else "en"
 
 
 def _worded(done: Calculation, state: State) -> str:
-    language, plain, short = state["language"], numbers.plain(done.value), numbers.written(done.value)
+    is_asked = re.search(r"\b(?:fracao|fraction)\b", fold(state["message"])) is not None
+    in_fractions = is_asked or ("/" in state["message"] and "/" in done.reading and "." not in done.reading)
+    language, plain, short = (
+        state["language"],
+        numbers.plain(done.value),
+        numbers.written(done.value, in_fractions),
+    )
     fraction = f" = {short}" if short not in (plain, done.reading) else ""
     sign = "=" if numbers.is_written_in_full(done.value) else "≈"
-    lines = [f"{done.reading}{fraction} {sign} {plain}"]
+    result = "" if fraction and plain == done.reading else f" {sign} {plain}"
+    lines = [f"{done.reading}{fraction}{result}"]
     if hard := _difficulty_with(done.reading, state["memory"]["difficulties"]):
         working = done.working if len(done.working) > 1 else []
         lines = [*(f"  {line}" for line in working), *lines]
     lines = [numbers.localised(line, language) for line in lines]
     if hard and len(lines) > 1:
         lines.insert(0, say("working", language, topic=hard))
-    if re.fullmatch(r"[^!]*[-+×/÷^][^!]*!", done.reading):  # it may only have been an exclamation
-        lines.append(say("assumed_factorial", language))
+    lines += (say(caution, language) for caution in done.cautions)
     for literal, reading in done.assumed.items():
         if "." not in reading:
             lines.append(say("assumed", language, number=literal, reading=reading))
@@ -156,21 +183,23 @@ def _search(call: Call, state: State, notebook: Notebook) -> Done:
     language, memory, topic = state["language"], state["memory"], subject(call["input"])
     if not (material := state.get("material")):
         return Done(outcome(call, say("no_material", language), error=say("no_material", language)))
-    studied = topic.partition("; ")[0]
     with Index(material) as index:
         index.update()
-        # "what is X; where does it happen" may add only words that the material lacks.
-        hits = _evidence(index, topic) or _evidence(index, studied)
-        quotes = [quote for quote in index.quotes(topic, hits) if not _is_a_title(quote.text, hits)]
-    if not hits:
+        found = look_up(index, topic)
+        mentioned = [] if found.hits else mentioned_words(index, topic)
+    if not found.hits:
         said = say("not_found", language, topic=topic[:_LONGEST_FACT])
+        said += f" {say('mentioned', language, words=', '.join(mentioned))}" if mentioned else ""
         return Done(outcome(call, said, said))
+    topic = found.topic
+    studied = topic.partition("; ")[0]
     hard = related(topic, memory["difficulties"], language)
     is_known = fold(topic) in map(fold, memory["topics"])
     opening = "found_hard" if hard else "found_again" if is_known else "found"
-    passages = hits if "id" in call else hits[:1]  # a model gets them all, and whole
-    cited: Sequence[Hit | Quote] = passages if "id" in call or hard or is_known else quotes or passages
-    sources = [Source(path=found.path, place=found.place, text=found.text) for found in cited]
+    cited: Sequence[Hit | Quote] = found.best if hard or is_known else found.quotes or found.best
+    if "id" in call:
+        cited = found.hits  # a model gets them all, and whole
+    sources = [Source(path=text.path, place=text.place, text=text.text) for text in cited]
     if len(studied) <= _LONGEST_FACT:
         notebook.write("topics", studied)
     first = 1 + sum(len(earlier["sources"]) for earlier in state["outcomes"])
@@ -179,14 +208,6 @@ def _search(call: Call, state: State, notebook: Notebook) -> Done:
     return Done(
         {**outcome(call, f"{say(opening, language, topic=hard)}\n{quoted}", output), "sources": sources}
     )
-
-
-def _evidence(index: Index, query: str) -> list[Hit]:
-    return [hit for hit in index.search(query, _PASSAGES) if hit.is_evidence]
-
-
-def _is_a_title(text: str, hits: list[Hit]) -> bool:
-    return text[-1].isalnum() and any(hit.text.startswith(f"{text}\n") for hit in hits)
 
 
 def citation(source: Source, state: State) -> str:
@@ -212,7 +233,7 @@ def _recall(call: Call, state: State, notebook: Notebook) -> Done:
 
 def described(state: State) -> str:
     memory, language = state["memory"], state["language"]
-    last = _value(memory["last_result"])
+    last = value_of(memory["last_result"])
     parts = {
         "name": memory["name"],
         "topics": "; ".join(memory["topics"]),
