@@ -135,6 +135,13 @@ def test_branches_that_meet_are_not_a_cycle_and_a_limit_draws_the_same_cases(cli
     assert [row["name"] for row in first["rows"]] == [row["name"] for row in second["rows"]]
 
 
+def test_a_model_that_the_graph_never_calls_is_pointed_out(cli):
+    cases(cli, "a")
+    with Provider() as provider:
+        report = evaluate(cli, "diamond", "--model", "openai:test", "--base-url", provider.url)
+    assert "reported no model call" in report["warnings"][-1]
+
+
 def test_squad_paragraphs_become_the_folder(cli):
     def paragraph(context, *questions):
         return {"context": context, "qas": [{"question": q, "answers": [{"text": "x"}]} for q in questions]}

@@ -71,6 +71,7 @@ def test_inputs_and_several_answers(text, input, answers):
         (JSONL + '{"question": "q", "answer": ""}', "line 3: the expected answer is blank"),
         (JSONL + "7", "line 3: a case is an object"),
         ('{"data": [{"paragraphs": [{"context": "c", "qas": [{}]}]}]}', "paragraph 1, question 1: "),
+        ('{"question": "Q", "answer": NaN}', "line 1: it has NaN"),
     ],
 )
 def test_a_bad_case_is_an_error_that_says_where(text, message):
@@ -90,6 +91,11 @@ def test_a_bad_case_is_an_error_that_says_where(text, message):
         ("1,000", ["1000"], "en", (1, 1, 1)),
         ("35", ["3.5"], "en", (0, 0, 0)),
         ("4", ["-4"], "en", (0, 0, 0)),
+        ("12", ["1/2", "1-2"], "en", (0, 0, 0)),
+        ("1939–1945", ["1939-1945"], "en", (1, 1, 1)),
+        ("1822", ["1822.0"], "en", (1, 1, 1)),
+        ("1.250,50", ["1250.5"], "pt", (1, 1, 1)),
+        ("1.5", ["1.05", "150", "1,500"], "en", (0, 0, 0)),
         (None, ["A"], "en", (0, 0, 0)),
         (None, [], "en", (1, 1, 1)),
         ("Paris", [], "en", (0, 0, 0)),

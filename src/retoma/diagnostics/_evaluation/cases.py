@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import json
+import math
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
@@ -102,6 +103,8 @@ def _texts(values: Iterable[Any], where: str) -> list[str]:
             found += _texts([value["text"]], where)
         elif isinstance(value, list):
             found += _texts(value, where)
+        elif isinstance(value, float) and not math.isfinite(value):  # as pandas saves an empty cell
+            raise CaseError(f"{where}: it has {json.dumps(value)} for a value. Fill that in, or write null.")
         elif value is not None:
             found.append(unicodedata.normalize("NFC", str(value)).strip())
     return list(dict.fromkeys(filter(None, found)))

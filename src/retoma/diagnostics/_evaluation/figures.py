@@ -29,7 +29,7 @@ class Row(TypedDict):
     measures: dict[str, float]
 
 
-def figures(rows: Sequence[Row], targets: Mapping[str, str], seed: int) -> dict[str, Any]:
+def figures(rows: Sequence[Row], targets: Mapping[str, str], seed: int, *, has_model: bool) -> dict[str, Any]:
     """A measure that does not apply is None. A difference is the target's figure less the other's."""
     sides = {side: [row for row in rows if row["side"] == side] for side in targets}
     columns = {side: _columns(own) for side, own in sides.items()}
@@ -40,7 +40,7 @@ def figures(rows: Sequence[Row], targets: Mapping[str, str], seed: int) -> dict[
         report["difference"] = {
             name: _difference(columns["target"][name], columns["against"][name], seed) for name in MEASURES
         }
-    return {**report, "warnings": list(_warnings(sides, targets))}
+    return {**report, "warnings": list(_warnings(sides, targets, has_model))}
 
 
 def _columns(rows: Sequence[Row]) -> dict[str, _Column]:
@@ -88,7 +88,9 @@ def _percentile(ordered: Sequence[float], share: float) -> float:
     return ordered[math.ceil(share * len(ordered)) - 1]
 
 
-def _warnings(sides: Mapping[str, Sequence[Row]], targets: Mapping[str, str]) -> Iterator[str]:
+def _warnings(
+    sides: Mapping[str, Sequence[Row]], targets: Mapping[str, str], has_model: bool
+) -> Iterator[str]:
     if (count := len(sides["target"])) < ENOUGH_CASES:
         yield (
             f"Only {count} case{'s' * (count != 1)}. Under {ENOUGH_CASES}, "
@@ -98,3 +100,8 @@ def _warnings(sides: Mapping[str, Sequence[Row]], targets: Mapping[str, str]) ->
         done = [row for row in rows if row["status"] == "done"]
         if done and all(row["answer"] is None for row in done):
             yield f"{targets[side]} never gave an answer. It is read from the output's key 'answer'."
+        if has_model and done and not any(row["measures"]["model_calls"] for row in rows):
+            yield (
+                f"{targets[side]} reported no model call, though --model was given. That reaches a graph as "
+                "its context; for one that takes the model as input, use --input."
+            )

@@ -153,4 +153,5 @@ def _row(job: _Job, trial: Trial) -> Row:
 
 def _report(state: State) -> State:
     settings = state["settings"]
-    return {"report": figures(state["rows"], settings["targets"], settings["seed"])}
+    has_model = settings["context"] is not None
+    return {"report": figures(state["rows"], settings["targets"], settings["seed"], has_model=has_model)}

@@ -13,9 +13,11 @@ from retoma.diagnostics._evaluation.cases import Case
 
 _ARTICLES = {"en": {"a", "an", "the"}, "pt": {"o", "a", "os", "as", "um", "uma", "uns", "umas"}}
 _CITATION = re.compile(r"(?<=\S)\s*\[\d+(, ?\d+)*\]")
-# SQuAD drops these with all other punctuation, and so takes 3.5 for 35, and -4 for 4.
+# SQuAD drops these with all other punctuation, and so takes 3.5 for 35, -4 for 4 and 1/2 for 12.
 _DECIMAL_MARK = re.compile(r"(?<=\d)[.,](?=\d)(?!\d{3}\b)|(?<=\b0)[.,](?=\d)")
-_MINUS = re.compile(r"(?<!\S)[-−](?=\d)")
+_MINUS = re.compile(r"(?<!\S)[-−](?=\d)|(?<=\d)[-−–](?=\d)")
+_BETWEEN_DIGITS = re.compile(r"(?<=\d)[/:](?=\d)")
+_LAST_ZEROS = re.compile(r"⋅0+(?![\d⋅])|(⋅\d*[1-9])0+(?![\d⋅])")  # pandas saves 1822 as 1822.0
 
 
 class Source(NamedTuple):
@@ -26,7 +28,8 @@ class Source(NamedTuple):
 def words(text: str, language: str) -> list[str]:
     """SQuAD's normalisation, for any script's punctuation and for the language's own articles."""
     text = _CITATION.sub("", unicodedata.normalize("NFC", text).casefold())
-    bare = _MINUS.sub("⊖", _DECIMAL_MARK.sub("⋅", text))  # signs that are not punctuation
+    bare = _LAST_ZEROS.sub(r"\1", _DECIMAL_MARK.sub("⋅", text))  # to signs that are not punctuation
+    bare = _BETWEEN_DIGITS.sub("⊘", _MINUS.sub("⊖", bare))
     found = "".join(c for c in bare if not _is_punctuation(c)).split() or text.split()
     return [word for word in found if word not in _ARTICLES[language]] or found  # "A" may be the answer
 
