@@ -107,6 +107,8 @@ def test_a_chain_streams_word_by_word_and_replays_in_one_piece(drive, graph, loa
 
 @pytest.mark.parametrize("method", ["invoke", "stream"])
 @pytest.mark.parametrize("include_raw", [False, True])
+# langchain-openai gives this warning on any structured stream, durable or not.
+@pytest.mark.filterwarnings("ignore:(?s)Pydantic serializer warnings.*field_name='parsed'")
 def test_structured_output(drive, graph, load, method, include_raw):
     with Provider(city) as provider:
         model = load(provider).with_structured_output(City, include_raw=include_raw)
