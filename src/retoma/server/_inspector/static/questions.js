@@ -61,7 +61,7 @@ function answerForm(thread, question, { draft, schema, label = "Answer", hint, w
 }
 
 function controls(thread, question) {
-  if (!thread.served) return h("small", null, "Answering needs its graph.");
+  if (!thread.served) return null;
   if (isActive(thread.status)) return h("small", null, "It can be answered once the run pauses.");
   const answers = answersTo(question);
   const send = ([label, value]) =>
@@ -87,6 +87,7 @@ export function questions(thread) {
     thread.misfit && h("p.problem.text", { role: "alert" }, h("b", null, "The last answer did not fit. "), thread.misfit),
     thread.questions.map(one),
     left > 0 && h("p.note.more", null, `${count(left, "more question")} will follow these.`),
+    !thread.served && h("p.note.more", null, "To answer, serve its graph or choose it at the top of the thread."),
   ];
 }
 

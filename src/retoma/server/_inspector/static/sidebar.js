@@ -1,7 +1,7 @@
 // The list of threads, filtered by status, a page at a time.
 
 import { read } from "./api.js";
-import { h, region, show } from "./dom.js";
+import { h, region, reveal, show } from "./dom.js";
 import { className, nodes } from "./format.js";
 import { startForm } from "./forms.js";
 import { showKeys } from "./keys.js";
@@ -12,7 +12,7 @@ import { button, empty, icon, iconButton, look, oneStop, problem, since } from "
 const STATUSES = ["running", "queued", "paused", "failed", "crashed", "stopped", "done"];
 
 export function sidebar(element, server) {
-  let status = null;
+  let status = null, revealed;
   const pages = cursorPages(() => polling.now());
   const [filters, list, waiting] = [h("div.filters"), h("nav.threads", { "aria-label": "Threads" }), h("span.count")];
   const inbox = h("a.inbox-link", { href: "#", "data-shortcut": "i" }, icon("inbox"), "Inbox", waiting);
@@ -46,6 +46,9 @@ export function sidebar(element, server) {
     const here = link({ thread: place().thread });
     for (const a of element.querySelectorAll("a")) a.ariaCurrent = a.getAttribute("href") === here ? "page" : null;
     settle();
+    const current = list.querySelector("[aria-current]");
+    if (current?.dataset.key !== revealed) reveal(list, current);
+    revealed = current?.dataset.key;
   }
 
   filter(null);
