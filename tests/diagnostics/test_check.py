@@ -3,54 +3,31 @@
 import operator
 import os
 import sqlite3
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal, TypedDict
+from typing import Annotated, Literal
 
 import pytest
 from support.cli import Cli
 from support.driving import config
+from support.graphs_to_check import Bare, ask, codes, count, graph, keyed, note
 
-from retoma import END, START, Budget, Command, Send, StateGraph, _targets, effect, interrupt
+from retoma import (
+    END,
+    START,
+    Budget,
+    Command,
+    Send,
+    _targets,
+    effect,
+    open_checkpointer,
+)
+from retoma._engine.options import TARGET_KEY
 from retoma.channels import UntrackedValue
 from retoma.checkpoint.memory import InMemorySaver
 from retoma.diagnostics._check import check
-
-
-class State(TypedDict, total=False):
-    n: int
-    log: Annotated[list, operator.add]
-
-
-class Bare(TypedDict, total=False):
-    n: int
-
-
-def count(state):
-    return {"n": state["n"] + 1}
-
-
-def note(state):
-    return {"log": ["x"]}
-
-
-def ask(state):
-    return {"n": interrupt("How many?")}
-
-
-def graph(edges, schema=State, **nodes):
-    """`edges` is as in "S>a a>b a+b>c"; a node that is not given only logs."""
-    builder = StateGraph(schema)
-    pairs = [edge.split(">") for edge in edges.split()]
-    for name in sorted({*nodes, *(n for pair in pairs for side in pair for n in side.split("+"))} - {"S"}):
-        builder.add_node(name, nodes.get(name, note))
-    for source, target in pairs:
-        builder.add_edge(source.split("+") if "+" in source else source.replace("S", START), target)
-    return builder
-
-
-def codes(builder, saver=None, **options):
-    return {finding.code for finding in check(builder.compile(**options), saver and saver._backend)}
+from retoma.errors import RetomaWarning
 
 
 def either(state) -> Literal["a", "b"]:
@@ -76,10 +53,6 @@ def leave(state):
 @dataclass
 class Client:
     name: str
-
-
-def keyed(**fields):
-    return graph("S>a", TypedDict("Keyed", fields))
 
 
 CASES = {
@@ -160,7 +133,7 @@ def test_a_finding_in_a_subgraph_names_its_path_and_line():
         if f.level == "warning"
     ]
     assert (found.code, found.place) == ("unreachable", "node o/b")
-    assert found.location == f"{__file__}:{count.__code__.co_firstlineno}"
+    assert found.location == f"{count.__code__.co_filename}:{count.__code__.co_firstlineno}"
 
 
 def test_a_thread_that_this_code_cannot_resume():
@@ -169,6 +142,27 @@ def test_a_thread_that_this_code_cannot_resume():
     assert "stranded-thread" in codes(graph("S>b", b=ask), saver)
     assert "stranded-thread" not in codes(graph("S>b", b=ask), saver, renamed={"a": "b"})
     assert "stranded-thread" not in codes(keyed(other=str), saver)
+
+
+def test_a_thread_of_another_copy_of_the_code_is_checked_too():
+    saver, renamed = InMemorySaver(), graph("S>b", b=ask).compile()
+    started = {"configurable": {"thread_id": "t"}, TARGET_KEY: "/old/flow.py:graph"}
+    graph("S>a", a=ask).compile(saver).invoke({"n": 0}, started)
+    assert [f.code for f in check(renamed, saver._backend, "/new/flow.py:graph")] == ["stranded-thread"]
+    assert check(renamed, saver._backend, "/old/flow.py:other") == []
+
+
+def test_a_damaged_thread_is_passed_over_with_a_warning(tmp_path):
+    with open_checkpointer(tmp_path / "runs.db") as saver:
+        for thread in ("damaged", "sound"):
+            graph("S>a", a=ask).compile(saver).invoke({"n": 0}, {"configurable": {"thread_id": thread}})
+        with closing(sqlite3.connect(tmp_path / "runs.db")) as conn, conn:
+            conn.execute(
+                "UPDATE retoma_records SET data = x'00' WHERE place = (SELECT min(place) FROM retoma_records)"
+            )
+        with pytest.warns(RetomaWarning, match="not checked.*damaged"):
+            found = check(graph("S>b", b=ask).compile(), saver._backend)
+    assert [finding.place for finding in found] == ["thread sound"]
 
 
 @pytest.mark.parametrize(("size", "found"), [(2_000_000, True), (2000, False)])

@@ -16,10 +16,10 @@ __all__ = ["Finding", "check"]
 
 def check(graph: CompiledGraph, backend: Backend | None = None, target: str | None = None) -> list[Finding]:
     """The findings, worst first. `target` tells the graph's own threads from others in the journal."""
-    root, *inner = _outlines(graph._plan, "", set())
-    pauses = bool(graph.interrupt_before_nodes or graph.interrupt_after_nodes)
+    root = Outline(graph._plan, "", {*graph.interrupt_before_nodes, *graph.interrupt_after_nodes})
+    inner = _subgraphs(graph._plan, "", set())
     bounded = graph.budget is not None or "recursion_limit" in (graph.config or ())
-    found = [*flow.advice(root, pauses=pauses)]
+    found = [*flow.advice(root)]
     for outline in (root, *inner):
         found += [*flow.findings(outline, budgeted=bounded), *keys.findings(outline)]
     if backend:
@@ -27,9 +27,9 @@ def check(graph: CompiledGraph, backend: Backend | None = None, target: str | No
     return sorted(dict.fromkeys(found), key=lambda finding: LEVELS.index(finding.level))
 
 
-def _outlines(plan: Plan, prefix: str, seen: set[int]) -> Iterator[Outline]:
+def _subgraphs(plan: Plan, prefix: str, seen: set[int]) -> Iterator[Outline]:
     seen.add(id(plan))
-    yield Outline(plan, prefix)
     for name, node in plan.nodes.items():
         if (inner := node.subgraph()) and id(inner) not in seen:
-            yield from _outlines(inner, f"{prefix}{name}/", seen)
+            yield Outline(inner, f"{prefix}{name}/")
+            yield from _subgraphs(inner, f"{prefix}{name}/", seen)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
+from contextlib import contextmanager
+from itertools import chain, islice
+from pathlib import PurePath
 from typing import Any
 
 from retoma._engine import loading, snapshots
@@ -12,10 +14,12 @@ from retoma._engine.plan import Plan
 from retoma._journal import records as r
 from retoma._journal.backend import Backend
 from retoma._journal.fold import Fold
-from retoma._journal.reader import Reader
-from retoma._reporting import listed
+from retoma._journal.reader import Entry, Reader
+from retoma._reporting import listed, warn
 from retoma.diagnostics._check.findings import Finding
+from retoma.errors import CorruptJournalError
 
+_UNFINISHED = ("queued", "running", "paused", "stopped", "failed")
 _SAMPLE_THREADS = 50
 _SAMPLE_RECORDS = 5000  # of each
 _HEAVY_BYTES = 1 << 20  # in one thread
@@ -24,30 +28,53 @@ _ENOUGH_STEPS = 20
 
 
 def findings(plan: Plan, backend: Backend, target: str | None) -> Iterator[Finding]:
-    for status in ("running", "paused", "stopped", "failed"):
-        for thread in backend.all_threads(status):
-            fold = Reader(backend, thread).fold_until()
-            if _is_ours(plan, fold, target) and (missing := _missing_nodes(plan, fold)):
-                message = (
-                    f"It has pending work for {listed(sorted(missing))}, which this graph does not have."
-                )
-                yield Finding("stranded-thread", f"thread {thread.id}", message)
+    for thread in chain.from_iterable(map(backend.all_threads, _UNFINISHED)):
+        fold = _fold(Reader(backend, thread))
+        if fold and _is_ours(plan, fold, target) and (missing := _missing_nodes(plan, fold)):
+            message = f"It has pending work for {listed(sorted(missing))}, which this graph does not have."
+            yield Finding("stranded-thread", f"thread {thread.id}", message)
     readers = [Reader(backend, thread) for thread in backend.threads(None, _SAMPLE_THREADS)]
-    sample = [
-        [*islice(reader.entries(Fold(reader.thread.id, "")), _SAMPLE_RECORDS)]
-        for reader in readers
-        if _is_ours(plan, reader.fold_until(), target)
-    ]
+    sample = [entries for reader in readers if (entries := _sample(plan, reader, target))]
     yield from _heavy_keys(sample)
     yield from _cheap_steps(sample)
 
 
+def _fold(reader: Reader) -> Fold | None:
+    with _passing_over_damage():
+        return reader.fold_until()
+    return None
+
+
+def _sample(plan: Plan, reader: Reader, target: str | None) -> list[Entry]:
+    with _passing_over_damage():
+        if _is_ours(plan, reader.fold_until(), target):
+            return [*islice(reader.entries(Fold(reader.thread.id, "")), _SAMPLE_RECORDS)]
+    return []
+
+
+@contextmanager
+def _passing_over_damage() -> Iterator[None]:
+    try:
+        yield
+    except CorruptJournalError as error:
+        warn(f"A thread was not checked. {error}")
+
+
 def _is_ours(plan: Plan, fold: Fold, target: str | None) -> bool:
-    """A thread that was started from Python names no graph, so it is known by its keys."""
-    if fold.run.target and target:
-        return fold.run.target == target
+    """A thread that was started from Python, or from another copy of the code, is known by its keys."""
+    if (recorded := fold.run.target) and target:
+        if recorded == target:
+            return True
+        if _short(recorded) != _short(target):
+            return False
     stored = fold.root.values.keys()
     return 2 * len(stored & plan.keys.keys()) > len(stored)
+
+
+def _short(target: str) -> str:
+    """`flow:agent` for `/srv/app/flow.py:agent` and for `app.flow:agent`."""
+    where, _, name = target.rpartition(":")
+    return f"{PurePath(where).name.removesuffix('.py').rpartition('.')[2]}:{name}"
 
 
 def _missing_nodes(plan: Plan, fold: Fold) -> set[str]:
@@ -78,7 +105,7 @@ def _stored(record: r.Record) -> list[tuple[str, Any]]:
     return [write[:2] for write in record.writes or ()] if isinstance(record, r.Done) else []
 
 
-def _heavy_keys(sample: list[list[Any]]) -> Iterator[Finding]:
+def _heavy_keys(sample: list[list[Entry]]) -> Iterator[Finding]:
     sizes = Counter[str]()
     for entries in sample:
         for entry in entries:
@@ -92,7 +119,7 @@ def _heavy_keys(sample: list[list[Any]]) -> Iterator[Finding]:
             yield Finding("heavy-key", f"key {key}", message)
 
 
-def _cheap_steps(sample: list[list[Any]]) -> Iterator[Finding]:
+def _cheap_steps(sample: list[list[Entry]]) -> Iterator[Finding]:
     lengths: list[int] = []
     for entries in sample:
         since = 0

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import get_args
+from enum import EnumType
+from typing import Any, Literal, get_args, get_origin
 
-from retoma._engine.plan import Key
+from retoma._engine.plan import Key, Plan
 from retoma._reporting import listed
 from retoma._secrets import is_secret_name
 from retoma.diagnostics._check.findings import Finding
 from retoma.diagnostics._check.outline import Outline
+from retoma.diagnostics._check.reading import Reading, adds
 
 _CONNECTION_TYPE = re.compile(
-    r"(Client|Connection|Cursor|Engine|Session|Pool|Socket|socket|Lock|ChatModel|IO)$"
+    r"(Client|Connection|Cursor|Engine|Session|Pool|Socket|socket|Lock|^lock|ChatModel|IO)$"
 )
 _CONNECTION_NAME = re.compile(r"(^|_)(client|conn|connection|cursor|engine|llm|pool|socket)$")
+_PLACE_IN_A_LIST = re.compile(r"(page|next|continuation)_?token$", re.IGNORECASE)
 
 
 def findings(outline: Outline) -> Iterator[Finding]:
@@ -23,7 +26,7 @@ def findings(outline: Outline) -> Iterator[Finding]:
     yield from _doublings(outline)
     for name, key in outline.plan.keys.items():
         place = f"key {outline.prefix}{name}"
-        if not key.channel._tracked:
+        if not key.channel._tracked or _is_choice(key.channel.typ):
             continue
         if _is_secret(key):
             yield Finding("secret-field", place, "It looks like a secret, and the state is written to disk.")
@@ -33,12 +36,17 @@ def findings(outline: Outline) -> Iterator[Finding]:
             )
 
 
+def _subgraph(outline: Outline, name: str) -> Plan | None:
+    """The graph whose output the node returns."""
+    node = outline.nodes[name]
+    forwards = any(update.forwarded for update in outline.readings[name].updates)
+    return node.subgraph() if node.action.program or forwards else None
+
+
 def _written(outline: Outline, name: str) -> set[str]:
-    node, reading = outline.nodes[name], outline.readings[name]
-    if node.action.program and (inner := node.subgraph()):
+    if inner := _subgraph(outline, name):
         return set(inner.output_keys)
-    whole = reading.returns_state and not outline.is_only_sent(name)
-    return reading.writes | set(node.reads if whole else ())
+    return outline.readings[name].written(() if outline.is_only_sent(name) else outline.nodes[name].reads)
 
 
 def _conflicts(outline: Outline) -> Iterator[Finding]:
@@ -56,21 +64,41 @@ def _conflicts(outline: Outline) -> Iterator[Finding]:
         )
 
 
+def _grows(key: Key) -> bool:
+    channel = key.channel
+    return (
+        key.concatenates or getattr(channel, "accumulate", False) or adds(getattr(channel, "operator", None))
+    )
+
+
 def _doublings(outline: Outline) -> Iterator[Finding]:
-    plan = outline.plan
-    growing = {
-        n for n, key in plan.keys.items() if key.concatenates or getattr(key.channel, "accumulate", False)
-    }
-    for name, node in plan.nodes.items():
-        reading, inner = outline.readings[name], node.action.program and node.subgraph()
+    growing = {name for name, key in outline.plan.keys.items() if _grows(key)}
+    for name, node in outline.plan.nodes.items():
+        reading = outline.readings[name]
         if outline.is_only_sent(name):  # its input is the Send's, not the state
             continue
-        if inner and (shared := growing & inner.input_keys & set(inner.output_keys)):
-            message = f"The subgraph returns all of {listed(sorted(shared))}, which is then added to itself."
-            yield Finding("shared-list", outline.place(name), message)
-        elif reading.returns_state and (doubled := growing.intersection(node.reads) - reading.overrides):
-            message = f"It returns its whole state, so {listed(sorted(doubled))} is added to itself."
+        if inner := _subgraph(outline, name):
+            if shared := (growing & inner.input_keys & set(inner.output_keys)) - _replaced(inner):
+                message = (
+                    f"The subgraph returns all of {listed(sorted(shared))}, which is then added to itself."
+                )
+                yield Finding("shared-list", outline.place(name), message, reading.location)
+        elif doubled := reading.repeated(growing.intersection(node.reads)):
+            message = f"It returns all of {listed(sorted(doubled))}, which is then added to itself."
             yield Finding("whole-state", outline.place(name), message, reading.location)
+
+
+def _replaced(plan: Plan) -> set[str]:
+    """The keys without a reducer to which some node gives a new value."""
+    updates = (update for node in plan.nodes.values() for update in Reading(node.action).updates)
+    return {
+        key for update in updates for key, holds in update.keys.items() if key in plan.plain and not holds
+    }
+
+
+def _is_choice(hint: Any) -> bool:
+    """Whether it is a `Literal` or an enum, whose values are in the source already."""
+    return any(get_origin(h) is Literal or isinstance(h, EnumType) for h in (hint, *get_args(hint)))
 
 
 def _types(key: Key) -> list[type]:
@@ -82,7 +110,7 @@ def _is_secret(key: Key) -> bool:
     kinds = _types(key)
     counted = bool(kinds) and set(kinds) <= {int, float, bool}
     return any(kind.__name__.startswith("Secret") for kind in kinds) or (
-        is_secret_name(key.name) and not counted
+        is_secret_name(key.name) and not (counted or _PLACE_IN_A_LIST.search(key.name))
     )
 
 

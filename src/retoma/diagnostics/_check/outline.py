@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
+from enum import Enum
 from functools import cached_property
 from itertools import islice, product
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from retoma._engine.agenda import Agenda
-from retoma._engine.plan import Join, Node, Plan
-from retoma._running.action import Action
+from retoma._engine.plan import Join, Node, Plan, Router
 from retoma.constants import END
-from retoma.diagnostics._check.reading import Choice, Reading, Sent, read
+from retoma.diagnostics._check.reading import Reading, readings_within
+from retoma.diagnostics._check.routes import MOST_CHOICES, Choice, Sent, Unseen, together
 from retoma.types import Send
 
+_T = TypeVar("_T")
 _MOST_MOMENTS = 5000
-_MOST_CHOICES = 256
 
 
 class Moment(NamedTuple):
@@ -28,15 +29,21 @@ class Moment(NamedTuple):
     deferred: frozenset[str] = frozenset()
 
 
-def reading_of(action: Action) -> Reading:
-    return read(action.sync or action.awaitable)
+def reachable(starts: Iterable[_T], following: Callable[[_T], Iterable[_T]]) -> set[_T]:
+    """In one move or more."""
+    seen, frontier = set[_T](), list(starts)
+    while frontier:
+        new = set(following(frontier.pop())) - seen
+        seen |= new
+        frontier += new
+    return seen
 
 
 class Outline:
-    def __init__(self, plan: Plan, prefix: str) -> None:
-        self.plan, self.prefix = plan, prefix
+    def __init__(self, plan: Plan, prefix: str, breakpoints: Collection[str] = ()) -> None:
+        self.plan, self.prefix, self._breakpoints = plan, prefix, breakpoints
         self.nodes = {plan.entry.name: plan.entry, **plan.nodes}
-        self.readings = {name: reading_of(node.action) for name, node in self.nodes.items()}
+        self.readings = {name: Reading(node.action) for name, node in self.nodes.items()}
         self.complete = True
         """False if the graph may go where this outline does not, so that nothing can be called impossible."""
         self._choices = {name: self._choices_of(node) for name, node in self.nodes.items()}
@@ -63,12 +70,7 @@ class Outline:
         return found
 
     def descendants(self, name: str) -> set[str]:
-        seen, frontier = set[str](), [name]
-        while frontier:
-            new = self.successors[frontier.pop()] - seen
-            seen |= new
-            frontier += new
-        return seen
+        return reachable([name], self.successors.__getitem__)
 
     @cached_property
     def cycles(self) -> list[list[str]]:
@@ -76,38 +78,55 @@ class Outline:
         groups = {frozenset(other for other in below[name] if name in below[other]) for name in below}
         return sorted(sorted(group) for group in groups if group)
 
+    def pauses_at(self, name: str) -> bool:
+        readings = (self.readings[name], *readings_within(self.nodes[name]))
+        return name in self._breakpoints or "*" in self._breakpoints or any(r.pauses for r in readings)
+
+    def may_stop_at(self, name: str) -> bool:
+        """Whether the run may end here in a way that `after` does not show."""
+        node, own = self.nodes[name], self.readings[name]
+        sends = (t for choice in self._choices[name] for t in choice if isinstance(t, Sent) and t.many)
+        return own.escapes or not (own.location or node.subgraph()) or any(sends)
+
     def _choices_of(self, node: Node) -> list[Choice]:
-        own = self.readings[node.name]
-        gotos = self._resolve(own.gotos, None) if own.gotos_known and own.location else []
-        if not any(gotos) and node.ends:
-            gotos = [*gotos, *self._resolve([(end,) for end in node.ends], None)]
-        elif not own.gotos_known or self._hands_off(node):
-            self.complete = False
-        deciders = [gotos or [()]]
-        for router in node.routers:
-            reading = reading_of(router.action)
-            unseen = [] if reading.routes_known else [(choice,) for choice in router.ends or ()]
-            self.complete &= reading.routes_known or router.ends is not None
-            deciders.append(self._resolve([*reading.routes, *unseen], router.ends) or [()])
-        choices = [sum(parts, ()) for parts in product(*deciders)]
+        choices = together([self._gotos(node, self.readings[node.name]), *map(self._routes, node.routers)])
+        self.complete &= len(choices) <= MOST_CHOICES
         if node.handler:
-            handling = reading_of(node.handler.action)
-            self.complete &= handling.gotos_known
-            choices += [choice for choice in self._resolve(handling.gotos, None) if choice]
+            choices += filter(None, self._gotos(node.handler, Reading(node.handler.action)))
         return list(dict.fromkeys(choices))
 
-    def _hands_off(self, node: Node) -> bool:
-        """A subgraph or a tool may return a Command that no source here shows."""
-        return node.action.program is not None and not (node.edges or node.routers or node.joins or node.ends)
+    def _gotos(self, node: Node, reading: Reading) -> list[Choice]:
+        gotos = [choice for update in reading.updates for choice in update.gotos]
+        opaque = any(update.opaque for update in reading.updates)
+        if node.ends and (opaque or not any(gotos)):
+            gotos.append((Unseen.ONE,))
+        elif node.subgraph():
+            self.complete &= all(part.location and not part.escapes for part in readings_within(node))
+        elif opaque and not (node.edges or node.routers or node.joins or node is self.plan.entry):
+            self.complete = False  # with nothing after it, it may well return a Command
+        return self._resolve(gotos, None, node.ends)
 
-    def _resolve(self, choices: list[Choice], ends: Mapping[Hashable, str] | None) -> list[Choice]:
-        def named(target: Any) -> Any:
-            return target if isinstance(target, Sent) or ends is None else ends.get(target, END)
+    def _routes(self, router: Router) -> list[Choice]:
+        return self._resolve(Reading(router.action).routes, router.ends, set((router.ends or {}).values()))
 
-        return [
-            tuple(t for t in map(named, choice) if getattr(t, "node", t) in self.plan.nodes)
-            for choice in choices
-        ]
+    def _resolve(
+        self, choices: list[Choice], path_map: Mapping[Hashable, str] | None, declared: Collection[str]
+    ) -> list[Choice]:
+        """From what the source shows to nodes and `Sent`s."""
+
+        def options(target: Any) -> list[Choice]:
+            if isinstance(target, Unseen):
+                self.complete &= target is Unseen.ONE and bool(declared)
+                found: list[Any] = sorted(declared)
+            elif isinstance(target, Sent):
+                self.complete &= bool(target.node)
+                found = [target] if target.node else [Sent(name, False) for name in sorted(declared)]
+            else:
+                found = [target if path_map is None else path_map.get(target, END)]
+            found = [t.value if isinstance(t, Enum) else t for t in found]
+            return [(t,) if getattr(t, "node", t) in self.plan.nodes else () for t in found] or [()]
+
+        return [*dict.fromkeys(found for choice in choices for found in together([*map(options, choice)]))]
 
     def _explore(self) -> dict[Moment, set[Moment]]:
         after: dict[Moment, set[Moment]] = {}
@@ -124,8 +143,8 @@ class Outline:
 
     def _advance(self, moment: Moment) -> Iterator[Moment]:
         names = sorted(set(moment.tasks))
-        combinations = list(islice(product(*(self._choices[name] for name in names)), _MOST_CHOICES + 1))
-        self.complete &= len(combinations) <= _MOST_CHOICES
+        combinations = list(islice(product(*(self._choices[name] for name in names)), MOST_CHOICES + 1))
+        self.complete &= len(combinations) <= MOST_CHOICES
         for choices in combinations:
             agenda = Agenda(self.plan)
             agenda.joins, agenda.deferred = (
