@@ -2,12 +2,14 @@ import asyncio
 import importlib
 import itertools
 import operator
+import shutil
 import socket
 import subprocess
 import sys
 import tempfile
 import uuid
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Annotated, TypedDict
 
 import pytest
@@ -138,6 +140,9 @@ def test_housekeeping_is_no_alarm(run_drill, tmp_path, monkeypatch):
         asyncio.run(asyncio.sleep(0))
         with tempfile.TemporaryFile() as scratch:
             scratch.write(b"x")
+        folder = Path(tempfile.mkdtemp())
+        (folder / "draft").write_text("x")
+        shutil.rmtree(folder)
         with SqliteStore.from_conn_string(str(tmp_path / "store.db")) as store:
             store.put(("users",), "1", {"seen": True})
 
@@ -306,3 +311,17 @@ def test_bad_arguments():
         drill(builder, {}, answers="yes")
     with pytest.raises(InvalidUpdateError):
         drill(builder, 3)
+
+
+def test_a_scratch_file_that_is_moved_into_place_is_a_write(tmp_path):
+    def publish(state):
+        with tempfile.TemporaryDirectory(dir=tmp_path) as folder:
+            Path(folder, "draft").write_text("x")
+            Path(folder, "draft").rename(tmp_path / "report")
+
+    (finding,) = drill(chain(publish), {}).findings
+    assert finding.code == "file-outside-effect" and f"{tmp_path / 'report'}" in finding.message
+
+
+def test_a_node_that_exits_is_a_failed_run(run_drill):
+    assert found(run_drill(chain(("leave", lambda state: sys.exit(0))), {})) == [("run-failed", "leave")]

@@ -50,7 +50,10 @@ def _address(_: Any, address: Any) -> str:
 _EVENTS: dict[str, tuple[str, Callable[..., str | None]]] = {
     "open": (_FILE, _opened),
     "os.remove": (_FILE, lambda path, *_: f"removed {_name(path)}"),
-    "os.rename": (_FILE, lambda path, *_: f"renamed {_name(path)}"),
+    "shutil.rmtree": (_FILE, lambda path, *_: f"removed {_name(path)}"),
+    "os.rename": (_FILE, lambda _, path, *rest: f"renamed a file to {_name(path)}"),
+    "os.link": (_FILE, lambda _, path, *rest: f"made the link {_name(path)}"),
+    "os.symlink": (_FILE, lambda _, path, *rest: f"made the link {_name(path)}"),
     "os.truncate": (_FILE, lambda path, *_: f"truncated {_name(path)}"),
     "socket.connect": (_CONNECTION, _address),
     "socket.sendto": (_CONNECTION, _address),
@@ -62,6 +65,9 @@ _EVENTS: dict[str, tuple[str, Callable[..., str | None]]] = {
     "os.system": (_PROCESS, lambda _: "ran a shell command"),
     "os.fork": (_PROCESS, lambda: "forked a process"),
 }
+_SCRATCH_EVENTS = frozenset({"tempfile.mkstemp", "tempfile.mkdtemp"})
+_TWO_PATHS = frozenset({"os.rename", "os.link", "os.symlink"})
+_HEARD = _SCRATCH_EVENTS.union(_EVENTS)
 
 
 @cache
@@ -71,15 +77,29 @@ def listen() -> None:
 
 
 def _hear(event: str, arguments: tuple[Any, ...]) -> None:
-    if event not in _EVENTS or (scope := CURRENT.get()) is None:
+    if event not in _HEARD or (scope := CURRENT.get()) is None:
         return
     watch = scope.task.run.config["configurable"].get(WATCH_KEY)
     if watch is None or _in_effect(scope):
         return
+    scratch = watch.scratch.setdefault(scope.key, [])
+    if event in _SCRATCH_EVENTS:
+        scratch.append(os.fsdecode(arguments[0]))
+        return
     code, describe = _EVENTS[event]
+    if code != _PROCESS and _stay_within(scratch, arguments[: 2 if event in _TWO_PATHS else 1]):
+        return
     frames = list(_stack(sys._getframe(1)))
     if (deed := describe(*arguments)) and not _is_housekeeping(frames):
         watch.acted(scope, code, redact(deed) + _place(frames))
+
+
+def _stay_within(scratch: list[str], paths: tuple[Any, ...]) -> bool:
+    return all(
+        isinstance(path, str | bytes | os.PathLike)
+        and any(Path(os.fsdecode(path)).is_relative_to(place) for place in scratch)
+        for path in paths
+    )
 
 
 def _in_effect(scope: Scope | None) -> bool:
@@ -100,6 +120,8 @@ def _module(frame: FrameType) -> str:
 
 
 def _is_housekeeping(frames: list[FrameType]) -> bool:
+    if frames[0].f_code.co_name.startswith("_rmtree"):  # the tree has had an event of its own
+        return True
     return _module(frames[-1]).startswith(_STORAGE) or any(
         # Where there is no socketpair(), an event loop connects to itself.
         _module(frame).partition(".")[0] in _HARMLESS or frame.f_code.co_name.endswith("socketpair")

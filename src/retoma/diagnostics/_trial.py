@@ -57,7 +57,7 @@ class Trial:
         """Each answer comes with the key of the question that it was given to before, if it was."""
         self._setup, self.unused = setup, list(answers)
         self.given: list[tuple[str | None, Any]] = []
-        self.error: Exception | None = None
+        self.error: BaseException | None = None
         self._known_results: Mapping[str, bytes] = {}
         saver = InMemorySaver()
         self._backend = saver._backend = _SameThread(setup.salt)
@@ -76,7 +76,7 @@ class Trial:
                 input = self._answer(fold, list(questions)) if questions else None  # None: a breakpoint
                 if questions and input is None:
                     return
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             if self._reader() is None:  # the input was refused, so there is no run to report on
                 raise
             self.error = error

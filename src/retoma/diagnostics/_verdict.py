@@ -152,5 +152,5 @@ def _mutation(node: str, who: str, key: str) -> Finding:
     return finding("unreturned-mutation", node, message)
 
 
-def _text(error: Exception) -> str:
+def _text(error: BaseException) -> str:
     return f"{type(error).__name__}: {redact(str(error)):.300}".rstrip(".: ")

@@ -24,7 +24,7 @@ class Attempt:
     mutated: dict[str, Any] = field(default_factory=dict)
     effects_reused: int = 0
     result: str | None = None  # a fingerprint, if it returned
-    error: Exception | None = None
+    error: BaseException | None = None
 
     @property
     def node(self) -> str:
@@ -48,6 +48,8 @@ class Watch:
         self.attempts: list[Attempt] = []
         """In the order in which they ended."""
         self.findings: list[Finding] = []
+        self.scratch: dict[str, list[str]] = {}
+        """By task, the temporary files and folders that it made, which a restart would make anew."""
         self._crowded: set[int] = set()
         self._muted: list[tuple[Plan, tuple[str, str]]] = []
 
@@ -68,7 +70,7 @@ class Watch:
         before, recorded = _digests(plan, watched), dict(task.progress.effects)
         try:
             result = yield from work
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             attempt.error = error
             raise
         else:
