@@ -28,3 +28,4 @@ def test_a_file_takes_its_format_from_its_name(cli):
     cli("draw", "flow.py:graph", "--output", "graph.png", code=0)
     assert (cli.folder / "graph.png").read_bytes().startswith(b"\x89PNG")
     assert "--output" in cli("draw", "flow.py:graph", "--format", "png", "--json", code=2).err
+    assert "--format" in cli("draw", "flow.py:graph", "--output", "graph.jpg", code=2).err

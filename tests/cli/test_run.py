@@ -1,5 +1,7 @@
 import json
 import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -169,3 +171,41 @@ def test_a_flag_changes_one_limit_and_keeps_the_others(cli):
     assert "seconds=0" in cli("run", "flows.py:capped", "--thread", "t", "--max-seconds", 0, code=1).err
     assert "seconds=0" in cli("resume", "t", "--max-steps", 9, code=1).err
     assert "model_calls=2" in cli("resume", "t", "--max-seconds", 999, code=1).err
+
+
+MODELS = """
+from pydantic import BaseModel
+from retoma import StateGraph, interrupt
+
+class Question(BaseModel):
+    size: int
+
+class Reply(BaseModel):
+    reply: str
+
+class State(Question, Reply):
+    pass
+
+def answer(state: Question, runtime):
+    return {"reply": runtime.context["word"] * state.size + interrupt("And?")}
+
+graph = StateGraph(State, input_schema=Question, output_schema=Reply).add_node(answer)
+graph.set_entry_point("answer")
+"""
+
+
+def test_pydantic_schemas_and_a_context(cli):
+    cli.write("models.py", MODELS)
+    refused = cli("run", "models.py:graph", "--thread", "t", "--input", '{"size": "x"}', "--json", code=2)
+    assert refused.err.count("\n") == 1 and "Question. size: Input should be" in refused.err
+    assert refused.json["error"]["class"] == "UsageError"
+    context = ("--context", '{"word": "hush"}')
+    paused = cli("run", "models.py:graph", "--thread", "t", "--input", '{"size": 2}', *context, code=3)
+    assert paused.hint == ["resume", "t", "--context", "JSON", "--answer", "JSON"]
+    assert cli("resume", "t", *context, "--answer", '"!"', code=0).json == {"reply": "hushhush!"}
+
+
+def test_closed_standard_streams_do_not_stop_a_run(cli, calls):
+    closing = ["sh", "-c", 'exec "$0" -m retoma run flows.py:chain --db runs.db <&- >&- 2>&-', sys.executable]
+    assert subprocess.run(closing, cwd=cli.folder).returncode == 0
+    assert calls() == ["a", "b", "c"]

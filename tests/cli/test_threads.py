@@ -9,6 +9,8 @@ from contextlib import closing
 import pytest
 
 import retoma
+from retoma._io.drivers import run
+from retoma._submissions.submitting import Order, submit
 from retoma.cli.prune import delete_unchanged
 
 
@@ -186,3 +188,11 @@ def test_prune_spares_what_was_used_after_it_was_listed(saver):
         next(held)
         assert delete_unchanged(saver._backend, listed) == ["idle"]
     assert {entry.id for entry in saver._backend.all_threads()} == {"paused", "reused", "held"}
+
+
+def test_a_queued_thread_is_left_to_its_worker(cli, journal):
+    run(submit(journal._backend, Order("t", {}, "flows:chain")))
+    assert ids(cli, "--status", "queued") == ["t"]
+    assert "retoma resume" not in cli("show", "t", code=0).err
+    assert "is queued" in cli("resume", "t", code=1).err
+    assert "is queued" in cli("fork", "t", code=2).err

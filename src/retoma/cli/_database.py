@@ -30,6 +30,8 @@ _THREADS_TO_SUGGEST_FROM = 200
 class Database:
     def __init__(self, db: str, *, create: bool = False) -> None:
         """Without `create`, a journal that does not exist is left so, and has no threads."""
+        if not db:
+            raise UsageError("--db takes a file's path or a postgresql:// URL, and cannot be empty.")
         self.name = _postgres.masked(db) if "://" in db or _postgres.is_address(db) else db
         self._is_default = db == (os.environ.get("RETOMA_DB") or DEFAULT_DB) and (
             db == DEFAULT_DB or self.name != db  # with a masked password, --db would not work
@@ -38,6 +40,7 @@ class Database:
         self.saver = open_checkpointer(db) if self.exists else InMemorySaver()
         self.backend = self.saver._backend
         self._db = db
+        self._context: tuple[str, ...] = ()
         self._store: PostgresStore | None = None
 
     def __enter__(self) -> Self:
@@ -100,12 +103,17 @@ class Database:
             words = [*words, "--", thread] if thread.startswith("-") else [thread, *words]
         return output.command(name, *words)
 
+    def remind_of_context(self, given: str | None) -> None:
+        """Have `resume_command` ask for --context again. Its JSON may hold secrets, and is not repeated."""
+        if given is not None:
+            self._context = ("--context", given if given.startswith("@") else "JSON")
+
     def resume_command(self, report: Report, *options: str) -> str:
         """The command that continues a thread. Words in capitals are for the reader to replace."""
         target = report.fold.run.target
         if not (target and self.is_local):
             options = ("--target", target or "FILE.py:NAME", *options)
-        return self.command("resume", report.fold.thread_id, *options)
+        return self.command("resume", report.fold.thread_id, *self._context, *options)
 
 
 def _exists(db: str) -> bool:

@@ -25,7 +25,6 @@ class Display:
 
     modes: Sequence[StreamMode] = ("updates",)
     """The stream modes that `chunk` gets."""
-    subgraphs = False
     _tasks, _printed_at = 0, 0.0
 
     @contextmanager

@@ -6,12 +6,16 @@ import re
 from enum import IntEnum
 from typing import Any
 
+import typer
+
+from retoma._targets import TargetError
 from retoma.cli import _output as output
 from retoma.retry import _describe
 
-# The frames of the standard library that lie between retoma's own, which are already gone.
+# The frames of the standard library and pydantic that lie between retoma's own, which are already gone.
 _PLUMBING = re.compile(
-    r'^  File "(<frozen .*|.*[/\\](contextlib|importlib.__init__|asyncio.(runners|base_events))\.py)", .*\n'
+    r'^  File "(<frozen .*|.*[/\\]'
+    r'(contextlib|importlib.__init__|asyncio.(runners|base_events)|pydantic.(main|type_adapter))\.py)", .*\n'
     r"(    .*\n)*",
     re.MULTILINE,
 )
@@ -45,6 +49,10 @@ class UsageError(CommandError):
 def describe(error: BaseException) -> dict[str, Any]:
     """An error as the journal would store it: with no secrets, and only the user's frames."""
     facts = _describe.describe(error)
+    if isinstance(error, UsageError | TargetError | typer.TyperException):  # scripts see no private names
+        facts["class"] = "UsageError"
+    elif isinstance(error, CommandError | typer.Abort):
+        facts["class"] = "CommandError"
     return {**facts, "traceback": _PLUMBING.sub("", facts["traceback"])}
 
 

@@ -62,6 +62,10 @@ Thread = Annotated[
 Input = Annotated[
     str, typer.Option("--input", metavar="JSON|@FILE", help="The graph's input. @- reads standard input.")
 ]
+Context = Annotated[
+    str | None,
+    typer.Option("--context", metavar="JSON|@FILE", help="The runtime context, which is never stored."),
+]
 Limit = Annotated[
     int | None, typer.Option("--limit", metavar="N", min=1, max=2**31, help="Only the newest N.")
 ]
@@ -97,6 +101,11 @@ def read_input(text: str) -> Any:
     if (value := read_json(text, "--input")) is None:
         raise UsageError("--input cannot be null. To continue a thread, use `retoma resume`.")
     return value
+
+
+def read_context(text: str | None) -> Any:
+    """The value of --context."""
+    return None if text is None else read_json(text, "--context")
 
 
 def read_json(text: str, flag: str) -> Any:

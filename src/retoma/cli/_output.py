@@ -33,6 +33,10 @@ _document: TextIO | None = None
 
 def prepare() -> None:
     """Make any text printable in any locale, and a `RetomaWarning` one line."""
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None:  # closed, as by `>&-`; its number must not go to the next file opened
+            os.dup2(os.open(os.devnull, os.O_RDWR), number)
+            setattr(sys, name, os.fdopen(number, "w" if number else "r", errors="backslashreplace"))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     show_others = warnings.showwarning

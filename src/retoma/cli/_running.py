@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 import signal
+import sys
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import aclosing, closing, contextmanager
@@ -12,9 +13,11 @@ from typing import Any, cast
 
 from retoma import _targets
 from retoma._engine.options import TARGET_KEY
+from retoma._engine.results import INTERRUPT
 from retoma._journal.report import Report
 from retoma.budget import Budget
 from retoma.cli import _output as output
+from retoma.cli import _words as words
 from retoma.cli._database import Database
 from retoma.cli._display import Display
 from retoma.cli._ending import Ending
@@ -52,8 +55,15 @@ def run_thread(
     fresh = input is not None and not isinstance(input, Command)
     if before:
         _check_free(database, before, fresh, restart)
+    elif fresh:
+        _check_input(graph, input)
     resumed = None if fresh else before
-    output.note("Resuming thread " if resumed else "Thread ", (thread, "bold"))
+    kept = len(resumed.cut()["reuse_effects"]) if resumed else 0
+    output.note(
+        "Resuming thread " if resumed else "Thread ",
+        (thread, "bold"),
+        f", whose unfinished tasks have {output.count(kept, 'finished effect')}" if kept else "",
+    )
     stream = _Stream(database.bind(graph, target), display)
     config = {**(config or {}), "thread_id": thread, TARGET_KEY: target}
     budget = _budget(graph, resumed, limits or {})
@@ -67,13 +77,18 @@ def run_thread(
     return ending.after_run(stream.values, error, terminated=control.drain_requested)
 
 
-def _check_free(database: Database, before: Report, fresh: bool, restart: bool) -> None:
-    thread = before.fold.thread_id
-    if before.status == "running":
+def check_idle(database: Database, report: Report) -> None:
+    thread = report.fold.thread_id
+    if report.status in words.BUSY:
         raise CommandError(
-            f"Thread {thread!r} is running in another process. Wait for that run to end.",
+            f"Thread {thread!r} {words.BUSY[report.status]}. Wait for that run to end.",
             ("To look at it", database.command("show", thread)),
         )
+
+
+def _check_free(database: Database, before: Report, fresh: bool, restart: bool) -> None:
+    thread = before.fold.thread_id
+    check_idle(database, before)
     if not fresh or before.status == "done":
         return
     if not restart:
@@ -84,6 +99,24 @@ def _check_free(database: Database, before: Report, fresh: bool, restart: bool) 
         )
     warnings.filterwarnings("ignore", "New input on thread")  # its advice is for Python
     output.note(f"Dropping the pending work of thread {thread!r}. Its state and history stay.")
+
+
+def _check_input(graph: CompiledGraph, input: Any) -> None:
+    """Refuse what a first node's pydantic schema would: once it is recorded, no resume can mend it."""
+    plan, pydantic = graph._plan, sys.modules.get("pydantic")
+    if not (pydantic and isinstance(input, dict)):
+        return
+    as_given = plan.plain - {name for name, key in plan.keys.items() if key.prepare}
+    for name in plan.entry.edges:
+        try:
+            plan.nodes[name].read({key: input[key] for key in input.keys() & plan.input_keys})
+        except pydantic.ValidationError as error:
+            faults = [fault for fault in error.errors() if fault["loc"] and fault["loc"][0] in as_given]
+            if faults and not plan.nodes[name].handler:
+                said = "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in faults)
+                raise UsageError(f"The input does not fit {error.title}. {said}.") from None
+        except Exception:  # the run will say where
+            continue
 
 
 def _budget(graph: CompiledGraph, resumed: Report | None, limits: Mapping[str, float]) -> Budget | None:
@@ -127,8 +160,8 @@ class _Stream:
         return self._state
 
     def run(self, input: Any, config: Mapping[str, Any], **arguments: Any) -> None:
-        modes = list({"values", *self._display.modes})
-        arguments.update(stream_mode=modes, subgraphs=self._display.subgraphs, version="v2")
+        # Not version="v2": it would validate each state against the whole schema, which `invoke` does not.
+        arguments.update(stream_mode=list({"values", *self._display.modes}))
         if _targets.needs_asyncio(self._graph):
             import asyncio
 
@@ -136,15 +169,17 @@ class _Stream:
             return
         with closing(cast(Any, self._graph.stream(input, config, **arguments))) as chunks:
             for chunk in chunks:
-                self._take(chunk)
+                self._take(*chunk)
 
     async def _take_all(self, chunks: Any) -> None:
         async with aclosing(chunks):
             async for chunk in chunks:
-                self._take(chunk)
+                self._take(*chunk)
 
-    def _take(self, chunk: dict[str, Any]) -> None:
-        if chunk["type"] == "values" and not chunk["ns"]:
-            self._state = chunk["data"]
-        if chunk["type"] in self._display.modes:
-            self._display.chunk(chunk["type"], chunk["data"], chunk["ns"])
+    def _take(self, mode: str, data: Any) -> None:
+        if mode == "values":
+            if isinstance(data, dict) and INTERRUPT in data:  # the last state again, with a question
+                return
+            self._state = data
+        if mode in self._display.modes:
+            self._display.chunk(mode, data, ())

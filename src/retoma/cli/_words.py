@@ -21,8 +21,9 @@ _STYLES = {
     **dict.fromkeys(("done", "finished"), "green"),
     **dict.fromkeys(("failed", "crashed", "rejected", "in_doubt"), "red"),
     **dict.fromkeys(("paused", "stopped", "retry", "handled"), "yellow"),
-    "running": "cyan",
+    **dict.fromkeys(("running", "queued"), "cyan"),
 }
+BUSY = {"running": "is running in another process", "queued": "is queued for a worker or a server"}
 DOUBT = (
     "A call that was cut off may have happened. A resume makes it again with the same idempotency key, "
     'or asks first if it has on_doubt="ask".'
@@ -105,7 +106,7 @@ def print_questions(questions: Sequence[_Data]) -> None:
 
 def ways_on(database: Database, report: Report) -> list[tuple[str, str]]:
     """The commands that continue a thread, each with its label."""
-    if report.status in ("done", "running"):
+    if report.status in ("done", *BUSY):
         return []
     questions = report.questions() if report.status == "paused" else []
     if len(questions) == 1:

@@ -22,7 +22,12 @@ class Format(StrEnum):
     PNG = "png"
 
 
-_BY_SUFFIX = {".mmd": Format.MERMAID, ".mermaid": Format.MERMAID, ".svg": Format.SVG, ".png": Format.PNG}
+_BY_SUFFIX = {
+    **dict.fromkeys(("", ".txt"), Format.ASCII),
+    **dict.fromkeys((".mmd", ".mermaid"), Format.MERMAID),
+    ".svg": Format.SVG,
+    ".png": Format.PNG,
+}
 
 
 def draw(
@@ -45,8 +50,11 @@ def draw(
 
     graph = drawable(_targets.load(target), xray=xray)
     if output:
-        picture = _render(graph, format or _BY_SUFFIX.get(output.suffix.lower(), Format.ASCII))
-        output.expanduser().write_bytes(picture)
+        if not (chosen := format or _BY_SUFFIX.get(output.suffix.lower())):
+            raise UsageError(
+                f"Cannot draw a {output.suffix} file. Name a .png, .svg, .mmd or .txt, or give --format."
+            )
+        output.expanduser().write_bytes(_render(graph, chosen))
         out.note(f"Wrote {output}.")
     elif format is Format.PNG and (json or sys.stdout.isatty()):
         raise UsageError("A PNG is no text. Name a file for it with --output.")

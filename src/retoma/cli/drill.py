@@ -22,9 +22,7 @@ def drill(
         list[str] | None,
         typer.Option("--answer", metavar="JSON|@FILE", help="For the graph's next question. Repeat it."),
     ] = None,
-    context: Annotated[
-        str | None, typer.Option("--context", metavar="JSON|@FILE", help="The runtime context of each run.")
-    ] = None,
+    context: options.Context = None,
     samples: Annotated[int, typer.Option(min=1, metavar="N", help="The most stops to try.")] = 50,
     seed: Annotated[int, typer.Option(metavar="N", help="Chooses the stops, when there are more.")] = 0,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before running the graph.")] = False,
@@ -39,7 +37,7 @@ def drill(
 
     value = options.read_input(input)
     answers = [options.read_json(text, "--answer") for text in answer or ()]
-    shared = None if context is None else options.read_json(context, "--context")
+    shared = options.read_context(context)
     graph = _targets.load(target)
     _get_consent(
         f"The drill really runs {target} up to {samples + 2} times, with every call that it makes.", yes
@@ -53,7 +51,7 @@ def drill(
 
 
 def _get_consent(warning: str, given: bool) -> None:
-    if not (given or (sys.stdin and sys.stdin.isatty())):
+    if not (given or sys.stdin.isatty()):
         raise UsageError(f"{warning} There is no terminal to ask on: add --yes to agree.")
     output.note(warning)
     if not given:

@@ -34,8 +34,11 @@ def fork(
 
     name = new or new_thread_id()
     with Database(db) as database:
-        database.reader(thread)
-        view = database.view(thread, checkpoint, step)
+        status, view = database.reader(thread).thread.status, database.view(thread, checkpoint, step)
+        if status == "queued" and view is None:  # the copy would wait for a run that nobody was asked for
+            raise UsageError(
+                f"Thread {thread!r} is queued. Wait for its run, or give --checkpoint or --step."
+            )
         if (taken := database.backend.thread(name)) and taken.seq:
             raise UsageError(f"Thread {name!r} already exists. Give the copy another id.")
         run(travel.fork(database.backend, thread, view.frame.checkpoint_id if view else None, name))

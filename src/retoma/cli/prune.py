@@ -64,9 +64,12 @@ def prune(
     def render() -> None:
         for thread in gone if dry_run else ():
             output.out(thread)
-        output.out(f"{'Would delete' if dry_run else 'Deleted'} {output.count(len(gone), 'thread')}.")
+        say, verb = (output.note, "Would delete") if dry_run else (output.out, "Deleted")
+        say(f"{verb} {output.count(len(gone), 'thread')}.")
 
     output.result({"deleted": gone, "in_use": in_use, "dry_run": dry_run}, render)
+    if not database.exists:
+        output.note(f"There is no journal at {database.name}. Name the right one with --db or RETOMA_DB.")
     if in_use:
         output.note(f"Left {output.count(in_use, 'thread')} that another process is using, or has just used.")
 

@@ -35,6 +35,7 @@ def resume(
             "--target", metavar="TARGET", help="The graph. By default, the one that `run` recorded."
         ),
     ] = None,
+    context: options.Context = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show what would be reused and run, and run nothing.")
     ] = False,
@@ -63,11 +64,13 @@ def resume(
     from retoma.cli._database import Database
     from retoma.cli._display import display_for
     from retoma.cli._ending import Ending
-    from retoma.cli._running import run_thread
+    from retoma.cli._running import check_idle, run_thread
 
     limits = options.limits(max_model_calls, max_tokens, max_usd, max_seconds, max_steps)
-    _check_fleet_options(temporal, durability, wait or key is not None)
+    _check_fleet_options(temporal, durability, context, wait or key is not None)
+    shared = options.read_context(context)
     with Database(db) as database:
+        database.remind_of_context(context)
         report = database.report(thread)
         answers = _answers(database, report, answer, question)
         if dry_run:
@@ -80,6 +83,7 @@ def resume(
             input = None if answer is None else Command[Any](resume=answers)
             order = Order(thread, input, target and fleet.graph_name(target), task_queue, key, limits=limits)
             return fleet.dispatch(server, database, order, wait=wait)
+        check_idle(database, report)
         if answer is None and _has_nothing_to_run(report):
             ending = Ending(database, thread, report, display_for(report.fold.run.target))
             return ending.as_it_stands(report, values(report.fold.root))
@@ -93,15 +97,20 @@ def resume(
             target=chosen,
             limits=limits,
             durability=durability.value,
+            context=shared,
             display=display_for(chosen),
         )
 
 
-def _check_fleet_options(temporal: str | None, durability: options.Durable, needs_fleet: bool) -> None:
+def _check_fleet_options(
+    temporal: str | None, durability: options.Durable, context: str | None, needs_fleet: bool
+) -> None:
     if temporal is None and needs_fleet:
         raise UsageError("--wait and --key need --temporal ADDRESS.")
     if temporal is not None and durability != options.Durable.SYNC:
         raise UsageError("A worker commits each step before the next, so --temporal takes no --durability.")
+    if temporal is not None and context is not None:
+        raise UsageError("A context is never stored, so it cannot reach a worker through --temporal.")
 
 
 def _has_nothing_to_run(report: Report) -> bool:

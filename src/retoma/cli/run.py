@@ -11,6 +11,7 @@ def run(
     target: options.Target,
     input: options.Input = "{}",
     thread: options.Thread = None,
+    context: options.Context = None,
     restart: Annotated[
         bool, typer.Option("--restart", help="Drop an unfinished thread's pending work, and take this input.")
     ] = False,
@@ -31,10 +32,11 @@ def run(
     from retoma.cli._database import Database
     from retoma.cli._running import new_thread_id, run_thread
 
-    value = options.read_input(input)
+    value, shared = options.read_input(input), options.read_context(context)
     recorded = _targets.absolute(target)
     graph = _targets.load(target)
     with Database(db, create=True) as database:
+        database.remind_of_context(context)
         return run_thread(
             graph,
             value,
@@ -44,4 +46,5 @@ def run(
             restart=restart,
             limits=options.limits(max_model_calls, max_tokens, max_usd, max_seconds, max_steps),
             durability=durability.value,
+            context=shared,
         )

@@ -12,6 +12,7 @@ from retoma.cli import _words as words
 
 
 class Status(StrEnum):
+    QUEUED = "queued"
     RUNNING = "running"
     CRASHED = "crashed"
     FAILED = "failed"

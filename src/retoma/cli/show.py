@@ -80,10 +80,10 @@ def _print_thread(data: _Data, full: bool) -> None:
     _print_attempts(data["attempts"], full)
     _print_effects(data["effects"], full)
     _print_spending(data["spent"], data["budget"] or {})
-    if data["status"] not in ("done", "running"):
+    if data["status"] not in ("done", *words.BUSY):
         _heading("A resume would")
         words.print_cut(data["cut"])
-    if data["questions"]:
+    if data["questions"] and data["status"] != "queued":  # an answer may be on its way
         output.out()
         words.print_questions(data["questions"])
 
