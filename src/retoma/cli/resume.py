@@ -110,7 +110,7 @@ def _check_fleet_options(
     if temporal is not None and durability != options.Durable.SYNC:
         raise UsageError("A worker commits each step before the next, so --temporal takes no --durability.")
     if temporal is not None and context is not None:
-        raise UsageError("A context is never stored, so it cannot reach a worker through --temporal.")
+        raise UsageError("--temporal takes no --context. Give workers their settings in their environment.")
 
 
 def _has_nothing_to_run(report: Report) -> bool:
