@@ -12,19 +12,19 @@ from retoma._io.drivers import Program
 from retoma._reporting import warn
 from retoma._running.action import Action, Call
 from retoma._running.scope import Scope
-from retoma.prebuilt._shapes import is_bare
+from retoma.prebuilt._shapes import unpack
 
 
 def following_edits(tools: Action) -> Action:
     """A Send keeps the call as the model made it. What runs is the call as the history has it now."""
 
     def program(scope: Scope, input: Any) -> Program[Any]:
-        if is_bare(input):
-            messages = task_of(scope).level.values.get("messages", ())
-            calls = [call for sent in input if (call := _as_it_stands(sent, messages))]
+        if (task := task_of(scope)).send:
+            messages, (sent, _) = task.level.values.get("messages", ()), unpack(input, "messages")
+            calls = [call for one in sent if (call := _as_it_stands(one, messages))]
             if not calls:
                 return None
-            input = input if calls == input else calls
+            input = input if calls == sent else calls
         if tools.program:
             return (yield from tools.program(scope, input))
         return (yield Call(tools, scope, (input,)))
