@@ -317,3 +317,13 @@ def test_what_cannot_be_recorded_is_refused(clerk):
         with pytest.raises(RetomaError, match="awaits run_agent"):
             App(provider, running(Agent("a", model="gpt-4o", tools=[clerk.as_tool("ask", "Ask.")])))({})
     assert not provider.requests
+
+
+def test_run_config_may_be_a_dict_as_for_the_sdks_runner(clerk, shipped):
+    def work(run_config):
+        return running(clerk)({"model_provider": run_config.model_provider, "model": "gpt-4o"})
+
+    with Provider(calling("ship", item="lamp"), Reply("Shipped.")) as provider:
+        assert App(provider, work, fails=True).replayed() == "Shipped."
+        assert [request.body["model"] for request in provider.requests] == ["gpt-4o"] * 2
+    assert shipped == ["lamp"]

@@ -29,7 +29,7 @@ async def run_agent(
     input: str | list[TResponseInputItem] | RunState[Any],
     *,
     session: StoreSession | None = None,
-    run_config: RunConfig | None = None,
+    run_config: RunConfig | dict[str, Any] | None = None,
     retry_policy: RetryPolicy | Sequence[RetryPolicy] | None = None,
     rate_limit: RateLimit | None = None,
     **options: Any,
@@ -42,22 +42,25 @@ async def run_agent(
     agent, scope = getattr(agent, _ORIGINAL, agent), CURRENT.get()
     if scope is None:
         return await Runner.run(agent, input, session=session, run_config=run_config, **options)
-    twins, config = _Twins(Pacing(policies(retry_policy), rate_limit)), run_config or RunConfig()
+    twins, settings = _Twins(Pacing(policies(retry_policy), rate_limit)), run_config or {}
+    config = RunConfig(**settings) if isinstance(settings, dict) else settings
     options |= {"run_config": twins.config(config), "session": session and RunnerSession(session)}
     given = None if isinstance(input, RunState) else input
     identity = fingerprint((given, session and session.session_id), lenient=True)
     try:
         return await arun(_as_effect(scope, identity, twins.agent(agent), input, options))
     finally:
-        if run_config is None:
+        if isinstance(settings, dict) and "model_provider" not in settings:  # it was made here
             await config.model_provider.aclose()
 
 
 def _check(agent: object, session: object, config: object, limit: object, options: dict[str, Any]) -> None:
     if not isinstance(agent, Agent):
         raise TypeError(f"run_agent takes an Agent of the OpenAI Agents SDK, not {type(agent).__name__}.")
-    if not isinstance(config, RunConfig | None):
-        raise TypeError(f"run_config= takes a RunConfig, not {type(config).__name__}.")
+    if not isinstance(config, RunConfig | dict | None):
+        raise TypeError(
+            f"run_config= takes a RunConfig or a dict of its settings, not {type(config).__name__}."
+        )
     if not isinstance(limit, RateLimit | None):
         raise TypeError(f"rate_limit= takes a RateLimit, not {limit!r}.")
     if session is None:
