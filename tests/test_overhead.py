@@ -68,7 +68,7 @@ def surcharge(request, monkeypatch):
     return request.param
 
 
-@pytest.mark.parametrize(("kind", "most"), [("none", 41), ("memory", 93), ("sqlite", 133)])
+@pytest.mark.parametrize(("kind", "most"), [("none", 36), ("memory", 78), ("sqlite", 114)])
 def test_calls_per_step(kind, most, surcharge, tmp_path):
     def open_saver(number):
         if kind == "sqlite":
@@ -80,5 +80,5 @@ def test_calls_per_step(kind, most, surcharge, tmp_path):
 
 def test_calls_per_send_do_not_grow_with_the_fan_out(surcharge):
     narrow, wide = (calls_each(fan_out, lambda _: InMemorySaver(), Asyncio().invoke, n) for n in (1000, 4000))
-    assert wide <= 105 + surcharge
+    assert wide <= 62 + surcharge
     assert wide <= narrow * 1.1

@@ -160,3 +160,17 @@ def test_an_async_node_under_invoke_is_an_error_that_ainvoke_mends(saver):
     with pytest.raises(TypeError, match="ainvoke"):
         app.invoke({}, config())
     assert asyncio.run(app.ainvoke(None, config())) == {"log": ["a", "b"]}
+
+
+def test_a_wide_step_of_async_nodes_that_wait_runs_them_all_at_once(saver):
+    async def run():
+        everyone = asyncio.Barrier(150)
+
+        async def each(n):
+            if n >= 50:  # the first fifty never wait
+                await everyone.wait()
+            return {"log": [n]}
+
+        return await asyncio.wait_for(fan_out(each, 200).compile(saver).ainvoke({}, config()), PATIENCE)
+
+    assert asyncio.run(run())["log"] == list(range(200))

@@ -105,3 +105,12 @@ def test_attempts_count_the_first_and_start_afresh_on_resume(error, attempts, dr
         with pytest.raises(error):
             drive.invoke(app, input, config())
         assert len(calls) == attempts * runs
+
+
+def test_a_waiting_node_runs_although_a_deploy_has_ceased_to_defer_it(drive, saver):
+    def graph(defer):
+        builder = chain(**talkers("abc")).add_node("late", says("late"), defer=defer).add_edge("a", "late")
+        return builder.compile(saver, interrupt_after=["b"])
+
+    drive.invoke(graph(defer=True), {}, config())
+    assert drive.invoke(graph(defer=False), None, config())["log"] == ["a", "b", "c", "late"]

@@ -27,7 +27,7 @@ class Agenda:
 
         `busy` says that the step has other tasks too, so that deferred nodes go on waiting.
         """
-        if len(finished) == 1 and not (self._plan.joins or self._plan.deferred):
+        if len(finished) == 1 and not (self._plan.joins or self._plan.deferred or self.deferred):
             edges, goto = finished[0].node.edges, finished[0].goto
             if not goto or (len(goto) == 1 and not edges):
                 return goto or edges
@@ -45,7 +45,7 @@ class Agenda:
                 self.joins.setdefault(join, set()).add(node.name)
         if self.joins:
             names.update(self._fire_joins(deferred=False))
-        if deferred := self._plan.deferred:
+        if (deferred := self._plan.deferred) or self.deferred:  # a deploy may have ceased to defer one
             self.deferred |= names & deferred
             names -= deferred
             if not (names or sends or busy):
@@ -61,6 +61,11 @@ class Agenda:
         for join in fired:
             del self.joins[join]
         return [join.target for join in fired]
+
+    def waiting(self) -> tuple[list[tuple[str, list[str], list[str]]], list[str]]:
+        """The joins that have begun and the deferred nodes, as a checkpoint holds them."""
+        joins = [(join.target, sorted(join.sources), sorted(seen)) for join, seen in self.joins.items()]
+        return joins, sorted(self.deferred)
 
     def warn_of_unfired_joins(self) -> None:
         for join, seen in self.joins.items():

@@ -50,7 +50,7 @@ def merge_configs(*configs: Mapping[str, Any] | None) -> dict[str, Any]:
     for config in configs:
         if not config:
             continue
-        if not isinstance(config, Mapping):
+        if type(config) is not dict and not isinstance(config, Mapping):
             raise TypeError(
                 f'A config is a dict such as {{"configurable": {{"thread_id": "1"}}}}, not {config!r}.'
             )
@@ -96,6 +96,6 @@ def max_concurrency(config: Mapping[str, Any]) -> int | None:
 
 
 def _positive(name: str, value: Any) -> int:
-    if not isinstance(value, int | float) or not value >= 1:
+    if not isinstance(value, (int, float)) or not value >= 1:
         raise ValueError(f"{name} must be at least 1, not {value!r}.")
     return int(min(value, 1 << 62))

@@ -40,7 +40,11 @@ def perform(task: Task, alone: bool) -> Program[bool]:
             if node.policies or node.limit or node.handler or node.cache:
                 yield from _run_with_policies(task, alone)
             else:
-                results.take_result(level.plan, task, (yield from _attempt(task)))
+                try:
+                    result = yield from _attempt(task)
+                except ParentCommand as handoff:
+                    result = _take_handoff(task, handoff)
+                results.take_result(level.plan, task, result)
             if recorder:
                 _pack(task, recorder)
         if task.preview is None and (alone or task.node.routers):
@@ -114,12 +118,14 @@ def _attempt(task: Task, number: int = 1) -> Program[Any]:
         if action.is_sync_only:
             raise ValueError(f"Timeouts are only supported for async nodes, and {node.name!r} is sync.")
         work = with_timeout(work, scope, node.name, timeout)  # type: ignore[arg-type]
-    try:
-        work = scope.guard(work)
-        return (yield from _observed(task, scope, node.name, arg, work) if task.level.is_observed else work)
-    except ParentCommand as handoff:  # from a subgraph, for this graph
-        task.handed_off = True
-        return list(getattr(handoff, "commands", handoff.args))
+    work = scope.guard(work)
+    return _observed(task, scope, node.name, arg, work) if task.level.is_observed else work
+
+
+def _take_handoff(task: Task, handoff: ParentCommand) -> list[Any]:
+    """A subgraph's commands for this graph are the result of the task that called it."""
+    task.handed_off = True
+    return list(getattr(handoff, "commands", handoff.args))
 
 
 def _run_with_policies(task: Task, alone: bool) -> Program[None]:
@@ -154,7 +160,10 @@ def _retry(task: Task, alone: bool, number: int) -> Program[Any]:
     if number > 1 and task.send and (stored := task.stored) and not task.level.plan.untracked:
         task.send = replace(task.send, arg=decode(stored.target[1]))  # type: ignore[arg-type]
     task.mark_start()
-    return _attempt(task, number)
+    try:
+        return (yield from _attempt(task, number))
+    except ParentCommand as handoff:
+        return _take_handoff(task, handoff)
 
 
 def _with_retries(task: Task, key: str, attempt: Any) -> Program[Any]:
@@ -181,16 +190,18 @@ def cache_slot(
 
 def route(task: Task) -> Program[None]:
     level = task.level
-    recorder, chosen = level.recorder, list[str | Send]()
     view = level.readable(task.preview)
-    for index, router in enumerate(task.node.routers):
+    chosen: list[str | Send] = []
+    for router in task.node.routers:
         if router.inert and not level.is_observed:
             result = router.inert(router.read(view))
         else:
-            result = yield from _consult(task, router, view, f"{task.key}r{index}")
+            result = yield from _consult(task, router, view, f"{task.key}r{task.node.routers.index(router)}")
         chosen += results.routes(level.plan, task, router, result)
-    packed = [*task.packed_goto, *recorder.pack_targets(task, chosen)] if recorder else ()
-    task.goto, task.packed_goto, task.routed = [*task.goto, *chosen], packed, True
+    packed = level.recorder.pack_targets(task, chosen) if level.recorder else ()
+    if task.goto:
+        chosen, packed = [*task.goto, *chosen], [*task.packed_goto, *packed]
+    task.goto, task.packed_goto, task.routed = chosen, packed, True
 
 
 def _consult(task: Task, router: Router, view: dict[str, Any], key: str) -> Program[Any]:

@@ -31,7 +31,7 @@ class Key:
     appends: bool = False  # if a list grows by as many items as were written, the old ones are untouched
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Router:
     action: Action
     read: Read

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Collection, Iterable, Sequence
+from itertools import repeat
 from operator import is_
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from retoma._engine.scheduler import Scheduler
 
 _IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes})
+_SIZED = (list, dict, set, deque)
 _SMALL = 512  # values up to this many bytes are compared whole after every step
 _WORTH_A_DIFF = 128
 
@@ -74,8 +76,10 @@ class Recorder:
             packed.append((name, data, forced))
         task.packed = packed
 
-    def pack_targets(self, task: Task, targets: Sequence[str | Send]) -> list[r.Target]:
-        return [t if isinstance(t, str) else self.pack_target(t, _who(task)) for t in targets]
+    def pack_targets(self, task: Task, targets: Sequence[str | Send]) -> Sequence[r.Target]:
+        if len(targets) == 1 and isinstance(name := targets[0], str):
+            return (name,)
+        return [*map(self.pack_target, targets, repeat(_who(task)))] if targets else ()
 
     def pack_target(self, target: str | Send, who: str) -> r.Target:
         if not isinstance(target, Send):
@@ -84,11 +88,11 @@ class Recorder:
         if self._plan.untracked and isinstance(arg, dict):
             arg = {name: value for name, value in arg.items() if name not in self._plan.untracked}
         name = self._plan.nodes[target.node].name
-        return (
-            name,
-            encode_for(arg, who, f"node {name!r}"),
-            encode(target.timeout) if target.timeout else None,
-        )
+        try:
+            data = encode(arg)
+        except SerializationError:
+            data = encode_for(arg, who, f"node {name!r}")
+        return name, data, encode(target.timeout) if target.timeout else None
 
     def done(self, task: Task) -> None:
         escape = encode_for(task.escape, _who(task), "the parent graph") if task.escape else None
@@ -98,13 +102,16 @@ class Recorder:
 
     # Checkpoints
 
-    def step(self, finished: Sequence[Task], merged: dict[str, Any]) -> None:
+    def step(self, finished: Sequence[Task], merged: dict[str, Any], following: Sequence[Any]) -> None:
         """Record a step whose new values, `merged`, have not replaced the old ones yet."""
         changes: dict[str, r.Change] = {}
         plan, watched = self._plan, self._watched
+        any_mutable = len(watched) > 0
         for name, value in merged.items():
             if name in plan.untracked:
                 continue
+            if type(value) not in _IMMUTABLE:
+                any_mutable = True
             if name in plan.plain and value is not _EMPTY:
                 changes[name] = r.TAKE
             else:
@@ -112,22 +119,23 @@ class Recorder:
         if watched and not watched.keys() <= merged.keys():
             changes.update(self._mutations(skip=merged, thorough=False))
         lone = finished[0].packed if len(finished) == 1 and not finished[0].recorded else None
-        self._log.append(self._checkpoint("loop", changes, self._targets(finished), lone))
-        for name in changes:
+        if following and type(following[-1]) is not str:
+            following = _with_packed_sends(following, finished)
+        self._log.append(self._checkpoint("loop", changes, following, lone))
+        for name in changes if any_mutable else ():
             value = merged[name] if name in merged else self._values[name]
             if name in watched or type(value) not in _IMMUTABLE:
                 self._watch(name, value)
 
     def input(self, task: Task) -> None:
-        changes = self._whole_changes(name for name in self._values if name not in self._frame.values)
+        unstored = self._values.keys() - self._frame.values.keys()
+        changes = self._whole_changes(unstored) if unstored else {}
         if task.send:
             target = self.pack_target(task.send, "The input")
         else:
             target = task.name
             self.pack_writes(task)
-        self._log.append(
-            self._checkpoint("input", changes, [target], None)._replace(input=task.packed, writers=())
-        )
+        self._log.append(self._checkpoint("input", changes, [target], None, task.packed, ()))
         task.recorded = task.send is None
 
     def edit(self, keys: Iterable[str], writers: Sequence[str], *, hidden: bool) -> None:
@@ -139,30 +147,41 @@ class Recorder:
             task.number if task.stored else self.pack_target(task.send or task.name, "The edit")
             for task in self._level.tasks
         ]
-        record = self._checkpoint("update", changes, targets, None)
-        self._log.append(record._replace(writers=writers, hidden=hidden, absorbed=not hidden))
+        record = self._checkpoint("update", changes, targets, None, None, writers)
+        self._log.append(record._replace(hidden=hidden, absorbed=not hidden))
         for task in self._level.tasks:
             task.packed = task.stored.writes if task.stored else None
 
     def _checkpoint(
-        self, source: str, changes: dict[str, r.Change], targets: Sequence[r.Target | int], lone: Any
+        self,
+        source: str,
+        changes: dict[str, r.Change],
+        targets: Sequence[r.Target | int],
+        lone: Sequence[r.Write] | None,
+        input: Sequence[r.Write] | None = None,
+        writers: Sequence[str] | None = None,
     ) -> r.Step:
         level, agenda = self._level, self._level.agenda
-        joins = (
-            [(j.target, sorted(j.sources), sorted(seen)) for j, seen in agenda.joins.items()]
-            if agenda.joins
-            else ()
+        joins, deferred = agenda.waiting() if agenda.joins or agenda.deferred else ((), ())
+        frame, step, gate = self._frame.id, level.step, level.gate
+        return r.build(
+            r.Step,
+            (
+                frame,
+                source,
+                step,
+                changes,
+                targets,
+                lone,
+                joins,
+                deferred,
+                gate,
+                input,
+                writers,
+                False,
+                False,
+            ),
         )
-        deferred = sorted(agenda.deferred) if agenda.deferred else ()
-        return r.Step(self._frame.id, source, level.step, changes, targets, lone, joins, deferred, level.gate)
-
-    def _targets(self, finished: Sequence[Task]) -> list[r.Target]:
-        targets: list[r.Target] = []
-        for task in self._level.tasks:
-            if task.send:  # the Sends come last, and were encoded by the tasks that sent them
-                return targets + [t for done in finished for t in done.packed_goto if not isinstance(t, str)]
-            targets.append(task.node.name)
-        return targets
 
     def _change(self, key: Key, value: Any, finished: Sequence[Task]) -> r.Change:
         if value is _EMPTY:
@@ -228,7 +247,7 @@ class Recorder:
         if type(value) in _IMMUTABLE or value is _EMPTY:
             self._watched.pop(name, None)
         else:
-            self._watched[name] = len(value) if isinstance(value, list | dict | set | deque) else -1
+            self._watched[name] = len(value) if isinstance(value, _SIZED) else -1
 
     def _mutated(self, name: str, *, thorough: bool) -> bytes | None:
         """A key's encoding if that is not the stored one. Unless `thorough`, only if that is quick to see."""
@@ -269,6 +288,8 @@ class Recorder:
 
     def check_everything(self, unfinished: Sequence[Task]) -> None:
         """When a run pauses or ends: store whatever was mutated by nodes that will not run again."""
+        if not self._watched:
+            return
         # A reducer may have worked in place on a key whose step was never committed.
         skip = {name for task in unfinished for name, _, _ in task.packed or ()}
         for name in skip & self._watched.keys():
@@ -277,6 +298,12 @@ class Recorder:
             self.undo_mutations()
         if changes := self._mutations(skip=skip, thorough=True):
             self._log.append(r.Amended(self._frame.id, changes))
+
+
+def _with_packed_sends(targets: Sequence[str | Send], senders: Sequence[Task]) -> list[r.Target]:
+    """The Sends come last, and were encoded by the tasks that sent them."""
+    names: list[r.Target] = [target for target in targets if isinstance(target, str)]
+    return names + [target for task in senders for target in task.packed_goto if not isinstance(target, str)]
 
 
 def _smallest(stored: bytes | bytearray, data: bytes) -> r.Patch:

@@ -26,9 +26,12 @@ def take_result(plan: Plan, task: Task, result: Any) -> None:
         result = task.node.as_update(result)
         task.writes = list(result.items())
         return
-    plain = type(result) is dict and result.keys() <= plan.plain and not (task.is_input or plan.root)
+    plain = type(result) is dict and plan.plain.issuperset(result) and not (task.is_input or plan.root)
     if plain and _WRAPPERS.isdisjoint(map(type, result.values())):  # nothing to check, unwrap or reduce
         task.writes, task.preview = [*result.items()], result.copy()
+        return
+    if type(result) is dict:
+        task.writes = _writes(plan, task, result)
         return
     if isinstance(result, Command | Send):
         result = [result if isinstance(result, Command) else Command(goto=result)]

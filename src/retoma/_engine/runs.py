@@ -55,7 +55,7 @@ def _hold_and_run(plan: Plan, options: Options, input: Any, backend: Backend | N
     try:
         if log:
             yield from log.open()
-        outcome = yield from _enter(plan, options, run, input)
+        outcome = yield from (yield from _enter(plan, options, run, input))
         yield from _let_go(run)
     except BaseException as error:
         try:
@@ -83,7 +83,8 @@ def _let_go(run: Run, error: BaseException | None = None) -> Program[None]:
             yield from run.log.close(keep=run.accepted)
 
 
-def _enter(plan: Plan, options: Options, run: Run, input: Any) -> Program[Outcome]:
+def _enter(plan: Plan, options: Options, run: Run, input: Any) -> Program[Program[Outcome]]:
+    """Get ready, and return the run itself: every request passes through each program around it."""
     log, fresh = run.log, input is not None and not isinstance(input, Command)
     if isinstance(input, Command) and input.resume is _Unset.UNSET and plan.entry.name == START:
         fresh = log is None or log.fold.root.checkpoint is None  # with nothing to continue, it is input
@@ -94,7 +95,7 @@ def _enter(plan: Plan, options: Options, run: Run, input: Any) -> Program[Outcom
         _check_without_journal(input)
     level = Scheduler(plan, options, run, log.fold.root if log else None, None)
     level.events = Events.of(level)
-    return (yield from _run(level, input, fresh, idle))
+    return _run(level, input, fresh, idle)
 
 
 def _run(level: Scheduler, input: Any, fresh: bool, idle: bool) -> Program[Outcome]:

@@ -36,10 +36,6 @@ _STEPS_PER_BREATH = 32
 
 
 class Scheduler:
-    events: Events | None = None
-    recorder: Recorder | None = None
-    gate = False
-    """Whether the run must stop at a breakpoint before the pending tasks."""
     has_output = False
     is_observed = False  # by callbacks, the drill or an observer
     questions: Sequence[Question] = ()
@@ -55,6 +51,10 @@ class Scheduler:
         self.values: dict[str, Any] = {}
         self.tasks: Sequence[Task] = ()
         self.agenda = Agenda(plan)
+        self.events: Events | None = None
+        self.recorder: Recorder | None = None
+        self.gate = False
+        """Whether the run must stop at a breakpoint before the pending tasks."""
         self.step, self.numbered = -2, 0
         if frame and run.log:
             self.recorder = Recorder(self, run.log, frame)
@@ -110,7 +110,7 @@ class Scheduler:
     def start(self, input: Any) -> None:
         """Begin at START, over whatever values the thread holds."""
         plan, frame = self.plan, self.frame
-        if frame:
+        if frame and frame.checkpoint:
             loading.load_joins(self, frame, strict=False)
             pending = [task.node for task in frame.tasks.values()] + list(frame.deferred)
             if pending and not any(task.escape for task in frame.tasks.values()):
@@ -121,7 +121,7 @@ class Scheduler:
                 )
         # An instance of the state class brings the defaults itself.
         state.start_values(
-            plan, self.values, defaults=isinstance(input, dict | Command) or plan.root is not None
+            plan, self.values, defaults=isinstance(input, (dict, Command)) or plan.root is not None
         )
         self.step += 1
         (task,) = self.tasks = self.new_tasks(
@@ -168,6 +168,8 @@ class Scheduler:
         # A subgraph with no frame would lose its finished steps by stopping, so it goes on.
         drains = self.caller is None or self.frame is not None
         inline = events is None or not events.live
+        entry, control = self.plan.entry, run.control
+        perform_task = perform_observed if self.is_observed else perform
         try:
             while True:
                 tasks = self.tasks
@@ -175,15 +177,16 @@ class Scheduler:
                     self._halt()
                 if not tasks:
                     break
-                if tasks[0].node is not self.plan.entry:
-                    if drains and (run.control._reason is not None or run.deserted):
+                first = tasks[0]
+                if first.node is not entry:
+                    if drains and (control._reason is not None or run.deserted):
                         run.check_drain()
                     if run.budget:
                         run.check_budget("steps")
                 if events:
                     yield from events.starting(tasks)
-                if len(tasks) == 1 and inline and not (tasks[0].resumed and self._waits(tasks[0])):
-                    yield from (perform_observed if self.is_observed else perform)(tasks[0], True)
+                if len(tasks) == 1 and inline and not (first.resumed and self._waits(first)):
+                    yield from perform_task(first, True)
                 else:
                     yield from self._in_parallel(tasks)
                 merged = self._commit(tasks)
@@ -267,15 +270,14 @@ class Scheduler:
         for name in plan.fleeting:
             if name in values:
                 merged.setdefault(name, _EMPTY)
-        following = self.new_tasks(self.agenda.advance(tasks))
-        before, after = self.options.before, self.options.after
-        self.tasks = following
+        targets = self.agenda.advance(tasks)
+        self.tasks = self.new_tasks(targets)
         self.step += 1
-        if before or after:
-            self.gate = any(t.name in after for t in tasks) or any(t.name in before for t in following)
+        if self.options.before or self.options.after:
+            self.gate = self._is_breakpoint(tasks)
         if self.recorder:
             try:
-                self.recorder.step(tasks, merged)
+                self.recorder.step(tasks, merged, targets)
             except BaseException:
                 self.tasks = tasks
                 raise
@@ -286,8 +288,12 @@ class Scheduler:
         else:
             values.update(merged)
         if not self.has_output:
-            self.has_output = any(name in merged for name in plan.output_keys)
+            self.has_output = not merged.keys().isdisjoint(plan.output_keys)
         return merged
+
+    def _is_breakpoint(self, finished: Sequence[Task]) -> bool:
+        before, after = self.options.before, self.options.after
+        return any(task.name in after for task in finished) or any(task.name in before for task in self.tasks)
 
     def _merge(self, tasks: Sequence[Task]) -> dict[str, Any]:
         try:

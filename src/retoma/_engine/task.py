@@ -23,16 +23,12 @@ if TYPE_CHECKING:
 
 
 class Task:
-    """A step makes one for every node it runs, so all that is not always needed has a class default."""
+    """A step makes one for every node it runs, so all that is seldom read has a class default."""
 
-    send: Send | None = None
     position = 0  # among the step's Sends
     is_input = False
     received: Any = None
     # How far it has come:
-    writes: Writes | None = None  # None until its node has finished
-    goto: Sequence[str | Send] = ()
-    escape: list[Command[Any]] | None = None  # commands for the parent graph
     preview: dict[str, Any] | None = None  # the keys that it wrote, reduced
     routed = False  # finished, routers and all
     cached = False  # its result came from the cache or the journal
@@ -54,6 +50,10 @@ class Task:
 
     def __init__(self, level: Scheduler, node: Node, number: int) -> None:
         self.level, self.node, self.number = level, node, number
+        self.send: Send | None = None
+        self.writes: Writes | None = None  # None until its node has finished
+        self.goto: Sequence[str | Send] = ()
+        self.escape: list[Command[Any]] | None = None  # commands for the parent graph
 
     @property
     def name(self) -> str:

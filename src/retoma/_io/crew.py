@@ -12,6 +12,7 @@ from retoma._io.requests import Cancel, Mailbox, Spawn
 DEFAULT_THREADS = 64
 """How many jobs that need a thread run at once. They wait on networks, so cores do not matter."""
 
+_FIRST_TASKS = 64
 _ALL_DONE = object()
 
 
@@ -19,25 +20,25 @@ class Crew(Generic[T]):
     """Runs `work(job)` for each job, `width` at a time, in order of starting.
 
     `work` returns False to have no further job started. The first `width` jobs always start, so what
-    a failure leaves behind does not depend on timing. A thread is added only when all are busy, so a
-    thousand jobs that never wait cost a few. asyncio tasks are cheap, and all start together.
+    a failure leaves behind does not depend on timing. Workers are added only when all are busy, so a
+    thousand jobs that never wait cost a few. Threads are added one by one. asyncio tasks are cheaper, and
+    come in two lots: the first few, and then all the rest.
     """
 
     def __init__(self, jobs: Sequence[T], work: Callable[[T], Program[bool]], width: int) -> None:
         self._jobs, self._work, self._width = jobs, work, width
         self._lock = threading.Lock()
         self._taken, self._allowed = 0, len(jobs)
-        self._workers, self._starting = 1, True
+        self._workers = self._starting = 0
         self._handles: list[Any] = []
         self._crash: BaseException | None = None
 
     def run(self, mailbox: Mailbox, *, threads: bool) -> Program[None]:
         """Do all the jobs, and meanwhile emit whatever else arrives in `mailbox`."""
-        self._mailbox = mailbox
+        self._mailbox, self._lot = mailbox, 1 if threads else self._width
+        first = self._workers = self._starting = max(1, min(self._lot, len(self._jobs), _FIRST_TASKS))
         try:
-            if not threads:
-                self._workers = max(1, min(self._width, len(self._jobs)))
-            for _ in range(self._workers):
+            for _ in range(first):
                 self._handles.append((yield Spawn(self._worker())))
             while (item := (yield mailbox)) is not _ALL_DONE:
                 yield Emit(item)
@@ -59,15 +60,16 @@ class Crew(Generic[T]):
             while True:
                 with self._lock:
                     if fresh:
-                        self._starting = fresh = False
+                        self._starting, fresh = self._starting - 1, False
                     if (index := self._taken) >= self._allowed:
                         return
                     self._taken += 1
-                    hire = not self._starting and self._workers < self._width and self._taken < self._allowed
-                    if hire:
-                        self._workers += 1
-                        self._starting = True
-                if hire:
+                    wanted = 0
+                    if not self._starting:
+                        left = max(0, self._allowed - self._taken)
+                        wanted = min(self._lot, self._width - self._workers, left)
+                        self._workers, self._starting = self._workers + wanted, wanted
+                for _ in range(wanted):
                     yield from self._hire()
                 if not (yield from self._work(self._jobs[index])):
                     self._allowed = min(self._allowed, self._width)

@@ -28,11 +28,9 @@ def running_loop() -> asyncio.AbstractEventLoop | None:
 
 def worker() -> object:
     """The asyncio task, or else the thread, that is running now."""
-    if running_loop() is None:
-        return get_ident()
-    import asyncio
-
-    return asyncio.current_task()
+    aio = sys.modules.get("asyncio")
+    loop = aio and aio._get_running_loop()
+    return aio.current_task(loop) if aio and loop else get_ident()
 
 
 class Mailbox(Request):

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
+from retoma._io import process
 from retoma._io.drivers import Program, Request
 from retoma._io.requests import Blocking
 from retoma.errors import StorageError, ThreadBusyError
@@ -49,11 +49,11 @@ class Lease:
     passed_on: bool = False  # its lock went straight to the next owner
     error: Exception | None = None  # once a write has failed, none may follow it
     next: int = 0  # the sequence number that the next batch must start at
-    pid: int = field(default_factory=os.getpid)
+    pid: int = field(default_factory=lambda: process.pid)
 
     def admit(self, batch: Batch) -> None:
         """Refuse a batch that would leave a gap, as when Ctrl-C has lost the one before it."""
-        if self.pid != os.getpid():
+        if self.pid != process.pid:
             raise fenced(self.thread_id)
         if batch.first != self.next:
             raise BatchLost(f"A commit to thread {self.thread_id!r} was interrupted. It can be resumed.")
@@ -62,13 +62,14 @@ class Lease:
 class Batch:
     """What one append writes, all or nothing."""
 
-    snapshots: Sequence[Snapshot] = ()
-    status: str | None = None  # the thread's new status
-    prune = False  # remove everything that came before
+    __slots__ = ("first", "prune", "rows", "snapshots", "status")
 
     def __init__(self, first: int, rows: list[bytes]) -> None:
         self.first = first  # the sequence number of its first row
         self.rows = rows
+        self.snapshots: Sequence[Snapshot] = ()
+        self.status: str | None = None  # the thread's new status
+        self.prune = False  # remove everything that came before
 
 
 class Backend(ABC):

@@ -14,6 +14,8 @@ from retoma._journal.inbox import Inbox
 from retoma._journal.progress import Spent, Subgraph
 from retoma._journal.records import ROOT
 
+_NO_RUN, _EMPTY_INBOX = r.Begin({}, "sync"), Inbox()
+
 
 class Fold:
     """A thread as of its record number `seq`."""
@@ -24,11 +26,11 @@ class Fold:
         self.frames = {ROOT: Frame(ROOT)}
         self.answers: dict[str, bytes] = {}
         self.branch = 0  # the record that last took the thread back in time
-        self.run = r.Begin({}, "sync")
+        self.run = _NO_RUN
         self.began = 0
         self.end: r.End | None = None
         self.spent = Spent()
-        self.inbox = Inbox()
+        self.inbox = _EMPTY_INBOX
 
     @property
     def root(self) -> Frame:
@@ -127,22 +129,23 @@ class Fold:
         frame = self.frames.get(record.frame)
         if frame is None:
             return
-        before = frame.checkpoint
-        if record.source == "loop" and before and before.source != "input":
+        before, run, source = frame.checkpoint, self.run, record.source
+        if source == "loop" and before is not None and before.source != "input":
             self.spent.steps += 1
-        metadata = {**self.run.metadata, **frame.metadata} if frame.metadata else self.run.metadata
-        hidden = record.hidden or self.run.durability == "exit"
-        parent = before and before.as_parent()
-        frame.checkpoint = Checkpoint(seq, at, record.source, record.step, parent, hidden, metadata)
-        left = frame.advance(record)
+        metadata = {**run.metadata, **frame.metadata} if frame.metadata else run.metadata
+        hidden = record.hidden or run.durability == "exit"
+        parent = None if before is None else before.as_parent()
+        frame.checkpoint = r.build(Checkpoint, (seq, at, source, record.step, parent, hidden, metadata))
+        left = frame.tasks
+        frame.advance(record)
         if len(self.frames) > 1:
-            self._drop_subgraphs(left)
-        if self.answers and frame.id == ROOT and record.source != "update":
+            self._drop_subgraphs(left.values())
+        if self.answers and frame.id == ROOT and source != "update":
             self.answers.clear()
 
     def _drop_subgraphs(self, tasks: Iterable[StoredTask]) -> None:
         for task in tasks:
-            for frame in self.subgraphs(task):
+            for frame in self.subgraphs(task) if task.progress else ():
                 if frame.name is None:
                     self._drop_subgraphs(frame.tasks.values())
                     del self.frames[frame.id]

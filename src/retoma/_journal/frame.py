@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -96,9 +96,9 @@ class Frame:
         patch.apply(value, written)
         return bytes(value)
 
-    def advance(self, record: Step) -> Iterable[StoredTask]:
-        """Apply a step, and return the tasks that it left behind."""
-        old = self.tasks
+    def advance(self, record: Step) -> None:
+        """Apply a step. The old dict of tasks is left with those that it did not carry over."""
+        old, changes = self.tasks, record.changes
         if (lone := record.lone) is not None:
             (task,) = old.values()
             task.writes, self.writers = lone, (task.node,)
@@ -107,8 +107,8 @@ class Frame:
         else:
             self.writers = record.writers
             self.pin_writes()
-        for key, change in record.changes.items():
-            self.change(key, change)
+        for key in changes:
+            self.change(key, changes[key])
         self.tasks = tasks = {}
         for target in record.next:
             if isinstance(target, int):
@@ -118,8 +118,8 @@ class Frame:
             else:
                 self.numbered += 1
                 tasks[self.numbered] = StoredTask(target, record.input)
-        self.joins, self.deferred, self.gate, self.fed = record.joins, record.deferred, record.gate, True
-        return old.values()
+        self.joins, self.deferred = record.joins, record.deferred
+        self.gate, self.fed = record.gate, True
 
     def change(self, key: str, change: Change) -> None:
         if isinstance(change, int):
@@ -129,8 +129,7 @@ class Frame:
                     if write[0] == key:
                         writes.append(write)
             if change != TAKE:
-                for tail in [self.resolve(key, write[1]) for write in writes]:
-                    patch.extend(self._buffer(key), tail if change == EXTEND else patch.as_list(tail))
+                self._extend(key, writes, as_elements=change != EXTEND)
                 return
             change = (writes[0] if len(writes) == 1 else max(reversed(writes), key=itemgetter(2)))[1]
         if isinstance(change, bytes):
@@ -139,6 +138,12 @@ class Frame:
             self.values.pop(key, None)
         else:
             patch.apply(self._buffer(key), change)
+
+    def _extend(self, key: str, writes: Sequence[Write], *, as_elements: bool) -> None:
+        tails = [self.resolve(key, write[1]) for write in writes]  # first: they may be patches on the value
+        buffer = self._buffer(key)
+        for tail in tails:
+            patch.extend(buffer, patch.as_list(tail) if as_elements else tail)
 
     def _buffer(self, key: str) -> bytearray:
         value = self.values[key]

@@ -12,7 +12,7 @@ from retoma._io.requests import Sleep, running_loop
 from retoma._journal.backend import Backend, Batch, Lease, Snapshot
 from retoma._journal.fold import Fold
 from retoma._journal.reader import ROW_WEIGHT, Reader
-from retoma._journal.records import Begin, End, Record, Restored, pack, seal, to_row
+from retoma._journal.records import Begin, End, Record, Restored, Step, pack, seal, to_row
 from retoma.errors import RetomaError, ThreadBusyError
 
 T = TypeVar("T")
@@ -88,7 +88,7 @@ class Log:
                 self._closed = True
                 raise
             self._weight += len(row) + ROW_WEIGHT
-            if self._weight > self._due:
+            if self._weight > self._due and type(record) is Step:  # between steps, the state is smallest
                 self._take_snapshot()
 
     def begin(self, record: Begin) -> None:

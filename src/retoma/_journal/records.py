@@ -212,6 +212,10 @@ _TYPES: tuple[Any, ...] = Record.__args__  # a record's kind is its place here
 _KINDS = {cls: kind for kind, cls in enumerate(_TYPES)}
 
 
+build = tuple.__new__
+"""Makes a named tuple from all its fields in half the time, for the two that every step needs."""
+
+
 class _Packer(threading.local):
     def __init__(self) -> None:
         self.pack = msgpack.Packer(unicode_errors="surrogatepass").pack

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import time
 from collections.abc import Callable, Mapping
+from contextvars import Context
 from functools import partial
 from typing import Any
 
@@ -68,9 +69,13 @@ class Call(Request):
     ) -> None:
         self._action, self._scope, self._args, self._keywords = action, scope, args, keywords
 
-    def _injected(self) -> Mapping[str, Any]:
-        wanted = self._action.inject or {}
-        return {**{name: make(self._scope) for name, make in wanted.items()}, **self._keywords}
+    def _call(self, context: Context, function: Callable[..., Any]) -> Any:
+        keywords, wanted = self._keywords, self._action.inject
+        if wanted:
+            keywords = {**{name: make(self._scope) for name, make in wanted.items()}, **keywords}
+        elif not keywords and len(self._args) == 1:
+            return context.run(function, self._args[0])
+        return context.run(function, *self._args, **keywords)
 
     def block(self) -> Any:
         action, scope = self._action, self._scope
@@ -80,11 +85,10 @@ class Call(Request):
                 "so run the graph with ainvoke or astream. In a chain, use app.as_runnable()."
             )
         scope.worker, scope.blocks = worker(), True
-        keywords = self._injected() if action.inject else self._keywords
         if not action.timed:
-            return scope.context().run(action.sync, *self._args, **keywords)
+            return self._call(scope.context(), action.sync)
         context, start, action.quick = scope.context(), time.perf_counter(), False
-        result = context.run(action.sync, *self._args, **keywords)
+        result = self._call(context, action.sync)
         seconds = time.perf_counter() - start
         action.timed = action.timed and seconds < _WAITING_SECONDS  # what has waited once may wait again
         action.quick = action.timed and seconds < _QUICK_SECONDS
@@ -94,16 +98,23 @@ class Call(Request):
         action, scope = self._action, self._scope
         if action.awaitable is None:
             return await Blocking(self.block).wait()
-        import asyncio
-
-        task = scope.worker = asyncio.current_task()
-        context, keywords = scope.context(), self._injected() if action.inject else self._keywords
+        task = scope.worker = worker()
+        context = scope.context()
         try:
-            return await in_context(context, context.run(action.awaitable, *self._args, **keywords))
-        except asyncio.CancelledError as error:
-            if task is None or task.cancelling() or scope.parent:
-                raise
-            raise NodeCancelledError(scope.task.name) from error
+            return await in_context(context, self._call(context, action.awaitable))
+        except BaseException as error:
+            if not scope.parent and _is_stray_cancellation(error, task):
+                raise NodeCancelledError(scope.task.name) from error
+            raise
+
+
+def _is_stray_cancellation(error: BaseException, task: object) -> bool:
+    """Whether code raised `CancelledError` although nobody cancelled the asyncio task that runs it."""
+    import asyncio
+
+    return (
+        isinstance(error, asyncio.CancelledError) and isinstance(task, asyncio.Task) and not task.cancelling()
+    )
 
 
 def as_program(work: Request | Program[Any]) -> Program[Any]:

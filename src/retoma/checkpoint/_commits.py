@@ -16,6 +16,8 @@ from retoma.errors import StorageError
 if TYPE_CHECKING:
     import asyncio
 
+_WOKEN_AT_ONCE = 64
+
 
 class Job(Request):
     """One write. Waiting on it sees it through to the disk, or raises why it did not get there."""
@@ -114,6 +116,9 @@ def _finish(jobs: list[Job], failure: Exception | None) -> None:
 
 
 def _wake(waiters: list[asyncio.Future[None]]) -> None:
-    for waiter in waiters:
+    """A few in each turn of the loop, which a thousand runs going on together would hold up."""
+    for waiter in waiters[:_WOKEN_AT_ONCE]:
         if not waiter.done():
             waiter.set_result(None)
+    if rest := waiters[_WOKEN_AT_ONCE:]:
+        rest[0].get_loop().call_soon(_wake, rest)

@@ -59,20 +59,22 @@ class _MemoryBackend(Backend):
             journal.owner, lease.thread = lease, journal.thread
 
     def append(self, lease: Lease, batch: Batch) -> None:
-        with self._lock:
-            journal = self._journals[lease.thread_id]
-            lease.admit(batch)
-            if batch.prune or not journal.rows:
-                journal.first, journal.rows, journal.snapshots = batch.first, [], []
-            journal.rows += batch.rows
-            lease.next += len(batch.rows)
+        """Only the owner appends, and each change but a fresh start is one that readers may see at once."""
+        journal, rows = self._journals[lease.thread_id], batch.rows
+        lease.admit(batch)
+        if batch.prune or not journal.rows:
+            with self._lock:
+                journal.first, journal.rows, journal.snapshots = batch.first, rows[:], [*batch.snapshots]
+        else:
+            journal.rows += rows
             if batch.snapshots:
                 journal.snapshots = [*(kept for kept in journal.snapshots if kept.lasting), *batch.snapshots]
-            if batch.status:
-                last = batch.first + len(batch.rows) - 1
-                journal.thread = journal.thread._replace(
-                    status=batch.status, seq=last, updated=time_ns() // 1000
-                )
+        lease.next += len(rows)
+        if batch.status:
+            number, id, salt, _, _, created, _ = journal.thread
+            journal.thread = Thread(
+                number, id, salt, batch.status, lease.next - 1, created, time_ns() // 1000
+            )
 
     def release(self, lease: Lease, *, delete: bool = False) -> None:
         with self._lock:

@@ -159,7 +159,8 @@ class Runnable:
         stream: Stream | None,
         holding: list[tuple[Backend, str]] | None = None,
     ) -> Program[Outcome]:
-        refuse_keywords(arguments.keys() - RunArguments.__annotations__.keys())
+        if arguments:
+            refuse_keywords(arguments.keys() - RunArguments.__annotations__.keys())
         variable = langchain_config()
         ambient = variable.get() if variable else None
         given = merge_configs(config)
@@ -168,8 +169,7 @@ class Runnable:
             outer = task_of(scope).level
             merged = merge_configs(ambient or scope.config(), self.config, given)
             options = self._options(merged, arguments, is_async, stream, outer)
-            value = yield from run_subgraph(self._plan, options, input, scope, in_order=scope.is_in_order())
-            return Outcome(value, ())
+            return _as_outcome(run_subgraph(self._plan, options, input, scope, in_order=scope.is_in_order()))
         if scope and not ambient:
             ambient = scope.config()
         options = self._options(_own_config(ambient, self.config, given), arguments, is_async, stream, None)
@@ -180,7 +180,7 @@ class Runnable:
         backend = _backend_of(self.checkpointer)
         if backend and holding is not None:
             holding.append((backend, str(options.config["configurable"].get("thread_id"))))
-        return (yield from run_graph(self._plan, options, input, backend))
+        return run_graph(self._plan, options, input, backend)
 
     def _is_part_of(self, scope: Scope, config: dict[str, Any]) -> bool:
         """Whether a call from inside a node belongs to that node's run, or is a run of its own."""
@@ -254,6 +254,10 @@ class Runnable:
 
 
 _DURABILITIES = get_args(Durability)
+
+
+def _as_outcome(subgraph: Program[Any]) -> Program[Outcome]:
+    return Outcome((yield from subgraph), ())
 
 
 def _own_config(ambient: Config | None, *configs: Config | None) -> dict[str, Any]:

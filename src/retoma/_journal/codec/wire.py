@@ -17,6 +17,7 @@ MAX_VALUE_BYTES = 256 * 1024 * 1024
 _KEPT_BUFFER_BYTES = 4 * 1024 * 1024  # a packer never shrinks its buffer, so one that outgrew this is dropped
 
 _MISPACKED = frozenset({bytearray, memoryview, ExtType})
+_SCALARS = frozenset({type(None), bool, int, float})
 _CONTAINERS = frozenset({list, dict})
 
 _Encoder = tuple[Callable[[Any], bytes], list[Parts]]
@@ -43,6 +44,10 @@ def encode(value: Any) -> bytes:
     except IndexError:
         encoder = _new_encoder()
     pack, tagged = encoder
+    if type(value) in _SCALARS and (type(value) is not int or -1 << 63 <= value < 1 << 63):
+        small = pack(value)
+        _idle.append(encoder)
+        return small
     try:
         # The packer can go one level deeper than the unpacker. The list around the value uses that level up.
         data = pack([value])[1:]
