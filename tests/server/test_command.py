@@ -34,6 +34,7 @@ KEY = b"twenty-four-bytes-of-key"
         ("127.0.0.1", ["agents.example"], [], "", "needs a token"),
         ("127.0.0.1", [], [], "short", "16 or more"),
         ("127.0.0.1", [], ["*"], "", "one site"),
+        ("127.0.0.1", [], ["http://[x"], "", "one site"),
     ],
 )
 def test_unsafe_options_are_refused(monkeypatch, host, hosts, origins, token, reason):
@@ -52,7 +53,11 @@ def test_a_webhook_needs_a_secret(monkeypatch):
 
 @pytest.mark.parametrize(
     ("project", "reason"),
-    [({}, "names no graph"), ({"graphs": {"a": "a.py:b"}, "auth": {"path": "x"}}, "would open")],
+    [
+        ({}, "names no graph"),
+        ({"graphs": {"a": "a.py:b"}, "env": {"A": "\0"}}, "Cannot load"),
+        ({"graphs": {"a": "a.py:b"}, "auth": {"path": "x"}}, "would open"),
+    ],
 )
 def test_a_project_file_that_cannot_be_honoured_is_refused(tmp_path, project, reason):
     (tmp_path / "langgraph.json").write_text(json.dumps(project))
@@ -71,6 +76,17 @@ def test_a_graph_in_a_package_keeps_its_relative_imports(tmp_path, monkeypatch):
         "langgraph.json", '{"graphs": {"agent": {"path": "./src/served_package/flow.py:graph"}}}'
     )
     assert _graphs.load([str(project)])["agent"].graph.invoke({"x": 1}) == {"x": 1}
+
+
+def test_a_graph_imports_from_the_local_dependencies_of_its_project(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    cli = Cli(tmp_path)
+    cli.write("served_parts.py", "from retoma import START, StateGraph")
+    flow = 'from served_parts import *\ngraph = StateGraph(dict).add_node("n", dict).add_edge(START, "n")'
+    cli.write("flows/served_flow.py", flow)
+    project = {"dependencies": [".", "numpy"], "graphs": {"agent": "./flows/served_flow.py:graph"}}
+    graphs = _graphs.load([str(cli.write("langgraph.json", json.dumps(project)))])
+    assert graphs["agent"].graph.invoke({"x": 1}) == {"x": 1}
 
 
 def test_a_missing_extra_says_what_to_install(tmp_path):

@@ -103,6 +103,19 @@ def graph_name(target: str) -> str:
     return name
 
 
+def graph_names(targets: list[str]) -> dict[str, str]:
+    """By target. Runs reach a worker by the variable's name, so no two may share one."""
+    from retoma._submissions.submitting import variable_of
+
+    names = {target: graph_name(target) for target in targets}
+    variables = [variable_of(name) for name in names.values()]
+    if twice := next((variable for variable in variables if variables.count(variable) > 1), None):
+        raise UsageError(
+            f"Two targets are named {twice!r}. Workers know a graph by that name, so rename one."
+        )
+    return names
+
+
 def dispatch(temporal: Temporal, database: Database, order: Order, *, wait: bool) -> int:
     """Submit, say so, and with `wait` print the outcome. Returns the exit code."""
     from retoma._io.drivers import run

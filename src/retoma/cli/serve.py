@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from contextlib import closing
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Annotated, Any
@@ -100,7 +101,8 @@ def serve(
         workers = None
         if temporal:
             remote = fleet.Temporal(temporal, namespace, task_queue, tls, tls_ca, tls_cert, tls_key, api_key)
-            names = {name: fleet.graph_name(served.target) for name, served in graphs.items()}
+            known = fleet.graph_names([served.target for served in graphs.values()])
+            names = {name: known[served.target] for name, served in graphs.items()}
             workers = Workers(remote.open(database)._temporal, task_queue, names)
         graphs = {n: g._replace(graph=database.bind(g.graph, g.target)) for n, g in graphs.items()}
         with closing(Sql(database.backend, db, read_only=not graphs)) as sql:
@@ -124,8 +126,6 @@ def _show_log() -> None:
 
 
 def _safety(host: str, hosts: list[str], origins: list[str], max_body: int) -> Safety:
-    from urllib.parse import urlsplit
-
     from retoma.server._safety import Safety, is_loopback
 
     token = os.environ.get("RETOMA_TOKEN") or None
@@ -145,7 +145,7 @@ def _safety(host: str, hosts: list[str], origins: list[str], max_body: int) -> S
             )
     origins = [origin.lower().removesuffix("/") for origin in origins]
     for origin in origins:
-        if "*" in origin or origin != "{0.scheme}://{0.netloc}".format(urlsplit(origin)):
+        if not re.fullmatch(r"[a-z][a-z0-9+.-]*://([\w.-]+|\[[0-9a-f:.]+\])(:\d+)?", origin):
             raise UsageError(f"--allow-origin takes one site, such as http://localhost:3000, not {origin!r}.")
     return Safety(token, tuple(name.lower() for name in [host, *hosts]), tuple(origins), max_body)
 

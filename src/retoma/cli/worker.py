@@ -11,10 +11,9 @@ import typer
 from retoma.cli import _fleet as fleet
 from retoma.cli import _options as options
 from retoma.cli import _output as output
-from retoma.cli._errors import Code, UsageError
+from retoma.cli._errors import Code
 
 if TYPE_CHECKING:
-    from retoma.graph._compiled import CompiledGraph
     from retoma.temporal._worker import FleetWorker
 
 
@@ -42,34 +41,22 @@ def worker(
     """
     import asyncio
 
+    from retoma import _targets
     from retoma._submissions.submitting import DEFAULT_QUEUE
     from retoma.cli._database import Database
 
     server = fleet.Temporal(temporal, namespace, task_queue, tls, tls_ca, tls_cert, tls_key, api_key)
-    graphs, queue = _load(targets), task_queue or DEFAULT_QUEUE
+    names, queue = fleet.graph_names(targets), task_queue or DEFAULT_QUEUE
+    loaded = {target: _targets.load(target) for target in names}
     with Database(db, create=True) as database:
         connection = server.open(database)._temporal
         from retoma.temporal._worker import FleetWorker  # only now is the SDK known to be there
 
         _set_up_logging()
-        graphs = {
-            name: database.bind(graph, target)
-            for (name, graph), target in zip(graphs.items(), targets, strict=True)
-        }
+        graphs = {names[target]: database.bind(graph, target) for target, graph in loaded.items()}
         working = FleetWorker(graphs, database.saver, connection, queue=queue, concurrency=concurrency)
         asyncio.run(_work(working, f"Serving {', '.join(graphs)} on the task queue {queue!r} at {temporal}."))
     output.note("Drained.")
-
-
-def _load(targets: list[str]) -> dict[str, CompiledGraph]:
-    from retoma import _targets
-    from retoma._submissions.submitting import variable_of
-
-    names = [fleet.graph_name(target) for target in targets]
-    variables = [variable_of(name) for name in names]
-    if twice := next((variable for variable in variables if variables.count(variable) > 1), None):
-        raise UsageError(f"Two targets are named {twice!r}. A graph is served under its name, so rename one.")
-    return {name: _targets.load(target) for name, target in zip(names, targets, strict=True)}
 
 
 def _set_up_logging() -> None:

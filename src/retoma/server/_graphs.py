@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import logging
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -39,7 +40,11 @@ def _named(argument: str) -> Iterator[tuple[str, str]]:
         return
     path = Path(argument).expanduser()
     project = _read(path)
-    _load_environment(path, project.get("env"))
+    try:
+        _load_environment(path, project.get("env"))
+    except ValueError as error:
+        raise TargetError(f'Cannot load the "env" of {path}: {error}.') from None
+    _search_dependencies(path.parent, project.get("dependencies"))
     for name, entry in project["graphs"].items():
         target = entry.get("path") if isinstance(entry, dict) else entry
         if not isinstance(target, str):
@@ -73,6 +78,15 @@ def _load_environment(path: Path, env: Any) -> None:
         load_dotenv(file)
     elif env:
         logger.warning("%s names the file %s, which does not exist.", path, env)
+
+
+def _search_dependencies(folder: Path, dependencies: Any) -> None:
+    """Nothing is installed, but a local folder, such as ".", can be imported from as if it were."""
+    for name in dependencies if isinstance(dependencies, list) else ():
+        if isinstance(name, str) and name.startswith("."):
+            for place in (folder / name, folder / name / "src"):
+                if place.is_dir() and (entry := str(place.resolve())) not in sys.path:
+                    sys.path.append(entry)
 
 
 def _from_folder(folder: Path, target: str) -> str:

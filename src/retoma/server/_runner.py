@@ -20,7 +20,7 @@ from retoma._secrets import redact
 from retoma._submissions import dispatch, outcomes, submitting
 from retoma._submissions.submitting import Job
 from retoma._submissions.turn import SUSPECT_AFTER, Turn, crashes, given_up, progress
-from retoma.errors import RetomaError, ThreadBusyError
+from retoma.errors import RetomaError
 from retoma.retry._describe import describe
 from retoma.server import _orders as orders
 from retoma.server import _shapes as shapes
@@ -170,13 +170,14 @@ class Runner:
         return self.live[run.id]
 
     async def _carry(self, live: Live) -> None:
+        said = None
         try:
             while live.run.active and not self.stopping:
                 try:
                     await self._see_through(live)
                 except RetomaError as error:  # a busy thread, or an outage of the database or of Temporal
-                    level = logging.INFO if isinstance(error, ThreadBusyError) else logging.WARNING
-                    logger.log(level, "Run %s waits: %s", live.run.id, redact(str(error)))
+                    if (why := redact(str(error))) != said:
+                        logger.warning("Run %s waits: %s", live.run.id, said := why)
                     await asyncio.sleep(0.5)
         finally:
             del self._carriers[live.run.id]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -36,7 +37,7 @@ class Connection:
     def __init__(
         self, address: str, namespace: str, tls: bool | TLSConfig | None, api_key: str | None
     ) -> None:
-        if not isinstance(address, str) or not address or "@" in address or "/" in address:
+        if not isinstance(address, str) or not re.fullmatch(r"[^\s@/]+", address):
             raise FleetError("Temporal's address is HOST:PORT, such as localhost:7233, with nothing else.")
         self.address, self._namespace, self._api_key = address, namespace, api_key or None
         self._tls = bool(api_key) if tls is None else tls
