@@ -108,6 +108,7 @@ def test_searches(say, message):
         "quanto é 0,333... x 3",
         "tire 1/3 de 90",
         "17 é primo?",
+        "quanto é 2+2 \udcd7 3",
         "quanto é 10 - ? = 4",
         "aumente 10% em 200",
         "resolva 2x2 + 3 = 11",

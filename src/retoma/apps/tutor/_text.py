@@ -33,7 +33,8 @@ _BLANK = re.compile(r"(?<=[-+*/x×÷] )[?_]+(?= ?=)|(?<!\S)[?_]+(?= ?[-+*/x×÷]
 
 def tidy(text: str) -> str:
     """Composed accents and single spaces. A line break ends a sentence."""
-    text = unicodedata.normalize("NFC", text.encode(errors="replace").decode())
+    # An undecodable "×" must not become "?", which would end a calculation early.
+    text = unicodedata.normalize("NFC", re.sub("[\ud800-\udfff]", "\ufffd", text))
     text = "".join(c for c in text if c.isspace() or unicodedata.category(c) not in ("Cc", "Cf"))
     return "\n".join(" ".join(line.split()) for line in text.splitlines() if line.strip())
 
