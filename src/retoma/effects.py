@@ -13,6 +13,7 @@ from retoma._journal import ids
 from retoma._journal.codec import fingerprint
 from retoma._running.action import Action, Call, is_async
 from retoma._running.effect import EffectCall, Rules
+from retoma._running.identity import Callee
 from retoma._running.scope import Scope
 from retoma.errors import SerializationError
 from retoma.retry import RateLimit, RetryPolicy
@@ -96,15 +97,14 @@ def _wrap(fn: Callable[..., Any], rules: Rules, key: Callable[..., Any] | None) 
         raise TypeError(
             f"Effect {rules.name!r} is a generator, which has no result to record. Return a list."
         )
-    action, is_method = Action.of(rules.name, fn), _takes_self(fn)
+    action, callee = Action.of(rules.name, fn), Callee.of(fn)
 
     def call(scope: Scope, args: tuple[Any, ...], keywords: dict[str, Any]) -> Program[Any]:
         try:
             if key:
                 identity = fingerprint(key(*args, **keywords))
             else:
-                owner = fingerprint(args[:1], lenient=True) if is_method else ""
-                identity = owner + fingerprint((args[is_method:], keywords))
+                identity = callee.identify(scope, args, keywords, lenient=False)
         except SerializationError as error:
             raise SerializationError(
                 f"Calls of effect {rules.name!r} cannot be told apart by their arguments. Give it key=, "
@@ -124,8 +124,3 @@ def _wrap(fn: Callable[..., Any], rules: Rules, key: Callable[..., Any] | None) 
     if not is_async(fn) and is_async(inspect.unwrap(fn)):
         action = Action(rules.name, None, fn)
     return functools.wraps(fn)(awaitable if action.awaitable else blocking)
-
-
-def _takes_self(fn: Callable[..., Any]) -> bool:
-    code = getattr(fn, "__code__", None)
-    return inspect.isfunction(fn) and code is not None and code.co_varnames[:1] in (("self",), ("cls",))

@@ -15,12 +15,13 @@ from retoma._engine.plan import Key, Node, Plan
 from retoma._engine.task import PREVIOUS
 from retoma._journal.codec import note_types
 from retoma._running.effect import Rules
+from retoma._running.identity import Callee
 from retoma.budget import Budget
 from retoma.channels import LastValue
 from retoma.constants import END, START
 from retoma.graph._actions import NODE_PARAMETERS, as_action, hints, name_of
 from retoma.graph._compiled import CompiledGraph
-from retoma.graph._planning import check_timeout, context_maker
+from retoma.graph._planning import check_cache_policy, check_timeout, context_maker
 from retoma.retry import RetryPolicy
 from retoma.retry._rules import policies
 from retoma.types import CachePolicy, Checkpointer, TimeoutPolicy
@@ -91,7 +92,9 @@ def task(
         check_timeout(limit, action)
         note_types(hints(fn).get("return"))
         rules = Rules(label, policies(retry_policy), is_task=True)
-        return _Task(fn, futures.TaskSpec(rules, action, cache_policy, limit))
+        return _Task(
+            fn, futures.TaskSpec(rules, action, Callee.of(fn), check_cache_policy(cache_policy), limit)
+        )
 
     return decorate if fn is None else decorate(fn)
 
@@ -124,7 +127,7 @@ class entrypoint:
         if inspect.isfunction(checkpointer):
             raise TypeError("entrypoint needs its parentheses: write @entrypoint().")
         self._settings = {"checkpointer": checkpointer, "store": store, "cache": cache, "budget": budget}
-        self._context_schema, self._cache_policy = context_schema, cache_policy
+        self._context_schema, self._cache_policy = context_schema, check_cache_policy(cache_policy)
         self._policies, self._timeout = policies(retry_policy), TimeoutPolicy.coerce(timeout)
 
     def __call__(self, fn: Callable[..., Any]) -> CompiledGraph:

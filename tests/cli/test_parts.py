@@ -9,7 +9,7 @@ import pytest
 
 from retoma import _targets
 from retoma.cli import _options, _output
-from retoma.cli._errors import UsageError
+from retoma.cli._errors import UsageError, print_error
 
 
 @pytest.fixture
@@ -105,3 +105,13 @@ def test_help_lists_the_commands_and_loads_no_database_or_framework(cli):
     assert {"run", "resume", "runs", "show", "history", "fork", "delete", "prune"} <= set(result.out.split())
     imported = {line.rpartition("|")[2].strip() for line in result.err.splitlines()}
     assert not imported & {"sqlite3", "langchain_core", "langgraph"}
+
+
+@pytest.mark.parametrize(
+    ("file", "shown"),
+    [("/venv/lib/python3.11/site-packages/openai/_client.py", False), ("/project/flow.py", True)],
+)
+def test_a_traceback_is_printed_only_if_it_passes_through_the_users_code(capsys, file, shown):
+    print_error({"message": "Bad key.", "traceback": f'  File "{file}", line 1, in call\n    call()\n'})
+    printed = capsys.readouterr().err
+    assert "Bad key." in printed and (file in printed) == shown

@@ -182,3 +182,9 @@ def test_secrets_never_reach_the_file(drive, saver, path):
     stored = b"".join(file.read_bytes() for file in path.parent.iterdir())
     assert b"visible-user" in stored and b"Refused" in stored
     assert re.findall(rb"hush-[a-z-]+", stored) == []
+
+
+def test_deleting_a_thread_gives_its_space_back_while_the_file_is_open(saver, path):
+    chain(big=says("x" * 2_000_000)).compile(saver).invoke({"log": []}, config())
+    saver.delete_thread("t")
+    assert sum(file.stat().st_size for file in path.parent.glob("runs.db*")) < 200_000

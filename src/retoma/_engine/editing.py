@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -24,6 +25,7 @@ def apply_command(level: Scheduler, command: Command[Any]) -> None:
     merged = state.preview(level.plan, level.values, stand_in)
     state.update(level.values, merged)
     _reschedule(level, level.tasks, [], level.agenda.advance([stand_in], busy=bool(level.tasks)))
+    _warn_of_copies(level, stand_in)
     if level.recorder and level.frame:
         level.recorder.edit(merged, level.frame.writers, hidden=True)
 
@@ -56,11 +58,36 @@ def update_state(level: Scheduler, values: Any, as_node: str | None, task_id: st
     level.step, level.gate = max(level.step + 1, 0), level.gate and not as_node
     staying = set(kept)
     others = [task for task in level.tasks if task not in staying and task.name != as_node]
-    dropped = _reschedule(level, kept, others, level.agenda.advance([stand_in], busy=bool(kept)))
+    targets = _without_finished(level, kept, level.agenda.advance([stand_in], busy=bool(kept)))
+    dropped = _reschedule(level, kept, others, targets)
+    _warn_of_copies(level, stand_in)
     if as_node != END and (lost := [task.name for task in dropped if _is_under_way(task)]):
         warn(f"Updating the state as node {as_node!r} drops tasks that were under way: {listed(lost)}.")
     writers = [node.name] if as_node and as_node != END else frame.writers
     level.recorder.edit([*merged, *stand_in.preview], writers, hidden=False)
+
+
+def _warn_of_copies(level: Scheduler, edit: Task) -> None:
+    """Pending tasks that hold their own input do not see an edit."""
+    written, log, stale = {name for name, _ in edit.writes or ()}, level.run.log, []
+    if not written or log is None:
+        return
+    for task in level.tasks:
+        if task.writes is None and (stored := task.stored) and stored.progress:
+            held = {key for frame in log.fold.subgraphs(stored) for key in frame.values}
+            if held & written:
+                warn(
+                    f"Node {task.name!r} has a subgraph under way, which goes on with its own copy of "
+                    f"{listed(sorted(held & written))}. To edit that, give update_state the config in "
+                    "get_state(config, subgraphs=True).tasks[...].state."
+                )
+            elif task.is_sent and stored.progress.error:
+                stale.append(task.name)
+    if stale:
+        warn(
+            f"The edit does not reach the failed Sends to {listed(stale)}, which keep their own input. To "
+            "send them anew, update the state with as_node= set to the node whose router made them."
+        )
 
 
 def _absorb_finished(level: Scheduler, edit: Task, *, leaving: bool) -> dict[str, Any]:
@@ -148,6 +175,20 @@ def _kept_beside(level: Scheduler, node: Node, task_id: str | None) -> list[Task
     return [task for task in level.tasks if task not in gone and (replaced or task.routed)]
 
 
+def _without_finished(
+    level: Scheduler, kept: Sequence[Task], targets: Sequence[str | Send]
+) -> list[str | Send]:
+    """A router that is asked again names the Sends that have finished too."""
+    finished = Counter(_identity(level, task.send, task) for task in kept if task.send and task.routed)
+    left = []
+    for target in targets:
+        if finished and finished[identity := _identity(level, target)] > 0:
+            finished[identity] -= 1
+        else:
+            left.append(target)
+    return left
+
+
 def _reschedule(
     level: Scheduler, kept: Sequence[Task], others: list[Task], targets: Sequence[str | Send]
 ) -> list[Task]:
@@ -156,12 +197,15 @@ def _reschedule(
     for task in reversed(others):
         spare.setdefault(_identity(level, task.send or task.name, task), []).append(task)
     due = {task.name for task in kept if not (task.send or task.routed)}
-    tasks, new = list(kept), []
+    tasks, new, overtaken = list(kept), [], False
     for target in targets:
-        if same := spare and spare.get(_identity(level, target)):
+        same, is_send = spare and spare.get(_identity(level, target)), isinstance(target, Send)
+        # An old Send comes before every new one, so one that should follow is made anew, if it loses nothing.
+        if same and not (is_send and overtaken and not _is_under_way(same[-1])):
             tasks.append(same.pop())
-        elif isinstance(target, Send) or target not in due:
+        elif is_send or target not in due:
             new.append(target)
+            overtaken = overtaken or is_send
     # New tasks are numbered in their order within the step, as the journal numbers them.
     tasks += level.new_tasks(new)
     level.tasks = sorted(tasks, key=lambda task: (task.send is not None, "" if task.send else task.name))

@@ -18,10 +18,10 @@ from retoma._engine.task import task_of
 from retoma._io.crew import DEFAULT_THREADS
 from retoma._io.drivers import Program, Request, arun, run
 from retoma._io.requests import Either
-from retoma._journal.codec import fingerprint
 from retoma._reporting import warn
 from retoma._running.action import Action, Call, as_program, with_timeout
 from retoma._running.effect import EffectCall, Rules
+from retoma._running.identity import Callee
 from retoma._running.scope import Scope
 from retoma.errors import GraphBubbleUp
 from retoma.types import CachePolicy, TimeoutPolicy
@@ -31,6 +31,7 @@ from retoma.types import CachePolicy, TimeoutPolicy
 class TaskSpec:
     rules: Rules
     action: Action
+    callee: Callee
     cache: CachePolicy | None
     timeout: TimeoutPolicy | None
 
@@ -51,7 +52,7 @@ class _TaskCall:
     def __init__(self, spec: TaskSpec, scope: Scope, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         self.spec, self.scope, self.args, self.keywords = spec, scope, args, keywords
         self.task = task_of(scope)
-        self.effect = EffectCall(scope, spec.rules, fingerprint((args, keywords), lenient=True))
+        self.effect = EffectCall(scope, spec.rules, spec.callee.identify(scope, args, keywords, lenient=True))
 
     def perform(self) -> Program[Any]:
         events, name, result, failure = self.task.level.events, self.spec.rules.name, None, None
@@ -85,7 +86,7 @@ class _TaskCall:
             inner.metadata = {"langgraph_node": spec.rules.name}
             work = options.tracer.task(self.task, inner, spec.rules.name, self.args or self.keywords, work)
         result = yield from work
-        if cache is not None and spec.cache and inner.questions is None:
+        if cache is not None and spec.cache and inner.questions is None and not inner.answered:
             yield Either(cache.set, cache.aset, {slot: (result, spec.cache.ttl)})
         return result
 

@@ -9,6 +9,7 @@ from retoma._engine.state import Writes
 from retoma._engine.task import Task
 from retoma._journal import views
 from retoma._journal.codec import decode
+from retoma._journal.fold import Fold
 from retoma._journal.frame import Frame, StoredTask
 from retoma._journal.records import Target
 from retoma._reporting import nearest
@@ -35,6 +36,16 @@ def load_tasks(level: Scheduler, frame: Frame) -> None:
         task.position = position
 
 
+def check_subgraphs(level: Scheduler, fold: Fold, plan: Plan, frame: Frame) -> None:
+    """Refuse now, before an answer is spent, what a graph that is a node would refuse on being entered."""
+    for stored in frame.tasks.values():
+        if (node := find_node(plan, stored.node)) is None:
+            raise _missing(level, f"node {stored.node!r}", stored.node, plan)
+        if stored.writes is None and node.action.program and (graph := node.subgraph()):
+            for inner in fold.subgraphs(stored):
+                check_subgraphs(level, fold, graph, inner)
+
+
 def load_joins(level: Scheduler, frame: Frame, *, strict: bool) -> None:
     plan = level.plan
     for target, sources, seen in frame.joins:
@@ -43,7 +54,7 @@ def load_joins(level: Scheduler, frame: Frame, *, strict: bool) -> None:
         if fitting:
             level.agenda.joins[max(fitting, key=lambda join: join.sources == before)] = done
         elif strict and frame.tasks:
-            raise _missing(level, f"a join of {sorted(sources)} into {target!r}", target)
+            raise _missing(level, f"a join of {sorted(sources)} into {target!r}", target, plan)
 
 
 def _renamed(plan: Plan, names: Any) -> set[str]:
@@ -52,14 +63,14 @@ def _renamed(plan: Plan, names: Any) -> set[str]:
 
 def _need(level: Scheduler, name: str) -> Node:
     if (node := find_node(level.plan, name)) is None:
-        raise _missing(level, f"node {name!r}", name)
+        raise _missing(level, f"node {name!r}", name, level.plan)
     return node
 
 
-def _missing(level: Scheduler, what: str, name: str) -> ResumeError:
+def _missing(level: Scheduler, what: str, name: str, plan: Plan) -> ResumeError:
     return ResumeError(
         f"Thread {level.config['configurable']['thread_id']!r} has pending work for {what}, which this "
-        f"graph does not have.{nearest(name, level.plan.nodes)} If a node was renamed, compile with "
+        f"graph does not have.{nearest(name, plan.nodes)} If a node was renamed, compile with "
         f"renamed={{{name!r}: 'its new name'}}. To give up that work, invoke the thread with new input."
     )
 

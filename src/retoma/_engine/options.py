@@ -58,6 +58,8 @@ def merge_configs(*configs: Mapping[str, Any] | None) -> dict[str, Any]:
             if value is None:
                 continue
             if name in ("configurable", "metadata"):
+                if type(value) is not dict and not isinstance(value, Mapping):
+                    raise TypeError(f"A config's {name!r} is a dict, not {value!r}.")
                 merged[name] = {**merged.get(name, {}), **value}
             elif name == "tags":
                 merged[name] = list(dict.fromkeys([*merged.get(name, ()), *value]))
@@ -97,5 +99,5 @@ def max_concurrency(config: Mapping[str, Any]) -> int | None:
 
 def _positive(name: str, value: Any) -> int:
     if not isinstance(value, (int, float)) or not value >= 1:
-        raise ValueError(f"{name} must be at least 1, not {value!r}.")
+        raise ValueError(f"{name} must be at least 1, as a number, not {value!r}.")
     return int(min(value, 1 << 62))

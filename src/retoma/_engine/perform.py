@@ -150,7 +150,8 @@ def _run_with_policies(task: Task, alone: bool) -> Program[None]:
             yield sent
         result = yield from _with_retries(task, task.key, partial(_retry, task, alone))
     results.take_result(level.plan, task, result)
-    if cache is not None and node.cache and not task.escape:
+    # An answer is given once, for one thread.
+    if cache is not None and node.cache and not task.escape and not task.progress.asked:
         yield Either(cache.set, cache.aset, {slot: ((task.writes, task.goto), node.cache.ttl)})
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 from collections.abc import Iterable, Mapping
 from enum import Enum
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,7 @@ from retoma._engine.plan import Plan, Router
 from retoma._reporting import listed, nearest
 from retoma.constants import END, START
 from retoma.errors import InvalidUpdateError
-from retoma.types import Command, Overwrite, Send
+from retoma.types import Command, Overwrite, Send, _Unset
 
 if TYPE_CHECKING:
     from retoma._engine.task import Task
@@ -44,6 +45,10 @@ def take_result(plan: Plan, task: Task, result: Any) -> None:
     for part in result:
         if not isinstance(part, Command):
             writes += _writes(plan, task, part)
+        elif part.resume is not _Unset.UNSET and task.name != START and not task.recorded:
+            raise InvalidUpdateError(
+                f"Node {task.name!r} returned Command(resume=...). An answer is given to invoke instead."
+            )
         elif part.graph == Command.PARENT:
             escape.append(dataclasses.replace(part, graph=None))
         elif part.graph is None:
@@ -144,6 +149,10 @@ def _fields(task: Task, update: Any) -> Iterable[tuple[str, Any]]:
         ]
     if isinstance(update, list | tuple) and update and all(_is_pair(item) for item in update):
         return update
+    if inspect.isawaitable(update):
+        raise InvalidUpdateError(
+            f"Expected dict, got {update!r:.200} from {_source(task)}. Is an await missing?"
+        )
     raise InvalidUpdateError(
         f"Expected dict, got {update!r:.200} from {_source(task)}. An update is a dict of state keys, "
         "an instance of the state class, a Command or None."

@@ -108,6 +108,8 @@ def _run(level: Scheduler, input: Any, fresh: bool, idle: bool) -> Program[Outco
         asked = [question for task in level.tasks for question in loading.still_waiting(task) or ()]
         return Outcome(level.output(), tuple(question.interrupt for question in asked))
     else:
+        if log:
+            loading.check_subgraphs(level, log.fold, level.plan, log.fold.root)
         resume(level, input)
         # Resuming a finished thread leaves no trace.
         if log and not (idle and log.fold.seq == log.first_seq) and (sent := run.commit()):

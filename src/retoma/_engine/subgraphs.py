@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from retoma._engine import editing
+from retoma._engine import editing, loading
 from retoma._engine.events import Events
 from retoma._engine.options import Options
 from retoma._engine.plan import Plan
@@ -14,12 +14,14 @@ from retoma._engine.tracing import traced
 from retoma._io.drivers import Program
 from retoma._journal import ids
 from retoma._journal.codec import fingerprint
+from retoma._journal.fold import Fold
 from retoma._journal.frame import Frame
 from retoma._journal.log import Log
 from retoma._journal.progress import Subgraph
 from retoma._journal.records import Opened
 from retoma._running.scope import Scope
 from retoma._secrets import storable_metadata
+from retoma.constants import START
 from retoma.errors import (
     EmptyInputError,
     GraphBubbleUp,
@@ -48,7 +50,7 @@ def run_subgraph(
         except BaseException:  # as with an effect, a call with the same input is this one again
             scope.claim(f"failed {level.key}")
             scope.rewind(level.key)
-            scope.rewind(">", _index(level.key))
+            scope.rewind(level.key.rpartition(">")[0], _index(level.key))
             raise
     finally:
         flight.end()
@@ -63,10 +65,25 @@ def _enter(plan: Plan, options: Options, input: Any, scope: Scope, in_order: boo
             "a run has one budget, the outermost graph's. Set it there.",
         )
     log = task.run.log if task.level.frame and options.checkpointer is not False else None
-    digest = f"{plan.shape}:{fingerprint(input, lenient=True)}" if log and in_order is not None else ""
+    if task.run.log and not log and (options.before or options.after):
+        plan.warn_once(
+            "breakpoint",
+            f"Graph {plan.name!r} keeps no steps inside node {task.name!r}, so each resume starts it again "
+            "and stops at the same breakpoint. Use interrupt(), or drop checkpointer=False.",
+        )
+    digest = ""
+    if (log and in_order is not None) or (task.run.log and in_order is False):
+        digest = f"{plan.shape}:{fingerprint(input, lenient=True, without=task.managed)}"
     with task.run.lock:
-        key, earlier = _identify(scope, digest, in_order is not False)
-        suffix = f"{scope.label}|{_index(key)}" if _index(key) else scope.label
+        earlier = _find_earlier(scope, plan, log.fold, digest, in_order is not False) if log else None
+        # With no record to find it by, a call that may come in any order is known by its input.
+        key = (
+            earlier.key
+            if earlier
+            else _new_key(scope, scope.key if log or not digest else f"{scope.key}>{digest}")
+        )
+        index = _index(key) if log or not digest else scope.count("unrecorded")
+        suffix = f"{scope.label}|{index}" if index else scope.label
         name = ids.without_ids(task.namespace + suffix) if options.checkpointer is True else None
         if log:
             opened = Opened(*task.place, key, scope.key, digest, suffix, name, {})
@@ -81,27 +98,43 @@ def _index(key: str) -> int:
     return int(key.rpartition(">")[2])
 
 
-def _identify(scope: Scope, digest: str, in_order: bool) -> tuple[str, Subgraph | None]:
-    """Which call this is. Calls from other threads or asyncio tasks may come in any order."""
-    calls = [call for call in scope.task.progress.subgraphs if call.caller == scope.key]
-    free = [call for call in calls if not scope.has_claimed(call.key)]
+def _find_earlier(scope: Scope, plan: Plan, fold: Fold, digest: str, in_order: bool) -> Subgraph | None:
+    """Claim this call's record. Calls from other threads or asyncio tasks may come in any order."""
+    free = [call for call in _calls(scope) if not scope.has_claimed(call.key)]
     earlier = next((call for call in free if call.input == digest), None)
     if earlier is None:
         # A deploy may have changed the graph, and an input may hold a timestamp. But a call that has
         # just failed is not this one, unless it is the very same.
         graph, _, input = digest.partition(":")
         free = [call for call in free if not scope.has_claimed(f"failed {call.key}")]
-        likely = [call for call in free if call.input.endswith(input)]
+        likely = [call for call in free if call.input.endswith(input) and _may_fit(plan, fold, call, True)]
         if in_order:
-            likely += [call for call in free if call.input.startswith(graph)] + free
+            likely += [call for call in free if call.input.startswith(graph)]
+            likely += [call for call in free if _may_fit(plan, fold, call, False)]
         earlier = likely[0] if likely else None
     if earlier:
         scope.claim(earlier.key)
-        return earlier.key, earlier
-    taken = {call.key for call in calls}
-    while (key := f"{scope.key}>{scope.count('>')}") in taken or not scope.claim(key):
+    return earlier
+
+
+def _may_fit(plan: Plan, fold: Fold, call: Subgraph, same_input: bool) -> bool:
+    """Whether a recorded call may be of an older version of this graph, rather than of another graph."""
+    frame = fold.frames.get(call.frame)
+    if frame is None or (frame.tasks and same_input):  # if a pending node is missing, loading will say so
+        return True
+    nodes = {*frame.writers, *(task.node for task in frame.tasks.values())} - {START}
+    return any(loading.find_node(plan, name) for name in nodes)
+
+
+def _new_key(scope: Scope, stem: str) -> str:
+    taken = {call.key for call in _calls(scope)}
+    while (key := f"{stem}>{scope.count(stem)}") in taken or not scope.claim(key):
         pass
-    return key, None
+    return key
+
+
+def _calls(scope: Scope) -> list[Subgraph]:
+    return [call for call in scope.task.progress.subgraphs if call.caller == scope.key]
 
 
 def _open(log: Log, scope: Scope, options: Options, earlier: Subgraph | None, record: Opened) -> Frame:

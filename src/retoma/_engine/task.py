@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 from retoma._engine.plan import Node
@@ -66,6 +66,10 @@ class Task:
     @property
     def caller(self) -> Scope | None:
         return self.level.caller
+
+    @property
+    def managed(self) -> Collection[str]:
+        return self.level.plan.managed
 
     @property
     def key(self) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextvars import Context, copy_context
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -16,6 +16,7 @@ from retoma._journal.codec import decode, fingerprint
 from retoma._journal.log import RunOver
 from retoma._journal.progress import Progress
 from retoma._journal.records import Answered, Usage
+from retoma._reporting import warn
 from retoma._running import answers
 from retoma._running.run import Run
 from retoma.errors import (
@@ -58,6 +59,10 @@ class Host(Protocol):
         """The scope that called its graph, if that is a subgraph."""
 
     @property
+    def managed(self) -> Collection[str]:
+        """The keys of its input that the runtime computes."""
+
+    @property
     def progress(self) -> Progress: ...
     def config(self, scope: Scope) -> dict[str, Any]: ...
     def runtime(self, scope: Scope) -> Runtime[Any]: ...
@@ -89,6 +94,7 @@ class Scope:
     halted: frozenset[object] = frozenset()  # the workers in which an interrupt has been raised
     doom: Exception | None = None  # what it ends in, even if its code swallows that
     closed = False
+    answered = False  # its result rests on a person's answer
     worker: object = None  # the thread or asyncio task that runs its own code
     blocks = False  # its own code is sync
     sequential = False  # whatever it calls comes in a fixed order, from whichever worker
@@ -204,6 +210,8 @@ class Scope:
             self.halt()
             self.pause([Question(key, shown)])
             raise GraphInterrupt((shown,))
+        for scope in self.outwards():
+            scope.answered = True
         try:
             return answers.validate(decode(stored), schema)
         except (ValueError, TypeError) as error:
@@ -286,10 +294,31 @@ class Scope:
             if self.doom and (self.questions is None or is_invalid_resume(self.doom)):
                 raise self.doom
             if self.questions is None:
+                if self._claims:
+                    self._warn_of_repeats()
                 return result
         pause = GraphInterrupt(tuple(question.interrupt for question in self.questions))
         pause.questions = self.questions  # type: ignore[attr-defined]
         raise pause
+
+    def _warn_of_repeats(self) -> None:
+        """A finished effect left unused, and then a new one of its name, is likely one call made twice."""
+        key, effects = self.key, self.task.progress.effects
+        if (own := effects.get(key)) and own.starts == 1:
+            return
+        unused: set[str] = set()
+        for call, effect in list(effects.items()):
+            if effect.parent != key:
+                continue
+            if not self.has_claimed(call):
+                unused.update([effect.name] if effect.status == "finished" else ())
+            elif effect.name in unused:
+                unused.remove(effect.name)
+                warn(
+                    f"Node {self.task.name!r} restarted and called {effect.name!r} with other arguments, so "
+                    "the call that had finished was not reused. Keep timestamps and random values out of "
+                    "the arguments, produce them in an effect, or identify the call with key=."
+                )
 
     def _settle(self, *, wait: bool) -> Program[None]:
         with _lock:

@@ -32,7 +32,7 @@ class Display:
         """Around the run: the place for a progress bar. `before` is the thread, if it is being resumed."""
         yield
 
-    def chunk(self, mode: str, data: Any, namespace: tuple[str, ...]) -> None:
+    def chunk(self, mode: str, data: Any) -> None:
         """A chunk of the run's stream."""
         if mode == "updates" and "__metadata__" not in data:  # which marks a task that did not run
             for node in data.keys() - {"__interrupt__"}:

@@ -19,6 +19,7 @@ _PLUMBING = re.compile(
     r"(    .*\n)*",
     re.MULTILINE,
 )
+_USERS_FRAME = re.compile(r'File "(?![^"]*[/\\](site-packages|dist-packages|lib[/\\]python3[.\d]*)[/\\])')
 
 
 class Code(IntEnum):
@@ -57,7 +58,7 @@ def describe(error: BaseException) -> dict[str, Any]:
 
 
 def print_error(facts: dict[str, Any], headline: str | None = None) -> None:
-    """The user's frames, if the error passed through any, and then one line."""
-    if 'File "' in (trace := _PLUMBING.sub("", facts.get("traceback") or "")):
+    """The traceback, if the error passed through the user's own code, and then one line."""
+    if _USERS_FRAME.search(trace := _PLUMBING.sub("", facts.get("traceback") or "")):
         output.note(trace.rstrip(), multiline=True)
     output.note(("error: ", "bold red"), headline or facts["message"], multiline=True)

@@ -34,7 +34,7 @@ class EvaluationDisplay(Display):
         self._seen: int | None = None
         self._errors = 0
 
-    def chunk(self, mode: str, data: Any, namespace: tuple[str, ...]) -> None:
+    def chunk(self, mode: str, data: Any) -> None:
         rows, sides = data["rows"], data["settings"]["targets"]
         new, self._seen = rows[self._seen :] if self._seen is not None else [], len(rows)
         for row in new:

@@ -182,4 +182,4 @@ class _Stream:
                 return
             self._state = data
         if mode in self._display.modes:
-            self._display.chunk(mode, data, ())
+            self._display.chunk(mode, data)

@@ -132,7 +132,7 @@ class AskDisplay(Display):
 
     modes = ("updates", "custom")
 
-    def chunk(self, mode: str, data: Any, namespace: tuple[str, ...]) -> None:
+    def chunk(self, mode: str, data: Any) -> None:
         if mode == "custom":
             output.note((f"Indexed {data['read']:,} of {output.count(data['total'], 'file')}.", "dim"))
         elif started := data.get("index"):

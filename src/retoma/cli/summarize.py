@@ -139,7 +139,7 @@ class SummaryDisplay(Display):
             self._bar.add_task("Summarising", total=None)
             yield
 
-    def chunk(self, mode: str, data: Any, namespace: tuple[str, ...]) -> None:
+    def chunk(self, mode: str, data: Any) -> None:
         if mode == "values":
             self._done, self._total = set(data.get("outcomes", ())), len(data.get("files", ()))
         elif "summarize" in data:

@@ -133,6 +133,12 @@ def _node(
     return node
 
 
+def check_cache_policy(policy: CachePolicy | None) -> CachePolicy | None:
+    if not isinstance(policy, CachePolicy | None):
+        raise TypeError(f"cache_policy= takes a CachePolicy(), not {policy!r}.")
+    return policy
+
+
 def check_timeout(timeout: TimeoutPolicy | None, action: Action) -> None:
     if timeout and action.is_sync_only:
         raise ValueError(

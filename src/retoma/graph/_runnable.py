@@ -69,7 +69,7 @@ class Runnable:
         self.interrupt_after_nodes = self._breakpoints(interrupt_after)
         self.config: dict[str, Any] | None = None
         self.stream_mode: StreamMode = "updates"
-        _backend_of(checkpointer)
+        _check_storage(checkpointer, cache, store)
 
     def invoke(self, input: Any, config: Config | None = None, **arguments: Unpack[RunArguments]) -> Any:
         """Run to the end, or to a pause, and return the state.
@@ -279,6 +279,15 @@ def _without_place(config: Config | None) -> Config | None:
         "metadata": metadata,
         "configurable": {k: v for k, v in where.items() if k not in PLACE},
     }
+
+
+def _check_storage(checkpointer: Any, cache: Any, store: Any) -> None:
+    for name, given in {"checkpointer": checkpointer, "cache": cache, "store": store}.items():
+        if isinstance(given, type):
+            raise TypeError(f"{name}= takes an instance, and not a class: write {given.__name__}(...).")
+        if name != "checkpointer" and isinstance(given, BaseCheckpointSaver):
+            raise TypeError(f"{name}= was given a checkpointer. Pass it as checkpointer= instead.")
+    _backend_of(checkpointer)
 
 
 def _backend_of(checkpointer: Any) -> Backend | None:

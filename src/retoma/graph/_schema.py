@@ -33,6 +33,8 @@ class Schema:
     """A TypedDict, dataclass or pydantic model; or any other type, held whole under one key."""
 
     def __init__(self, source: Any) -> None:
+        if isinstance(source, dict) or is_model(type(source)) or dataclasses.is_dataclass(type(source)):
+            raise TypeError(f"A schema is a class, such as a TypedDict, and not a value: {source!r:.100}.")
         self.source = source
         self.keys: dict[str, Key] = {}
         self.managed: dict[str, Callable[[int], object]] = {}

@@ -15,7 +15,7 @@ from retoma.channels import LastValue
 from retoma.constants import END, START
 from retoma.graph import _actions
 from retoma.graph._compiled import CompiledStateGraph
-from retoma.graph._planning import BranchSpec, NodeSpec, Policies, check_nodes, make_plan
+from retoma.graph._planning import BranchSpec, NodeSpec, Policies, check_cache_policy, check_nodes, make_plan
 from retoma.graph._schema import Schema
 from retoma.retry import RateLimit, RetryPolicy
 from retoma.retry._rules import policies as retry_policies
@@ -245,7 +245,10 @@ def _text(name: Any) -> str:
 
 def _policies(retry: _Retry, cache: CachePolicy | None, handler: Any, timeout: _Timeout) -> Policies:
     return Policies(
-        None if retry is None else retry_policies(retry), cache, handler, TimeoutPolicy.coerce(timeout)
+        None if retry is None else retry_policies(retry),
+        check_cache_policy(cache),
+        handler,
+        TimeoutPolicy.coerce(timeout),
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from hashlib import blake2b
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
@@ -14,19 +15,25 @@ from retoma._journal.codec.walker import Walker
 _NAME_ONLY = b"\xc1"  # the byte that msgpack never uses, so that no value hashes like a name
 
 
-def fingerprint(value: Any, *, lenient: bool = False) -> str:
+def fingerprint(value: Any, *, lenient: bool = False, without: Collection[str] = ()) -> str:
     """32 hex digits that identify a value, whatever the order of its dicts and sets.
 
-    Left out are the ids of LangChain messages, which are drawn at random, and the contents of secrets.
+    Left out are the ids of LangChain messages, which are drawn at random, the contents of secrets, and
+    the keys and fields named in `without`.
     A part that cannot be stored raises `SerializationError`; if `lenient`, it counts by its name alone.
     """
-    return blake2b(_Canonical(lenient).run(value), digest_size=16).hexdigest()
+    return blake2b(_Canonical(lenient, without).run(value), digest_size=16).hexdigest()
 
 
 class _Canonical(Walker):
-    def __init__(self, lenient: bool) -> None:
+    def __init__(self, lenient: bool, without: Collection[str]) -> None:
         super().__init__()
-        self._lenient = lenient
+        self._lenient, self._without = lenient, without
+
+    def _map(self, items: dict[Any, Any], depth: int, as_fields: bool) -> bytes:
+        if self._without:
+            items = {key: item for key, item in items.items() if key not in self._without}
+        return super()._map(items, depth, as_fields)
 
     def arrange(self, entries: list[bytes]) -> list[bytes]:
         return sorted(entries)

@@ -89,6 +89,8 @@ def _refuse(value: Any) -> Parts:
             f"an exception of type {name}",
             f"Exceptions can hold credentials. Store `str(error)`, or {KEEP_IT_OUT}.",
         )
+    if hasattr(cls, "__await__") or classes.inherits(cls, "concurrent", "Future"):
+        raise Refusal("a result that is not ready", "Await it, or in sync code call `.result()` on it.")
     if cls is memoryview:
         raise Refusal("a memoryview", "Store `bytes(view)` instead.")
     base = next((base.__name__ for base in _NATIVE if isinstance(value, base)), None)

@@ -18,6 +18,7 @@ _KEPT_BUFFER_BYTES = 4 * 1024 * 1024  # a packer never shrinks its buffer, so on
 
 _MISPACKED = frozenset({bytearray, memoryview, ExtType})
 _SCALARS = frozenset({type(None), bool, int, float})
+_TEXTS = frozenset({str, bytes})
 _CONTAINERS = frozenset({list, dict})
 
 _Encoder = tuple[Callable[[Any], bytes], list[Parts]]
@@ -48,9 +49,13 @@ def encode(value: Any) -> bytes:
         small = pack(value)
         _idle.append(encoder)
         return small
+    if type(value) in _TEXTS and len(value) > MAX_VALUE_BYTES:
+        raise _too_large(f"a value of {len(value):,} bytes or more")
     try:
         # The packer can go one level deeper than the unpacker. The list around the value uses that level up.
         data = pack([value])[1:]
+    except MemoryError:
+        raise _too_large("a value that is too large to encode") from None
     except Exception:  # whatever went wrong, the walker meets it again and can say where
         data = b""
     # The packer writes a bytearray or memoryview as bytes (c4 to c6), and lets a foreign ext (c7) pass for a
@@ -90,11 +95,15 @@ def _is_mispacked(value: Any, tagged: list[Parts]) -> bool:
 
 def _within_limit(data: bytes) -> bytes:
     if len(data) > MAX_VALUE_BYTES:
-        raise SerializationError(
-            f"Cannot store a value of {len(data):,} bytes: the limit is {MAX_VALUE_BYTES >> 20} MiB. "
-            f"Write it to a file and store the path, or {KEEP_IT_OUT}."
-        )
+        raise _too_large(f"a value of {len(data):,} bytes")
     return data
+
+
+def _too_large(what: str) -> SerializationError:
+    return SerializationError(
+        f"Cannot store {what}: the limit is {MAX_VALUE_BYTES >> 20} MiB. "
+        f"Write it to a file and store the path, or {KEEP_IT_OUT}."
+    )
 
 
 def decode(data: bytes | bytearray) -> Any:

@@ -86,7 +86,13 @@ class SqliteBackend(SqliteWrites):
 
     def compact(self) -> None:
         with self._commits.writing, _sqlite.storage_errors("compact", self.path):
-            self._writer.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(PASSIVE)")
+            # Emptying the WAL waits for readers, and holds writers back meanwhile, so it does not wait long.
+            try:
+                self._writer.executescript(
+                    "PRAGMA incremental_vacuum; PRAGMA busy_timeout=200; PRAGMA wal_checkpoint(TRUNCATE)"
+                )
+            finally:
+                self._writer.execute(f"PRAGMA busy_timeout={_sqlite.BUSY_SECONDS * 1000:.0f}")
 
     def close(self) -> None:
         self._commits.commit()
