@@ -39,10 +39,10 @@ def one_node(node, **policies):
     return StateGraph(State).add_node("node", node, **policies).add_edge(START, "node")
 
 
-def attempt(graph, input, suspects=None):
+def attempt(graph, input, **more):
     backend = graph.checkpointer._backend
-    job = run(submit(backend, Order("t", input, "graph"))).job
-    return Attempt(backend, Served("graph", graph), job, suspects or threading.Lock())
+    job = run(submit(backend, Order("t", input, "graph", **more))).job
+    return Attempt(backend, Served("graph", graph), job, threading.Lock())
 
 
 @pytest.mark.parametrize("breakpoints", [[], ["node"]], ids=["question", "breakpoint"])
@@ -65,6 +65,24 @@ def test_an_answer_that_someone_else_overtook_reaches_no_later_question(saver):
     with pytest.raises(RunFailedError, match="answered already"):
         result_of(read(saver._backend, "t"))
     assert graph.invoke(Command(resume="next"), {"thread_id": "t"}) == {"log": ["theirs", "next"]}
+
+
+def test_an_answer_keeps_the_context_but_not_the_breakpoints():
+    builder = one_node(lambda state, runtime: {"log": [interrupt("ok?"), runtime.context]})
+    builder.add_node("last", lambda state: {"log": ["last"]}).add_edge("node", "last")
+    graph = builder.compile(InMemorySaver())
+    attempt(graph, {"log": []}, arguments={"context": {"user": "ana"}, "interrupt_before": ["last"]}).play()
+    attempt(graph, Command(resume="yes")).play()
+    assert graph.get_state({"thread_id": "t"}).values == {"log": ["yes", {"user": "ana"}, "last"]}
+
+
+def test_input_refused_before_its_run_began_is_kept_with_what_a_resume_does_not_replace():
+    graph = one_node(lambda state, runtime: {"log": [runtime.context]}).compile(InMemorySaver())
+    attempt(graph, {"log": ["in"]}, arguments={"context": "mine", "interrupt_after": ["nowhere"]}).play()
+    with pytest.raises(RunFailedError, match="unknown node 'nowhere'"):
+        result_of(read(graph.checkpointer._backend, "t"))
+    attempt(graph, None, arguments={"interrupt_after": ["node"]}).play()
+    assert graph.get_state({"thread_id": "t"}).values == {"log": ["in", "mine"]}
 
 
 def test_a_run_that_keeps_killing_its_worker_fails(tmp_path):

@@ -15,7 +15,7 @@ from retoma._io.drivers import Program
 from retoma._io.requests import Sleep
 from retoma._journal import ids, views
 from retoma._journal.backend import Backend
-from retoma._journal.codec import fingerprint
+from retoma._journal.codec import decode, fingerprint
 from retoma._journal.fold import Fold
 from retoma._journal.inbox import Ticket
 from retoma._journal.log import Log, holding
@@ -75,7 +75,9 @@ class Order:
     config: Mapping[str, Any] | None = None
     limits: Mapping[str, float | None] | None = None
     restart: bool = False
-    arguments: Mapping[str, Any] | None = None  # more keywords of `invoke`, for this submission alone
+    arguments: Mapping[str, Any] | None = (
+        None  # more keywords of `invoke`; a context lasts as the config does
+    )
 
     @property
     def checkpoint(self) -> str | None:
@@ -220,13 +222,15 @@ def _submission(fold: Fold, order: Order, key: str) -> Submission:
     if not (graph := order.graph or (last and last.graph)):
         raise ResumeError(f"Thread {thread!r} was never submitted, so name its graph with name= (--target).")
     queue = order.queue or (last.queue if last and not order.fresh else DEFAULT_QUEUE)
-    config = (
-        last.config if last and order.config is None and not order.fresh else _stored_config(order.config)
-    )
-    arguments = _without_secrets(order.arguments) if order.arguments else None
-    limits = dict(order.limits or {})
+    followed = last if order.config is None and not order.fresh else None
+    config = followed.config if followed else _stored_config(order.config)
+    kept = arguments_of(unused or followed)
+    keywords = {name: kept[name] for name in kept if unused or name == "context"} | {
+        **(order.arguments or {})
+    }
+    arguments = _without_secrets(keywords) if keywords else None
+    limits = {**(unused.limits if unused else {}), **(order.limits or {})}
     if unused:
-        limits, arguments = limits or unused.limits, arguments or unused.arguments
         return Submission(key, graph, queue, True, unused.input, config, limits, arguments, unused.checkpoint)
     input = order.input
     if order.answering and not order.checkpoint:
@@ -234,6 +238,10 @@ def _submission(fold: Fold, order: Order, key: str) -> Submission:
     return Submission(
         key, graph, queue, order.fresh, _encode(input), config, limits, arguments, order.checkpoint
     )
+
+
+def arguments_of(submission: Submission | None) -> dict[str, Any]:
+    return decode(submission.arguments) if submission and submission.arguments else {}
 
 
 def addressed(fold: Fold, answer: Any, *, may_repeat: bool) -> Any:

@@ -96,7 +96,7 @@ class Turn:
         input = None if taken or submission.input is None else decode(submission.input)
         place = {"thread_id": fold.thread_id, "checkpoint_id": None if taken else submission.checkpoint}
         config = merge_configs(decode(submission.config), more, place, {CLAIM_KEY: claim})
-        arguments: Any = decode(submission.arguments) if submission.arguments else {}
+        arguments: Any = submitting.arguments_of(submission)
         budget = None if taken else _budget(graph, fold, submission)
         # Under a weaker durability, a crash could go uncounted.
         arguments.update(durability="sync", budget=budget, control=self.control)
