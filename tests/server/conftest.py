@@ -7,7 +7,8 @@ from support import postgres
 from support.serving import Server
 
 FLOWS = Path(__file__).with_name("served_flows.py")
-GRAPHS = "plain gated approval gated_approval flaky configured nested fanned functional chat typed"
+GRAPHS = """plain gated approval gated_approval flaky configured asking_configured budgeted nested fanned
+    functional chat typed"""
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, TypedDict
 
-from retoma import START, StateGraph
+from retoma import START, Budget, StateGraph
 from retoma.config import get_stream_writer
 from retoma.func import entrypoint, task
 from retoma.runtime import Runtime
@@ -113,6 +113,8 @@ flaky = chain("a", "flake", flake=flake)
 killer = chain("die", die=die)
 configured = chain("peek", peek=peek)
 gated_configured = chain("wait", "peek", wait=wait, peek=peek)
+asking_configured = chain("ask", "peek", "again", "look", ask=ask, peek=peek, again=ask, look=peek)
+budgeted = chain("a", "b", "c").compile(budget=Budget(steps=1, tokens=7))
 nested = chain("a", "inner", inner=chain("ask", ask=ask).compile())
 typed = StateGraph(State, context_schema=Manner).add_node(speak).add_edge(START, "speak")
 fanned = StateGraph(State).add_node("a", step("a")).add_node("ask", ask).add_node("too", ask)

@@ -2,6 +2,7 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypedDict
 
 import httpx
 import pytest
@@ -10,6 +11,7 @@ from support.serving import until
 
 import retoma
 from retoma import START, StateGraph
+from retoma._submissions.submitting import read
 from retoma.types import interrupt
 
 
@@ -178,6 +180,60 @@ def test_an_answer_by_id_cannot_reach_a_later_question(api, name):
         api.client.runs.create(name, "gated_approval", command={"resume": {first["id"]: "one"}})
     body = {"assistant_id": "gated_approval", "command": {"resume": None}}
     assert api.http.post(f"/threads/{name}/runs/wait", json=body).json()["log"] == ["one", "wait", None]
+
+
+def answer_yes(api, name, **more):
+    return api.client.runs.wait(name, "asking_configured", command={"resume": "yes"}, **more)["log"][-3:]
+
+
+def test_an_answer_inherits_the_config_and_context_that_it_leaves_out(api, name):
+    start(api, "asking_configured", name, config={"configurable": {"tone": "dry"}})
+    api.client.threads.update_state(name, {"name": name})
+    assert answer_yes(api, name) == ["dry", 0, 0]
+    assert answer_yes(api, name, config={"tags": ["its own"]}) == [None, 0, 0]
+
+    start(api, "asking_configured", name, context={"tone": "warm"})
+    assert answer_yes(api, name, config={"tags": ["its own"]}) == answer_yes(api, name) == ["warm", 0, 0]
+    start(api, "asking_configured", name)
+    assert answer_yes(api, name) == [None, 0, 0]
+
+
+def test_an_answer_names_the_secrets_that_it_could_not_inherit(sqlite_server, name):
+    config, context = {"configurable": {"api_key": "hidden"}}, {"tone": "dry", "password": "hidden"}
+    start(sqlite_server, "asking_configured", name, config=config, context=context)
+    assert answer_yes(sqlite_server, name, config=config) == ["dry", 6, 0]
+    run = sqlite_server.client.runs.list(name)[0]
+    assert run["withheld"] == ["context.password", "config.configurable.api_key"]
+    assert f"{run['run_id']} goes on without 'context.password'," in " ".join(sqlite_server.log.split())
+
+
+@pytest.mark.parametrize("deleted", [False, True])
+def test_an_answer_inherits_nothing_from_the_run_of_another_input(sqlite_server, name, deleted):
+    start(sqlite_server, "asking_configured", name, context={"tone": "dry"})
+    answer_yes(sqlite_server, name)
+    answer_yes(sqlite_server, name)
+    builder = StateGraph(TypedDict("Named", {"name": str})).add_node("ask", lambda _: interrupt("Send it?"))
+    with retoma.open_checkpointer(sqlite_server.db) as saver:
+        if deleted:
+            saver.delete_thread(name)
+        builder.add_edge(START, "ask").compile(saver).invoke({"name": name}, {"thread_id": name})
+    assert answer_yes(sqlite_server, name) == [None, 0, 0]
+
+
+def test_a_run_that_used_up_its_budget_goes_on_under_a_larger_one(sqlite_server, name):
+    def resume(**budget):
+        body = {"assistant_id": "budgeted", "budget": budget}
+        return sqlite_server.http.post(f"/threads/{name}/runs/wait", json=body).json()
+
+    with pytest.raises(Exception, match="steps=1"):
+        start(sqlite_server, "budgeted", name)
+    assert [resume(steps=bad)["code"] for bad in (-1, True, "9")] == ["invalid"] * 3
+    assert resume(dollars=1)["code"] == "not_supported"
+    assert "steps=2" in resume(steps=2)["__error__"]["message"]
+    assert "steps=2" in resume()["__error__"]["message"]
+    assert resume(steps=3)["log"] == sqlite_server.marks(name) == ["a", "b", "c"]
+    with retoma.open_checkpointer(sqlite_server.db) as saver:
+        assert read(saver._backend, name).run.budget["tokens"] == 7
 
 
 def test_several_questions_are_answered_by_id(sqlite_server, name):

@@ -13,6 +13,7 @@ from retoma._journal import ids
 from retoma._journal.backend import Backend, Thread
 from retoma._journal.codec import decode, decode_plain
 from retoma._journal.fold import Fold
+from retoma._journal.frame import Frame
 from retoma._journal.reader import Reader
 from retoma._journal.records import Turn
 from retoma._submissions.submitting import Job
@@ -20,7 +21,7 @@ from retoma.constants import END
 from retoma.errors import CorruptJournalError, RetomaError, SerializationError, StorageError, ThreadBusyError
 from retoma.types import Interrupt
 
-_WHOLE_STATE = ("__root__", END)
+WHOLE_STATE = ("__root__", END)
 
 
 class Gone(RetomaError):
@@ -103,10 +104,12 @@ def interrupts_of(fold: Fold) -> list[Interrupt]:
 
 
 def output_keys(fold: Fold) -> str | Sequence[str]:
-    if fold.run.turn:
-        return Turn(*fold.run.turn).outputs
-    values = fold.root.values  # the last run was no submission's
-    return next((key for key in _WHOLE_STATE if key in values), list(values))
+    return Turn(*fold.run.turn).outputs if fold.run.turn else state_keys(fold.root)
+
+
+def state_keys(frame: Frame) -> str | Sequence[str]:
+    """The one key that holds a whole state, or else all of them."""
+    return next((key for key in WHOLE_STATE if key in frame.values), list(frame.values))
 
 
 def output_of(fold: Fold) -> Any:

@@ -35,7 +35,8 @@ def private_settings(body: RunBody) -> Json:
     return {"config": body.config.model_dump(exclude_defaults=True), "context": body.context}
 
 
-def new_run(thread_id: str, served: Served, body: RunBody, owner: str) -> Run:
+def new_run(thread_id: str, served: Served, body: RunBody, owner: str, lost: Sequence[str]) -> Run:
+    """`lost` names the secrets that its inherited settings lack."""
     _settings.check(body.config.configurable, "config.configurable")
     _settings.check(body.context, "context")
     _settings.check_state(served, [body.input, body.command and body.command.model_dump()])
@@ -46,7 +47,7 @@ def new_run(thread_id: str, served: Served, body: RunBody, owner: str) -> Run:
         served.graph._breakpoints(body.interrupt_after)
     except ValueError as error:
         raise Refusal("invalid", str(error)) from None
-    withheld: list[str] = []
+    withheld = [*lost]
     settings = {
         **body.model_dump(include=_KEPT),
         **{
@@ -55,6 +56,7 @@ def new_run(thread_id: str, served: Served, body: RunBody, owner: str) -> Run:
         },
         "metadata": _settings.masked(body.metadata),
         "checkpoint_id": body.place().get("checkpoint_id"),
+        "budget": body.budget.model_dump(exclude_none=True),
         "withheld": withheld,
     }
     return Run(str(uuid4()), thread_id, served.name, owner, (created := now()), created, settings)

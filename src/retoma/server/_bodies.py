@@ -49,6 +49,8 @@ Modes = Annotated[list[StreamMode], BeforeValidator(_known_modes)]
 Limit = Annotated[int, Field(ge=1, le=MAX_PAGE)]
 Offset = Annotated[int, Field(ge=0, le=2**31)]
 Positive = Annotated[int, Field(ge=1, le=2**31)]
+Count = Annotated[int, Field(ge=0, le=2**53, strict=True)]
+Amount = Annotated[float, Field(ge=0, strict=True)]
 
 
 class Body(BaseModel):
@@ -90,6 +92,16 @@ class Config(Body):
     max_concurrency: Positive | None = None
 
 
+class Limits(Body):
+    """Each replaces one limit of the thread's budget, or of the graph's, and leaves the others."""
+
+    model_calls: Count | None = None
+    tokens: Count | None = None
+    usd: Amount | None = None
+    seconds: Amount | None = None
+    steps: Count | None = None
+
+
 class Send(Body):
     node: str
     input: Any = None
@@ -106,13 +118,17 @@ class Command(Body):
 
 
 class RunBody(AtCheckpoint):
-    """New `input`, a `command` that answers a question, or neither, which continues the thread."""
+    """New `input`, a `command` that answers a question, or neither, which continues the thread.
+
+    Without new input, a `config` or `context` that is left out is that of the thread's last run.
+    """
 
     assistant_id: Id
     input: Any = None
     command: Command | None = None
     config: Config = Config()
     context: Json | None = None
+    budget: Limits = Limits()
     metadata: Names = {}
     stream_mode: Annotated[Modes, Field(min_length=1)] = ["values"]
     stream_subgraphs: bool = False

@@ -32,6 +32,7 @@ def order(run: Run, given: Json, workers: Workers | None) -> Order:
         workers.queue if workers else None,
         run.id,
         merge_configs(_config(run, settings["config"]), {"checkpoint_id": settings["checkpoint_id"]}),
+        limits=settings["budget"],
         restart=True,
         arguments={name: settings[name] for name in _ARGUMENTS if settings[name] is not None},
     )

@@ -17,8 +17,8 @@ from retoma._journal.backend import Backend
 from retoma._journal.fold import Fold
 from retoma._journal.frame import Frame
 from retoma._journal.reader import Reader
-from retoma._submissions.outcomes import Gone
-from retoma.constants import END, START
+from retoma._submissions.outcomes import WHOLE_STATE, Gone
+from retoma.constants import START
 from retoma.server import _shapes as shapes
 from retoma.server._run_table import Run
 
@@ -146,6 +146,6 @@ def _written(frame: Frame, writes: Sequence[r.Write]) -> Any:
         (key, {"__overwrite__": value} if write[2] else value)
         for (key, value), write in zip(pairs, writes, strict=True)
     ]
-    if whole := [value for key, value in pairs if key in ("__root__", END)]:
+    if whole := [value for key, value in pairs if key in WHOLE_STATE]:
         return whole[0] if len(whole) == 1 else whole
     return (dict(pairs) or None) if len(dict(pairs)) == len(pairs) else [dict([pair]) for pair in pairs]

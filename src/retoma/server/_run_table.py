@@ -65,6 +65,11 @@ class RunTable:
             f"{where} ORDER BY number DESC LIMIT ? OFFSET ?", [thread_id, *args, limit, offset]
         )
 
+    def last_begun(self, thread_id: str) -> Run | None:
+        """The newest that has had its turn."""
+        where = "thread = ? AND salt IS NOT NULL ORDER BY number DESC LIMIT 1"
+        return next(iter(self._select(where, [thread_id])), None)
+
     def active(self, thread_id: str) -> list[Run]:
         """Oldest first."""
         return self._select(f"thread = ? AND {ACTIVE} ORDER BY number", [thread_id])

@@ -253,9 +253,8 @@ class Runner:
     def _here(self, live: Live, job: Job, fold: Fold) -> Coroutine[Any, Any, bool]:
         """The turn is made at once, so that no drain can miss it."""
         run, served = live.run, self._context.graphs[live.run.graph]
-        if (private := self.secrets.get(run.id)) is None and run.settings["withheld"]:
-            lost = listed(run.settings["withheld"])
-            logger.warning("Run %s goes on without %s, which looked secret and was not stored.", run.id, lost)
+        if (private := self.secrets.get(run.id)) is None:
+            warn_of_lost(run, run.settings["withheld"])
         config, context = orders.local_config(run, served, private), private and private["context"]
         live.turn = turn = Turn(self._backend, served.graph, job)
         return arun(turn.play(fold, is_async=True, stream=Feed(live), config=config, context=context))
@@ -275,6 +274,12 @@ class Runner:
 
     async def _read(self, run: Run) -> Fold | None:
         return await off_loop(submitting.read, self._backend, run.thread)
+
+
+def warn_of_lost(run: Run, secrets: list[str]) -> None:
+    if secrets:
+        lost = listed(secrets)
+        logger.warning("Run %s goes on without %s, which looked secret and was not stored.", run.id, lost)
 
 
 async def _attempt(live: Live, turn: Coroutine[Any, Any, object]) -> None:

@@ -19,6 +19,7 @@ from retoma._journal.report import status_of
 from retoma._reporting import listed
 from retoma.errors import RetomaError
 from retoma.server import _admission as admission
+from retoma.server import _inheriting as inheriting
 from retoma.server._admission import Admission, Settling
 from retoma.server._bodies import RunBody
 from retoma.server._context import Context, Served
@@ -26,7 +27,7 @@ from retoma.server._errors import Refusal
 from retoma.server._live import Live, off_loop, within
 from retoma.server._orders import Workers
 from retoma.server._run_table import Run, RunTable
-from retoma.server._runner import SERVER_PREFIX, Runner
+from retoma.server._runner import SERVER_PREFIX, Runner, warn_of_lost
 from retoma.server._sql import Sql
 from retoma.server._thread_table import Head, ThreadTable, now
 from retoma.server._webhook import Courier, Webhook
@@ -121,7 +122,9 @@ class Service:
 
     async def accept(self, thread_id: str, body: RunBody) -> Run:
         """Once this returns, the run is in the database."""
-        run = admission.new_run(thread_id, self.graph(body.assistant_id), body, self.runner.id)
+        served, backend = self.graph(body.assistant_id), self.context.backend
+        body, lost = await off_loop(inheriting.completed, backend, self.runs, thread_id, served.name, body)
+        run = admission.new_run(thread_id, served, body, self.runner.id, lost)
         if self.runner.workers:
             admission.check_for_fleet(run)
         if run.settings["withheld"]:
@@ -131,6 +134,7 @@ class Service:
         except Exception:
             self.runner.secrets.pop(run.id, None)
             raise
+        warn_of_lost(run, lost)
         self.runner.wake()
         return run
 

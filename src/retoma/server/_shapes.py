@@ -20,7 +20,7 @@ from retoma._journal.fold import Fold
 from retoma._journal.frame import Frame, StoredTask
 from retoma._journal.reader import View
 from retoma._reporting import listed
-from retoma.constants import END
+from retoma._submissions.outcomes import state_keys
 from retoma.errors import SerializationError
 from retoma.retry._describe import describe
 from retoma.server._context import assistant_id
@@ -30,7 +30,6 @@ from retoma.server._thread_table import Head
 from retoma.types import PregelTask, StateSnapshot
 
 Json = dict[str, Any]
-_WHOLE_STATE = ("__root__", END)
 _MAX_DEPTH = 100
 
 
@@ -80,7 +79,7 @@ def respond(data: Any, headers: Mapping[str, str] | None = None) -> Response:
 
 def values(frame: Frame, keys: str | Sequence[str] | None = None) -> Any:
     """The state at a frame's checkpoint, or some keys of it."""
-    keys = keys or next((key for key in _WHOLE_STATE if key in frame.values), list(frame.values))
+    keys = keys or state_keys(frame)
     if isinstance(keys, str):
         return stored(frame.values[keys]) if keys in frame.values else None
     return {key: stored(frame.values[key]) for key in keys if key in frame.values}

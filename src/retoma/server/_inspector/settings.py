@@ -1,4 +1,4 @@
-"""The config and context to go on with. A run takes only those of its own request, so the page sends them."""
+"""The settings to go on with, which the page sends so that a person can add what was not stored."""
 
 from __future__ import annotations
 
