@@ -78,6 +78,7 @@ def effect(
             rate_limit,
             on_doubt == "ask",
             model_call,
+            has_key=key is not None,
         )
         return _wrap(fn, rules, key)
 

@@ -59,11 +59,3 @@ def test_a_result_that_was_not_waited_for(drive):
         with pytest.raises(error, match=advice):
             drive.invoke(chain(node).compile(InMemorySaver()), GO, config())
     pending.close()
-
-
-def test_a_pruned_thread_names_no_parent(saver):
-    app = chain(idle).compile(saver)
-    app.invoke(GO, config())
-    assert app.get_state(config()).parent_config
-    saver.prune([config()["configurable"]["thread_id"]])
-    assert app.get_state(config()).parent_config is None

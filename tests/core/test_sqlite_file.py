@@ -14,7 +14,7 @@ from support.small_graphs import Logged, chain, counting, says, talkers
 import retoma
 from retoma._journal import log
 from retoma.channels import UntrackedValue
-from retoma.errors import CorruptJournalError, StorageError, ThreadBusyError
+from retoma.errors import CorruptJournalError, RetomaWarning, StorageError, ThreadBusyError
 from retoma.graph import START
 from retoma.types import Send
 
@@ -178,7 +178,8 @@ def test_secrets_never_reach_the_file(drive, saver, path):
     )
     with pytest.raises(ValueError, match="hush-api-key"):
         drive.invoke(app, {"client": "hush-untracked"}, settings, context={"key": "hush-context"})
-    drive.update(app, settings, {"value": 1})
+    with pytest.warns(RetomaWarning, match="failed Sends"):
+        drive.update(app, settings, {"value": 1})
     stored = b"".join(file.read_bytes() for file in path.parent.iterdir())
     assert b"visible-user" in stored and b"Refused" in stored
     assert re.findall(rb"hush-[a-z-]+", stored) == []

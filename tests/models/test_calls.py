@@ -4,6 +4,7 @@ import asyncio
 import json
 import threading
 import time
+from contextlib import nullcontext
 
 import pytest
 from langchain_core.language_models import FakeListChatModel, GenericFakeChatModel
@@ -18,6 +19,7 @@ from support.provider import Failure, Provider, Reply, ToolCall
 from retoma import Budget, RateLimit
 from retoma._journal.report import Report
 from retoma.checkpoint.memory import InMemorySaver
+from retoma.errors import RetomaWarning
 from retoma.func import entrypoint
 from retoma.models import durable
 from retoma.prebuilt import create_react_agent
@@ -177,7 +179,9 @@ def test_what_makes_a_call_another_call(load, change):
     with Provider() as provider:
         calls = [(load(provider), "hi"), changed(lambda *args, **more: load(provider, *args, **more))]
         app.invoke(1, config())
-        app.invoke(RESUME, config())
+        repeats = requests == 2 and change != "model"  # another model's calls have another name
+        with pytest.warns(RetomaWarning, match="other arguments") if repeats else nullcontext():
+            app.invoke(RESUME, config())
     assert (calls, len(provider.requests)) == ([], requests)
 
 

@@ -188,6 +188,9 @@ class Task:
         if self.level.events:
             self.level.events.send(mode, chunk)
 
+    def warn_once(self, about: str, message: str) -> None:
+        self.level.plan.warn_once((about, self.name), message)
+
     def mark_start(self) -> None:
         self._began = self._began or time.time()
 

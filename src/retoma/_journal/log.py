@@ -114,8 +114,6 @@ class Log:
 
     def forget_past(self) -> None:
         """Replace all records by one that holds their outcome."""
-        for frame in self.fold.frames.values():
-            frame.checkpoint = frame.checkpoint and frame.checkpoint._replace(parent=None)
         self.append(Restored(self.fold.dump(), None), self.fold.at)
         self._batch.prune = True
 

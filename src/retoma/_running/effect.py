@@ -29,6 +29,7 @@ class Rules:
     ask: bool = False  # in doubt, ask a person rather than call again
     model_call: bool = False
     is_task: bool = False
+    has_key: bool = False  # its author has said what identifies a call
     provider: str | None = None  # of a model, for observers
     tool_call: str | None = None  # the id of the tool call that it answers, for observers
 
@@ -49,6 +50,8 @@ class EffectCall:
             self.key = ids.digest(f"{self._equal_calls}/{self._occurrence}", 10)
             if scope.claim(self.key):
                 break
+        if not rules.has_key and self.key not in scope.task.progress.effects:
+            scope.count(f"new {rules.name}")
         if rules.ask:
             self._check_askable()
         self.flight = scope.begin_call(f"Effect {rules.name!r}")

@@ -45,7 +45,7 @@ class Callee:
 
 def _owner(instance: Any, scope: Scope) -> Any:
     """A method may change its object, so contents count only where the order of calls cannot tell."""
-    kind = type(instance)
+    kind: Any = type(instance)
     is_value = isinstance(instance, type) or kind.__hash__ not in (None, object.__hash__)
     return instance if is_value or not scope.is_in_order() else kind
 

@@ -16,7 +16,6 @@ from retoma._journal.codec import decode, fingerprint
 from retoma._journal.log import RunOver
 from retoma._journal.progress import Progress
 from retoma._journal.records import Answered, Usage
-from retoma._reporting import warn
 from retoma._running import answers
 from retoma._running.run import Run
 from retoma.errors import (
@@ -67,6 +66,7 @@ class Host(Protocol):
     def config(self, scope: Scope) -> dict[str, Any]: ...
     def runtime(self, scope: Scope) -> Runtime[Any]: ...
     def emit(self, mode: str, chunk: Any) -> None: ...
+    def warn_once(self, about: str, message: str) -> None: ...
 
 
 class InFlight:
@@ -306,18 +306,14 @@ class Scope:
         key, effects = self.key, self.task.progress.effects
         if (own := effects.get(key)) and own.starts == 1:
             return
-        unused: set[str] = set()
-        for call, effect in list(effects.items()):
-            if effect.parent != key:
-                continue
-            if not self.has_claimed(call):
-                unused.update([effect.name] if effect.status == "finished" else ())
-            elif effect.name in unused:
-                unused.remove(effect.name)
-                warn(
-                    f"Node {self.task.name!r} restarted and called {effect.name!r} with other arguments, so "
-                    "the call that had finished was not reused. Keep timestamps and random values out of "
-                    "the arguments, produce them in an effect, or identify the call with key=."
+        for call, (name, parent, status, _, _) in list(effects.items()):
+            unused = parent == key and status == "finished" and not self.has_claimed(call)
+            if unused and self.has_claimed(f"new {name}"):
+                self.task.warn_once(
+                    "repeated",
+                    f"Node {self.task.name!r} restarted and called {name!r} with other arguments, so the "
+                    "call that had finished was not reused. Keep timestamps and random values out of the "
+                    "arguments, produce them in an effect, or identify the call with key=.",
                 )
 
     def _settle(self, *, wait: bool) -> Program[None]:

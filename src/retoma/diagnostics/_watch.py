@@ -97,8 +97,9 @@ class Watch:
             plan.warned.discard(about)
 
     def _mute(self, plan: Plan) -> None:
-        """The drill reports mutations itself, and leaves the one warning of each key for a real run."""
-        for about in {("mutated", key) for key in plan.keys} - plan.warned:
+        """The drill reports mutations and repeats itself, and leaves their one warning for a real run."""
+        muted = {("mutated", key) for key in plan.keys} | {("repeated", node) for node in plan.nodes}
+        for about in muted - plan.warned:
             plan.warned.add(about)
             self._muted.append((plan, about))
 
