@@ -8,7 +8,9 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 demo: $(VENV)/.base
 	$(BIN)/python scripts/demo.py
 
+# Hundreds of tests start a process, which would compile the source anew under PYTHONDONTWRITEBYTECODE.
 test: $(VENV)/.dev
+	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m pytest -q -n auto $(ARGS)
 
 # The engine alone, with few dependencies: for trying another version of Python.

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from typing import Any
 
 from retoma._current import CURRENT
 
@@ -43,3 +45,10 @@ def _check_amount(where: str, amount: object) -> None:
         raise TypeError(f"{where} takes a number, not {amount!r}.")
     if not float(amount) >= 0:  # also refuses NaN
         raise ValueError(f"{where} takes zero or more, not {amount!r}.")
+
+
+def _with_limits(
+    default: Budget | None, recorded: Mapping[str, Any] | None, limits: Mapping[str, Any] | None
+) -> Budget | None:
+    """Each of `limits` replaces one of the thread's `recorded` budget, or else of the graph's `default`."""
+    return Budget(**{**(recorded or asdict(default or Budget())), **limits}) if limits else None

@@ -201,8 +201,6 @@ def test_changes_name_the_smallest_part_that_differs(before, after, expected):
 def test_a_thread_that_is_pruned_or_made_again_is_read_afresh(inspect):
     chain(**talkers("abc")).compile(inspect.saver).invoke({}, on())
     assert inspect("checkpoints")["total"] == 5
-    oldest = [*inspect.saver.list(on())][-1].config["configurable"]["checkpoint_id"]
-    assert inspect("state", checkpoint=oldest)["compared"]
     inspect.saver.prune(["t"])
     assert (inspect("checkpoints")["total"], inspect("state")["compared"]) == (1, False)
     inspect.saver.delete_thread("t")

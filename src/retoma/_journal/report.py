@@ -16,7 +16,7 @@ from retoma._journal.report_timeline import Data, Timeline, node_path
 from retoma._journal.views import timestamp
 from retoma.constants import END, START
 
-_WHOLE_STATE = ("__root__", END)  # the keys of a state that has no fields, and of an entrypoint's result
+WHOLE_STATE = ("__root__", END)  # the keys of a state that has no fields, and of an entrypoint's result
 
 
 def status_of(backend: Backend, thread: Thread) -> str:
@@ -200,7 +200,7 @@ class Report(Standing):
 def values(frame: Frame) -> Any:
     """The state at a frame's checkpoint."""
     state = {key: decode_plain(value) for key, value in frame.values.items()}
-    return next((state[key] for key in _WHOLE_STATE if key in state), state)
+    return next((state[key] for key in WHOLE_STATE if key in state), state)
 
 
 def _writes(frame: Frame, task: StoredTask) -> Data | None:

@@ -16,12 +16,10 @@ from retoma._journal.fold import Fold
 from retoma._journal.frame import Frame
 from retoma._journal.reader import Reader
 from retoma._journal.records import Turn
+from retoma._journal.report import WHOLE_STATE
 from retoma._submissions.submitting import Job
-from retoma.constants import END
 from retoma.errors import CorruptJournalError, RetomaError, SerializationError, StorageError, ThreadBusyError
 from retoma.types import Interrupt
-
-WHOLE_STATE = ("__root__", END)
 
 
 class Gone(RetomaError):

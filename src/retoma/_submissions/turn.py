@@ -5,7 +5,6 @@ Every decision is read from the journal, so a turn may be tried any number of ti
 
 from __future__ import annotations
 
-import dataclasses
 from asyncio import CancelledError
 from collections.abc import Mapping
 from typing import Any
@@ -19,11 +18,10 @@ from retoma._journal.backend import Backend, busy
 from retoma._journal.codec import decode
 from retoma._journal.fold import Fold
 from retoma._journal.log import Log
-from retoma._journal.records import Submission
 from retoma._secrets import secret_values
 from retoma._submissions import outcomes, submitting
 from retoma._submissions.submitting import Job
-from retoma.budget import Budget
+from retoma.budget import _with_limits
 from retoma.constants import START
 from retoma.errors import GraphDrained, RetomaError
 from retoma.graph._compiled import CompiledGraph
@@ -97,7 +95,8 @@ class Turn:
         place = {"thread_id": fold.thread_id, "checkpoint_id": None if taken else submission.checkpoint}
         config = merge_configs(decode(submission.config), more, place, {CLAIM_KEY: claim})
         arguments: Any = submitting.arguments_of(submission)
-        budget = None if taken else _budget(graph, fold, submission)
+        recorded = None if submission.fresh else fold.run.budget
+        budget = None if taken else _with_limits(graph.budget, recorded, submission.limits)
         # Under a weaker durability, a crash could go uncounted.
         arguments.update(durability="sync", budget=budget, control=self.control)
         if context is not None:
@@ -111,18 +110,6 @@ class Turn:
         if (log := self.log) is None or log.lease.error:
             return False
         return log.lease.next > log.fold.seq and not self._job.is_open(log.fold)
-
-
-def _budget(graph: CompiledGraph, fold: Fold, submission: Submission) -> Budget | None:
-    """Each limit of a submission replaces one of the thread's, or of the graph's."""
-    if not submission.limits:
-        return None
-    recorded = None if submission.fresh else fold.run.budget
-    limits: dict[str, Any] = {
-        **(recorded or dataclasses.asdict(graph.budget or Budget())),
-        **submission.limits,
-    }
-    return Budget(**limits)
 
 
 def progress(fold: Fold) -> tuple[int, ...]:

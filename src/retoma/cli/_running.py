@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 import signal
 import sys
@@ -15,7 +14,7 @@ from retoma import _targets
 from retoma._engine.options import TARGET_KEY
 from retoma._engine.results import INTERRUPT
 from retoma._journal.report import Report
-from retoma.budget import Budget
+from retoma.budget import _with_limits
 from retoma.cli import _output as output
 from retoma.cli import _words as words
 from retoma.cli._database import Database
@@ -66,7 +65,7 @@ def run_thread(
     )
     stream = _Stream(database.bind(graph, target), display)
     config = {**(config or {}), "thread_id": thread, TARGET_KEY: target}
-    budget = _budget(graph, resumed, limits or {})
+    budget = _with_limits(graph.budget, resumed.fold.run.budget if resumed else None, limits)
     control, error = RunControl(), None
     try:
         with _draining(control), display.running(resumed):
@@ -117,14 +116,6 @@ def _check_input(graph: CompiledGraph, input: Any) -> None:
                 raise UsageError(f"The input does not fit {error.title}. {said}.") from None
         except Exception:  # the run will say where
             continue
-
-
-def _budget(graph: CompiledGraph, resumed: Report | None, limits: Mapping[str, float]) -> Budget | None:
-    if not limits:
-        return None
-    recorded = resumed.fold.run.budget if resumed else None
-    others: dict[str, Any] = recorded or dataclasses.asdict(graph.budget or Budget())
-    return Budget(**{**others, **limits})
 
 
 @contextmanager

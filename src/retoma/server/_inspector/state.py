@@ -25,7 +25,7 @@ _Encoded = Mapping[str, bytes | bytearray]
 def at(reader: Reader, checkpoint_id: str) -> Data:
     view = _view(reader, checkpoint_id)
     found, values = checkpoint(view), view.frame.values
-    before = _values_before(reader, view.frame, found["parent"])
+    before = _values_before(reader, found["parent"])
     changed = [] if before is None else list(_changes_of_state(before, values))
     return {
         **found,
@@ -68,11 +68,9 @@ def _view(reader: Reader, checkpoint_id: str) -> View:
         raise Refusal("not_found", str(error)) from None
 
 
-def _values_before(reader: Reader, frame: Frame, parent: str | None) -> _Encoded | None:
-    if parent is None:  # it is the first, unless pruning took its own record and its parent
-        return {} if frame.checkpoint and reader.fold_until(frame.checkpoint.seq).seq else None
+def _values_before(reader: Reader, parent: str | None) -> _Encoded | None:
     try:
-        return reader.view(parent).frame.values
+        return reader.view(parent).frame.values if parent else {}
     except ResumeError:  # it was pruned
         return None
 
