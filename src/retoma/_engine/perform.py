@@ -37,7 +37,7 @@ def perform(task: Task, alone: bool) -> Program[bool]:
     try:
         if task.writes is None:
             node = task.node
-            if node.policies or node.limit or node.handler or node.cache:
+            if node.has_policies:
                 yield from _run_with_policies(task, alone)
             else:
                 try:

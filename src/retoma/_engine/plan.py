@@ -67,6 +67,10 @@ class Node:
     needs_thread: bool = False  # even under asyncio
     subgraph: Callable[[], Plan | None] = lambda: None
     as_update: Callable[[Any], Any] | None = None  # for an entrypoint: from its result to writes
+    has_policies: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.has_policies = bool(self.policies or self.limit or self.handler or self.cache)
 
 
 @dataclass(slots=True)
@@ -92,6 +96,7 @@ class Plan:
     can_empty: bool = field(init=False)  # whether a step can take a key's value away
     watches_idleness: bool = field(init=False)
     plain: frozenset[str] = field(init=False)  # keys whose value is their last write
+    lasting: frozenset[str] = field(init=False)  # those of them that are stored, and kept until the next
 
     def __post_init__(self) -> None:
         channels = {name: key.channel for name, key in self.keys.items()}
@@ -105,6 +110,7 @@ class Plan:
         self.plain = frozenset(
             n for n, channel in channels.items() if type(channel)._merge is BaseChannel._merge
         )
+        self.lasting = self.plain.difference(self.untracked, self.fleeting)
 
     @property
     def shape(self) -> str:

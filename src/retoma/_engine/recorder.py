@@ -104,27 +104,21 @@ class Recorder:
 
     def step(self, finished: Sequence[Task], merged: dict[str, Any], following: Sequence[Any]) -> None:
         """Record a step whose new values, `merged`, have not replaced the old ones yet."""
-        changes: dict[str, r.Change] = {}
-        plan, watched = self._plan, self._watched
-        any_mutable = len(watched) > 0
-        for name, value in merged.items():
-            if name in plan.untracked:
-                continue
-            if type(value) not in _IMMUTABLE:
-                any_mutable = True
-            if name in plan.plain and value is not _EMPTY:
-                changes[name] = r.TAKE
-            else:
-                changes[name] = self._change(plan.keys[name], value, finished)
-        if watched and not watched.keys() <= merged.keys():
-            changes.update(self._mutations(skip=merged, thorough=False))
-        lone = finished[0].packed if len(finished) == 1 and not finished[0].recorded else None
+        task, watched, plan = finished[0], self._watched, self._plan
+        lone = task.packed if len(finished) == 1 and not task.recorded else None
+        unwritten = watched and not watched.keys() <= merged.keys()
+        changes = self._mutations(skip=merged, thorough=False) if unwritten else {}
+        if lone is None or changes or not plan.lasting.issuperset(merged):
+            for name, value in merged.items():
+                if name not in plan.untracked:
+                    taken = name in plan.plain and value is not _EMPTY
+                    changes[name] = r.TAKE if taken else self._change(plan.keys[name], value, finished)
         if following and type(following[-1]) is not str:
             following = _with_packed_sends(following, finished)
         self._log.append(self._checkpoint("loop", changes, following, lone))
-        for name in changes if any_mutable else ():
+        for name in changes or merged:
             value = merged[name] if name in merged else self._values[name]
-            if name in watched or type(value) not in _IMMUTABLE:
+            if (name in watched or type(value) not in _IMMUTABLE) and name not in plan.untracked:
                 self._watch(name, value)
 
     def input(self, task: Task) -> None:

@@ -98,28 +98,35 @@ class Frame:
 
     def advance(self, record: Step) -> None:
         """Apply a step. The old dict of tasks is left with those that it did not carry over."""
-        old, changes = self.tasks, record.changes
-        if (lone := record.lone) is not None:
+        _, _, _, changes, targets, lone, self.joins, self.deferred, self.gate, input, writers, _, absorbed = (
+            record
+        )
+        old = self.tasks
+        if lone is not None:
             (task,) = old.values()
             task.writes, self.writers = lone, (task.node,)
-        elif record.writers is None:
+            for key, written, _ in () if changes else lone:
+                if type(written) is bytes:
+                    self.values[key] = written
+                else:
+                    self.change(key, written)
+        elif writers is None:
             self.writers = [task.node for task in old.values()]
         else:
-            self.writers = record.writers
+            self.writers = writers
             self.pin_writes()
         for key in changes:
             self.change(key, changes[key])
         self.tasks = tasks = {}
-        for target in record.next:
-            if isinstance(target, int):
+        for target in targets:
+            if type(target) is int:
                 kept = tasks[target] = old.pop(target)
-                if record.absorbed and kept.writes:
+                if absorbed and kept.writes:
                     kept.writes = ()
             else:
-                self.numbered += 1
-                tasks[self.numbered] = StoredTask(target, record.input)
-        self.joins, self.deferred = record.joins, record.deferred
-        self.gate, self.fed = record.gate, True
+                self.numbered = number = self.numbered + 1
+                tasks[number] = StoredTask(target, input)  # type: ignore[arg-type]
+        self.fed = True
 
     def change(self, key: str, change: Change) -> None:
         if isinstance(change, int):

@@ -88,7 +88,7 @@ class Step(NamedTuple):
     frame: int
     source: str
     step: int
-    changes: dict[str, Change]
+    changes: dict[str, Change]  # if there are none, each write in `lone` is taken
     next: Sequence[Target | int]  # a number carries that task over from the step before
     lone: Sequence[Write] | None = None  # the writes of the step's only task, in place of a `Done`
     joins: Sequence[tuple[str, Sequence[str], Sequence[str]]] = ()  # target, sources, those seen
@@ -251,7 +251,8 @@ def unseal(seq: int, row: bytes) -> memoryview:
 
 
 def to_row(seq: int, at: int, record: Record) -> bytes:
-    return seal(seq, _packer.pack((_KINDS[type(record)], at, *record)))
+    body = _packer.pack((_KINDS[type(record)], at) + record)  # noqa: RUF005 (unpacking costs a list)
+    return seal(seq, body)
 
 
 def from_row(seq: int, row: bytes) -> tuple[int, Record]:

@@ -109,28 +109,29 @@ def _node(
 ) -> Node:
     policies = spec.policies.over(builder._defaults)
     triggers = [f"join:{'+'.join(sorted(join.sources))}:{name}" for join in joins if join.target == name]
-    node = Node(
+    check_timeout(policies.timeout, spec.action)
+    read, handler = spec.schema.reader(every_key), None
+    if policies.error_handler is not None:
+        label = f"__error_handler__{name}"
+        action = as_action(label, policies.error_handler, (*NODE_PARAMETERS, "error"))
+        handler = Node(label, action, read, policies=builder._defaults.retry_policy or ())
+    return Node(
         name,
         spec.action,
-        spec.schema.reader(every_key),
+        read,
         reads=tuple(spec.schema.keys),
         defer=spec.defer,
         policies=policies.retry_policy or (),
         limit=spec.rate_limit,
         timeout=policies.timeout,
         cache=policies.cache_policy,
+        handler=handler,
         metadata=spec.metadata,
         triggers=(f"branch:to:{name}", *triggers),
         ends=spec.ends,
         needs_thread=_needs_thread(spec.action, spec.runnable),
         subgraph=cache(partial(find_subgraph, spec.runnable)),
     )
-    check_timeout(node.timeout, spec.action)
-    if policies.error_handler is not None:
-        label = f"__error_handler__{name}"
-        action = as_action(label, policies.error_handler, (*NODE_PARAMETERS, "error"))
-        node.handler = Node(label, action, node.read, policies=builder._defaults.retry_policy or ())
-    return node
 
 
 def check_cache_policy(policy: CachePolicy | None) -> CachePolicy | None:
