@@ -7,6 +7,7 @@ loopback TCP. Every side commits a step before the next one starts, and is warme
 from __future__ import annotations
 
 import asyncio
+import subprocess
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -23,6 +24,13 @@ NEEDS = ("psycopg", "psycopg_pool") if _servers.find("initdb") else ("PostgreSQL
 """Without the server, a name that no module has, so that the workloads are skipped under that name."""
 STEPS = 20
 _CONNECTIONS = 20  # for the peers' pools; retoma writes through one
+
+
+def version() -> str | None:
+    """Of the server that the measurements start."""
+    if program := _servers.find("postgres"):
+        return subprocess.check_output([program, "--version"], text=True).split()[2]
+    return None
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
+from bench import postgres
 from bench.catalog import FLOORS, LANGGRAPH, LARGE
 from bench.running import Row, missing
 from bench.trial import UNITS
@@ -20,7 +21,15 @@ _SCALES = {
     "B": ((1e9, " GB"), (1e6, " MB"), (1e3, " kB"), (1, " B")),
     "": ((1, ""),),
 }
-_PACKAGES = ("retoma", "langgraph", "langgraph-checkpoint-sqlite", "langchain-core", "apache-burr", "dbos")
+_PACKAGES = (
+    "retoma",
+    "langgraph",
+    "langgraph-checkpoint-sqlite",
+    "langgraph-checkpoint-postgres",
+    "langchain-core",
+    "apache-burr",
+    "dbos",
+)
 
 
 def number(value: float) -> str:
@@ -65,6 +74,8 @@ def _versions() -> str:
     for name in _PACKAGES:
         with suppress(metadata.PackageNotFoundError):
             found.append(f"{name} {metadata.version(name)}")
+    if server := postgres.version():
+        found.append(f"PostgreSQL {server}")
     return ", ".join(found)
 
 
@@ -95,8 +106,8 @@ def markdown(rows: Sequence[Row], chart: str, verdict: str) -> str:
         _table("Workload, Figure, retoma, LangGraph, LangGraph ÷ retoma, Target", _described(versus)),
         "### Against Burr and DBOS",
         _table(
-            "Workload, Peer, retoma, The peer, Peer ÷ retoma",
-            ((f"`{row.workload.name}`", row.side.name, *_cells(row)[:3]) for row in peers),
+            "Workload, Peer, retoma, The peer, Peer ÷ retoma, Target",
+            ((f"`{row.workload.name}`", row.side.name, *_cells(row)) for row in peers),
         ),
         "### Against the floors",
         _table(

@@ -9,7 +9,7 @@ from typing import Any
 from retoma._engine import results, state
 from retoma._engine.options import WATCH_KEY
 from retoma._engine.plan import Router
-from retoma._engine.recorder import Recorder, encode_for
+from retoma._engine.recorder import encode_for
 from retoma._engine.task import Task
 from retoma._io.drivers import Program, Request
 from retoma._io.requests import Either
@@ -32,13 +32,13 @@ def perform(task: Task, alone: bool) -> Program[bool]:
 
     A task that is `alone` in its step has the state to itself, and is recorded with the step.
     """
-    level = task.level
+    level, node = task.level, task.node
     recorder = level.recorder
     try:
         if task.writes is None:
-            node = task.node
             if node.has_policies:
                 yield from _run_with_policies(task, alone)
+                node = task.node  # its error handler may have taken over
             else:
                 try:
                     result = yield from _attempt(task)
@@ -46,13 +46,15 @@ def perform(task: Task, alone: bool) -> Program[bool]:
                     result = _take_handoff(task, handoff)
                 results.take_result(level.plan, task, result)
             if recorder:
-                _pack(task, recorder)
-        if task.preview is None and (alone or task.node.routers):
+                recorder.pack(task)
+        if task.preview is None and (alone or node.routers):
             task.preview = state.preview(level.plan, level.values, task, shared=not alone)
-        if task.node.routers and not task.routed and not task.escape:
+        if node.routers and not (task.routed or task.escape):
             yield from route(task)
         task.routed = True
-        if recorder and not alone:
+        if alone:
+            return True
+        if recorder:
             recorder.done(task)
     except Exception as error:
         record_stop(task, error)
@@ -62,16 +64,6 @@ def perform(task: Task, alone: bool) -> Program[bool]:
         if level.events and task.routed:
             level.events.finished(task)
     return task.error is None
-
-
-def _pack(task: Task, recorder: Recorder) -> None:
-    try:
-        if task.goto:
-            task.packed_goto = recorder.pack_targets(task, task.goto)
-        recorder.pack_writes(task)  # last: from here on, the task counts as worth saving
-    except SerializationError:
-        task.writes = task.preview = None
-        raise
 
 
 def record_stop(task: Task, error: Exception) -> None:

@@ -58,23 +58,28 @@ class Recorder:
 
     # Tasks
 
-    def pack_writes(self, task: Task) -> None:
-        """Encode a task's writes at once, so that no later mutation can reach them."""
+    def pack(self, task: Task) -> None:
+        """Encode a task's result at once, so that no later mutation can reach it."""
         packed: list[r.Write] = []
-        stored, untracked = self._frame.values, self._plan.untracked
-        for name, value in task.writes or ():
-            if name in untracked:
-                continue
-            if forced := type(value) is Overwrite:
-                value = value.value
-            try:
-                data: r.Patch = encode(value)
-            except SerializationError:
-                data = encode_for(value, _who(task), f"key {name!r}")
-            if len(data) >= _WORTH_A_DIFF and name in stored:
-                data = _smallest(stored[name], data)  # type: ignore[arg-type]
-            packed.append((name, data, forced))
-        task.packed = packed
+        try:
+            if task.goto:
+                task.packed_goto = self.pack_targets(task, task.goto)
+            for name, value in task.writes or ():
+                if name in self._plan.untracked:
+                    continue
+                if forced := type(value) is Overwrite:
+                    value = value.value
+                try:
+                    data: r.Patch = encode(value)
+                except SerializationError:
+                    data = encode_for(value, _who(task), f"key {name!r}")
+                if len(data) >= _WORTH_A_DIFF and name in self._frame.values:
+                    data = _smallest(self._frame.values[name], data)  # type: ignore[arg-type]
+                packed.append((name, data, forced))
+        except SerializationError:
+            task.writes = task.preview = None
+            raise
+        task.packed = packed  # last: from here on, the task counts as worth saving
 
     def pack_targets(self, task: Task, targets: Sequence[str | Send]) -> Sequence[r.Target]:
         if len(targets) == 1 and isinstance(name := targets[0], str):
@@ -128,7 +133,7 @@ class Recorder:
             target = self.pack_target(task.send, "The input")
         else:
             target = task.name
-            self.pack_writes(task)
+            self.pack(task)
         self._log.append(self._checkpoint("input", changes, [target], None, task.packed, ()))
         task.recorded = task.send is None
 
