@@ -13,6 +13,7 @@ from langchain_core.messages import AIMessage, AIMessageChunk, AnyMessage, Human
 from langgraph.graph.message import add_messages as reference
 from pydantic import TypeAdapter
 
+from retoma.graph import END, START, StateGraph
 from retoma.graph.message import REMOVE_ALL_MESSAGES, MessagesState, add_messages, assign_ids
 
 
@@ -118,3 +119,33 @@ add_messages([], "hello")
 """
     failure = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
     assert ".[langchain]" in failure.splitlines()[-1]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_long_history_merges_in_a_graph_as_it_does_by_hand(seed):
+    chance, fresh = random.Random(seed), (f"m{n}" for n in range(10_000))
+    expected = [HumanMessage("start", id=next(fresh)) for _ in range(70)]
+
+    def rename(message):
+        message.id = next(fresh)
+        return message
+
+    def talk(state):
+        history = state["messages"]
+        assert history == expected
+        old = chance.choice(history)
+        write = chance.choice(
+            [
+                *[lambda: [AIMessage("new", id=next(fresh))]] * 6,
+                lambda: [AIMessage("twice", id=(same := next(fresh))), AIMessage("last", id=same)],
+                lambda: [AIMessage("edited", id=old.id)],
+                lambda: [RemoveMessage(id=old.id)],
+                lambda: [rename(old)],
+            ]
+        )()
+        expected[:] = add_messages(list(history), write)
+        return {"messages": write}
+
+    builder = StateGraph(MessagesState).add_node(talk).add_edge(START, "talk")
+    builder.add_conditional_edges("talk", lambda state: "talk" if len(state["messages"]) < 150 else END)
+    assert builder.compile().invoke({"messages": list(expected)})["messages"] == expected

@@ -15,6 +15,7 @@ from retoma.types import CachePolicy, TimeoutPolicy
 
 Read = Callable[[dict[str, Any]], Any]
 """Builds a node's input from the state's values."""
+Reducer = Callable[[Any, Any], Any]
 
 
 @dataclass(slots=True)
@@ -26,6 +27,7 @@ class Key:
     zero: Callable[[], Any] | None = None  # a reducer's starting value, from the key's type
     default: Callable[[], Any] | None = None  # the same, as the schema declares it
     prepare: Callable[[Any], Any] | None = None  # completes a write before it is recorded
+    remembering: Callable[[], Reducer] | None = None  # makes a quicker form of its reducer, for one run
     # What is known of the reducer saves comparing the whole value to find what it changed:
     concatenates: bool = False  # it is `+`
     appends: bool = False  # if a list grows by as many items as were written, the old ones are untouched

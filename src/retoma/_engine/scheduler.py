@@ -11,7 +11,7 @@ from retoma._engine import loading, results, state
 from retoma._engine.agenda import Agenda
 from retoma._engine.options import WATCH_KEY, Options, max_concurrency, recursion_limit
 from retoma._engine.perform import perform, perform_observed, record_stop
-from retoma._engine.plan import Plan
+from retoma._engine.plan import Plan, Reducer
 from retoma._engine.recorder import Recorder
 from retoma._engine.task import Task, task_of
 from retoma._io.crew import DEFAULT_THREADS, Crew
@@ -49,6 +49,7 @@ class Scheduler:
         self.plan, self.options, self.config = plan, options, options.config
         self.run, self.frame, self.caller = run, frame, caller
         self.values: dict[str, Any] = {}
+        self.reducers: dict[str, Reducer] = {}
         self.tasks: Sequence[Task] = ()
         self.agenda = Agenda(plan)
         self.events: Events | None = None

@@ -109,7 +109,12 @@ def _merge_key(key: Key, value: Any, writes: list[tuple[Task, Any]]) -> Any:
         return list(chain(value, *(write for _, write in writes)))  # one copy for a wide fan-in
     for task, write in writes:
         try:
-            value = channel._merge(value, [write])
+            if key.remembering and task.level and value is not _EMPTY:
+                reducers = task.level.reducers  # taken out while in use, as parallel tasks may want it too
+                reducer = reducers.pop(key.name, None) or key.remembering()
+                value, reducers[key.name] = reducer(value, write), reducer
+            else:
+                value = channel._merge(value, [write])
         except Exception as error:
             error.add_note(f"While the reducer of {key.name!r} took what node {task.name!r} wrote")
             task.rejected = error

@@ -15,7 +15,7 @@ from typing import Annotated, Any, get_args, get_origin
 from retoma._engine.plan import Key, Read
 from retoma._journal.codec import note_types
 from retoma.channels import BaseChannel, BinaryOperatorAggregate, LastValue
-from retoma.graph.message import _prepared, add_messages
+from retoma.graph.message import _Appender, _prepared, add_messages
 from retoma.managed.is_last_step import _Managed
 
 ROOT = "__root__"
@@ -142,6 +142,7 @@ def _key(name: str, base: Any, extras: list[Any], default: Callable[[], Any] | N
         prepare=_prepared if messages else None,
         concatenates=reducer in (operator.add, operator.iadd, operator.concat, operator.iconcat),
         appends=messages,
+        remembering=_Appender if reducer is add_messages else None,
     )
 
 
