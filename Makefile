@@ -11,12 +11,12 @@ demo: $(VENV)/.base
 # Hundreds of tests start a process, which would compile the source anew under PYTHONDONTWRITEBYTECODE.
 test: $(VENV)/.dev
 	$(BIN)/python -m compileall -q src
-	$(BIN)/python -m pytest -q -n auto $(ARGS)
+	$(BIN)/python -m pytest -q -n auto --dist worksteal $(ARGS)
 
 # The engine alone, with few dependencies: for trying another version of Python.
 test-core: $(VENV)/.base
 	$(INSTALL) langchain-core pytest pytest-timeout pytest-xdist requests
-	$(BIN)/python -m pytest -q -n auto -k 'not postgres' tests/core tests/crash/test_stop_anywhere.py
+	$(BIN)/python -m pytest -q -n auto --dist worksteal -k 'not postgres' tests/core tests/crash/test_stop_anywhere.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
