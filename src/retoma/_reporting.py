@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import sys
 import warnings
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
+from retoma._current import CURRENT
 from retoma.errors import RetomaWarning
 
 
 def warn(message: str) -> None:
-    """Issue a `RetomaWarning` that points at the nearest caller outside the package."""
-    import sys
+    """Warn from anywhere. Inside a task, the warning is also kept in its thread's journal."""
+    if scope := CURRENT.get():
+        scope.task.run.keep_warning(message, scope.task.name)
+    issue_warning(message)
 
+
+def issue_warning(message: str) -> None:
+    """Issue a `RetomaWarning` that points at the nearest caller outside the package."""
     package, frame, level = str(Path(__file__).parent), sys._getframe(), 1
     while frame.f_back and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1

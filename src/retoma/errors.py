@@ -33,6 +33,7 @@ __all__ = [
     "RetomaWarning",
     "SerializationError",
     "StorageError",
+    "StrictModeError",
     "TaskNotFound",
     "ThreadBusyError",
     "UnknownInterruptError",
@@ -107,6 +108,10 @@ class ThreadBusyError(RetomaError):
 
 class EffectMismatchError(RetomaError):
     """An effect that must not act twice was called with other arguments than those recorded."""
+
+
+class StrictModeError(RetomaError):
+    """A graph compiled with `strict=True` stopped before a step that might repeat, misdirect or drop work."""
 
 
 class BudgetExceededError(RetomaError):

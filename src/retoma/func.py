@@ -123,10 +123,17 @@ class entrypoint:
         timeout: _Timeout = None,
         *,
         budget: Budget | None = None,
+        strict: bool = False,
     ) -> None:
         if inspect.isfunction(checkpointer):
             raise TypeError("entrypoint needs its parentheses: write @entrypoint().")
-        self._settings = {"checkpointer": checkpointer, "store": store, "cache": cache, "budget": budget}
+        self._settings = {
+            "checkpointer": checkpointer,
+            "store": store,
+            "cache": cache,
+            "budget": budget,
+            "strict": strict,
+        }
         self._context_schema, self._cache_policy = context_schema, check_cache_policy(cache_policy)
         self._policies, self._timeout = policies(retry_policy), TimeoutPolicy.coerce(timeout)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING
 
 from retoma._engine.plan import Join, Plan
@@ -67,9 +67,9 @@ class Agenda:
         joins = [(join.target, sorted(join.sources), sorted(seen)) for join, seen in self.joins.items()]
         return joins, sorted(self.deferred)
 
-    def warn_of_unfired_joins(self) -> None:
+    def warn_of_unfired_joins(self, warn_once: Callable[[Hashable, str], None]) -> None:
         for join, seen in self.joins.items():
-            self._plan.warn_once(
+            warn_once(
                 (join, *sorted(seen)),
                 f"The run ended without node {join.target!r}: its join still waits for "
                 f"{listed(sorted(join.sources - seen))}. If any one source should do, add separate edges.",

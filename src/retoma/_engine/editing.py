@@ -13,7 +13,7 @@ from retoma._engine.plan import Node
 from retoma._engine.scheduler import Scheduler
 from retoma._engine.task import Task
 from retoma._io.drivers import Program
-from retoma._reporting import listed, nearest, warn
+from retoma._reporting import listed, nearest
 from retoma.constants import END, START
 from retoma.errors import InvalidUpdateError, TaskNotFound
 from retoma.types import Command, Send
@@ -62,7 +62,9 @@ def update_state(level: Scheduler, values: Any, as_node: str | None, task_id: st
     dropped = _reschedule(level, kept, others, targets)
     _warn_of_copies(level, stand_in)
     if as_node != END and (lost := [task.name for task in dropped if _is_under_way(task)]):
-        warn(f"Updating the state as node {as_node!r} drops tasks that were under way: {listed(lost)}.")
+        level.run.warn(
+            f"Updating the state as node {as_node!r} drops tasks that were under way: {listed(lost)}."
+        )
     writers = [node.name] if as_node and as_node != END else frame.writers
     level.recorder.edit([*merged, *stand_in.preview], writers, hidden=False)
 
@@ -76,7 +78,7 @@ def _warn_of_copies(level: Scheduler, edit: Task) -> None:
         if task.writes is None and (stored := task.stored) and stored.progress:
             held = {key for frame in log.fold.subgraphs(stored) for key in frame.values}
             if held & written:
-                warn(
+                level.run.warn(
                     f"Node {task.name!r} has a subgraph under way, which goes on with its own copy of "
                     f"{listed(sorted(held & written))}. To edit that, give update_state the config in "
                     "get_state(config, subgraphs=True).tasks[...].state."
@@ -84,7 +86,7 @@ def _warn_of_copies(level: Scheduler, edit: Task) -> None:
             elif task.is_sent and stored.progress.error:
                 stale.append(task.name)
     if stale:
-        warn(
+        level.run.warn(
             f"The edit does not reach the failed Sends to {listed(stale)}, which keep their own input. To "
             "send them anew, update the state with as_node= set to the node whose router made them."
         )
@@ -101,7 +103,7 @@ def _absorb_finished(level: Scheduler, edit: Task, *, leaving: bool) -> dict[str
     except InvalidUpdateError as conflict:
         if not leaving:
             raise
-        warn(f"The writes of the pending step were dropped. {conflict}")
+        level.run.warn(f"The writes of the pending step were dropped. {conflict}")
         return {}
     state.update(level.values, merged)
     return merged

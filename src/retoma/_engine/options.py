@@ -42,6 +42,7 @@ class Options:
     output_keys: str | Sequence[str] | None = None
     stream: Stream | None = None
     tracer: Tracer | None = None
+    strict: bool = False  # stop, where a run would otherwise warn that it may repeat or misdirect work
 
 
 def merge_configs(*configs: Mapping[str, Any] | None) -> dict[str, Any]:

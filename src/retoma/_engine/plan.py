@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from retoma._journal import ids
-from retoma._reporting import warn
 from retoma._running.action import Action
 from retoma.channels import BaseChannel, Topic
 from retoma.retry import RateLimit, RetryPolicy
@@ -118,11 +117,6 @@ class Plan:
     def shape(self) -> str:
         """Tells one subgraph from another."""
         return ids.digest(" ".join([self.name, *self.nodes]), 4)
-
-    def warn_once(self, about: Hashable, message: str) -> None:
-        if about not in self.warned:
-            self.warned.add(about)
-            warn(message)
 
     def typed(self, shown: Any, *, whole: bool = False) -> Any:
         """For `version="v2"`: the output, or the `whole` state, as its schema's class."""

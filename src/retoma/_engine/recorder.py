@@ -266,7 +266,7 @@ class Recorder:
         return changes
 
     def _warn_of_mutation(self, name: str) -> None:
-        self._plan.warn_once(
+        self._level.warn_once(
             ("mutated", name),
             f"State key {name!r} was mutated in place and not returned. The change is stored, but a crash "
             "could lose one like it, and a node that restarts could repeat it. Return a new value instead.",

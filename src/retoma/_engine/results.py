@@ -175,7 +175,7 @@ def _report_unknown(plan: Plan, task: Task, name: Any) -> None:
         return
     known = plan.input_keys if task.is_input else plan.keys
     schema = "input schema" if name in plan.keys else "state"
-    plan.warn_once(
+    task.level.warn_once(
         (task.name, name),
         f"The key {name!r} from {_source(task)} is not in the {schema}, and was dropped."
         + nearest(name, known),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from retoma._engine.recorder import encode_for
@@ -11,7 +11,8 @@ from retoma._journal import ids, travel
 from retoma._journal.fold import Fold
 from retoma._journal.log import Log
 from retoma._journal.records import Answered, Restored
-from retoma._reporting import listed, warn
+from retoma._reporting import listed
+from retoma._running.run import Run
 from retoma.errors import ResumeError, UnknownInterruptError
 
 Answers = dict[str, bytes]
@@ -35,7 +36,7 @@ def _ids(fold: Fold, keys: Iterable[str]) -> dict[str, str]:
     return {ids.public_id(fold.seed, key): key for key in keys}
 
 
-def address(fold: Fold, resume: Any) -> Answers | None:
+def address(fold: Fold, resume: Any, warn: Callable[[str], None], *, was_paused: bool) -> Answers | None:
     """Match what was given to the open questions. None means that it came too late, and must not act."""
     waiting = _ids(fold, _open_keys(fold))
     if _by_id(resume):
@@ -47,7 +48,7 @@ def address(fold: Fold, resume: Any) -> Answers | None:
         )
     if waiting:
         return {key: _encode(resume) for key in waiting.values()}
-    if fold.root.tasks and fold.end and fold.end.status == "paused":  # at a breakpoint
+    if fold.root.tasks and was_paused:  # at a breakpoint
         return {}
     taken = [
         key
@@ -80,7 +81,7 @@ def _address_by_id(fold: Fold, resume: dict[Any, Any], waiting: dict[str, str]) 
     return answers or None
 
 
-def answer_in_the_past(log: Log, checkpoint_id: str, resume: Any) -> Answers | None:
+def answer_in_the_past(run: Run, log: Log, checkpoint_id: str, resume: Any) -> Answers | None:
     """Fork at the moment when the question was open, unless this very answer was given there last."""
     chosen: tuple[Fold, Answers] | None = None
     latest = _latest_answers(log, checkpoint_id)
@@ -90,9 +91,9 @@ def answer_in_the_past(log: Log, checkpoint_id: str, resume: Any) -> Answers | N
             continue
         if chosen and not _by_id(resume) and len(waiting) > 1:
             continue
-        answers = address(past, resume) or {}
+        answers = address(past, resume, run.warn, was_paused=False) or {}
         if answers.items() <= latest.items():
-            warn(
+            run.warn(
                 f"The question at checkpoint {checkpoint_id} of thread {past.thread_id!r} has already had "
                 "this answer, so it did not act again."
             )
@@ -100,7 +101,7 @@ def answer_in_the_past(log: Log, checkpoint_id: str, resume: Any) -> Answers | N
         chosen = chosen or (past, answers)
     if chosen is None:
         past = travel.afresh(log.reader, checkpoint_id)
-        chosen = past, (address(past, resume) or {}) if _by_id(resume) else {}
+        chosen = past, (address(past, resume, run.warn, was_paused=False) or {}) if _by_id(resume) else {}
     travel.go_back(log, chosen[0], checkpoint_id)
     return chosen[1]
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from retoma._engine import editing, loading, resuming, snapshots
 from retoma._engine.events import Events
+from retoma._engine.holding import hold_and_run
 from retoma._engine.options import TARGET_KEY, Options
 from retoma._engine.plan import Plan
 from retoma._engine.scheduler import Scheduler
@@ -17,13 +18,13 @@ from retoma._journal import ids, travel, views
 from retoma._journal.backend import Backend
 from retoma._journal.fold import Fold
 from retoma._journal.frame import Frame
-from retoma._journal.log import Log, RunOver, holding
+from retoma._journal.log import Log, holding
 from retoma._journal.records import Answered, Begin, End, Turn
 from retoma._running.run import Run
 from retoma._secrets import storable_metadata
 from retoma.budget import Budget
 from retoma.constants import START
-from retoma.errors import EmptyInputError, GraphDrained, GraphInterrupt, ResumeError, is_invalid_resume
+from retoma.errors import EmptyInputError, GraphInterrupt, ResumeError
 from retoma.types import Command, Interrupt, _Unset
 
 CLAIM_KEY = "__retoma_claim"
@@ -43,44 +44,14 @@ class Outcome(NamedTuple):
 
 
 def run_graph(plan: Plan, options: Options, input: Any, backend: Backend | None) -> Program[Outcome]:
-    work = traced(plan, options, None, input, _hold_and_run(plan, options, input, backend))
-    return observer.run(plan.name, options.config, work) if (observer := Run.observer) else work
-
-
-def _hold_and_run(plan: Plan, options: Options, input: Any, backend: Backend | None) -> Program[Outcome]:
-    log = Log(backend, views.thread_id_of(options.config)) if backend else None
-    run = Run(
-        options.config, log, options.durability, options.budget or options.default_budget, options.control
+    work = traced(
+        plan,
+        options,
+        None,
+        input,
+        hold_and_run(options, backend, lambda run: _enter(plan, options, run, input)),
     )
-    try:
-        if log:
-            yield from log.open()
-        outcome = yield from (yield from _enter(plan, options, run, input))
-        yield from _let_go(run)
-    except BaseException as error:
-        try:
-            if not run.over:
-                yield from _let_go(run, error)
-        except Exception:
-            if isinstance(error, Exception):  # Ctrl-C and cancellation must arrive as themselves
-                raise
-        if isinstance(error, Exception) and options.stream and not (log and log.lease.error):
-            yield from options.stream.deliver()
-        raise
-    # Only now, so that whoever reads a question can answer it at once.
-    if options.stream:
-        yield from options.stream.deliver()
-    return outcome
-
-
-def _let_go(run: Run, error: BaseException | None = None) -> Program[None]:
-    try:
-        if error:
-            _record_failure(run, error)
-    finally:
-        run.over = True
-        if run.log:
-            yield from run.log.close(keep=run.accepted)
+    return observer.run(plan.name, options.config, work) if (observer := Run.observer) else work
 
 
 def _enter(plan: Plan, options: Options, run: Run, input: Any) -> Program[Program[Outcome]]:
@@ -106,6 +77,9 @@ def _run(level: Scheduler, input: Any, fresh: bool, idle: bool) -> Program[Outco
     elif input is _STAY:
         resume(level, None)
         asked = [question for task in level.tasks for question in loading.still_waiting(task) or ()]
+        if log and run.warned:  # otherwise there is nothing to keep
+            log.end(End("paused"))
+            run.accepted = True
         return Outcome(level.output(), tuple(question.interrupt for question in asked))
     else:
         if log:
@@ -146,12 +120,14 @@ def _take_up(log: Log, options: Options, run: Run, input: Any, fresh: bool) -> P
     past = checkpoint_id if checkpoint_id and not (frame and fold.is_active(frame)) else None
     if fold.root.checkpoint is None and not past:
         _check_unused(fold.thread_id, input, answering)
-    answers = resuming.address(fold, input.resume) if answering and not past else {}
     paused = fold.end is not None and fold.end.status == "paused"
     run.retry_waiting = paused and not answering
     _begin(log, options, fresh, turn)
+    answers = (
+        resuming.address(fold, input.resume, run.warn, was_paused=paused) if answering and not past else {}
+    )
     if past and answering:
-        answers = yield from backend.read(lambda: resuming.answer_in_the_past(log, past, input.resume))
+        answers = yield from backend.read(lambda: resuming.answer_in_the_past(run, log, past, input.resume))
     elif past:
         yield from backend.read(
             lambda: travel.go_back(log, travel.afresh(log.reader, past), past, hidden=fresh)
@@ -187,20 +163,6 @@ def _begin(log: Log, options: Options, fresh: bool, turn: Turn | None = None) ->
             turn,
         )
     )
-
-
-def _record_failure(run: Run, error: BaseException) -> None:
-    log = run.log
-    if log is None or not run.accepted or log.lease.error or log.fold.end:
-        return
-    if isinstance(error, GraphDrained) or not isinstance(error, Exception):
-        end = End("stopped")
-    else:
-        end = End("paused" if is_invalid_resume(error) else "failed", run.describe(error))
-    try:
-        log.end(end)
-    except RunOver:  # interrupted in the middle of a record: it will look like a crash, and resume like one
-        run.accepted = False
 
 
 def edit_thread(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -20,7 +20,7 @@ from retoma._io.requests import Breathe, Mailbox
 from retoma._journal import ids
 from retoma._journal.frame import Frame
 from retoma._journal.log import RunOver
-from retoma._reporting import listed, warn
+from retoma._reporting import issue_warning, listed
 from retoma._running.run import Run
 from retoma._running.scope import Question, Scope, is_fault
 from retoma.channels.base import _EMPTY
@@ -106,6 +106,16 @@ class Scheduler:
             }
         return values
 
+    def warn_once(self, about: Hashable, message: str, node: str | None = None) -> None:
+        """Warn of a slip in the graph's code: in every thread that it affects, but only once on screen."""
+        self.run.keep_warning(message, node)
+        if about not in self.plan.warned:
+            self.plan.warned.add(about)
+            issue_warning(message)
+
+    def doubt(self, message: str, node: str | None = None) -> None:
+        self.run.doubt(message, node, strict=self.options.strict)
+
     # Ways in
 
     def start(self, input: Any) -> None:
@@ -115,7 +125,7 @@ class Scheduler:
             loading.load_joins(self, frame, strict=False)
             pending = [task.node for task in frame.tasks.values()] + list(frame.deferred)
             if pending and not any(task.escape for task in frame.tasks.values()):
-                warn(
+                self.run.warn(
                     f"New input on thread {self.config['configurable']['thread_id']!r} drops its pending "
                     f"tasks: {listed(pending)}. To finish those instead, "
                     "invoke it with None or Command(resume=...)."
@@ -206,7 +216,7 @@ class Scheduler:
         if recorder:
             recorder.check_everything(())
         if self.agenda.joins:
-            self.agenda.warn_of_unfired_joins()
+            self.agenda.warn_of_unfired_joins(self.warn_once)
 
     def _halt(self) -> None:
         if self.gate:

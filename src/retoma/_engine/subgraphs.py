@@ -59,14 +59,14 @@ def run_subgraph(
 def _enter(plan: Plan, options: Options, input: Any, scope: Scope, in_order: bool | None) -> Scheduler:
     task, frame = task_of(scope), None
     if options.budget or options.default_budget:
-        plan.warn_once(
+        task.warn_once(
             "budget",
             f"The budget of graph {plan.name!r} does not apply while it runs inside node {task.name!r}: "
             "a run has one budget, the outermost graph's. Set it there.",
         )
     log = task.run.log if task.level.frame and options.checkpointer is not False else None
     if task.run.log and not log and (options.before or options.after):
-        plan.warn_once(
+        task.warn_once(
             "breakpoint",
             f"Graph {plan.name!r} keeps no steps inside node {task.name!r}, so each resume starts it again "
             "and stops at the same breakpoint. Use interrupt(), or drop checkpointer=False.",

@@ -189,7 +189,7 @@ class Task:
             self.level.events.send(mode, chunk)
 
     def warn_once(self, about: str, message: str) -> None:
-        self.level.plan.warn_once((about, self.name), message)
+        self.level.warn_once((about, self.name), message, self.name)
 
     def mark_start(self) -> None:
         self._began = self._began or time.time()

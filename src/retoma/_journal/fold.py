@@ -15,6 +15,7 @@ from retoma._journal.progress import Spent, Subgraph
 from retoma._journal.records import ROOT
 
 _NO_RUN, _EMPTY_INBOX = r.Begin({}, "sync"), Inbox()
+_WARNINGS_KEPT = 100
 
 
 class Fold:
@@ -31,6 +32,8 @@ class Fold:
         self.end: r.End | None = None
         self.spent = Spent()
         self.inbox = _EMPTY_INBOX
+        self.warnings: dict[str, tuple[int, str | None]] = {}
+        """The latest warnings, oldest first: by message, its time and its node."""
 
     @property
     def root(self) -> Frame:
@@ -190,6 +193,12 @@ class Fold:
             for key, change in record.changes.items():
                 frame.change(key, change)
 
+    def _warned(self, seq: int, at: int, record: r.Warned) -> None:
+        self.warnings.pop(record.message, None)
+        self.warnings[record.message] = (at, record.node)
+        if len(self.warnings) > _WARNINGS_KEPT:
+            del self.warnings[next(iter(self.warnings))]
+
     def _restored(self, seq: int, at: int, record: r.Restored) -> None:
         if record.origin is None:
             self.load(record.state)
@@ -210,18 +219,20 @@ class Fold:
         twin = copy(self)
         twin.frames = {number: frame.copy() for number, frame in self.frames.items()}
         twin.answers, twin.spent = dict(self.answers), copy(self.spent)
+        twin.warnings = dict(self.warnings)
         return twin
 
     def dump(self) -> bytes:
         """The whole state. `Restored` records hold this, so it is part of the storage format."""
         frames = [frame.dump() for frame in self.frames.values()]
-        run = (self.run, self.began, self.end, astuple(self.spent), self.inbox)
+        run = (self.run, self.began, self.end, astuple(self.spent), self.inbox, self.warnings)
         return r.pack((self.seq, self.at, frames, self.answers, self.branch, *run))
 
     def load(self, data: bytes | memoryview) -> None:
         self.seq, self.at, frames, self.answers, self.branch, *rest = r.unpack(data)
         run, self.began, end, spent, *later = rest
         self.inbox = Inbox.load(later[0]) if later else Inbox()
+        self.warnings = later[1] if len(later) > 1 else {}
         self.frames = {frame[0]: Frame.load(frame) for frame in frames}
         self.run, self.end, self.spent = r.Begin(*run), end and r.End(*end), Spent(*spent)
 
@@ -240,4 +251,5 @@ _RULES: dict[type, Callable[[Fold, int, int, Any], None]] = {
     r.Opened: Fold._opened,
     r.Amended: Fold._amended,
     r.Restored: Fold._restored,
+    r.Warned: Fold._warned,
 }

@@ -192,6 +192,13 @@ class Restored(NamedTuple):
     hidden: bool = False
 
 
+class Warned(NamedTuple):
+    """A warning about the thread, kept for whoever looks at it later."""
+
+    message: str
+    node: str | None = None
+
+
 Record: TypeAlias = (
     Begin
     | End
@@ -206,6 +213,7 @@ Record: TypeAlias = (
     | Opened
     | Amended
     | Restored
+    | Warned
 )
 
 _TYPES: tuple[Any, ...] = Record.__args__  # a record's kind is its place here

@@ -105,6 +105,12 @@ class Standing:
             for key, value, schema in fold.open_questions(task)
         ]
 
+    def warnings(self) -> list[Data]:
+        return [
+            {"time": timestamp(at), "node": node, "message": message}
+            for message, (at, node) in self.fold.warnings.items()
+        ]
+
     def answered(self) -> list[str]:
         """The ids of the questions of the current step that have their answers, oldest first."""
         return [ids.public_id(self.fold.seed, key) for key in self.fold.answers]
@@ -142,6 +148,7 @@ class Report(Standing):
             "tasks": self.tasks(),
             "questions": self.questions(),
             "error": fold.end and fold.end.error,
+            "warnings": self.warnings(),
             "attempts": self.attempts(),
             "effects": self.effects(),
             "spent": self.spent(),

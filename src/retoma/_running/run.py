@@ -12,10 +12,11 @@ from retoma._io.drivers import Program, Request
 from retoma._io.requests import Sleep
 from retoma._journal.log import Log, RunOver
 from retoma._journal.progress import Progress, Spent
-from retoma._journal.records import Record
+from retoma._journal.records import Record, Warned
+from retoma._reporting import issue_warning
 from retoma._secrets import secret_values
 from retoma.budget import Budget
-from retoma.errors import BudgetExceededError, GraphDrained
+from retoma.errors import BudgetExceededError, GraphDrained, RetomaWarning, StrictModeError
 from retoma.retry import RateLimit
 from retoma.retry._rules import describe
 from retoma.runtime import RunControl
@@ -60,6 +61,7 @@ class Run:
         self.control = control or RunControl()
         self.lock = log.lock if log else threading.RLock()
         self.given_up: set[str] = set()  # the keys whose attempts ran out in this run
+        self.warned: set[str] = set()
         self._spent, self._began = Spent(), time.time()
 
     @property
@@ -95,6 +97,29 @@ class Run:
             return sent
         self.log.backend.hurry()
         return None
+
+    def warn(self, message: str, node: str | None = None) -> None:
+        """Tell the program now, and whoever looks at the thread later."""
+        self.keep_warning(message, node)
+        issue_warning(message)
+
+    def keep_warning(self, message: str, node: str | None) -> None:
+        """Put a warning in the journal, once for each run."""
+        if self.log is None or self.over or message in self.warned:
+            return
+        self.warned.add(message)
+        # A warning may quote a value, and an error's text is masked in the same way.
+        masked = self.describe(RetomaWarning(message))["message"]
+        self.log.append(Warned(masked, node))
+
+    def doubt(self, message: str, node: str | None, *, strict: bool) -> None:
+        """Say that what comes next may repeat, misdirect or drop work: in a warning, or by stopping."""
+        if strict:
+            raise StrictModeError(
+                f"{message} The run stopped before that, because the graph has strict=True. "
+                "To go on regardless, resume the thread without strict."
+            )
+        self.warn(message, node)
 
     def describe(self, error: BaseException) -> dict[str, Any]:
         known: Sequence[str] = secret_values(self.config)

@@ -25,6 +25,7 @@ from retoma.errors import (
     GraphInterrupt,
     NodeTimeoutError,
     ResumeError,
+    StrictModeError,
     is_invalid_resume,
 )
 from retoma.runtime import Runtime
@@ -332,7 +333,7 @@ def is_fault(error: BaseException) -> bool:
     return not (isinstance(error, _NO_FAULTS) or is_invalid_resume(error))
 
 
-_NO_FAULTS = (GraphBubbleUp, BudgetExceededError, EffectMismatchError, ResumeError, RunOver)
+_NO_FAULTS = (GraphBubbleUp, BudgetExceededError, EffectMismatchError, ResumeError, RunOver, StrictModeError)
 
 
 def _ungrouped(error: Exception) -> Exception:

@@ -255,7 +255,7 @@ def addressed(fold: Fold, answer: Any, *, may_repeat: bool) -> Any:
             f"Thread {thread!r} has no open question, so this answer did not act. "
             "Someone else may have answered first."
         )
-    answers = resuming.address(fold, answer)
+    answers = resuming.address(fold, answer, warn, was_paused=bool(fold.end and fold.end.status == "paused"))
     if answers is None and not may_repeat:
         raise ResumeError(
             f"That question on thread {thread!r} has been answered already, so this did not act."

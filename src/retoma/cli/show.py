@@ -22,7 +22,7 @@ def show(
     db: options.Db = options.DEFAULT_DB,
     json: options.Json = False,
 ) -> None:
-    """Show a thread: its state, attempts, effects, questions and spending.
+    """Show a thread: its state, warnings, attempts, effects, questions and spending.
 
     With --checkpoint or --step, show the state as it was there.
     """
@@ -77,6 +77,7 @@ def _print_thread(data: _Data, full: bool) -> None:
         _heading("Traceback")
         output.out(data["error"]["traceback"].rstrip(), multiline=True)
     _print_values(data["values"], full)
+    _print_warnings(data["warnings"], full)
     _print_attempts(data["attempts"], full)
     _print_effects(data["effects"], full)
     _print_spending(data["spent"], data["budget"] or {})
@@ -99,6 +100,16 @@ def _print_values(values: Any, full: bool) -> None:
 def _note_left_out(number: int) -> None:
     if number:
         output.out((f"  ... and {number:,} more, which --full shows", "dim"))
+
+
+def _print_warnings(warnings: Sequence[_Data], full: bool) -> None:
+    if not warnings:
+        return
+    _heading("Warnings")
+    shown = warnings if full else warnings[-_ROWS:]
+    for warning in shown:
+        output.out((f"  {words.moment(warning['time'])}  ", "dim"), warning["message"])
+    _note_left_out(len(warnings) - len(shown))
 
 
 def _print_attempts(attempts: Sequence[_Data], full: bool) -> None:

@@ -61,10 +61,12 @@ class Runnable:
         interrupt_after: All | Sequence[str] | None = None,
         debug: bool = False,
         budget: Budget | None = None,
+        strict: bool = False,
     ) -> None:
         self._plan, self.name = plan, plan.name
         self.checkpointer, self.cache, self.store = checkpointer, cache, store
         self.debug, self.budget = debug, _checked_budget(budget)
+        self.strict = strict
         self.interrupt_before_nodes = self._breakpoints(interrupt_before)
         self.interrupt_after_nodes = self._breakpoints(interrupt_after)
         self.config: dict[str, Any] | None = None
@@ -237,12 +239,14 @@ class Runnable:
             self._breakpoints(after) if after else self.interrupt_after_nodes,
             arguments.get("output_keys"),
             stream,
+            strict=self.strict,
         )
         if outer:
             inherited = outer.options
             options.context = inherited.context if context is None else context
             options.store = inherited.store if self.store is None else self.store
             options.cache = inherited.cache if self.cache is None else self.cache
+            options.strict = inherited.strict or self.strict
         return options
 
     def _breakpoints(self, names: All | Sequence[str] | None) -> Collection[str]:

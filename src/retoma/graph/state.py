@@ -190,12 +190,14 @@ class StateGraph(Generic[_State]):
         name: str | None = None,
         budget: Budget | None = None,
         renamed: Mapping[str, str] | None = None,
+        strict: bool = False,
         **left_out: Never,
     ) -> CompiledStateGraph:
         """Check the graph and make it runnable.
 
         `budget` applies to every input that is not given one. `renamed` maps old node names to new
-        ones, so that threads which paused under the old names can go on.
+        ones, so that threads which paused under the old names can go on. With `strict`, a restart that
+        might repeat, misdirect or drop work raises `StrictModeError` where it would otherwise warn.
         """
         refuse_keywords(left_out)
         return CompiledStateGraph(
@@ -208,6 +210,7 @@ class StateGraph(Generic[_State]):
             interrupt_after=interrupt_after,
             debug=debug,
             budget=budget,
+            strict=strict,
         )
 
     def _new_name(self, node: Any) -> str:
