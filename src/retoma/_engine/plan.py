@@ -102,8 +102,9 @@ class Plan:
     def __post_init__(self) -> None:
         channels = {name: key.channel for name, key in self.keys.items()}
         self.deferred = frozenset(name for name, node in self.nodes.items() if node.defer)
+        handlers = [node.handler for node in self.nodes.values() if node.handler]
         self.watches_idleness = any(
-            node.timeout and node.timeout.idle_timeout for node in self.nodes.values()
+            node.timeout and node.timeout.idle_timeout for node in (*self.nodes.values(), *handlers)
         )
         self.fleeting = [name for name, channel in channels.items() if channel._fleeting]
         self.can_empty = bool(self.fleeting) or any(isinstance(c, Topic) for c in channels.values())

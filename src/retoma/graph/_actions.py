@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import inspect
 import sys
-import typing
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial, wraps
 from typing import Any, Literal, get_args, get_origin
 
+from retoma._annotations import annotations_of, evaluate, signature
 from retoma._engine.plan import Plan
 from retoma._engine.task import task_of
 from retoma._running.action import Action
@@ -89,25 +89,12 @@ def _runnable_config(scope: Scope) -> dict[str, Any]:
 
 def as_router(name: str, thing: Any) -> Action:
     action = as_action(name, thing)
-    if action.program:
-        return Action(name, thing.invoke, thing.ainvoke)
-    action.timed = action.sync is not None
-    return action
-
-
-def inert_function(action: Action) -> Callable[[Any], Any] | None:
-    """The action's function, if its code makes no call at all, as in `"a" if state["ok"] else "b"`."""
-    import dis
-
-    code = getattr(action.sync, "__code__", None)
-    if code is None or action.inject or any("CALL" in dis.opname[opcode] for opcode in code.co_code[::2]):
-        return None
-    return action.sync
+    return Action(name, thing.invoke, thing.ainvoke) if action.program else action
 
 
 def _parameters(fn: Any) -> list[inspect.Parameter]:
     try:
-        return list(inspect.signature(fn).parameters.values())
+        return list(signature(fn).parameters.values())
     except (TypeError, ValueError):
         return []
 
@@ -129,10 +116,9 @@ def hints(thing: Any) -> dict[str, Any]:
     fn = thing.func if isinstance(thing, partial) else thing
     fn = fn if inspect.isroutine(fn) else type(fn).__call__
     found = {}
-    for name, hint in getattr(fn, "__annotations__", {}).items():
-        holder = type("Holder", (), {"__annotations__": {name: hint}})
+    for name, hint in annotations_of(fn).items():
         try:
-            found.update(typing.get_type_hints(holder, getattr(inspect.unwrap(fn), "__globals__", {})))
+            found[name] = evaluate(hint, fn)
         except Exception:
             continue
     return found

@@ -11,7 +11,7 @@ from retoma._engine.plan import Join, Node, Plan, Router
 from retoma._reporting import listed, nearest
 from retoma._running.action import Action
 from retoma.constants import END, START
-from retoma.graph._actions import NODE_PARAMETERS, as_action, find_subgraph, inert_function
+from retoma.graph._actions import NODE_PARAMETERS, as_action, find_subgraph
 from retoma.graph._schema import ROOT, Schema, is_model
 from retoma.retry import RateLimit, RetryPolicy
 from retoma.types import CachePolicy, TimeoutPolicy
@@ -68,12 +68,7 @@ def make_plan(builder: StateGraph[Any], name: str, renamed: Mapping[str, str]) -
         node.joins = [join for join in joins if node.name in join.sources]
         own = builder._state if node is entry else builder.nodes[node.name].schema
         node.routers = [
-            Router(
-                branch.action,
-                _router_schema(builder, branch, own).reader(every_key),
-                branch.ends,
-                inert_function(branch.action),
-            )
+            Router(branch.action, _router_schema(builder, branch, own).reader(every_key), branch.ends)
             for branch in builder.branches.get(node.name, {}).values()
         ]
     return Plan(
@@ -114,7 +109,8 @@ def _node(
     if policies.error_handler is not None:
         label = f"__error_handler__{name}"
         action = as_action(label, policies.error_handler, (*NODE_PARAMETERS, "error"))
-        handler = Node(label, action, read, policies=builder._defaults.retry_policy or ())
+        timeout = None if action.is_sync_only else builder._defaults.timeout  # a thread cannot be stopped
+        handler = Node(label, action, read, policies=builder._defaults.retry_policy or (), timeout=timeout)
     return Node(
         name,
         spec.action,

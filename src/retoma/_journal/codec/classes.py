@@ -11,6 +11,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
+from retoma._annotations import annotations_of, class_hints, is_named_type, meaning_of
 from retoma.errors import SerializationError
 
 T = TypeVar("T")
@@ -245,11 +246,9 @@ def _parts_of_form(form: Any) -> Iterator[Any]:
         yield from map(type, arguments)
     elif origin is not None:
         yield from (origin, *arguments)
-    elif isinstance(form, typing.NewType):
-        yield form.__supertype__
-    elif type(form).__name__ == "TypeAliasType":
+    elif is_named_type(form):
         try:
-            yield form.__value__
+            yield meaning_of(form)
         except NameError:  # it names something that is imported only for type checkers
             return
 
@@ -258,6 +257,6 @@ def _annotations_of(cls: Any) -> list[Any]:
     if is_model(cls):
         return [field.annotation for field in cls.model_fields.values()]
     try:
-        return list(typing.get_type_hints(cls).values())
+        return list(class_hints(cls).values())
     except Exception:  # an annotation in quotes can raise anything; `_search` finds what it would have named
-        return [hint for base in cls.__mro__ for hint in vars(base).get("__annotations__", {}).values()]
+        return [hint for base in cls.__mro__ for hint in annotations_of(base).values()]

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property, partial
 from typing import Any
 
+from retoma._annotations import annotations_of
 from retoma._engine.plan import Node
 from retoma._running.action import Action
 from retoma.diagnostics._check.routes import Choice, Unseen, choices
@@ -34,7 +35,7 @@ class Reading:
         if (source := self._source) is None:
             return [(Unseen.ONE,)]
         found = [choice for result in source.results for choice in choices(source, result)]
-        hint = str(getattr(self._function, "__annotations__", {}).get("return")).lower()
+        hint = str(annotations_of(self._function).get("return")).lower()
         if "list" in hint or "sequence" in hint:
             return [(Unseen.SOME,) if choice == (Unseen.ONE,) else choice for choice in found]
         return found
