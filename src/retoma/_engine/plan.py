@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from retoma._engine.aliases import Aliases
 from retoma._journal import ids
 from retoma._running.action import Action
 from retoma.channels import BaseChannel, Topic
@@ -89,6 +90,7 @@ class Plan:
     make_context: Callable[[Any], Any] | None = None
     make_output: Read | None = None  # builds the output schema's class, if it is one
     make_state: Read | None = None
+    aliases: Aliases = field(default_factory=dict)
     warned: set[Hashable] = field(default_factory=set)
     # Derived:
     deferred: frozenset[str] = field(init=False)

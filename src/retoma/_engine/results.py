@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from enum import Enum
 from typing import TYPE_CHECKING, Any
 
+from retoma._engine.aliases import by_name
 from retoma._engine.plan import Plan, Router
 from retoma._reporting import listed, nearest
 from retoma.constants import END, START
@@ -116,6 +117,8 @@ def _writes(plan: Plan, task: Task, update: Any) -> list[tuple[str, Any]]:
         pairs: Iterable[tuple[str, Any]] = [(plan.root, update)]
     else:
         pairs = update.items() if type(update) is dict else _fields(task, update)
+    if plan.aliases:
+        pairs = by_name(pairs, plan.aliases, plan.input_keys if task.is_input else plan.keys)
     keys, writes = plan.keys, []
     for name, value in pairs:
         if (key := keys.get(name)) is None or (task.is_input and name not in plan.input_keys):
@@ -135,7 +138,12 @@ def _fields(task: Task, update: Any) -> Iterable[tuple[str, Any]]:
     if isinstance(update, Mapping):
         return update.items()
     if dataclasses.is_dataclass(kind):
-        found = [(f.name, getattr(update, f.name), f.default is None) for f in dataclasses.fields(kind)]
+        # In a pydantic dataclass, the default may be inside a `Field(...)`.
+        declared = getattr(kind, "__pydantic_fields__", {})
+        found = [
+            (f.name, getattr(update, f.name), declared.get(f.name, f).default is None)
+            for f in dataclasses.fields(kind)
+        ]
         return [
             (n, v) for n, v, optional in found if v is not None or not optional or _cleared(task, update, n)
         ]

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, get_args, get_origin, is_typeddict
+from typing import Annotated, Any, ForwardRef, get_args, get_origin, is_typeddict
 
-from retoma.graph._schema import field_hints, has_fields, is_model, unwrap
+from retoma.graph._pydantic import is_model
+from retoma.graph._schema import field_hints, has_fields, unwrap
 
 
 def as_model(name: str, schema: Any) -> Any:
@@ -19,10 +20,19 @@ def as_model(name: str, schema: Any) -> Any:
         return create_model(schema.__name__, __base__=RootModel[schema])
     # Before Python 3.12, pydantic refuses the standard library's TypedDict, so go by its fields.
     fields: dict[str, Any] = {
-        key: (unwrap(hint)[0], ... if _is_required(schema, key, hint) else None)
+        key: (_described(unwrap(hint)[0]), ... if _is_required(schema, key, hint) else None)
         for key, hint in field_hints(schema).items()
     }
     return create_model(schema.__name__, __config__=ConfigDict(arbitrary_types_allowed=True), **fields)
+
+
+def _described(hint: Any) -> Any:
+    """A type that names something imported only for type checkers cannot be described, so it is `Any`."""
+    return Any if _has_missing_name(hint) else hint
+
+
+def _has_missing_name(hint: Any) -> bool:
+    return isinstance(hint, ForwardRef) or any(map(_has_missing_name, get_args(hint)))
 
 
 def _is_required(schema: Any, key: str, hint: Any) -> bool:

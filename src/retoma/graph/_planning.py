@@ -7,12 +7,14 @@ from dataclasses import dataclass, field, is_dataclass, replace
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
+from retoma._engine.aliases import Aliases, Path
 from retoma._engine.plan import Join, Node, Plan, Router
 from retoma._reporting import listed, nearest
 from retoma._running.action import Action
 from retoma.constants import END, START
 from retoma.graph._actions import NODE_PARAMETERS, as_action, find_subgraph
-from retoma.graph._schema import ROOT, Schema, is_model
+from retoma.graph._pydantic import aliases_of, is_model, validate
+from retoma.graph._schema import ROOT, Schema
 from retoma.retry import RateLimit, RetryPolicy
 from retoma.types import CachePolicy, TimeoutPolicy
 
@@ -85,7 +87,17 @@ def make_plan(builder: StateGraph[Any], name: str, renamed: Mapping[str, str]) -
         context_maker(builder.context_schema),
         builder._output.reader(every_key) if builder._output.is_class else None,
         entry.read if builder._state.is_class else None,
+        aliases=_aliases(builder),
     )
+
+
+def _aliases(builder: StateGraph[Any]) -> Aliases:
+    """Those of every schema of the graph, with the input schema's first."""
+    found: dict[str, list[Path]] = {}
+    for schema in (builder._input, *builder._schemas.values()):
+        for name, paths in schema.aliases.items():
+            found[name] = list(dict.fromkeys([*found.get(name, ()), *paths]))
+    return found
 
 
 def _router_schema(builder: StateGraph[Any], branch: BranchSpec, own: Schema) -> Schema:
@@ -96,6 +108,8 @@ def context_maker(schema: Any) -> Any:
     """A dict given as `context=` is turned into the context's class."""
     if not (is_dataclass(schema) or is_model(schema)):
         return None
+    if aliases_of(schema):
+        return lambda context: validate(schema, context) if isinstance(context, dict) else context
     return lambda context: schema(**context) if isinstance(context, dict) else context
 
 

@@ -5,18 +5,21 @@ from __future__ import annotations
 import collections.abc
 import copy
 import dataclasses
-import inspect
 import operator
 import typing
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
-from typing import Annotated, Any, get_args, get_origin
+from typing import Annotated, Any, ForwardRef, get_args, get_origin
 
+from retoma._annotations import annotations_of, class_hints, is_named_type, meaning_of, signature
 from retoma._engine.plan import Key, Read
 from retoma._journal.codec import note_types
+from retoma._reporting import warn
 from retoma.channels import BaseChannel, BinaryOperatorAggregate, LastValue
+from retoma.graph._pydantic import aliases_of, fields_of, from_names, is_model
 from retoma.graph.message import _Appender, _prepared, add_messages
-from retoma.managed.is_last_step import _Managed
+from retoma.managed.is_last_step import IsLastStep, RemainingSteps, _Managed
 
 ROOT = "__root__"
 _CONCRETE = {
@@ -26,6 +29,12 @@ _CONCRETE = {
     collections.abc.MutableSet: set,
     collections.abc.Mapping: dict,
     collections.abc.MutableMapping: dict,
+}
+# Linters move these imports under `TYPE_CHECKING`, though they decide how a key behaves.
+_KNOWN_BY_NAME: dict[str, Any] = {
+    **{kind.__name__: kind for kind in _CONCRETE},
+    "IsLastStep": IsLastStep,
+    "RemainingSteps": RemainingSteps,
 }
 
 
@@ -43,8 +52,10 @@ class Schema:
         self.is_class = is_model(self._class) or dataclasses.is_dataclass(self._class)
         hints = {ROOT: source} if self.is_root else field_hints(self._class)
         defaults = {} if self.is_root else _defaults(self._class)
+        self.aliases = aliases_of(self._class)
         for name, hint in hints.items():
             base, extras = unwrap(hint)
+            _refuse_missing_names(name, base, extras)
             if managed := next((extra for extra in extras if isinstance(extra, _Managed)), None):
                 self.managed[name] = managed.read
             else:
@@ -58,39 +69,39 @@ class Schema:
         names, kind = (*self.keys, *self.managed), self._class
         pick: Read = dict.copy if every_key == set(names) else lambda v: {n: v[n] for n in names if n in v}
         if is_model(kind):
-            aliased = any(field.alias for field in kind.model_fields.values())
-            validate = partial(kind.model_validate, by_name=True) if aliased else kind.model_validate
+            validate = from_names(kind) if self.aliases else kind.model_validate
             return lambda values: validate(pick(values))
         if dataclasses.is_dataclass(kind):
             late = [field.name for field in dataclasses.fields(kind) if not field.init]
-            return lambda values: _build_dataclass(kind, pick(values), late)
+            build = from_names(kind) if self.aliases else partial(_by_keywords, kind)
+            return lambda values: _build_dataclass(build, pick(values), late)
         return pick if issubclass(kind, dict) else lambda values: kind(**pick(values))
 
 
-def _build_dataclass(kind: Any, values: dict[str, Any], late: list[str]) -> Any:
+def _by_keywords(kind: Any, values: dict[str, Any]) -> Any:
+    return kind(**values)
+
+
+def _build_dataclass(build: Read, values: dict[str, Any], late: list[str]) -> Any:
     stored = {name: values.pop(name) for name in late if name in values}
-    instance = kind(**values)
+    instance = build(values)
     for name, value in stored.items():
         object.__setattr__(instance, name, value)
     return instance
 
 
-def is_model(kind: Any) -> bool:
-    return isinstance(kind, type) and hasattr(kind, "model_validate") and hasattr(kind, "model_fields")
-
-
 def has_fields(kind: Any) -> bool:
     if not isinstance(kind, type) or kind.__module__ == "builtins":
         return False
-    return any(inspect.get_annotations(base) for base in kind.__mro__)
+    return any(annotations_of(base) for base in kind.__mro__)
 
 
 def field_hints(kind: type) -> dict[str, Any]:
     if is_model(kind):
-        fields = kind.model_fields.items()  # type: ignore[attr-defined]
+        fields = fields_of(kind).items()
         return {n: Annotated[f.annotation, *f.metadata] if f.metadata else f.annotation for n, f in fields}
     try:
-        hints = typing.get_type_hints(kind, include_extras=True)
+        hints = class_hints(kind)
     except NameError as error:
         raise NameError(
             f"The state schema {kind.__qualname__} has an annotation that cannot be resolved: {error}. "
@@ -104,8 +115,8 @@ def field_hints(kind: type) -> dict[str, Any]:
 def _defaults(kind: type) -> dict[str, Callable[[], Any]]:
     """The declared defaults, but for None, which no reducer expects."""
     found: dict[str, Callable[[], Any]] = {}
-    if is_model(kind):
-        for name, info in kind.model_fields.items():  # type: ignore[attr-defined]
+    if fields := fields_of(kind):
+        for name, info in fields.items():
             if not info.is_required() and info.default is not None:
                 found[name] = partial(info.get_default, call_default_factory=True, validated_data={})
     elif dataclasses.is_dataclass(kind):
@@ -117,12 +128,57 @@ def _defaults(kind: type) -> dict[str, Callable[[], Any]]:
     return found
 
 
-def unwrap(hint: Any) -> tuple[Any, list[Any]]:
-    extras: list[Any] = []
-    while (origin := get_origin(hint)) is Annotated or getattr(origin, "_name", "") in _QUALIFIERS:
-        hint, *more = get_args(hint)
-        extras = more + extras
-    return hint, extras
+def unwrap(hint: Any, within: tuple[Any, ...] = ()) -> tuple[Any, list[Any]]:
+    """A key's type, and what `Annotated` adds to it, from the innermost to the outermost.
+
+    A named type is opened only if something is added behind it. `within` are those being opened.
+    """
+    origin = get_origin(hint)
+    if origin is Annotated or getattr(origin, "_name", "") in _QUALIFIERS:
+        inner, *added = get_args(hint)
+        base, extras = unwrap(inner, within)
+        return base, extras + added
+    if isinstance(hint, ForwardRef) and _outer_name(hint) in _KNOWN_BY_NAME:
+        return unwrap(_KNOWN_BY_NAME[_outer_name(hint)])
+    if is_named_type(hint) and hint not in within:
+        try:
+            base, extras = unwrap(meaning_of(hint), (*within, hint))
+        except NameError as error:
+            warn(
+                f"The type {hint} cannot be read: {error}. If it holds a reducer, that is ignored. "
+                "Define or import the name before building the graph."
+            )
+            return hint, []
+        if extras or isinstance(base, ForwardRef):
+            return base, [extra for extra in extras if not _is_marker(hint, extra)]
+    return hint, []
+
+
+def _outer_name(missing: ForwardRef) -> str:
+    """`Sequence`, for `abc.Sequence[int]`."""
+    return missing.__forward_arg__.partition("[")[0].rpartition(".")[2]
+
+
+def _is_marker(named: Any, extra: Any) -> bool:
+    """Named types are shared with other libraries, so a callable in one need not be meant as a reducer."""
+    kind = get_origin(extra) or extra
+    if not callable(extra) or (isinstance(kind, type) and issubclass(kind, BaseChannel)) or _takes_two(extra):
+        return False
+    if not isinstance(kind, type):
+        warn(f"{extra!r} in the type {named} is not used as a reducer, as it does not take (value, write).")
+    return True
+
+
+def _refuse_missing_names(name: str, base: Any, extras: list[Any]) -> None:
+    """A key's type may be unknown at run time, but not what may be its reducer."""
+    missing = [extra for extra in extras if isinstance(extra, ForwardRef)]
+    if isinstance(base, ForwardRef) and "Annotated[" in base.__forward_arg__:
+        missing.append(base)
+    if missing:
+        raise NameError(
+            f"Key {name!r} may have a reducer in `{missing[0].__forward_arg__}`, which cannot be resolved. "
+            "Import its names outside `if TYPE_CHECKING:`."
+        )
 
 
 _QUALIFIERS = ("Required", "NotRequired", "ReadOnly")
@@ -137,7 +193,7 @@ def _key(name: str, base: Any, extras: list[Any], default: Callable[[], Any] | N
     return Key(
         name,
         channel,
-        zero=_zero(base),
+        zero=_zero(base, reducer),
         default=default,
         prepare=_prepared if messages else None,
         concatenates=reducer in (operator.add, operator.iadd, operator.concat, operator.iconcat),
@@ -165,19 +221,38 @@ def _channel(name: str, base: Any, extras: list[Any]) -> BaseChannel:
 
 
 def _check_reducer(name: str, reducer: Callable[..., Any]) -> None:
-    try:
-        signature = inspect.signature(reducer)
-    except ValueError:  # a builtin such as max
-        return
-    try:
-        signature.bind(None, None)
-    except TypeError:
+    if not _takes_two(reducer):
         raise ValueError(
-            f"Invalid reducer signature for key {name!r}: it must take (value, write), but takes {signature}."
-        ) from None
+            f"Invalid reducer signature for key {name!r}: it must take (value, write), "
+            f"but takes {signature(reducer)}."
+        )
 
 
-def _zero(base: Any) -> Callable[[], Any] | None:
+def _takes_two(fn: Callable[..., Any]) -> bool:
+    try:
+        signature(fn).bind(None, None)
+    except ValueError:  # a builtin such as max, which has no signature
+        return True
+    except TypeError:
+        return False
+    return True
+
+
+def _zero(base: Any, reducer: Any) -> Callable[[], Any] | None:
+    """What a reducer starts from: its type's empty value."""
+    if not is_named_type(base):
+        return _empty(base)
+    opened = []
+    while is_named_type(base) and base not in opened:
+        opened.append(base)
+        with suppress(NameError):  # `unwrap` has warned of it
+            base = meaning_of(base)
+    # A named number, such as a price under `min`, starts from its first write, and not from 0.
+    empty = _empty(base)
+    return empty if empty in (list, dict) or reducer is operator.add else None
+
+
+def _empty(base: Any) -> Callable[[], Any] | None:
     kind = get_origin(base) or base
     kind = _CONCRETE.get(kind, kind)
     try:

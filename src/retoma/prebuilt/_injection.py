@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
-from types import SimpleNamespace, UnionType
-from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
+from contextlib import suppress
+from types import UnionType
+from typing import Annotated, Any, ForwardRef, Union, get_args, get_origin
 
 from langchain_core.tools import BaseTool, InjectedToolArg
 from langchain_core.tools.base import get_all_basemodel_annotations
 from langchain_core.utils.pydantic import get_fields
 
+from retoma._annotations import evaluate, is_named_type, meaning_of, signature
 from retoma.prebuilt._request import ToolCallRequest, ToolRuntime
 from retoma.prebuilt._shapes import read_key
 
@@ -36,11 +36,17 @@ class Injection:
         self.tool, self._messages_key = tool, messages_key
         self.hidden: dict[str, Any] = {}
         self._optional: set[str] = set()
+        runtime_hints = []
         for name, hint, has_default in _parameters(tool):
             if (marker := _marker(hint)) is not None:
                 self.hidden[name] = marker
             if has_default:
                 self._optional.add(name)
+            if name == "runtime":
+                runtime_hints.append(hint)
+        # One with a type of its own, such as a film's `runtime: int`, is the model's to give.
+        if runtime_hints and all(map(_fits_runtime, runtime_hints)):
+            self.hidden["runtime"] = ToolRuntime
 
     def visible(self, args: Mapping[str, Any]) -> dict[str, Any]:
         """A call's arguments, less any that the model made up for a hidden parameter."""
@@ -85,7 +91,7 @@ def _parameters(tool: BaseTool) -> Iterator[tuple[str, Any, bool]]:
             yield name, hint, not (field.is_required() if hasattr(field, "is_required") else field.required)
     fn = getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run
     try:
-        parameters = inspect.signature(fn).parameters
+        parameters = signature(fn).parameters
     except ValueError:  # a builtin
         return
     for name, parameter in parameters.items():
@@ -100,25 +106,41 @@ def _parameters(tool: BaseTool) -> Iterator[tuple[str, Any, bool]]:
 def _resolve(hint: Any, fn: Callable[..., Any]) -> Any:
     if not isinstance(hint, str):
         return hint
-    names = getattr(inspect.unwrap(fn.func if isinstance(fn, partial) else fn), "__globals__", {})
     try:
-        return get_type_hints(SimpleNamespace(__annotations__={"it": hint}), names, include_extras=True)["it"]
+        return evaluate(hint, fn, include_extras=True)
     except NameError:  # imported only for type checkers, so the schema has to say what it is
-        return None
+        return ForwardRef(hint)
 
 
-def _marker(hint: Any) -> Any:
+def _fits_runtime(hint: Any) -> bool:
+    """Whether a parameter of this type can take the runtime, and asks for nothing else."""
+    origin, parts = get_origin(hint), get_args(hint)
+    if origin is Annotated:
+        return not _is_a(_marker(hint), InjectedState | InjectedStore) and _fits_runtime(parts[0])
+    if origin in (Union, UnionType):
+        return any(map(_fits_runtime, parts))
+    if isinstance(hint, ForwardRef):
+        return "ToolRuntime" in hint.__forward_arg__
+    return hint in (Any, object, ToolRuntime)
+
+
+def _marker(hint: Any, within: tuple[Any, ...] = ()) -> Any:
     """What marks an annotation as injected, if anything does."""
     origin, parts = get_origin(hint), get_args(hint)
     if _is_a(origin or hint, ToolRuntime):
         return ToolRuntime
+    if is_named_type(hint) and hint not in within:
+        with suppress(NameError):
+            return _marker(meaning_of(hint), (*within, hint))
     if origin is Annotated:
-        return next((part for part in parts[1:] if _is_a(part, InjectedToolArg)), None) or _marker(parts[0])
+        return next((part for part in parts[1:] if _is_a(part, InjectedToolArg)), None) or _marker(
+            parts[0], within
+        )
     if origin in (Union, UnionType):
-        return next(filter(None, map(_marker, parts)), None)
+        return next(filter(None, (_marker(part, within) for part in parts)), None)
     return None
 
 
-def _is_a(marker: Any, kind: type) -> bool:
+def _is_a(marker: Any, kind: type | UnionType) -> bool:
     """Markers are written both as classes and as instances."""
     return issubclass(marker if isinstance(marker, type) else type(marker), kind)

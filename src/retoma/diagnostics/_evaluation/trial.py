@@ -40,11 +40,18 @@ class Trial(TypedDict):
 
 def accepts(graph: CompiledGraph, key: str) -> bool:
     plan = graph._plan
-    return plan.root is not None or key in plan.input_keys or (key == "question" and _chats(graph))
+    return plan.root is not None or key in _input_names(graph) or (key == "question" and _chats(graph))
 
 
 def _chats(graph: CompiledGraph) -> bool:
-    return "messages" in graph._plan.input_keys and "question" not in graph._plan.input_keys
+    names = _input_names(graph)
+    return "messages" in names and "question" not in names
+
+
+def _input_names(graph: CompiledGraph) -> set[str | int]:
+    """The keys of its input, and their aliases."""
+    plan = graph._plan
+    return {*plan.input_keys, *(path[0] for name in plan.input_keys for path in plan.aliases.get(name, ()))}
 
 
 def run_trial(
