@@ -1,8 +1,9 @@
 """Reading signatures and annotations, in the same way on every version of Python.
 
 From Python 3.14 an annotation is evaluated when it is first read, so programs name in it what they import
-only under `TYPE_CHECKING`. The standard readers then raise NameError. These leave a `ForwardRef` in place
-of the missing name, and keep the rest of the annotation.
+only under `TYPE_CHECKING`. The standard readers then raise NameError. These keep the rest of the annotation.
+`signature` and `annotations_of` leave a `ForwardRef` for the missing name. `class_hints` and `meaning_of`,
+whose results are taken apart, leave a `Missing` class.
 """
 
 from __future__ import annotations
@@ -10,10 +11,58 @@ from __future__ import annotations
 import inspect
 import sys
 import typing
-from collections.abc import Callable
+from collections import abc
+from collections.abc import Callable, Iterator
 from functools import partial
 from types import SimpleNamespace
-from typing import Any, TypeVar, get_args, get_origin
+from typing import Any, ForwardRef, TypeVar, get_args, get_origin
+
+from retoma.managed.is_last_step import IsLastStep, RemainingSteps
+
+_Result = TypeVar("_Result")
+
+# Linters move such imports under `TYPE_CHECKING`, though they decide how a key of the state behaves.
+_KNOWN: dict[str, Any] = {
+    **{kind.__name__: kind for kind in (abc.Sequence, abc.Mapping, abc.MutableSequence, abc.MutableMapping)},
+    "Annotated": typing.Annotated,
+    "NotRequired": typing.NotRequired,
+    "IsLastStep": IsLastStep,
+    "RemainingSteps": RemainingSteps,
+}
+
+
+class Missing(type):
+    """Its instances are classes that stand for a missing name, and take what an annotation does with one."""
+
+    def __getattr__(cls, name: str) -> Missing:
+        if name.startswith(("_", "model_")):  # what typing and pydantic probe a class for
+            raise AttributeError(name)
+        return Missing(f"{cls.__name__}.{name}", (), {})
+
+    def __getitem__(cls, arguments: Any) -> Missing:
+        return cls
+
+    def __iter__(cls) -> Iterator[Missing]:  # for `*name`, which would otherwise index it for ever
+        yield cls
+
+    def __call__(cls, *args: Any, **keywords: Any) -> Missing:
+        return cls
+
+    def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
+        return handler(Any)
+
+
+def with_stand_ins(read: Callable[[dict[str, Any]], _Result]) -> _Result:
+    """Call `read` with a namespace, and again with a stand-in added for each name that it misses."""
+    names: dict[str, Any] = {}
+    while True:
+        try:
+            return read(names)
+        except NameError as error:
+            if error.name is None or error.name in names:
+                raise
+            names[error.name] = _KNOWN.get(error.name) or Missing(error.name, (), {})
+
 
 if sys.version_info >= (3, 14):
     from annotationlib import Format, call_evaluate_function
@@ -31,13 +80,21 @@ if sys.version_info >= (3, 14):
             for base in cls.__mro__:
                 inspect.get_annotations(base)
         except NameError:
-            return typing.get_type_hints(cls, include_extras=True, format=Format.FORWARDREF)
+            hints = typing.get_type_hints(cls, include_extras=True, format=Format.FORWARDREF)
+            return {name: _filled(hint) for name, hint in hints.items()}
         return typing.get_type_hints(cls, include_extras=True)
 
     def _alias_value(alias: Any) -> Any:
         if not hasattr(alias, "evaluate_value"):  # made by typing_extensions
             return alias.__value__
-        return call_evaluate_function(alias.evaluate_value, Format.FORWARDREF, owner=alias)
+        value = call_evaluate_function(alias.evaluate_value, Format.FORWARDREF, owner=alias)
+        return value if isinstance(value, str) else _filled(value)
+
+    def _filled(hint: Any) -> Any:
+        """Python may leave a whole annotation unevaluated for one missing name, and its reducer with it."""
+        if isinstance(hint, ForwardRef):
+            return with_stand_ins(lambda names: typing.evaluate_forward_ref(hint, locals=names))
+        return with_stand_ins(lambda names: _evaluate(hint, names, include_extras=True))
 
 else:
     signature = inspect.signature

@@ -159,6 +159,11 @@ def test_an_alias_that_is_another_fields_name_does_not_take_its_value():
     assert app.invoke({"mime": "text"})["seen"] == ("", "text")
 
 
+def test_a_subgraphs_own_key_is_not_taken_for_an_alias():
+    inner = one_node(TypedDict("Inner", {"top": int}), lambda state: {"top": 9}).compile()
+    assert one_node(Choices, inner).compile().invoke({"top": 3}) == {"row_limit": 3}
+
+
 def test_a_nested_dict_may_use_its_own_aliases():
     class Outer(BaseModel):
         inner: Aliased = Field(alias="Inner")

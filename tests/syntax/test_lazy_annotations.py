@@ -33,7 +33,7 @@ def join(value: Sequence[Decimal], write: Sequence[Decimal]) -> Sequence[Decimal
     return [*value, *write]
 
 
-type Log = Annotated[list[Decimal], operator.add]
+type Log[T] = Annotated[list[T | Decimal], operator.add]
 
 
 class Keys(TypedDict):
@@ -46,7 +46,12 @@ class Inherited(Keys):
 
 
 class Named(TypedDict):
-    log: Log
+    log: Log[int]
+
+
+class Whole(TypedDict):
+    log: NotRequired[Annotated[Decimal, operator.add]]
+    shape: tuple[*Decimal]
 
 
 @dataclasses.dataclass
@@ -63,7 +68,7 @@ def one_node(schema, node, **options):
     return StateGraph(schema).add_node("node", node, **options).add_edge(START, "node")
 
 
-@pytest.mark.parametrize("schema", [Keys, Inherited, Named, Record])
+@pytest.mark.parametrize("schema", [Keys, Inherited, Named, Whole, Record])
 def test_a_schema_keeps_its_reducer(schema):
     app = one_node(schema, lambda state: {"log": [2]}).compile()
     assert app.invoke({"log": [1]}) == {"log": [1, 2]}
@@ -74,9 +79,16 @@ def test_a_schema_keeps_its_empty_value_and_managed_values():
     assert app.invoke({}) == {"log": [[], True]}
 
 
-@pytest.mark.parametrize("schema", [Keys, Named])
+@pytest.mark.parametrize("schema", [Keys, Named, Record])
 def test_a_json_schema(schema):
     assert "log" in one_node(schema, lambda state: None).compile().get_input_jsonschema()["properties"]
+
+
+def test_an_optional_key_has_no_empty_value():
+    class State(TypedDict):
+        log: Annotated[Sequence[int] | None, join]
+
+    assert one_node(State, lambda state: {"log": [list(state)]}).compile().invoke({}) == {"log": [[]]}
 
 
 def test_a_missing_reducer_is_refused():
@@ -122,11 +134,14 @@ def test_a_model_that_names_a_later_class():
 
 
 class Early(BaseModel):
-    log: Annotated[list[Late], operator.add]
+    log: Lates
 
 
 class Late(BaseModel):
     pass
+
+
+Lates = Annotated[list[Late], operator.add]
 
 
 @pytest.mark.xfail(raises=NameError, strict=True, reason="it still calls inspect.signature")

@@ -117,7 +117,8 @@ def _writes(plan: Plan, task: Task, update: Any) -> list[tuple[str, Any]]:
         pairs: Iterable[tuple[str, Any]] = [(plan.root, update)]
     else:
         pairs = update.items() if type(update) is dict else _fields(task, update)
-    if plan.aliases:
+    # A subgraph returns its own keys, which may share a word with an alias by chance.
+    if plan.aliases and not (task.node.action.program and task.node.subgraph()):
         pairs = by_name(pairs, plan.aliases, plan.input_keys if task.is_input else plan.keys)
     keys, writes = plan.keys, []
     for name, value in pairs:

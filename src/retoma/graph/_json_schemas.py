@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, ForwardRef, get_args, get_origin, is_typeddict
+from typing import Annotated, Any, get_args, get_origin, is_typeddict
 
+from retoma._annotations import with_stand_ins
 from retoma.graph._pydantic import is_model
 from retoma.graph._schema import field_hints, has_fields, unwrap
 
@@ -20,19 +21,10 @@ def as_model(name: str, schema: Any) -> Any:
         return create_model(schema.__name__, __base__=RootModel[schema])
     # Before Python 3.12, pydantic refuses the standard library's TypedDict, so go by its fields.
     fields: dict[str, Any] = {
-        key: (_described(unwrap(hint)[0]), ... if _is_required(schema, key, hint) else None)
+        key: (unwrap(hint)[0], ... if _is_required(schema, key, hint) else None)
         for key, hint in field_hints(schema).items()
     }
     return create_model(schema.__name__, __config__=ConfigDict(arbitrary_types_allowed=True), **fields)
-
-
-def _described(hint: Any) -> Any:
-    """A type that names something imported only for type checkers cannot be described, so it is `Any`."""
-    return Any if _has_missing_name(hint) else hint
-
-
-def _has_missing_name(hint: Any) -> bool:
-    return isinstance(hint, ForwardRef) or any(map(_has_missing_name, get_args(hint)))
 
 
 def _is_required(schema: Any, key: str, hint: Any) -> bool:
@@ -47,4 +39,6 @@ def json_schema(name: str, schema: Any) -> dict[str, Any]:
     from pydantic import TypeAdapter
 
     whole = has_fields(schema) and not issubclass(schema, dict)
-    return TypeAdapter(schema if whole else as_model(name, schema)).json_schema()
+    adapter = TypeAdapter(schema if whole else as_model(name, schema))
+    with_stand_ins(lambda names: adapter.rebuild(_types_namespace=names))  # does nothing if it is complete
+    return adapter.json_schema()

@@ -15,6 +15,8 @@ def is_model(kind: Any) -> bool:
 def fields_of(kind: Any) -> dict[str, Any]:
     """Pydantic's description of each field. Empty for a class that is not pydantic's."""
     if is_model(kind):
+        # A field that names something defined after the model shows no reducer or alias until this is done.
+        kind.model_rebuild(raise_errors=False, _parent_namespace_depth=0)
         return dict(kind.model_fields)
     # A plain dataclass inherits these from a pydantic one, but validates nothing.
     return dict(getattr(kind, "__dict__", {}).get("__pydantic_fields__", {}))

@@ -12,14 +12,14 @@ from contextlib import suppress
 from functools import partial
 from typing import Annotated, Any, ForwardRef, get_args, get_origin
 
-from retoma._annotations import annotations_of, class_hints, is_named_type, meaning_of, signature
+from retoma._annotations import Missing, annotations_of, class_hints, is_named_type, meaning_of, signature
 from retoma._engine.plan import Key, Read
 from retoma._journal.codec import note_types
 from retoma._reporting import warn
 from retoma.channels import BaseChannel, BinaryOperatorAggregate, LastValue
 from retoma.graph._pydantic import aliases_of, fields_of, from_names, is_model
 from retoma.graph.message import _Appender, _prepared, add_messages
-from retoma.managed.is_last_step import IsLastStep, RemainingSteps, _Managed
+from retoma.managed.is_last_step import _Managed
 
 ROOT = "__root__"
 _CONCRETE = {
@@ -29,12 +29,6 @@ _CONCRETE = {
     collections.abc.MutableSet: set,
     collections.abc.Mapping: dict,
     collections.abc.MutableMapping: dict,
-}
-# Linters move these imports under `TYPE_CHECKING`, though they decide how a key behaves.
-_KNOWN_BY_NAME: dict[str, Any] = {
-    **{kind.__name__: kind for kind in _CONCRETE},
-    "IsLastStep": IsLastStep,
-    "RemainingSteps": RemainingSteps,
 }
 
 
@@ -55,7 +49,7 @@ class Schema:
         self.aliases = aliases_of(self._class)
         for name, hint in hints.items():
             base, extras = unwrap(hint)
-            _refuse_missing_names(name, base, extras)
+            _refuse_missing_names(name, extras)
             if managed := next((extra for extra in extras if isinstance(extra, _Managed)), None):
                 self.managed[name] = managed.read
             else:
@@ -138,8 +132,6 @@ def unwrap(hint: Any, within: tuple[Any, ...] = ()) -> tuple[Any, list[Any]]:
         inner, *added = get_args(hint)
         base, extras = unwrap(inner, within)
         return base, extras + added
-    if isinstance(hint, ForwardRef) and _outer_name(hint) in _KNOWN_BY_NAME:
-        return unwrap(_KNOWN_BY_NAME[_outer_name(hint)])
     if is_named_type(hint) and hint not in within:
         try:
             base, extras = unwrap(meaning_of(hint), (*within, hint))
@@ -149,14 +141,9 @@ def unwrap(hint: Any, within: tuple[Any, ...] = ()) -> tuple[Any, list[Any]]:
                 "Define or import the name before building the graph."
             )
             return hint, []
-        if extras or isinstance(base, ForwardRef):
+        if extras:
             return base, [extra for extra in extras if not _is_marker(hint, extra)]
     return hint, []
-
-
-def _outer_name(missing: ForwardRef) -> str:
-    """`Sequence`, for `abc.Sequence[int]`."""
-    return missing.__forward_arg__.partition("[")[0].rpartition(".")[2]
 
 
 def _is_marker(named: Any, extra: Any) -> bool:
@@ -169,16 +156,15 @@ def _is_marker(named: Any, extra: Any) -> bool:
     return True
 
 
-def _refuse_missing_names(name: str, base: Any, extras: list[Any]) -> None:
+def _refuse_missing_names(name: str, extras: list[Any]) -> None:
     """A key's type may be unknown at run time, but not what may be its reducer."""
-    missing = [extra for extra in extras if isinstance(extra, ForwardRef)]
-    if isinstance(base, ForwardRef) and "Annotated[" in base.__forward_arg__:
-        missing.append(base)
-    if missing:
-        raise NameError(
-            f"Key {name!r} may have a reducer in `{missing[0].__forward_arg__}`, which cannot be resolved. "
-            "Import its names outside `if TYPE_CHECKING:`."
-        )
+    for extra in extras:
+        if isinstance(extra, ForwardRef | Missing):
+            text = extra.__name__ if isinstance(extra, Missing) else extra.__forward_arg__
+            raise NameError(
+                f"Key {name!r} may have a reducer in `{text}`, which cannot be resolved. "
+                "Import its names outside `if TYPE_CHECKING:`."
+            )
 
 
 _QUALIFIERS = ("Required", "NotRequired", "ReadOnly")
@@ -254,6 +240,8 @@ def _zero(base: Any, reducer: Any) -> Callable[[], Any] | None:
 
 def _empty(base: Any) -> Callable[[], Any] | None:
     kind = get_origin(base) or base
+    if isinstance(kind, Missing):
+        return None
     kind = _CONCRETE.get(kind, kind)
     try:
         kind()
