@@ -53,7 +53,7 @@ def crowded(tmp_path_factory):
 )
 def test_a_search_does_not_scan_the_threads(crowded, changes, second):
     thousands = []  # of SQLite's instructions; a scan takes several for each thread
-    crowded.backend._reader.set_progress_handler(lambda: thousands.append(1), 1000)
+    crowded.backend._reader.read(lambda conn: conn.set_progress_handler(lambda: thousands.append(1), 1000))
     page = ThreadTable(crowded).search(Search(None, {}, None, False, True)._replace(**changes), 5, 1)
     assert [int(head.id) for head in page[:1]] == ([second] if second else [])
     assert len(thousands) * 1000 < COUNT / 2

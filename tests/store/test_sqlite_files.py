@@ -9,7 +9,8 @@ from contextlib import closing
 import aiosqlite
 import pytest
 
-from retoma._sqlite import connect, ensure_schema, location
+from retoma._db.sqlite import Database, location
+from retoma._db.sqlite.opening import connect
 from retoma.errors import StorageError
 
 TABLES = ["CREATE TABLE retoma_things (name TEXT)"]
@@ -17,8 +18,8 @@ TABLES = ["CREATE TABLE retoma_things (name TEXT)"]
 
 def test_a_new_file_is_durable_and_can_shrink(tmp_path):
     with closing(connect(tmp_path / "new" / "folder" / "a?b#c.db")) as conn:
-        names = ["journal_mode", "synchronous", "auto_vacuum", "busy_timeout"]
-        assert [conn.execute(f"PRAGMA {name}").fetchone()[0] for name in names] == ["wal", 2, 2, 30_000]
+        names = ["journal_mode", "synchronous", "auto_vacuum", "busy_timeout", "fullfsync"]
+        assert [conn.execute(f"PRAGMA {name}").fetchone()[0] for name in names] == ["wal", 2, 2, 30_000, 1]
         assert location(conn) == str(tmp_path / "new" / "folder" / "a?b#c.db")
 
 
@@ -40,12 +41,11 @@ def test_what_is_not_a_path_is_refused(name):
 def test_processes_race_to_create_the_same_files(tmp_path):
     script = f"""
 import sys
-from retoma._sqlite import connect, ensure_schema
+from retoma._db.sqlite import Database
 print(flush=True), input()
 for n in range(10):
-    conn = connect(f"{{sys.argv[1]}}/{{n}}.db")
-    ensure_schema(conn, "things", 1, {TABLES})
-    conn.execute("INSERT INTO retoma_things VALUES ('x')")
+    things = Database(f"{{sys.argv[1]}}/{{n}}.db", "things", 1, {TABLES})
+    things.write(lambda conn: conn.execute("INSERT INTO retoma_things VALUES ('x')"))
 """
     command = [sys.executable, "-c", script, tmp_path]
     racers = [subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) for _ in range(4)]
@@ -63,27 +63,30 @@ for n in range(10):
             assert conn.execute("PRAGMA auto_vacuum").fetchone() == (2,)
 
 
+def things(path, version=1, tables=TABLES):
+    database = Database(str(path), "things", version, tables)
+    database.open()
+    return closing(database)
+
+
 def test_a_current_file_opens_while_someone_else_writes(tmp_path):
-    with closing(connect(tmp_path / "a.db")) as writer:
-        ensure_schema(writer, "things", 1, TABLES)
+    with things(tmp_path / "a.db"), closing(connect(tmp_path / "a.db")) as writer:
         writer.execute("BEGIN IMMEDIATE")
-        with closing(connect(tmp_path / "a.db")) as reader:
-            ensure_schema(reader, "things", 1, TABLES)
-            assert reader.execute("SELECT * FROM retoma_formats").fetchall() == [("things", 1)]
+        with things(tmp_path / "a.db") as reader:
+            assert reader.query("SELECT * FROM retoma_formats", ()) == [("things", 1)]
 
 
-def test_a_newer_format_is_refused():
-    with closing(connect(":memory:")) as conn:
-        ensure_schema(conn, "things", 2, TABLES)
+def test_a_newer_format_is_refused(tmp_path):
+    with things(tmp_path / "a.db", 2) as newer:
         with pytest.raises(StorageError, match="Upgrade retoma"):
-            ensure_schema(conn, "things", 1, ["DROP TABLE retoma_things"])
-        assert conn.execute("SELECT * FROM retoma_things").fetchall() == []
+            things(tmp_path / "a.db", 1, ["DROP TABLE retoma_things"])
+        assert newer.query("SELECT * FROM retoma_things", ()) == []
 
 
-def test_a_failed_setup_leaves_nothing():
-    with closing(connect(":memory:")) as conn:
-        with pytest.raises(StorageError):
-            ensure_schema(conn, "things", 1, [*TABLES, "nonsense"])
+def test_a_failed_setup_leaves_nothing(tmp_path):
+    with pytest.raises(StorageError):
+        things(tmp_path / "a.db", 1, [*TABLES, "nonsense"])
+    with closing(connect(tmp_path / "a.db")) as conn:
         assert conn.execute("SELECT * FROM sqlite_master").fetchall() == []
 
 

@@ -46,7 +46,6 @@ class Lease:
     thread_id: str
     thread: Thread | None = None
     epoch: int = 0
-    passed_on: bool = False  # its lock went straight to the next owner
     error: Exception | None = None  # once a write has failed, none may follow it
     next: int = 0  # the sequence number that the next batch must start at
     pid: int = field(default_factory=lambda: process.pid)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import json
 import os
+import sqlite3
 from typing import Self
 
-from retoma._sqlite import Database
+from retoma._db.sqlite import Database
 from retoma.cache._encoded import EncodedCache, Entry
 from retoma.cache.base import FullKey, Namespace, ValueT
 
@@ -41,22 +42,30 @@ class SqliteCache(EncodedCache[ValueT]):
 
     def _read(self, keys: list[FullKey], now: float) -> dict[FullKey, bytes]:
         query = "SELECT value FROM retoma_cache WHERE namespace = ? AND key = ? AND expires_at > ?"
-        with self._database.transaction(write=False) as conn:
+
+        def find(conn: sqlite3.Connection) -> dict[FullKey, bytes]:
             return {key: data for key in keys for (data,) in conn.execute(query, (*_columns(key), now))}
+
+        return self._database.read(find)
 
     def _write(self, entries: dict[FullKey, Entry], now: float) -> None:
         rows = [(*_columns(key), entry.expires_at, entry.data) for key, entry in entries.items()]
-        with self._database.transaction(write=True) as conn:
+
+        def put(conn: sqlite3.Connection) -> None:
             conn.execute("DELETE FROM retoma_cache WHERE expires_at <= ?", (now,))
             conn.executemany("INSERT OR REPLACE INTO retoma_cache VALUES (?, ?, ?, ?)", rows)
 
+        self._database.write(put)
+
     def _delete(self, namespaces: list[Namespace] | None) -> None:
-        with self._database.transaction(write=True) as conn:
+        def delete(conn: sqlite3.Connection) -> None:
             if namespaces is None:
                 conn.execute("DELETE FROM retoma_cache")
             else:
                 rows = [(json.dumps(namespace),) for namespace in namespaces]
                 conn.executemany("DELETE FROM retoma_cache WHERE namespace = ?", rows)
+
+        self._database.write(delete)
 
 
 def _columns(key: FullKey) -> tuple[str, str]:

@@ -9,7 +9,8 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
 
-from retoma import _postgres, _sqlite, open_checkpointer
+from retoma import _postgres, open_checkpointer
+from retoma._db.sqlite import BUSY_SECONDS, storage_errors
 from retoma._journal.reader import Reader, View
 from retoma._journal.report import Report
 from retoma._reporting import nearest
@@ -128,8 +129,8 @@ def _exists(db: str) -> bool:
         return False
     uri = f"{path.absolute().as_uri()}?mode=rw"
     with (
-        _sqlite.storage_errors("open", db),
-        closing(sqlite3.connect(uri, uri=True, timeout=_sqlite.BUSY_SECONDS)) as conn,
+        storage_errors("open", db),
+        closing(sqlite3.connect(uri, uri=True, timeout=BUSY_SECONDS)) as conn,
     ):
         return bool(conn.execute("SELECT 1 FROM sqlite_master WHERE name = 'retoma_threads'").fetchall())
 

@@ -19,7 +19,7 @@ from retoma._secrets import redact
 
 _FILE, _CONNECTION, _PROCESS = "file-outside-effect", "connection-outside-effect", "process-outside-effect"
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_TRUNC
-_STORAGE = ("retoma._sqlite", "retoma.cache", "retoma.checkpoint", "retoma.store")
+_STORAGE = ("retoma._db", "retoma.cache", "retoma.checkpoint", "retoma.store")
 # Imports write .pyc files; a log line or a scratch file does no harm the second time.
 _HARMLESS = frozenset({"importlib", "_frozen_importlib", "logging", "tempfile"})
 

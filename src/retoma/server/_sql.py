@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeAlias, TypeVar
 
-from retoma import _postgres, _sqlite
+from retoma import _postgres
+from retoma._db import sqlite
 from retoma.checkpoint._sql import SqlBackend
 from retoma.checkpoint.sqlite._backend import SqliteBackend
 from retoma.errors import StorageError
@@ -79,19 +80,16 @@ def marks(values: Sequence[Any]) -> str:
 
 class _SqliteWriter:
     def __init__(self, backend: SqliteBackend) -> None:
-        if backend.path == _sqlite.MEMORY:
+        if backend.path == sqlite.MEMORY:
             raise StorageError(
                 "The server keeps what it accepts on disk. Give --db a file or a Postgres URL."
             )
         schema = [statement.format(serial="INTEGER PRIMARY KEY AUTOINCREMENT") for statement in _SCHEMA]
-        self._backend = backend
-        self._database = _sqlite.Database(backend.path, COMPONENT, FORMAT_VERSION, schema)
+        self._database = sqlite.Database(backend.path, COMPONENT, FORMAT_VERSION, schema)
         self._database.open()
 
     def write(self, work: Callable[[Execute], T]) -> T:
-        # In turn with the journal, since SQLite makes the loser of a race for the file sleep.
-        with self._backend._commits.writing, self._database.transaction(write=True) as conn:
-            return work(lambda sql, args: conn.execute(sql, args).fetchall())
+        return self._database.write(lambda conn: work(lambda sql, args: conn.execute(sql, args).fetchall()))
 
     def close(self) -> None:
         self._database.close()

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
-from abc import abstractmethod
+import sqlite3
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from functools import partial
 from time import time_ns
 from typing import Any
 
+from retoma._db.sqlite import Database
+from retoma._db.sqlite.owners import Owners
+from retoma._io import process
 from retoma._journal.backend import Batch, BatchLost, Lease, Thread, busy, fenced
 from retoma.checkpoint import _sql as sql
 from retoma.checkpoint._commits import Job
@@ -18,26 +20,12 @@ from retoma.errors import ThreadBusyError
 
 
 class SqliteWrites(SqlBackend):
-    def __init__(self) -> None:
+    _conn: sqlite3.Connection  # that of the open transaction
+
+    def __init__(self, writer: Database, owners: Owners) -> None:
         super().__init__()
+        self._writer, self._owners = writer, owners
         self._leaving: dict[int, Lease] = {}  # released in the open transaction, and still locked
-
-    @abstractmethod
-    def _transaction(self) -> AbstractContextManager[None]: ...
-
-    @abstractmethod
-    def _execute(self, sql: str, args: Sequence[Any]) -> list[Any]:
-        """Read or write, inside the transaction."""
-
-    @abstractmethod
-    def _execute_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None: ...
-
-    @abstractmethod
-    def _lock(self, number: int) -> bool:
-        """Mark a thread as owned for as long as this process lives, unless it is already."""
-
-    @abstractmethod
-    def _unlock(self, number: int) -> None: ...
 
     def acquire(self, lease: Lease) -> Job:
         return self._commits.submit(lease, partial(self._acquire, lease))
@@ -48,21 +36,26 @@ class SqliteWrites(SqlBackend):
     def release(self, lease: Lease, *, delete: bool = False) -> Job:
         def unlock() -> None:
             if lease.thread:
-                self._leaving.pop(lease.thread.number, None)
-                if not lease.passed_on:
-                    self._unlock(lease.thread.number)
+                self._owners.give_up(lease.thread.number, lease)
 
         return self._commits.submit(lease, partial(self._release, lease, delete), unlock)
 
     def _transact(self, jobs: Sequence[Job]) -> None:
-        with self._transaction():
-            for job in jobs:
-                try:
-                    if not job.lease.error:
-                        job.write()
-                except (ThreadBusyError, BatchLost) as error:  # it wrote nothing, so the others stand
-                    job.lease.error = error
-                job.error = job.lease.error
+        self._writer.write(partial(self._write_all, jobs))
+
+    def _write_all(self, jobs: Sequence[Job], conn: sqlite3.Connection) -> None:
+        self._conn = conn
+        self._leaving.clear()
+        for job in jobs:
+            try:
+                if not job.lease.error:
+                    job.write()
+            except (ThreadBusyError, BatchLost) as error:  # it wrote nothing, so the others stand
+                job.lease.error = error
+            job.error = job.lease.error
+
+    def _execute(self, sql: str, args: Sequence[Any]) -> list[Any]:
+        return self._conn.execute(sql, args).fetchall()
 
     def _acquire(self, lease: Lease) -> None:
         if lease.thread:  # Ctrl-C came before the job was marked as done
@@ -75,9 +68,7 @@ class SqliteWrites(SqlBackend):
         *columns, epoch = found[0]
         thread = Thread(*columns)
         lease.thread, lease.epoch = thread, epoch + 1
-        if previous := self._leaving.pop(thread.number, None):
-            previous.passed_on = True
-        elif not self._lock(thread.number):
+        if not self._owners.take(thread.number, lease, instead_of=self._leaving.get(thread.number)):
             lease.thread = None
             raise busy(lease.thread_id)
         self._execute("UPDATE retoma_threads SET epoch = ? WHERE number = ?", (lease.epoch, thread.number))
@@ -102,8 +93,8 @@ class SqliteWrites(SqlBackend):
         if batch.snapshots:
             self._execute(sql.DROP_PASSING_SNAPSHOTS, (base, base + LAST))
             snapshots = [(base + seq, int(lasting), data) for seq, data, lasting in batch.snapshots]
-            self._execute_many(sql.ADD_SNAPSHOT, snapshots)
-        self._execute_many(sql.ADD_RECORD, [*enumerate(batch.rows, base + batch.first)])
+            self._conn.executemany(sql.ADD_SNAPSHOT, snapshots)
+        self._conn.executemany(sql.ADD_RECORD, [*enumerate(batch.rows, base + batch.first)])
         if batch.status:
             self._execute(
                 sql.SET_STATUS,
@@ -111,7 +102,7 @@ class SqliteWrites(SqlBackend):
             )
 
     def _release(self, lease: Lease, delete: bool) -> None:
-        if lease.thread is None:
+        if lease.thread is None or lease.pid != process.pid:
             return
         number = lease.thread.number
         self._leaving[number] = lease

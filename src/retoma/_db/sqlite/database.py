@@ -1,0 +1,289 @@
+"""A connection that threads share, that survives forks, and whose commits are guarded.
+
+A SQLite connection must not cross a fork. SQLite keeps one table of locks for the whole process, so a
+child that inherits any connection believes it holds its parent's locks, even on connections that it opens
+itself. So a fork waits for the transactions under way and closes every connection, and each side opens
+its own when it next needs one.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sqlite3
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from retoma._db.sqlite import descriptors
+from retoma._db.sqlite.guard import Guard, InheritedGuard, guard_for, never_close
+from retoma._db.sqlite.opening import (
+    BUSY_SECONDS,
+    FAILURES,
+    MEMORY,
+    connect,
+    failure,
+    file_of,
+    storage_errors,
+)
+from retoma._db.sqlite.schema import Schema
+from retoma.errors import StorageError
+
+T = TypeVar("T")
+
+
+class Database:
+    """One component's tables in a file, opened on first use and shared by threads in turn."""
+
+    def __init__(self, name: str, component: str, version: int, statements: Sequence[str]) -> None:
+        self.path = name
+        """Once it has been opened, the file's full path, or ":memory:"."""
+        self._name = name
+        self._schema = Schema(component, version, statements)
+        self._lock = threading.RLock()  # the collector may close an abandoned stream at any point
+        self._uses = 0  # by the thread that has the lock
+        self._conn: sqlite3.Connection | None = None
+        self._guard = Guard()
+        self._identity: descriptors.Identity | None = None
+        self._closed = False
+        with _forking:
+            _ALL.add(self)
+
+    def open(self) -> None:
+        self.read(lambda conn: None)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            if not self._uses:
+                self._disconnect()
+
+    def query(self, sql: str, args: Sequence[Any]) -> list[Any]:
+        return self.read(lambda conn: conn.execute(sql, args).fetchall())
+
+    # These take a function, since Ctrl-C can land where it keeps a `contextmanager` from unlocking.
+
+    def read(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        with self._lock:
+            try:
+                self._uses += 1
+                return self._read(self._conn or self._connect(), work)
+            except FAILURES as error:
+                raise failure("read", self.path, error) from error
+            finally:
+                self._uses -= 1
+
+    def write(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        """Do `work` in one transaction, which is on disk when this returns."""
+        with self._lock:
+            try:
+                self._uses += 1
+                return self._write(self._conn or self._connect(), work)
+            except FAILURES as error:
+                raise failure("write to", self.path, error) from error
+            finally:
+                self._uses -= 1
+
+    @contextmanager
+    def scan(self, sql: str, args: Sequence[Any]) -> Iterator[Iterable[Any]]:
+        """Rows one at a time, for a reader that may not need them all."""
+        with self._lock, storage_errors("read", self.path):
+            conn = self._conn or self._connect()
+            try:
+                self._uses += 1
+                self._guard.begin_read()
+                with closing(conn.execute(sql, args)) as rows:
+                    yield rows
+            finally:
+                self._uses -= 1
+                self._guard.end_read()
+
+    def compact(self) -> None:
+        """Give freed pages, and the WAL's, back to the system.
+
+        SQLite's own way to empty the WAL takes the write lock where the guard cannot keep it. Instead, one
+        commit folds the WAL into the database, and the next starts it afresh and cuts off the rest.
+        """
+        with self._lock:
+            try:
+                self.read(lambda conn: _set_wal_limits(conn, pages=1, size=0))
+                self.write(_free_pages)
+                self.write(_touch)
+            finally:
+                self.read(lambda conn: _set_wal_limits(conn, pages=1000, size=-1))  # SQLite's defaults
+
+    def _read(self, conn: sqlite3.Connection, work: Callable[[sqlite3.Connection], T]) -> T:
+        try:
+            self._guard.begin_read()
+            return work(conn)
+        finally:
+            self._guard.end_read()
+
+    def _write(self, conn: sqlite3.Connection, work: Callable[[sqlite3.Connection], T]) -> T:
+        with self._turn:
+            try:
+                self._guard.begin_write(conn)
+                result = work(conn)
+                self._guard.commit(conn)
+                return result
+            finally:
+                try:
+                    if conn.in_transaction:
+                        conn.execute("ROLLBACK")
+                finally:
+                    self._guard.end_write()
+
+    def _connect(self) -> sqlite3.Connection:
+        if self._closed:
+            raise StorageError(
+                f"The {self._schema.component} in {self.path!r} is closed. "
+                "Use it inside its `with` block, or open it again."
+            )
+        with storage_errors("open", self.path):
+            if self._identity and descriptors.identity_of(self.path) != self._identity:
+                raise OSError("it was deleted or replaced while it was in use. Open it again")
+            conn, self._guard = _open_guarded(self._name)
+            self._closer = weakref.finalize(self, _close, self._guard, conn)
+            self._closer.atexit = False  # a daemon thread may be in the middle of a statement
+            try:
+                self._remember_file(conn)
+                if not self._read(conn, self._schema.is_current):
+                    self._write(conn, self._schema.create)
+            except BaseException:
+                self._closer()
+                raise
+        self._conn = conn
+        return conn
+
+    def _remember_file(self, conn: sqlite3.Connection) -> None:
+        """So that the same file is opened after a fork, whatever the working folder is by then."""
+        self.path = file_of(conn)
+        if self.path == MEMORY:
+            self._turn = threading.RLock()
+            return
+        options = self._name.partition("?")[2] if self._name.startswith("file:") else ""
+        self._name = f"{Path(self.path).as_uri()}?{options}"
+        self._identity = descriptors.identity_of(self.path)
+        with descriptors.mutex:
+            self._turn = _TURNS.setdefault(self.path, threading.RLock())
+
+    def _disconnect(self) -> None:
+        conn = self._conn
+        self._conn = None
+        if conn is not None and self._closer.detach():  # calling it would do nothing at exit
+            _close(self._guard, conn)
+
+    def _rest(self) -> None:
+        """Close the connection until it is needed again. The caller has the lock."""
+        if self.path != MEMORY and not self._uses:
+            self._disconnect()
+
+    def _after_fork_in_child(self) -> None:
+        self._lock = threading.RLock()
+        if self._conn is not None and self.path != MEMORY:  # the fork could not wait for its transaction
+            self._closer.detach()
+            never_close(self._conn)
+            self._conn = None
+            self._guard = InheritedGuard()
+
+
+def _open_guarded(name: str) -> tuple[sqlite3.Connection, Guard]:
+    conn = connect(name)
+    guard = Guard()
+    try:
+        if sys.platform != "win32" and _shares_a_wal(name, conn):
+            guard = guard_for(file_of(conn))
+            # The guard would block the switch to WAL, so it comes second. By then the first connection
+            # may have lost its locks, and its WAL with them.
+            guard.enter()
+            conn.close()
+            conn = connect(name)
+            guard.watch(conn)
+    except BaseException:
+        guard.close(conn)
+        raise
+    return conn, guard
+
+
+def _shares_a_wal(name: str, conn: sqlite3.Connection) -> bool:
+    """False in memory, and for a URI that asks for some other kind of locking."""
+    [(mode,)] = conn.execute("PRAGMA journal_mode").fetchall()
+    return mode == "wal" and "vfs=unix-excl" not in name
+
+
+def _close(guard: Guard, conn: sqlite3.Connection) -> None:
+    with descriptors.mutex:  # the collector's closing, too, must not be cut in two by a fork
+        guard.close(conn)
+
+
+def _set_wal_limits(conn: sqlite3.Connection, *, pages: int, size: int) -> None:
+    conn.executescript(f"PRAGMA wal_autocheckpoint = {pages}; PRAGMA journal_size_limit = {size}")
+
+
+def _free_pages(conn: sqlite3.Connection) -> None:
+    # Python steps a statement without columns only once, and each step frees one page.
+    if conn.execute("PRAGMA auto_vacuum").fetchall()[0][0]:
+        for _ in range(conn.execute("PRAGMA freelist_count").fetchall()[0][0]):
+            conn.execute("PRAGMA incremental_vacuum(1)").fetchall()
+    _touch(conn)
+
+
+def _touch(conn: sqlite3.Connection) -> None:
+    """Write a page and change nothing."""
+    [(version,)] = conn.execute("PRAGMA user_version").fetchall()
+    conn.execute(f"PRAGMA user_version = {version:d}")
+
+
+_ALL: weakref.WeakSet[Database] = weakref.WeakSet()
+# A file's writers in this process queue here, since SQLite makes the loser of a race for it sleep.
+_TURNS: weakref.WeakValueDictionary[str, threading.RLock] = weakref.WeakValueDictionary()
+_forking = threading.RLock()
+_held_for_fork: list[threading.RLock] = []
+
+
+def _before_fork() -> None:
+    _forking.acquire()
+    for database in list(_ALL):
+        if database._lock.acquire(timeout=BUSY_SECONDS):
+            _held_for_fork.append(database._lock)
+            database._rest()
+    descriptors.mutex.acquire()
+    _held_for_fork.append(descriptors.mutex)
+    descriptors.close_spares()
+
+
+def _after_fork_in_parent() -> None:
+    while _held_for_fork:
+        _held_for_fork.pop().release()
+    _forking.release()
+
+
+def _after_fork_in_child() -> None:
+    global _forking
+    _forking = threading.RLock()
+    _held_for_fork.clear()
+    _TURNS.clear()
+    descriptors.after_fork_in_child()
+    for database in list(_ALL):
+        database._after_fork_in_child()
+
+
+@atexit.register
+def _at_exit() -> None:
+    """Leave one whole file behind, which SQLite cannot do while a guard is up."""
+    for database in list(_ALL):
+        if database._lock.acquire(blocking=False):
+            try:
+                database._rest()
+            finally:
+                database._lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child
+    )

@@ -1,0 +1,96 @@
+"""Opening a connection, and naming its file in errors."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from retoma.errors import StorageError
+
+MEMORY = ":memory:"
+BUSY_SECONDS = 30.0
+FAILURES = (sqlite3.Error, OSError)
+
+
+def connect(path: str | os.PathLike[str]) -> sqlite3.Connection:
+    """Open a durable, autocommitting connection that any thread may use, one at a time."""
+    name = os.fspath(path)
+    with storage_errors("open", name):
+        conn = sqlite3.connect(
+            _prepare(name), timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+        )
+        try:
+            _configure(conn)
+        except BaseException:
+            conn.close()
+            raise
+    return conn
+
+
+def file_of(conn: sqlite3.Connection) -> str:
+    with closing(conn.cursor()) as cursor:
+        cursor.row_factory = None
+        return os.fsdecode(cursor.execute("PRAGMA database_list").fetchall()[0][2]) or MEMORY
+
+
+def failure(verb: str, name: str, reason: object) -> StorageError:
+    return StorageError(f"Cannot {verb} the SQLite database {name!r}: {reason}.")
+
+
+@contextmanager
+def storage_errors(verb: str, name: str) -> Iterator[None]:
+    """Report what goes wrong in the block as a `StorageError` that names the file."""
+    try:
+        yield
+    except FAILURES as error:
+        raise failure(verb, name, error) from error
+
+
+class Patience:
+    """Paces a loop that tries for a lock, and fails as SQLite does if that takes too long."""
+
+    def __init__(self) -> None:
+        self._deadline = time.monotonic() + BUSY_SECONDS
+        self._pause = 0.0
+
+    def wait(self) -> None:
+        if time.monotonic() > self._deadline:
+            raise sqlite3.OperationalError("database is locked")
+        if self._pause:
+            time.sleep(self._pause)
+        self._pause = min(0.005, self._pause + 0.0005)
+
+
+def _prepare(name: str) -> str:
+    if name == MEMORY or name.startswith("file:"):
+        return name
+    if not name or "://" in name:
+        # A URL is not echoed, because it may hold a password.
+        got = "a URL" if name else "an empty string"
+        raise StorageError(f"A SQLite database needs a file path or ':memory:', but got {got}.")
+    path = Path(name).expanduser().absolute()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return str(path)
+
+
+def _configure(conn: sqlite3.Connection) -> None:
+    # On macOS a plain sync stops at the drive's cache. Elsewhere this does nothing.
+    conn.execute("PRAGMA fullfsync = ON")
+    # The switch to WAL upgrades a read lock, so SQLite fails it at once instead of using the busy timeout.
+    deadline = time.monotonic() + BUSY_SECONDS
+    while True:
+        try:
+            if conn.execute("PRAGMA page_count").fetchone()[0] == 0:
+                conn.execute("PRAGMA auto_vacuum = INCREMENTAL")
+            conn.execute("PRAGMA journal_mode = WAL").fetchall()
+            conn.execute("PRAGMA synchronous = FULL")
+            conn.execute("PRAGMA schema_version").fetchall()  # the first read makes the -wal and -shm files
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.005)
