@@ -179,6 +179,8 @@ class Recorder:
                 writers,
                 False,
                 False,
+                None,
+                (),
             ),
         )
 

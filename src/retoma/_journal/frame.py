@@ -25,6 +25,15 @@ class Checkpoint(NamedTuple):
         return self.parent if self.hidden else (self.seq, self.at)
 
 
+class Undo(NamedTuple):
+    """How to take back an edit that came with answers, should one of them be refused."""
+
+    answers: Sequence[str]  # the keys of their questions
+    values: dict[str, bytes | None]  # what the edited keys held before
+    tasks: Sequence[int]  # those that were pending before
+    deferred: Sequence[str]
+
+
 @dataclass(slots=True)
 class StoredTask:
     target: Target
@@ -72,6 +81,9 @@ class Frame:
     name: str | None = None
     metadata: dict[str, Any] = field(default_factory=dict)
     fed: bool = False  # the call's input has been recorded
+    # Fields are stored in order, so later ones come last.
+    reduced: Sequence[str] = ()  # the keys that are known to have had a reducer
+    undo: Sequence[Any] | None = None  # an `Undo`, which is read back as a plain tuple
 
     @property
     def checkpoint_id(self) -> str | None:
@@ -98,10 +110,12 @@ class Frame:
 
     def advance(self, record: Step) -> None:
         """Apply a step. The old dict of tasks is left with those that it did not carry over."""
-        _, _, _, changes, targets, lone, self.joins, self.deferred, self.gate, input, writers, _, absorbed = (
-            record
-        )
+        changes, lone, writers = record.changes, record.lone, record.writers
         old = self.tasks
+        self.undo = self._undo_of(record) if record.answers else None
+        self.joins, self.deferred, self.gate = record.joins, record.deferred, record.gate
+        if record.reduced is not None:
+            self.reduced = record.reduced
         if lone is not None:
             (task,) = old.values()
             task.writes, self.writers = lone, (task.node,)
@@ -115,18 +129,30 @@ class Frame:
         else:
             self.writers = writers
             self.pin_writes()
-        for key in changes:
-            self.change(key, changes[key])
+        for key, change in changes.items():
+            if change != TAKE and key not in self.reduced and self._shows_reducer(record, key):
+                self.reduced = (*self.reduced, key)
+            self.change(key, change)
         self.tasks = tasks = {}
-        for target in targets:
+        for target in record.next:
             if type(target) is int:
                 kept = tasks[target] = old.pop(target)
-                if absorbed and kept.writes:
+                if record.absorbed and kept.writes:
                     kept.writes = ()
             else:
                 self.numbered = number = self.numbered + 1
-                tasks[number] = StoredTask(target, input)  # type: ignore[arg-type]
+                tasks[number] = StoredTask(target, record.input)  # type: ignore[arg-type]
         self.fed = True
+
+    def _undo_of(self, edit: Step) -> Undo:
+        before = {key: bytes(self.values[key]) if key in self.values else None for key in edit.changes}
+        return Undo(edit.answers, before, tuple(self.tasks), self.deferred)
+
+    def _shows_reducer(self, step: Step, key: str) -> bool:
+        """In a journal that lists no reducers, one shows where a step made something else of a write."""
+        if step.source != "loop" or step.changes[key] is None:
+            return False
+        return any(write[0] == key for task in self.tasks.values() for write in task.writes or ())
 
     def change(self, key: str, change: Change) -> None:
         if isinstance(change, int):

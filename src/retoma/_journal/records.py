@@ -98,6 +98,8 @@ class Step(NamedTuple):
     writers: Sequence[str] | None = None  # the nodes that an edit stands in for
     hidden: bool = False  # left out of history, unless the run ends here
     absorbed: bool = False  # `changes` includes the writes of the finished tasks that it carries over
+    reduced: Sequence[str] | None = None  # the keys that have a reducer, if that is news
+    answers: Sequence[str] = ()  # an edit came with the answers to these questions, and falls with them
 
 
 class Done(NamedTuple):
