@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from time import monotonic, time
 from typing import NamedTuple, TypeVar
 
 from retoma._io import process
@@ -39,6 +40,20 @@ class Snapshot(NamedTuple):
     lasting: bool  # otherwise the next one replaces it
 
 
+class Moment(NamedTuple):
+    """A time by both clocks: the monotonic one stops while the machine sleeps, and the other can be set."""
+
+    monotonic: float
+    wall: float
+
+    @classmethod
+    def now(cls) -> Moment:
+        return cls(monotonic(), time())
+
+    def age(self) -> float:
+        return max(monotonic() - self.monotonic, time() - self.wall)
+
+
 @dataclass(slots=True)
 class Lease:
     """The right to write to a thread. `Backend.acquire` fills it in."""
@@ -48,6 +63,7 @@ class Lease:
     epoch: int = 0
     error: Exception | None = None  # once a write has failed, none may follow it
     next: int = 0  # the sequence number that the next batch must start at
+    renewed: Moment | None = None  # where leases run out: when its last renewal was sent
     pid: int = field(default_factory=lambda: process.pid)
 
     def admit(self, batch: Batch) -> None:
@@ -91,7 +107,7 @@ class Backend(ABC):
 
     @abstractmethod
     def release(self, lease: Lease, *, delete: bool = False) -> Request | None:
-        """Let go of the thread, if it was taken. A thread with no records is not kept."""
+        """Let go of the thread, if this lease still has it. A thread with no records is not kept."""
 
     def hurry(self) -> None:  # noqa: B027
         """Carry out the writes so far, although nobody waits on them."""

@@ -1,4 +1,8 @@
-"""Postgres's side of the journal: one connection writes for every run and renews their leases."""
+"""Postgres's side of the journal: one connection writes for every run and renews their leases.
+
+A lease runs out by the server's clock, and an effect starts as soon as its commit is acknowledged. So a
+commit whose answer is late, or whose process was frozen, is acknowledged only after a fresh renewal.
+"""
 
 from __future__ import annotations
 
@@ -7,21 +11,25 @@ import secrets
 import threading
 import time
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from retoma._journal.backend import Batch, BatchLost, Lease, Thread, busy, fenced
+from retoma._io.drivers import Program, Request, arun, run
+from retoma._journal.backend import Batch, BatchLost, Lease, Moment, Thread, busy, fenced
 from retoma._postgres.address import Address
 from retoma._postgres.database import Connection, Database, Unreachable
 from retoma.checkpoint._commits import Commits, Job
 from retoma.checkpoint._sql import SqlBackend
-from retoma.checkpoint.postgres._procedure import OWNED, SCHEMA, call
+from retoma.checkpoint.postgres._procedure import LEASE_SECONDS, OWNED, SCHEMA, call
 from retoma.errors import StorageError, ThreadBusyError
 
 RENEW_SECONDS = 2.0
+TRUST_SECONDS = LEASE_SECONDS - 3.0
+"""How long a renewal is relied on. The rest of the lease is the time that an effect has to start in."""
+_CONFIRMATIONS = 5
 _READERS = 3
 _BYTES_PER_COMMIT = 64 << 20  # Postgres takes no message over 1 GB
 _LONGEST_ID = 2000  # in bytes; an index entry has to fit in a third of a page
@@ -34,6 +42,28 @@ class _Change(NamedTuple):
     lease: Lease
     details: dict[str, Any] | None = None
     blobs: Sequence[bytes] = ()
+    routine: bool = False  # a renewal that nobody waits on
+
+
+class _Confirmed(Request):
+    """A commit, after which its waiter can be sure that the thread is still its own."""
+
+    __slots__ = ("_confirm", "_job")
+
+    def __init__(self, job: Job, confirm: Callable[[Lease], Program[None]]) -> None:
+        self._job, self._confirm = job, confirm
+
+    # The waiter itself looks at the clock, last of all, since it may wake long after the answer came.
+
+    def block(self) -> None:
+        self._job.block()
+        if not _is_fresh(self._job.lease):
+            run(self._confirm(self._job.lease))
+
+    async def wait(self) -> None:
+        await self._job.wait()
+        if not _is_fresh(self._job.lease):
+            await arun(self._confirm(self._job.lease))
 
 
 class PostgresBackend(SqlBackend):
@@ -92,8 +122,24 @@ class PostgresBackend(SqlBackend):
         change = _Change("acquire", lease, {"salt": os.urandom(8).hex()})
         return self._commits.submit(lease, lambda: self._changes.append(change))
 
-    def append(self, lease: Lease, batch: Batch) -> Job:
-        return self._commits.submit(lease, partial(self._append, lease, batch))
+    def append(self, lease: Lease, batch: Batch) -> Request:
+        return _Confirmed(self._commits.submit(lease, partial(self._append, lease, batch)), self._confirm)
+
+    def _confirm(self, lease: Lease) -> Program[None]:
+        """Renew a lease that may have run out, or fail because it has been taken."""
+        for _ in range(_CONFIRMATIONS):
+            if lease.error:
+                raise lease.error
+            if lease.epoch not in self._held:  # its run has ended, and starts nothing more
+                return
+            yield self._commits.submit(lease, lambda: self._changes.append(_Change("renew", lease)))
+            if _is_fresh(lease):
+                return
+        lease.error = StorageError(
+            f"The database answers too slowly to keep the lease on thread {lease.thread_id!r}, so another "
+            "run may have taken it. The thread can be resumed."
+        )
+        raise lease.error
 
     def release(self, lease: Lease, *, delete: bool = False) -> Job:
         def after() -> None:
@@ -148,7 +194,7 @@ class PostgresBackend(SqlBackend):
         if (now := time.monotonic()) < self._renew_at:
             return []
         self._renew_at = now + RENEW_SECONDS
-        return [_Change("renew", lease) for lease in self._held.values()]
+        return [_Change("renew", lease, routine=True) for lease in self._held.values()]
 
     def tend(self) -> None:
         """Renew the leases if it is time, and free those that were let go. A failure is left for later."""
@@ -159,7 +205,7 @@ class PostgresBackend(SqlBackend):
     def _commit(self, changes: list[_Change]) -> None:
         try:
             # A run that has failed does not wait out an outage just to let go.
-            self._send(changes, patient=any(c.kind != "renew" and not c.lease.error for c in changes))
+            self._send(changes, patient=any(not c.routine and not c.lease.error for c in changes))
         except StorageError as error:
             threads = _by_thread(changes)
             if len(threads) > 1 and not isinstance(error, Unreachable):  # find the one that is to blame
@@ -167,15 +213,16 @@ class PostgresBackend(SqlBackend):
                     self._commit(alone)
                 return
             for change in changes:
-                if change.kind != "renew":
+                if not change.routine:
                     change.lease.error = change.lease.error or error
 
     def _send(self, changes: list[_Change], *, patient: bool) -> None:
         entries, blobs = [], list[bytes]()
-        for kind, lease, details, more in changes:
+        for kind, lease, details, more, _ in changes:
             entry = {"kind": kind, "thread": lease.thread_id, "epoch": lease.epoch, "blob": len(blobs)}
             entries.append(entry | details if details else entry)
             blobs += more
+        sent = Moment.now()  # the server counts the lease from some time after this
         answers = self._writer.run("write to", partial(self._call, entries, blobs), patient=patient)
         leases = {change.lease.epoch: change.lease for change in changes}
         for epoch, answer in answers:
@@ -183,6 +230,8 @@ class PostgresBackend(SqlBackend):
         for change in changes:
             if change.kind in ("release", "delete"):
                 self._owed.pop(change.lease.epoch, None)
+            elif change.kind in ("acquire", "renew") and change.lease.epoch in self._held:
+                change.lease.renewed = sent
 
     def _call(self, entries: list[Any], blobs: list[bytes], conn: Connection) -> Any:
         lock_key = self._writer.lock_key if self._writer.direct else None
@@ -206,6 +255,11 @@ class PostgresBackend(SqlBackend):
             args = (weakref.ref(self), self._closed)
             self._renewer = threading.Thread(target=_renew, args=args, name="retoma-leases", daemon=True)
             self._renewer.start()
+
+
+def _is_fresh(lease: Lease) -> bool:
+    """Whether nobody else can have been given the thread for want of a renewal."""
+    return lease.renewed is not None and lease.renewed.age() < TRUST_SECONDS and not lease.error
 
 
 def _renew(reference: weakref.ref[PostgresBackend], closed: threading.Event) -> None:
