@@ -22,6 +22,12 @@ def hold_and_run(
     run = Run(
         options.config, log, options.durability, options.budget or options.default_budget, options.control
     )
+    program = _run_to_the_end(options, run, enter)
+    return (yield from log.hold(program) if log else program)
+
+
+def _run_to_the_end(options: Options, run: Run, enter: Callable[[Run], Program[Program[T]]]) -> Program[T]:
+    log = run.log
     try:
         if log:
             yield from log.open()

@@ -50,7 +50,8 @@ def run(program: Program[T]) -> T:
             while True:
                 request = program.send(request.block())
         except BaseException as raised:  # a request's failure, the program's end, or Ctrl-C in between
-            if not _is_over(program):
+            # No function is called here, where Ctrl-C would leave the program with no driver.
+            if program.gi_frame is not None:  # type: ignore[attr-defined]
                 error = raised
             elif isinstance(raised, StopIteration):
                 return raised.value  # type: ignore[no-any-return]
@@ -66,7 +67,7 @@ async def arun(program: Program[T]) -> T:
             while True:
                 request = program.send(await request.wait())
         except BaseException as raised:
-            if not _is_over(program):
+            if program.gi_frame is not None:  # type: ignore[attr-defined]
                 error = raised
             elif isinstance(raised, StopIteration):
                 return raised.value  # type: ignore[no-any-return]
@@ -84,7 +85,11 @@ def iterate(program: Program[Any]) -> Generator[Any, None, None]:
         while emit := run(source.until_emit()):
             yield emit.chunk
     finally:
-        run(source.close())
+        try:
+            run(source.close())
+        except KeyboardInterrupt:  # it may have come before the program heard that it is closed
+            run(source.close())
+            raise
 
 
 async def aiterate(program: Program[Any]) -> AsyncGenerator[Any, None]:
@@ -93,7 +98,11 @@ async def aiterate(program: Program[Any]) -> AsyncGenerator[Any, None]:
         while emit := await arun(source.until_emit()):
             yield emit.chunk
     finally:
-        await arun(source.close())
+        try:
+            await arun(source.close())
+        except KeyboardInterrupt:
+            await arun(source.close())
+            raise
 
 
 class Source:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from time import time_ns
 from typing import TypeVar
 
@@ -53,9 +54,10 @@ class Log:
         self.lock = threading.RLock()
         self._sent: Request | None = None
         self._closed = False
+        self._released = False
 
     def open(self, *, load: bool = True) -> Program[None]:
-        """Take the thread. Whatever happens here, `close` must follow."""
+        """Take the thread. Whatever happens here, `close` must follow; `hold` sees to that."""
         for _ in range(5000):
             if self.lease.thread_id not in self.backend.abandoned:
                 break
@@ -145,25 +147,68 @@ class Log:
                 self._closed = True
                 sent = self.flush() if keep else None
         finally:
-            released = self.backend.release(self.lease, delete=delete)
-            try:
-                if released:
-                    yield released
-            finally:
-                self.backend.abandoned.discard(self.lease.thread_id)
+            yield from self._release(delete)
         if sent:
             yield sent
 
+    def hold(self, program: Program[T]) -> Program[T]:
+        """Run a program that opens and closes this log. If it fails to close it, the lease ends here.
+
+        Ctrl-C can land anywhere, also in the middle of `close`. It cannot land both there and here, and
+        every backend's `release` finishes what an earlier one left half done.
+        """
+        try:
+            return (yield from program)
+        except GeneratorExit:  # its driver is gone, so nobody can wait
+            self._start_releasing()
+            raise
+        except BaseException:
+            if request := self._start_releasing():
+                with suppress(Exception):  # the first error is the one to tell
+                    yield request
+            raise
+
+    def _release(self, delete: bool) -> Program[None]:
+        try:
+            if request := self.backend.release(self.lease, delete=delete):
+                yield request
+        except Exception:  # a release that fails has let go all the same
+            self._released = True
+            raise
+        finally:
+            self.backend.abandoned.discard(self.lease.thread_id)
+        self._released = True
+
+    def _start_releasing(self) -> Request | None:
+        if self._released:
+            return None
+        self._closed = True
+        request = self.backend.release(self.lease)
+        self.backend.abandoned.discard(self.lease.thread_id)
+        self.backend.hurry()  # so that a second Ctrl-C stops only the waiting
+        return request
+
 
 def holding(
-    backend: Backend, thread_id: str, work: Callable[[Log], Program[T]], *, load: bool = True
+    backend: Backend,
+    thread_id: str,
+    work: Callable[[Log], Program[T]],
+    *,
+    load: bool = True,
+    delete: bool = False,
 ) -> Program[T]:
     """Do `work` as the thread's only writer. Its records are kept only if it succeeds."""
-    log, succeeded = Log(backend, thread_id), False
-    try:
-        yield from log.open(load=load)
-        result = yield from work(log)
-        succeeded = True
-    finally:
-        yield from log.close(keep=succeeded)
-    return result
+    log = Log(backend, thread_id)
+
+    def program() -> Program[T]:
+        try:
+            yield from log.open(load=load)
+            result = yield from work(log)
+        except BaseException:
+            with suppress(Exception):  # Ctrl-C must arrive as itself
+                yield from log.close(keep=False)
+            raise
+        yield from log.close(keep=True, delete=delete)
+        return result
+
+    return (yield from log.hold(program()))

@@ -12,6 +12,7 @@ import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from itertools import count
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import psycopg
@@ -63,7 +64,7 @@ class Database:
         self._down_since: float | None = None
         self._all: weakref.WeakSet[Connection] = weakref.WeakSet()
         self._idle: list[Connection] = []
-        self._turns = _turns(size)
+        self._turns = _Turns(size)
         weakref.finalize(self, _close_all, self._idle).atexit = False
         _OPEN.add(self)
 
@@ -82,7 +83,7 @@ class Database:
         pause = 0.0
         while True:
             try:
-                with self._turns:
+                with self._turns.next():
                     result = self._attempt(work)
             except psycopg.Error as error:
                 passing, reason = _is_passing(error), self.address.scrub(_reason(error))
@@ -154,7 +155,7 @@ class Database:
                 with suppress(psycopg.Error):
                     os.dup2(nothing.fileno(), conn.fileno(), inheritable=False)
         _close_all(self._idle)
-        self._all, self._turns = weakref.WeakSet(), _turns(self._size)
+        self._all, self._turns = weakref.WeakSet(), _Turns(self._size)
 
 
 def placeholders(sql: str) -> str:
@@ -203,8 +204,20 @@ def _is_current(conn: Connection, schema: Schema, name: str) -> bool:
     return bool(rows)
 
 
-def _turns(size: int | None) -> AbstractContextManager[Any]:
-    return threading.Semaphore(size) if size else nullcontext()
+class _Turns:
+    """Lets `size` callers in at a time. Ctrl-C can leave a semaphore taken for good, but not a plain lock."""
+
+    def __init__(self, size: int | None) -> None:
+        self._locks = [threading.Lock() for _ in range(size or 0)]
+        self._numbers = count()
+
+    def next(self) -> AbstractContextManager[Any]:
+        if not self._locks:
+            return nullcontext()
+        for lock in self._locks:
+            if not lock.locked():
+                return lock
+        return self._locks[next(self._numbers) % len(self._locks)]
 
 
 def _reason(error: psycopg.Error) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -57,24 +58,31 @@ class Commits:
         self._queue: deque[Job] = deque()
         self.writing = threading.RLock()
         self._busy = False
-        self._worker = threading.Lock()
+        self._has_worker = False  # a race may start a second, which does no harm
 
     def submit(self, lease: Lease, write: Callable[[], None], after: Callable[[], None] | None = None) -> Job:
         self._queue.append(job := Job(self, lease, write, after))
         return job
 
     def hurry(self) -> None:
-        if self._worker.acquire(blocking=False):
-            start_thread(self._work)
+        # While the interpreter shuts down, starting a thread would never return.
+        if not self._has_worker and not sys.is_finalizing():
+            try:
+                self._has_worker = True
+                start_thread(self._work)
+            except BaseException:
+                self._has_worker = False
+                raise
 
     def _work(self) -> None:
         while True:
             try:
                 self.commit()
             finally:
-                self._worker.release()
-            if not (self._queue and self._worker.acquire(blocking=False)):
+                self._has_worker = False
+            if not self._queue or self._has_worker:
                 return
+            self._has_worker = True
 
     def commit(self, needed: Job | None = None) -> None:
         """Commit all that is queued, unless another thread has meanwhile committed `needed`."""

@@ -155,16 +155,16 @@ class BaseCheckpointSaver:
             raise ValueError(f"strategy must be 'keep_latest' or 'delete', not {strategy!r}.")
         if isinstance(thread_ids, str):
             raise TypeError(f"prune takes a list of thread ids, such as [{thread_ids!r}].")
+        delete = strategy == "delete"
         for thread_id in thread_ids:
-            log, opened = Log(self._backend, str(thread_id)), False
-            try:
-                yield from log.open(load=strategy == "keep_latest")
-                opened = True
-                if log.fold.seq:
-                    log.forget_past()
-            finally:
-                yield from log.close(keep=opened, delete=strategy == "delete")
+            yield from holding(self._backend, str(thread_id), _forget_past, load=not delete, delete=delete)
         yield from self._backend.read(self._backend.compact)
+
+
+def _forget_past(log: Log) -> Program[None]:
+    if log.fold.seq:
+        log.forget_past()
+    yield from ()
 
 
 def _as_tuple(view: View) -> CheckpointTuple:

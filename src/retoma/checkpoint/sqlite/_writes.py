@@ -48,8 +48,7 @@ class SqliteWrites(SqlBackend):
         self._leaving.clear()
         for job in jobs:
             try:
-                if not job.lease.error:
-                    job.write()
+                job.write()
             except (ThreadBusyError, BatchLost) as error:  # it wrote nothing, so the others stand
                 job.lease.error = error
             job.error = job.lease.error
@@ -58,7 +57,7 @@ class SqliteWrites(SqlBackend):
         return self._conn.execute(sql, args).fetchall()
 
     def _acquire(self, lease: Lease) -> None:
-        if lease.thread:  # Ctrl-C came before the job was marked as done
+        if lease.error or lease.thread:  # Ctrl-C came before the job was marked as done
             return
         find = f"SELECT {THREAD}, epoch FROM retoma_threads WHERE id = ?"
         if not (found := self._execute(find, (lease.thread_id,))):
@@ -84,6 +83,8 @@ class SqliteWrites(SqlBackend):
         return number
 
     def _append(self, lease: Lease, batch: Batch) -> None:
+        if lease.error:
+            return
         number = self._fence(lease)
         lease.admit(batch)
         lease.next += len(batch.rows)
@@ -106,6 +107,8 @@ class SqliteWrites(SqlBackend):
             return
         number = lease.thread.number
         self._leaving[number] = lease
+        if lease.error:
+            return
         if delete:
             base = self._fence(lease) << SEQ_BITS
             self._clear(base, base + LAST)
