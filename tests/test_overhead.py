@@ -18,8 +18,16 @@ class Log(TypedDict):
     lines: Annotated[list, operator.add]
 
 
+def work(state):
+    return {"n": state["n"] + 1, "lines": [f"{state['n']:0600}"]}
+
+
+def line(steps):
+    return StateGraph(Log).add_sequence([(str(n), work) for n in range(steps)]).add_edge(START, "0")
+
+
 def loop(steps):
-    builder = StateGraph(Log).add_node("work", lambda s: {"n": s["n"] + 1, "lines": [f"{s['n']:0600}"]})
+    builder = StateGraph(Log).add_node(work)
     builder.add_conditional_edges("work", lambda s: "work" if s["n"] < steps else END)
     return builder.add_edge(START, "work")
 
@@ -68,14 +76,22 @@ def surcharge(request, monkeypatch):
     return request.param
 
 
-@pytest.mark.parametrize(("kind", "most"), [("none", 36), ("memory", 78), ("sqlite", 114)])
-def test_calls_per_step(kind, most, surcharge, tmp_path):
+@pytest.mark.parametrize(
+    ("shape", "kind", "most"),
+    [
+        *[(line, "none", 36), (line, "memory", 78), (line, "sqlite", 114)],
+        # A router has a scope of its own, and its node's result is committed before it runs.
+        *[(loop, "none", 54), (loop, "memory", 120), (loop, "sqlite", 198)],
+    ],
+)
+def test_calls_per_step(shape, kind, most, surcharge, tmp_path):
     def open_saver(number):
         if kind == "sqlite":
             return retoma.open_checkpointer(tmp_path / f"{number}.db")
         return InMemorySaver() if kind == "memory" else None
 
-    assert calls_each(loop, open_saver, Blocking().invoke) <= most + surcharge
+    configs = 2 if shape is loop else 1
+    assert calls_each(shape, open_saver, Blocking().invoke) <= most + configs * surcharge
 
 
 def test_calls_per_send_do_not_grow_with_the_fan_out(surcharge):

@@ -9,7 +9,7 @@ from typing import Annotated, TypedDict
 import pydantic
 import pytest
 from support.driving import config
-from support.small_graphs import chain, fails_once, says, side_by_side
+from support.small_graphs import chain, fails_once, says
 
 from retoma.errors import RetomaWarning, SerializationError
 from retoma.graph import START, StateGraph
@@ -152,13 +152,6 @@ def test_a_mutation_before_a_failure_is_not_made_twice(drive, saver):
     assert drive.invoke(app, None, config())["value"] == ["once"]
 
 
-def test_a_mutation_that_a_finished_sibling_may_have_made_is_kept_with_a_warning(drive, saver):
-    app = side_by_side(Plain, a=lambda _: None, b=append_then(lambda _: interrupt("?"))).compile(saver)
-    with pytest.warns(RetomaWarning, match=r"'value' was mutated.*repeat"):
-        drive.invoke(app, {"value": []}, config())
-    assert drive.state(app, config()).values == {"value": ["once"]}
-
-
 def test_a_mutation_before_a_retry_is_not_made_twice(drive, saver):
     graph = StateGraph(Plain).add_node("a", append_then(fails_once(len)), retry_policy=AT_ONCE)
     assert drive.invoke(graph.add_edge(START, "a").compile(saver), {"value": []}, config())["value"] == [
@@ -176,13 +169,6 @@ def test_a_deep_mutation_before_a_pause_is_not_made_twice(drive, saver):
     app = chain(Plain, ask=count_then_ask).compile(saver)
     drive.invoke(app, {"value": [{"tries": 0}]}, config())
     assert drive.invoke(app, Command(resume=1), config())["value"] == [{"tries": 1}]
-
-
-def test_a_deep_mutation_of_a_large_value_may_be_an_earlier_nodes_and_is_kept_with_a_warning(drive, saver):
-    app = chain(Plain, ask=count_then_ask).compile(saver)
-    with pytest.warns(RetomaWarning, match=r"'value' was mutated.*repeat"):
-        drive.invoke(app, {"value": [{"tries": 0}, "x" * 5000]}, config())
-    assert drive.state(app, config()).values["value"][0] == {"tries": 1}
 
 
 def test_a_retried_send_gets_its_argument_as_it_was_sent(drive, saver):

@@ -165,7 +165,7 @@ def test_a_deep_mutation_is_found_every_time_and_still_warns_a_real_run(run_dril
     for _ in range(2):
         report = run_drill(app, {"doc": {"pages": ["draft", "x" * 1000]}})
         assert found(report) == [("unreturned-mutation", "edit")]
-        assert report.nodes["edit"].state_differs
+        assert not report.nodes["edit"].state_differs  # its step stores it, so no stop loses it
     with pytest.warns(RetomaWarning, match="mutated"):
         app.invoke({"doc": {"pages": ["draft"]}}, {"configurable": {"thread_id": "1"}})
 

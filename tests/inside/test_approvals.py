@@ -174,7 +174,7 @@ def test_an_answer_that_does_not_fit_can_be_given_again(drive, saver, place):
     assert drive.invoke(app, Command(resume="3"), config()) == {"out": 3}
 
 
-def test_an_answer_that_does_not_fit_leaves_its_update_applied(drive, saver):
+def test_an_answer_that_does_not_fit_takes_its_update_back(drive, saver):
     def node(state):
         return {"out": interrupt("how many?", response_schema=int)}
 
@@ -182,7 +182,7 @@ def test_an_answer_that_does_not_fit_leaves_its_update_applied(drive, saver):
     drive.invoke(app, GO, config())
     with pytest.raises(ValueError, match="integer"):
         drive.invoke(app, Command(resume="many", update={"other": "approved"}), config())
-    assert drive.state(app, config()).values == {**GO, "other": "approved"}
+    assert drive.state(app, config()).values == GO
 
 
 def test_a_different_answer_at_an_old_checkpoint_forks_and_the_same_one_does_not(drive, saver, place):

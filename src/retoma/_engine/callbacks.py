@@ -15,6 +15,7 @@ from langchain_core.runnables.config import (
 )
 
 from retoma._current import CURRENT
+from retoma._engine.task import Task, task_of
 from retoma._io.drivers import Program
 from retoma._io.requests import Either
 from retoma._running.scope import Scope
@@ -24,7 +25,6 @@ from retoma.types import Overwrite
 
 if TYPE_CHECKING:
     from retoma._engine.events import Events
-    from retoma._engine.task import Task
 
 T = TypeVar("T")
 
@@ -47,7 +47,8 @@ class Tracer:
         """An attempt of a node, of a router or of an `@task`."""
         events = task.level.events
         streams = events is not None and "messages" in events.modes
-        if streams and events:
+        # A router, and whatever it calls, reads messages that its node has written and not yet streamed.
+        if streams and events and not any(task_of(outer).writes for outer in scope.outwards()):
             events.have_seen(_messages_in(input))
 
         def bind(run: Any) -> None:

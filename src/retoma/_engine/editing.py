@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from retoma._engine import loading, results, state
+from retoma._engine import defaults, loading, results, state
 from retoma._engine.perform import route
 from retoma._engine.plan import Node
 from retoma._engine.scheduler import Scheduler
@@ -27,7 +27,7 @@ def apply_command(level: Scheduler, command: Command[Any]) -> None:
     _reschedule(level, level.tasks, [], level.agenda.advance([stand_in], busy=bool(level.tasks)))
     _warn_of_copies(level, stand_in)
     if level.recorder and level.frame:
-        level.recorder.edit(merged, level.frame.writers, hidden=True)
+        level.recorder.edit(merged, level.frame.writers, hidden=True, answers=level.answered)
 
 
 def update_state(level: Scheduler, values: Any, as_node: str | None, task_id: str | None) -> Program[None]:
@@ -46,7 +46,7 @@ def update_state(level: Scheduler, values: Any, as_node: str | None, task_id: st
         as_node, stand_in.node = None, (node := _nobody(level))
     stand_in.preview = state.preview(plan, level.values, stand_in)
     if as_node or (node.routers and not any(map(_is_under_way, level.tasks))):
-        yield from route(stand_in)
+        yield from route(stand_in, again=not as_node)
         kept = _kept_beside(level, node, task_id) if as_node else _kept_by_rerouting(level, node)
     else:
         kept = list(level.tasks)
@@ -62,7 +62,7 @@ def update_state(level: Scheduler, values: Any, as_node: str | None, task_id: st
     dropped = _reschedule(level, kept, others, targets)
     _warn_of_copies(level, stand_in)
     if as_node != END and (lost := [task.name for task in dropped if _is_under_way(task)]):
-        level.run.warn(
+        level.doubt(
             f"Updating the state as node {as_node!r} drops tasks that were under way: {listed(lost)}."
         )
     writers = [node.name] if as_node and as_node != END else frame.writers
@@ -103,7 +103,7 @@ def _absorb_finished(level: Scheduler, edit: Task, *, leaving: bool) -> dict[str
     except InvalidUpdateError as conflict:
         if not leaving:
             raise
-        level.run.warn(f"The writes of the pending step were dropped. {conflict}")
+        level.doubt(f"The writes of the pending step were dropped. {conflict}")
         return {}
     state.update(level.values, merged)
     return merged
@@ -120,6 +120,9 @@ def _stand_in(level: Scheduler, node: Node, update: Any) -> Task:
     results.take_result(level.plan, task, update)
     if task.escape:
         raise InvalidUpdateError("There is no parent graph for Command(graph=Command.PARENT) to go to.")
+    if level.plan.factories:  # the edit may be what begins the thread
+        defaults.make(level, task)
+        state.start_values(level.plan, level.values)
     return task
 
 

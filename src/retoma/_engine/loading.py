@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from retoma._engine import drift
 from retoma._engine.plan import Node, Plan
 from retoma._engine.state import Writes
 from retoma._engine.task import Task
@@ -43,6 +44,7 @@ def check_subgraphs(level: Scheduler, fold: Fold, plan: Plan, frame: Frame) -> N
             raise _missing(level, f"node {stored.node!r}", stored.node, plan)
         if stored.writes is None and node.action.program and (graph := node.subgraph()):
             for inner in fold.subgraphs(stored):
+                drift.check(level, graph, inner)
                 check_subgraphs(level, fold, graph, inner)
 
 

@@ -18,6 +18,7 @@ from retoma._journal.records import Failed, Paused
 from retoma._running.action import Action, Call, with_timeout
 from retoma._running.attempts import attempts
 from retoma._running.scope import Scope, is_fault
+from retoma.channels.base import _EMPTY
 from retoma.errors import GraphBubbleUp, GraphInterrupt, NodeError, ParentCommand, SerializationError
 from retoma.types import CachePolicy, Send
 
@@ -37,7 +38,7 @@ def perform(task: Task, alone: bool) -> Program[bool]:
     try:
         if task.writes is None:
             if node.has_policies:
-                yield from _run_with_policies(task, alone)
+                yield from _run_with_policies(task)
                 node = task.node  # its error handler may have taken over
             else:
                 try:
@@ -50,7 +51,14 @@ def perform(task: Task, alone: bool) -> Program[bool]:
         if task.preview is None and (alone or node.routers):
             task.preview = state.preview(level.plan, level.values, task, shared=not alone)
         if node.routers and not (task.routed or task.escape):
-            yield from route(task)
+            if recorder:  # a router is code that may wait or crash, and must not put its node's work at risk
+                if not task.recorded:
+                    recorder.done(task)
+                    if alone and recorder.mutations.watched:
+                        recorder.mutations.keep(recorder.mutations.watched.keys() - (task.preview or ()))
+                if sent := level.run.commit():
+                    yield sent
+            yield from route(task, again=task.resumed and _was_absorbed(task))
         task.routed = True
         if alone:
             return True
@@ -120,7 +128,7 @@ def _take_handoff(task: Task, handoff: ParentCommand) -> list[Any]:
     return list(getattr(handoff, "commands", handoff.args))
 
 
-def _run_with_policies(task: Task, alone: bool) -> Program[None]:
+def _run_with_policies(task: Task) -> Program[None]:
     level, node = task.level, task.node
     cache = level.options.cache if node.cache else None
     if cache is not None and node.cache:
@@ -130,7 +138,7 @@ def _run_with_policies(task: Task, alone: bool) -> Program[None]:
             task.cached = True
             return
     try:
-        result = yield from _with_retries(task, task.key, partial(_retry, task, alone))
+        result = yield from _with_retries(task, task.key, partial(_retry, task))
     except Exception as error:
         if node.handler is None or not is_fault(error):
             raise
@@ -140,23 +148,33 @@ def _run_with_policies(task: Task, alone: bool) -> Program[None]:
         task.failure, task.node, cache = NodeError(node.name, error), node.handler, None
         if sent := task.run.commit():
             yield sent
-        result = yield from _with_retries(task, task.key, partial(_retry, task, alone))
+        result = yield from _with_retries(task, task.key, partial(_retry, task))
     results.take_result(level.plan, task, result)
     # An answer is given once, for one thread.
     if cache is not None and node.cache and not task.escape and not task.progress.asked:
         yield Either(cache.set, cache.aset, {slot: ((task.writes, task.goto), node.cache.ttl)})
 
 
-def _retry(task: Task, alone: bool, number: int) -> Program[Any]:
-    if alone and task.level.recorder and (number > 1 or task.failure):
-        task.level.recorder.undo_mutations()
-    if number > 1 and task.send and (stored := task.stored) and not task.level.plan.untracked:
-        task.send = replace(task.send, arg=decode(stored.target[1]))  # type: ignore[arg-type]
+def _retry(task: Task, number: int) -> Program[Any]:
+    if (recorder := task.level.recorder) and (number > 1 or task.failure):
+        recorder.mutations.before_retry(task)
+        if task.send:
+            task.send = replace(task.send, arg=_as_sent(task, task.send.arg))
     task.mark_start()
     try:
         return (yield from _attempt(task, number))
     except ParentCommand as handoff:
         return _take_handoff(task, handoff)
+
+
+def _as_sent(task: Task, used: Any) -> Any:
+    """A Send's argument as it was before an attempt could mutate it."""
+    assert task.stored is not None
+    arg = decode(task.stored.target[1])  # type: ignore[arg-type]
+    untracked = task.level.plan.untracked
+    if untracked and isinstance(used, dict):  # those were left out of the record
+        arg |= {name: value for name, value in used.items() if name in untracked}
+    return arg
 
 
 def _with_retries(task: Task, key: str, attempt: Any) -> Program[Any]:
@@ -181,15 +199,21 @@ def cache_slot(
     return cache_namespace(action), digest
 
 
-def route(task: Task) -> Program[None]:
-    level = task.level
-    view = level.readable(task.preview)
+def route(task: Task, *, again: bool = False) -> Program[None]:
+    """Ask a task's routers. `again` says that its writes are part of the state already."""
+    level, written = task.level, task.preview or {}
+    if level.plan.fleeting and not again:  # what the step before left is gone when this one ends
+        written = dict.fromkeys(level.plan.fleeting, _EMPTY) | written
+    view = level.readable(written)
     chosen: list[str | Send] = []
-    for router in task.node.routers:
-        if router.inert and not level.is_observed:
-            result = router.inert(router.read(view))
+    policies = task.node.policies
+    for place, router in enumerate(task.node.routers):
+        key = f"{task.key}r{place}"
+        if policies:
+            ask = partial(_ask_router, task, router, view, key)
+            result = yield from attempts(task, key, router.action.name, policies, None, ask)
         else:
-            result = yield from _consult(task, router, view, f"{task.key}r{task.node.routers.index(router)}")
+            result = yield from _ask_router(task, router, view, key)
         chosen += results.routes(level.plan, task, router, result)
     packed = level.recorder.pack_targets(task, chosen) if level.recorder else ()
     if task.goto:
@@ -197,20 +221,16 @@ def route(task: Task) -> Program[None]:
     task.goto, task.packed_goto, task.routed = chosen, packed, True
 
 
-def _consult(task: Task, router: Router, view: dict[str, Any], key: str) -> Program[Any]:
-    if (recorder := task.level.recorder) and not router.action.quick:
-        if not task.recorded:  # a slow router must not put its node's work at risk
-            recorder.done(task)
-        if sent := task.run.commit():
-            yield sent
-    ask = partial(_ask_router, task, router, view, key)
-    policies = task.node.policies
-    return (yield from attempts(task, key, router.action.name, policies, None, ask) if policies else ask())
+def _was_absorbed(task: Task) -> bool:
+    """Whether an edit has moved a finished node's writes into the state."""
+    checkpoint = task.level.frame and task.level.frame.checkpoint
+    return bool(task.cached and not task.writes and checkpoint and checkpoint.source == "update")
 
 
 def _ask_router(task: Task, router: Router, view: dict[str, Any], key: str, number: int = 1) -> Program[Any]:
     scope, arg = Scope(task, number, key), router.read(view)
-    return _observed(task, scope, router.action.name, arg, scope.guard(Call(router.action, scope, (arg,))))
+    work = scope.guard(Call(router.action, scope, (arg,)))
+    return _observed(task, scope, router.action.name, arg, work) if task.level.is_observed else work
 
 
 def _observed(task: Task, scope: Scope, name: str, arg: Any, work: Program[Any]) -> Program[Any]:

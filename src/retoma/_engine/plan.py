@@ -15,7 +15,6 @@ from retoma.types import CachePolicy, TimeoutPolicy
 
 Read = Callable[[dict[str, Any]], Any]
 """Builds a node's input from the state's values."""
-Reducer = Callable[[Any, Any], Any]
 
 
 @dataclass(slots=True)
@@ -25,12 +24,21 @@ class Key:
     name: str
     channel: BaseChannel
     zero: Callable[[], Any] | None = None  # a reducer's starting value, from the key's type
-    default: Callable[[], Any] | None = None  # the same, as the schema declares it
+    default: Callable[[], Any] | None = None  # the same, as the schema declares it, unless by a `Factory`
     prepare: Callable[[Any], Any] | None = None  # completes a write before it is recorded
-    remembering: Callable[[], Reducer] | None = None  # makes a quicker form of its reducer, for one run
     # What is known of the reducer saves comparing the whole value to find what it changed:
     concatenates: bool = False  # it is `+`
     appends: bool = False  # if a list grows by as many items as were written, the old ones are untouched
+
+
+@dataclass(frozen=True, slots=True)
+class Factory:
+    """A key's `default_factory`."""
+
+    name: str
+    make: Callable[[], Any] | None  # None if it takes the other fields, which only building the class gives
+    read: Read  # builds the class that declares it
+    fits: Callable[[Any], bool]  # whether that class would take a value for the key
 
 
 @dataclass(slots=True, eq=False)
@@ -38,8 +46,6 @@ class Router:
     action: Action
     read: Read
     ends: Mapping[Hashable, str] | None  # from what it returns to a node, if that is declared
-    inert: Callable[[Any], Any] | None = None
-    """Its function, if that calls nothing: it cannot wait or reach the runtime, so it needs no scope."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +97,7 @@ class Plan:
     make_output: Read | None = None  # builds the output schema's class, if it is one
     make_state: Read | None = None
     aliases: Aliases = field(default_factory=dict)
+    factories: Sequence[Factory] = ()
     warned: set[Hashable] = field(default_factory=set)
     # Derived:
     deferred: frozenset[str] = field(init=False)

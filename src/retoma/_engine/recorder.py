@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import repeat
 from operator import is_
 from typing import TYPE_CHECKING, Any
 
+from retoma._engine import drift
+from retoma._engine.mutations import IMMUTABLE, Mutations
 from retoma._engine.plan import Key
 from retoma._engine.task import Task
 from retoma._journal import patch
@@ -16,15 +17,13 @@ from retoma._journal.codec import MAX_VALUE_BYTES, decode, encode
 from retoma._journal.frame import Frame
 from retoma._journal.log import Log
 from retoma.channels.base import _EMPTY
+from retoma.constants import START
 from retoma.errors import SerializationError
 from retoma.types import Overwrite, Send
 
 if TYPE_CHECKING:
     from retoma._engine.scheduler import Scheduler
 
-_IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes})
-_SIZED = (list, dict, set, deque)
-_SMALL = 512  # values up to this many bytes are compared whole after every step
 _WORTH_A_DIFF = 128
 
 
@@ -39,14 +38,16 @@ class Recorder:
     def __init__(self, level: Scheduler, log: Log, frame: Frame) -> None:
         self._level, self._log, self._frame = level, log, frame
         self._plan, self._values = level.plan, level.values
-        self._watched: dict[str, int] = {}
-        """The stored values that code could mutate, each with its length, or -1 if it has none."""
+        self.mutations = Mutations(level, log, frame)
+        # What the next checkpoint has to take along, if the code has changed since the last:
+        self._reduced = drift.reducers_to_record(self._plan, frame)
+        self._strays = drift.stray_changes(self._plan, frame)
 
     def load_values(self) -> None:
         for name, data in self._frame.values.items():
             if name in self._plan.keys and name not in self._plan.untracked:
                 self._values[name] = value = self._decode(name, data)
-                self._watch(name, value)
+                self.mutations.watch(name, value)
 
     def _decode(self, name: str, data: bytes | bytearray) -> Any:
         try:
@@ -109,47 +110,78 @@ class Recorder:
 
     def step(self, finished: Sequence[Task], merged: dict[str, Any], following: Sequence[Any]) -> None:
         """Record a step whose new values, `merged`, have not replaced the old ones yet."""
-        task, watched, plan = finished[0], self._watched, self._plan
+        task, plan, mutations = finished[0], self._plan, self.mutations
+        watched = mutations.watched
         lone = task.packed if len(finished) == 1 and not task.recorded else None
-        unwritten = watched and not watched.keys() <= merged.keys()
-        changes = self._mutations(skip=merged, thorough=False) if unwritten else {}
+        changes: dict[str, r.Change] = {}
+        if watched and not watched.keys() <= merged.keys() and not _ran_no_code(task):
+            changes = mutations.find([name for name in watched if name not in merged])
+        newest: dict[str, int] = {}  # for each list that grew, where its newest items begin
+        if self._strays:
+            changes |= self._take_strays()
         if lone is None or changes or not plan.lasting.issuperset(merged):
             for name, value in merged.items():
-                if name not in plan.untracked:
-                    taken = name in plan.plain and value is not _EMPTY
-                    changes[name] = r.TAKE if taken else self._change(plan.keys[name], value, finished)
+                if name in plan.untracked:
+                    continue
+                if name in plan.plain and value is not _EMPTY:
+                    changes[name] = r.TAKE
+                else:
+                    changes[name] = self._change(plan.keys[name], value, finished, newest)
         if following and type(following[-1]) is not str:
             following = _with_packed_sends(following, finished)
         self._log.append(self._checkpoint("loop", changes, following, lone))
         for name in changes or merged:
-            value = merged[name] if name in merged else self._values[name]
-            if (name in watched or type(value) not in _IMMUTABLE) and name not in plan.untracked:
-                self._watch(name, value)
+            if name in merged:
+                if (name in watched or type(merged[name]) not in IMMUTABLE) and name not in plan.untracked:
+                    mutations.watch(name, merged[name], newest.get(name, 0))
+            elif name in watched:
+                mutations.watch(name, self._values[name])
 
-    def input(self, task: Task) -> None:
-        unstored = self._values.keys() - self._frame.values.keys()
-        changes = self._whole_changes(unstored) if unstored else {}
+    def input(self, task: Task, changed: Iterable[str]) -> None:
+        """Record new input, on top of the values that were `changed` to make way for it."""
+        frame = self._frame
+        changes = self._whole_changes({*changed, *(self._values.keys() - frame.values.keys())})
+        strays = self._take_strays()
+        if not any(stored.node == START for stored in frame.tasks.values()):
+            changes |= strays
         if task.send:
             target = self.pack_target(task.send, "The input")
         else:
             target = task.name
             self.pack(task)
+            task.packed = [  # a patch would be on a value that this very record replaces
+                (name, frame.resolve(name, data) if name in changes else data, forced)
+                for name, data, forced in task.packed or ()
+            ]
         self._log.append(self._checkpoint("input", changes, [target], None, task.packed, ()))
         task.recorded = task.send is None
 
-    def edit(self, keys: Iterable[str], writers: Sequence[str], *, hidden: bool) -> None:
-        """Record values and tasks that were set by hand."""
-        changes = self._whole_changes(
-            {*keys, *(name for name in self._values if name not in self._frame.values)}
-        )
+    def edit(
+        self, keys: Iterable[str], writers: Sequence[str], *, hidden: bool, answers: Sequence[str] = ()
+    ) -> None:
+        """Record values and tasks that were set by hand, perhaps along with `answers`."""
+        changes = self._whole_changes({*keys, *(self._values.keys() - self._frame.values.keys())})
+        if not hidden:
+            changes |= self._take_strays()
         targets: list[r.Target | int] = [
             task.number if task.stored else self.pack_target(task.send or task.name, "The edit")
             for task in self._level.tasks
         ]
         record = self._checkpoint("update", changes, targets, None, None, writers)
-        self._log.append(record._replace(hidden=hidden, absorbed=not hidden))
+        self._log.append(record._replace(hidden=hidden, absorbed=not hidden, answers=answers))
         for task in self._level.tasks:
             task.packed = task.stored.writes if task.stored else None
+
+    def amend(self, keys: Iterable[str]) -> None:
+        """Add values to the current checkpoint."""
+        if changes := self._whole_changes(keys):
+            self._log.append(r.Amended(self._frame.id, changes))
+            for task in self._level.tasks:
+                task.packed = task.stored.writes if task.stored else None
+
+    def _take_strays(self) -> dict[str, r.Change]:
+        strays, self._strays = self._strays, {}
+        return strays
 
     def _checkpoint(
         self,
@@ -162,29 +194,28 @@ class Recorder:
     ) -> r.Step:
         level, agenda = self._level, self._level.agenda
         joins, deferred = agenda.waiting() if agenda.joins or agenda.deferred else ((), ())
-        frame, step, gate = self._frame.id, level.step, level.gate
+        reduced, self._reduced = self._reduced, None
+        place = (self._frame.id, source, level.step)
         return r.build(
             r.Step,
             (
-                frame,
-                source,
-                step,
+                *place,
                 changes,
                 targets,
                 lone,
                 joins,
                 deferred,
-                gate,
+                level.gate,
                 input,
                 writers,
                 False,
                 False,
-                None,
+                reduced,
                 (),
             ),
         )
 
-    def _change(self, key: Key, value: Any, finished: Sequence[Task]) -> r.Change:
+    def _change(self, key: Key, value: Any, finished: Sequence[Task], newest: dict[str, int]) -> r.Change:
         if value is _EMPTY:
             return None
         writes = [write for task in finished for write in task.packed or () if write[0] == key.name]
@@ -194,32 +225,46 @@ class Recorder:
         if stored is not None and (key.concatenates or key.appends) and len(stored) < MAX_VALUE_BYTES:
             written = [write for task in finished for to, write in task.writes or () if to == name]
             grown = self._concatenation if key.concatenates else self._appended
-            if (change := grown(name, value, written, writes)) is not None:
+            change = grown(name, value, written, writes)
+            if change is not None and self._only_grew(name, value, finished[0], newest):
                 return change
         data = encode_for(value, "The reducer", f"key {name!r}")
         if len(writes) == 1 and writes[0][1] == data:
             return r.TAKE
         return data if stored is None else _smallest(stored, data)
 
+    def _only_grew(self, name: str, value: Any, first: Task, newest: dict[str, int]) -> bool:
+        """Whether what was appended is all that a step changed. If so, note where it begins in `newest`."""
+        before = self.mutations.watched.get(name)
+        if before is None:  # a string
+            return True
+        if _ran_no_code(first):
+            newest[name] = before.start
+            return True
+        if not self.mutations.newest_are_stored(name, before):
+            self.mutations.warn_if_mutated(name, before.stop)
+            return False
+        newest[name] = before.stop if len(value) > before.stop else before.start
+        return True
+
     def _concatenation(self, name: str, value: Any, written: list[Any], _: object) -> r.Change:
         kind, old = type(value), self._values[name]
         if kind not in (list, str) or {type(old), *map(type, written)} != {kind}:
             return None
-        if kind is str or self._watched[name] + sum(map(len, written)) == len(value):
+        before = self.mutations.watched.get(name)
+        if before is None or before.stop + sum(map(len, written)) == len(value):
             return r.EXTEND
         if not any(write is old for write in written):
-            self._warn_of_mutation(name)
+            self.mutations.warn(name)
         return None
 
     def _appended(self, name: str, value: Any, written: list[Any], writes: Sequence[r.Write]) -> r.Change:
-        old, size = self._values[name], self._watched.get(name, -1)
+        old, before = self._values[name], self.mutations.watched.get(name)
+        if before is None:
+            return None
+        size = before.stop
         count = sum(len(write) if isinstance(write, list) else 1 for write in written)
-        if (
-            type(old) is not list
-            or len(old) != size
-            or len(value) != size + count
-            or not all(map(is_, old, value))
-        ):
+        if len(old) != size or len(value) != size + count or not all(map(is_, old, value)):
             return None
         tail = encode_for(value[size:], "The reducer", f"key {name!r}")
         if (
@@ -239,66 +284,12 @@ class Recorder:
             else:
                 data, stored = encode_for(value, "The update", f"key {name!r}"), self._frame.values.get(name)
                 changes[name] = data if stored is None else _smallest(stored, data)
-            self._watch(name, value)
+            self.mutations.watch(name, value)
         return changes
 
-    # Mutations that no node returned
 
-    def _watch(self, name: str, value: Any) -> None:
-        if type(value) in _IMMUTABLE or value is _EMPTY:
-            self._watched.pop(name, None)
-        else:
-            self._watched[name] = len(value) if isinstance(value, _SIZED) else -1
-
-    def _mutated(self, name: str, *, thorough: bool) -> bytes | None:
-        """A key's encoding if that is not the stored one. Unless `thorough`, only if that is quick to see."""
-        value, stored, size = self._values[name], self._frame.values[name], self._watched[name]
-        if not thorough and len(stored) > _SMALL and (size < 0 or size == len(value)):
-            return None
-        data = encode_for(value, "A mutation", f"key {name!r}")
-        # A class that has gained a field encodes differently although nobody touched the value.
-        return None if data == stored or data == encode(decode(stored)) else data
-
-    def _mutations(self, *, skip: Collection[str], thorough: bool) -> dict[str, r.Change]:
-        changes: dict[str, r.Change] = {}
-        for name in self._watched:
-            if name not in skip and (data := self._mutated(name, thorough=thorough)):
-                changes[name] = _smallest(self._frame.values[name], data)
-                self._warn_of_mutation(name)
-        return changes
-
-    def _warn_of_mutation(self, name: str) -> None:
-        self._level.warn_once(
-            ("mutated", name),
-            f"State key {name!r} was mutated in place and not returned. The change is stored, but a crash "
-            "could lose one like it, and a node that restarts could repeat it. Return a new value instead.",
-        )
-
-    def undo_mutations(self) -> list[str]:
-        """Put back the keys that the current step is seen to have mutated, since it will run again."""
-        names = [name for name in self._watched if self._differs(name)]
-        for name in names:
-            self._values[name] = decode(self._frame.values[name])
-        return names
-
-    def _differs(self, name: str) -> bool:
-        try:
-            return self._mutated(name, thorough=False) is not None
-        except SerializationError:
-            return True
-
-    def check_everything(self, unfinished: Sequence[Task]) -> None:
-        """When a run pauses or ends: store whatever was mutated by nodes that will not run again."""
-        if not self._watched:
-            return
-        # A reducer may have worked in place on a key whose step was never committed.
-        skip = {name for task in unfinished for name, _, _ in task.packed or ()}
-        for name in skip & self._watched.keys():
-            self._values[name] = decode(self._frame.values[name])
-        if unfinished and not any(task.writes is not None for task in unfinished):
-            self.undo_mutations()
-        if changes := self._mutations(skip=skip, thorough=True):
-            self._log.append(r.Amended(self._frame.id, changes))
+def _ran_no_code(task: Task) -> bool:
+    return task.node.name == START and not task.node.routers
 
 
 def _with_packed_sends(targets: Sequence[str | Send], senders: Sequence[Task]) -> list[r.Target]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from typing import Any, NamedTuple
 
-from retoma._engine import editing, loading, resuming, snapshots
+from retoma._engine import drift, editing, loading, refusals, resuming, snapshots
 from retoma._engine.events import Events
 from retoma._engine.holding import hold_and_run
 from retoma._engine.options import TARGET_KEY, Options
@@ -60,12 +60,13 @@ def _enter(plan: Plan, options: Options, run: Run, input: Any) -> Program[Progra
     if isinstance(input, Command) and input.resume is _Unset.UNSET and plan.entry.name == START:
         fresh = log is None or log.fold.root.checkpoint is None  # with nothing to continue, it is input
     idle = bool(log and log.fold.end and log.fold.end.status == "done")
+    answered: list[str] = []
     if log:
-        input = yield from _take_up(log, options, run, input, fresh)
+        input, answered = yield from _take_up(log, options, run, input, fresh)
     elif not fresh:
         _check_without_journal(input)
     level = Scheduler(plan, options, run, log.fold.root if log else None, None)
-    level.events = Events.of(level)
+    level.events, level.answered = Events.of(level), answered
     return _run(level, input, fresh, idle)
 
 
@@ -110,8 +111,11 @@ def _check_without_journal(input: Command[Any] | None) -> None:
         )
 
 
-def _take_up(log: Log, options: Options, run: Run, input: Any, fresh: bool) -> Program[Any]:
-    """Record the start of the run, go back in time if asked to, and record any answers."""
+def _take_up(log: Log, options: Options, run: Run, input: Any, fresh: bool) -> Program[tuple[Any, list[str]]]:
+    """Record the start of the run, go back in time if asked to, and record any answers.
+
+    Returns the input to go on with, and the keys of the questions that were answered.
+    """
     fold, backend = log.fold, log.backend
     turn = claim(log) if (claim := options.config["configurable"].get(CLAIM_KEY)) else None
     answering = isinstance(input, Command) and input.resume is not _Unset.UNSET
@@ -122,6 +126,7 @@ def _take_up(log: Log, options: Options, run: Run, input: Any, fresh: bool) -> P
         _check_unused(fold.thread_id, input, answering)
     paused = fold.end is not None and fold.end.status == "paused"
     run.retry_waiting = paused and not answering
+    yield from drift.recall_reducers(log)
     _begin(log, options, fresh, turn)
     answers = (
         resuming.address(fold, input.resume, run.warn, was_paused=paused) if answering and not past else {}
@@ -132,13 +137,15 @@ def _take_up(log: Log, options: Options, run: Run, input: Any, fresh: bool) -> P
         yield from backend.read(
             lambda: travel.go_back(log, travel.afresh(log.reader, past), past, hidden=fresh)
         )
+    if past:  # that may be the very moment of a refusal
+        refusals.take_back_edit(log)
     for key, answer in (answers or {}).items():
         log.append(Answered(key, answer))
     if fold.run.budget is not None:
         run.budget = Budget(**fold.run.budget)  # type: ignore[arg-type]
     if answers is None:  # it came too late: it takes its update with it, and opens no breakpoint
-        return _STAY if paused else None
-    return input
+        return (_STAY if paused else None), []
+    return input, list(answers)
 
 
 def _check_unused(thread_id: str, input: Any, answering: bool) -> None:
@@ -163,6 +170,7 @@ def _begin(log: Log, options: Options, fresh: bool, turn: Turn | None = None) ->
             turn,
         )
     )
+    refusals.take_back_edit(log)  # if a kill came between the refusal and that
 
 
 def edit_thread(
@@ -172,6 +180,7 @@ def edit_thread(
 
     def edit(log: Log) -> Program[dict[str, Any]]:
         fold, before, copy = log.fold, log.fold.end, as_node == "__copy__"
+        yield from drift.recall_reducers(log)
         _begin(log, options, False)
         frame = yield from backend.read(lambda: _frame_to_edit(log, plan, options.config, copy))
         if not copy:

@@ -7,11 +7,11 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from retoma._engine import loading, results, state
+from retoma._engine import defaults, drift, leftovers, loading, refusals, results, state
 from retoma._engine.agenda import Agenda
 from retoma._engine.options import WATCH_KEY, Options, max_concurrency, recursion_limit
 from retoma._engine.perform import perform, perform_observed, record_stop
-from retoma._engine.plan import Plan, Reducer
+from retoma._engine.plan import Plan
 from retoma._engine.recorder import Recorder
 from retoma._engine.task import Task, task_of
 from retoma._io.crew import DEFAULT_THREADS, Crew
@@ -39,6 +39,12 @@ class Scheduler:
     has_output = False
     is_observed = False  # by callbacks, the drill or an observer
     questions: Sequence[Question] = ()
+    answered: Sequence[str] = ()  # the keys of the questions that this run came to answer
+    lacks_defaults = False  # a default factory waits for values that a later step writes
+    unkept_defaults: frozenset[str] = frozenset()  # the keys whose factory makes what cannot be stored
+    stale_previews = False  # a retry has put back values that the step's tasks may have reduced onto
+    _ran: Sequence[Task] | None = ()
+    """The tasks of this step that have got to run. None while values and journal are being moved on."""
     # For a subgraph: the call that it serves.
     key = suffix = ""
     name: str | None = None
@@ -49,7 +55,7 @@ class Scheduler:
         self.plan, self.options, self.config = plan, options, options.config
         self.run, self.frame, self.caller = run, frame, caller
         self.values: dict[str, Any] = {}
-        self.reducers: dict[str, Reducer] = {}
+        self.reduced_in_place: set[str] = set()  # keys whose reducer has been seen to return its own value
         self.tasks: Sequence[Task] = ()
         self.agenda = Agenda(plan)
         self.events: Events | None = None
@@ -121,19 +127,11 @@ class Scheduler:
     def start(self, input: Any) -> None:
         """Begin at START, over whatever values the thread holds."""
         plan, frame = self.plan, self.frame
+        changed: Sequence[str] = ()
         if frame and frame.checkpoint:
+            drift.check(self, plan, frame)
             loading.load_joins(self, frame, strict=False)
-            pending = [task.node for task in frame.tasks.values()] + list(frame.deferred)
-            if pending and not any(task.escape for task in frame.tasks.values()):
-                self.run.warn(
-                    f"New input on thread {self.config['configurable']['thread_id']!r} drops its pending "
-                    f"tasks: {listed(pending)}. To finish those instead, "
-                    "invoke it with None or Command(resume=...)."
-                )
-        # An instance of the state class brings the defaults itself.
-        state.start_values(
-            plan, self.values, defaults=isinstance(input, (dict, Command)) or plan.root is not None
-        )
+            changed = leftovers.settle(self, frame)
         self.step += 1
         (task,) = self.tasks = self.new_tasks(
             [START if plan.entry.name == START else Send(plan.entry.name, input)]
@@ -141,8 +139,13 @@ class Scheduler:
         if task.send is None:
             task.is_input = not isinstance(input, Command)  # which may write any key
             results.take_result(plan, task, input)
+        # An instance of the state class brings the defaults itself.
+        complete = not (isinstance(input, (dict, Command)) or plan.root)
+        if plan.factories:
+            defaults.make(self, task, complete=complete)
+        state.start_values(plan, self.values, defaults=not complete)
         if self.recorder:
-            self.recorder.input(task)
+            self.recorder.input(task, changed)
         if self.events:
             self.events.started_run(task)
         if task.send is None:
@@ -150,11 +153,20 @@ class Scheduler:
 
     def load(self) -> None:
         """Take up the pending tasks of the stored checkpoint."""
-        state.start_values(self.plan, self.values)
         if self.frame:
+            drift.check(self, self.plan, self.frame)
             loading.load_joins(self, self.frame, strict=True)
             loading.load_tasks(self, self.frame)
+        if self.plan.factories and self.tasks:  # a deploy may have added a field
+            self._add_defaults()
+        state.start_values(self.plan, self.values, but=[factory.name for factory in self.plan.factories])
         self.has_output = self.plan.entry.name == START or not self.tasks
+
+    def _add_defaults(self) -> None:
+        input = next((task for task in self.tasks if task.name == START), None)
+        made = defaults.make(self, input)
+        if self.recorder:
+            self.recorder.amend(made)
 
     def new_tasks(self, targets: Sequence[str | Send]) -> list[Task]:
         nodes, tasks, sends = self.plan.nodes, [], 0
@@ -197,6 +209,7 @@ class Scheduler:
                 if events:
                     yield from events.starting(tasks)
                 if len(tasks) == 1 and inline and not (first.resumed and self._waits(first)):
+                    self._ran = tasks
                     yield from perform_task(first, True)
                 else:
                     yield from self._in_parallel(tasks)
@@ -211,10 +224,10 @@ class Scheduler:
         except BaseException as stop:
             if recorder and not (run.log and run.log.lease.error):
                 with suppress(RunOver):
-                    self._save(recorder, thorough=isinstance(stop, Exception))
+                    self._save(recorder, stop)
             raise
         if recorder:
-            recorder.check_everything(())
+            recorder.mutations.keep_all()
         if self.agenda.joins:
             self.agenda.warn_of_unfired_joins(self.warn_once)
 
@@ -237,9 +250,16 @@ class Scheduler:
 
     def _in_parallel(self, tasks: Sequence[Task]) -> Program[None]:
         due = [task for task in tasks if not task.routed and not self._waits(task)]
-        if not due:
-            return
-        alone, run, threads = len(tasks) == 1, self.run, not self.options.is_async
+        ran: list[Task] = []
+        self._ran = ran
+        for turn in refusals.in_turns(self.frame, due) if due else ():
+            yield from self._run_tasks(turn, ran)
+            if any(task.error for task in turn):
+                return
+
+    def _run_tasks(self, due: Sequence[Task], ran: list[Task]) -> Program[None]:
+        """Run tasks side by side, and add each to `ran` as it starts."""
+        alone, run, threads = len(self.tasks) == 1, self.run, not self.options.is_async
         drains = self.frame is not None
 
         def work(task: Task) -> Program[bool]:
@@ -250,16 +270,25 @@ class Scheduler:
                 task.error = error
                 return False
             task.in_hand = True
+            ran.append(task)
             try:
                 go_on = yield from (perform_observed if self.is_observed else perform)(task, alone)
                 return go_on and not (drains and run.control.drain_requested)
             finally:
                 task.in_hand = False
 
-        width = max_concurrency(self.config)
+        width, stream = max_concurrency(self.config), self.options.stream
+        # The caller's thread cannot both run a node and hand out the chunks that the node sends meanwhile.
+        if threads and width == 1 and not (self.events and self.events.live):
+            for task in due:
+                go_on = yield from work(task)
+                if stream:
+                    yield from stream.deliver()
+                if not go_on:
+                    break
+            return
         if width is None:
             width = DEFAULT_THREADS if threads or any(task.node.needs_thread for task in due) else len(due)
-        stream = self.options.stream
         crew = Crew(due, work, width)
         try:
             yield from crew.run(stream.mailbox if stream else Mailbox(), threads=threads)
@@ -282,6 +311,7 @@ class Scheduler:
             if name in values:
                 merged.setdefault(name, _EMPTY)
         targets = self.agenda.advance(tasks)
+        self._ran = None
         self.tasks = self.new_tasks(targets)
         self.step += 1
         if self.options.before or self.options.after:
@@ -298,6 +328,11 @@ class Scheduler:
             state.update(values, merged)
         else:
             values.update(merged)
+        self._ran = ()
+        if self.recorder and (len(tasks) > 1 or tasks[0].node.routers):
+            self.recorder.mutations.keep(merged)  # routers and siblings ran after the writes were encoded
+        if self.lacks_defaults:
+            self._add_defaults()
         if not self.has_output:
             self.has_output = not merged.keys().isdisjoint(plan.output_keys)
         return merged
@@ -307,6 +342,10 @@ class Scheduler:
         return any(task.name in after for task in finished) or any(task.name in before for task in self.tasks)
 
     def _merge(self, tasks: Sequence[Task]) -> dict[str, Any]:
+        if self.stale_previews:
+            self.stale_previews = False
+            for task in tasks:
+                task.preview = None
         try:
             return state.merge(self.plan, self.values, tasks)
         except Exception as error:
@@ -331,7 +370,7 @@ class Scheduler:
         handoff.commands = commands  # type: ignore[attr-defined]
         return handoff
 
-    def _save(self, recorder: Recorder, *, thorough: bool) -> None:
+    def _save(self, recorder: Recorder, stop: BaseException) -> None:
         """On the way out of an unfinished step, keep every node that has finished."""
         for task in self.tasks:
             finished = task.writes is not None and task.packed is not None and not task.in_hand
@@ -341,8 +380,13 @@ class Scheduler:
                 and (not task.recorded or task.escape or task.routed != task.stored.routed)
             ):
                 recorder.done(task)
-        if thorough:
-            recorder.check_everything([task for task in self.tasks if task.has_begun])
+        try:
+            if self._ran is not None:
+                # Ctrl-C and cancellation must arrive as themselves.
+                recorder.mutations.after_stop(self._ran, may_raise=isinstance(stop, Exception))
+        finally:
+            if self.caller is None and self.run.log:
+                refusals.take_back_edit(self.run.log)
 
     # Results
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from copy import deepcopy
 from itertools import chain
 from typing import TYPE_CHECKING, Any
@@ -20,10 +20,16 @@ if TYPE_CHECKING:
 Writes = Sequence[tuple[str, Any]]
 
 
-def start_values(plan: Plan, values: dict[str, Any], *, defaults: bool = True) -> None:
+def start_values(
+    plan: Plan, values: dict[str, Any], *, defaults: bool = True, but: Collection[str] = ()
+) -> None:
     """Give each reducer key that has no value its starting one."""
     for key in plan.keys.values():
-        if key.name not in values and (make := (defaults and key.default) or key.zero):
+        if (
+            key.name not in values
+            and key.name not in but
+            and (make := (defaults and key.default) or key.zero)
+        ):
             values[key.name] = make()
 
 
@@ -38,7 +44,9 @@ def preview(plan: Plan, values: dict[str, Any], task: Task, *, shared: bool = Fa
             merged[name] = writes[0][1]
         else:
             old = values.get(name, _EMPTY)
-            merged[name] = _merge_key(plan.keys[name], _copy_containers(old) if shared else old, writes)
+            merged[name] = _merge_key(plan.keys[name], copy_containers(old) if shared else old, writes)
+            if merged[name] is old:
+                task.level.reduced_in_place.add(name)
     return merged
 
 
@@ -59,6 +67,8 @@ def merge(plan: Plan, values: dict[str, Any], tasks: Sequence[Task]) -> dict[str
             # A router has seen the first task's writes reduced already.
             old, writes = first.preview[name], [write for write in writes if write[0] is not first]
         merged[name] = _merge_key(key, old, writes)
+        if merged[name] is old and first.level:
+            first.level.reduced_in_place.add(name)
     return merged
 
 
@@ -67,7 +77,7 @@ def with_writes(plan: Plan, values: dict[str, Any], tasks: Sequence[Task]) -> di
     if not tasks:
         return values
     written = {name for task in tasks for name, _ in task.writes or ()}
-    shown = {name: _copy_containers(value) if name in written else value for name, value in values.items()}
+    shown = {name: copy_containers(value) if name in written else value for name, value in values.items()}
     for task in tasks:
         task.preview = None
     try:
@@ -109,12 +119,7 @@ def _merge_key(key: Key, value: Any, writes: list[tuple[Task, Any]]) -> Any:
         return list(chain(value, *(write for _, write in writes)))  # one copy for a wide fan-in
     for task, write in writes:
         try:
-            if key.remembering and task.level and value is not _EMPTY:
-                reducers = task.level.reducers  # taken out while in use, as parallel tasks may want it too
-                reducer = reducers.pop(key.name, None) or key.remembering()
-                value, reducers[key.name] = reducer(value, write), reducer
-            else:
-                value = channel._merge(value, [write])
+            value = channel._merge(value, [write])
         except Exception as error:
             error.add_note(f"While the reducer of {key.name!r} took what node {task.name!r} wrote")
             task.rejected = error
@@ -129,13 +134,13 @@ def _conflict(key: Key, writes: list[tuple[Task, Any]], what: str, fix: str) -> 
     )
 
 
-def _copy_containers(value: Any) -> Any:
+def copy_containers(value: Any) -> Any:
     """Deep enough that a reducer which works in place changes nothing that others can see."""
     kind = type(value)
     if kind is list:
-        return list(map(_copy_containers, value)) if _NESTED & set(map(type, value)) else value.copy()
+        return list(map(copy_containers, value)) if _NESTED & set(map(type, value)) else value.copy()
     if kind is dict:
-        return {name: _copy_containers(item) for name, item in value.items()}
+        return {name: copy_containers(item) for name, item in value.items()}
     if kind is set:
         return value.copy()
     try:

@@ -84,6 +84,7 @@ class Frame:
     # Fields are stored in order, so later ones come last.
     reduced: Sequence[str] = ()  # the keys that are known to have had a reducer
     undo: Sequence[Any] | None = None  # an `Undo`, which is read back as a plain tuple
+    lists_reducers: bool = False  # a step has listed them, so `reduced` is complete
 
     @property
     def checkpoint_id(self) -> str | None:
@@ -115,7 +116,7 @@ class Frame:
         self.undo = self._undo_of(record) if record.answers else None
         self.joins, self.deferred, self.gate = record.joins, record.deferred, record.gate
         if record.reduced is not None:
-            self.reduced = record.reduced
+            self.reduced, self.lists_reducers = record.reduced, True
         if lone is not None:
             (task,) = old.values()
             task.writes, self.writers = lone, (task.node,)
@@ -130,7 +131,7 @@ class Frame:
             self.writers = writers
             self.pin_writes()
         for key, change in changes.items():
-            if change != TAKE and key not in self.reduced and self._shows_reducer(record, key):
+            if not self.lists_reducers and key not in self.reduced and self._shows_reducer(record, key):
                 self.reduced = (*self.reduced, key)
             self.change(key, change)
         self.tasks = tasks = {}
@@ -150,7 +151,7 @@ class Frame:
 
     def _shows_reducer(self, step: Step, key: str) -> bool:
         """In a journal that lists no reducers, one shows where a step made something else of a write."""
-        if step.source != "loop" or step.changes[key] is None:
+        if step.source != "loop" or step.changes[key] in (None, TAKE):
             return False
         return any(write[0] == key for task in self.tasks.values() for write in task.writes or ())
 

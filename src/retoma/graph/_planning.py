@@ -8,7 +8,7 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from retoma._engine.aliases import Aliases, Path
-from retoma._engine.plan import Join, Node, Plan, Router
+from retoma._engine.plan import Factory, Join, Node, Plan, Router
 from retoma._reporting import listed, nearest
 from retoma._running.action import Action
 from retoma.constants import END, START
@@ -88,6 +88,7 @@ def make_plan(builder: StateGraph[Any], name: str, renamed: Mapping[str, str]) -
         builder._output.reader(every_key) if builder._output.is_class else None,
         entry.read if builder._state.is_class else None,
         aliases=_aliases(builder),
+        factories=_factories(builder, every_key),
     )
 
 
@@ -97,6 +98,16 @@ def _aliases(builder: StateGraph[Any]) -> Aliases:
     for schema in (builder._input, *builder._schemas.values()):
         for name, paths in schema.aliases.items():
             found[name] = list(dict.fromkeys([*found.get(name, ()), *paths]))
+    return found
+
+
+def _factories(builder: StateGraph[Any], every_key: set[str]) -> list[Factory]:
+    """Of the state's keys, and of those that only nodes' own schemas have."""
+    found: list[Factory] = []
+    declared: set[str] = set()
+    for schema in dict.fromkeys([builder._state, *(spec.schema for spec in builder.nodes.values())]):
+        found += [factory for factory in schema.factories(every_key) if factory.name not in declared]
+        declared.update(schema.keys)
     return found
 
 

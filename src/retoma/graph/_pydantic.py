@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from functools import lru_cache
+from typing import Annotated, Any
 
 from retoma._engine.aliases import Path
 
@@ -20,6 +21,31 @@ def fields_of(kind: Any) -> dict[str, Any]:
         return dict(kind.model_fields)
     # A plain dataclass inherits these from a pydantic one, but validates nothing.
     return dict(getattr(kind, "__dict__", {}).get("__pydantic_fields__", {}))
+
+
+def takes(kind: Any, name: str, value: Any) -> bool:
+    """Whether a value is of a field's type. Pydantic checks a value that is given, but not a default."""
+    try:
+        if check := _type_check(kind, name):
+            check(value)
+    except ValueError:
+        return False
+    return True
+
+
+@lru_cache(maxsize=1024)
+def _type_check(kind: Any, name: str) -> Callable[[Any], Any] | None:
+    if (field := fields_of(kind).get(name)) is None:
+        return None
+    from pydantic import PydanticUserError, TypeAdapter
+
+    hint: Any = Annotated[field.annotation, *field.metadata] if field.metadata else field.annotation
+    try:
+        adapter = TypeAdapter(hint)
+        adapter.rebuild()
+    except (PydanticUserError, NameError):  # a type that pydantic knows only through its model
+        return None
+    return adapter.validate_python
 
 
 def aliases_of(kind: Any) -> dict[str, list[Path]]:

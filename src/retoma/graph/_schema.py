@@ -13,15 +13,25 @@ from functools import partial
 from typing import Annotated, Any, ForwardRef, get_args, get_origin
 
 from retoma._annotations import Missing, annotations_of, class_hints, is_named_type, meaning_of, signature
-from retoma._engine.plan import Key, Read
+from retoma._engine.plan import Factory, Key, Read
 from retoma._journal.codec import note_types
 from retoma._reporting import warn
 from retoma.channels import BaseChannel, BinaryOperatorAggregate, LastValue
-from retoma.graph._pydantic import aliases_of, fields_of, from_names, is_model
-from retoma.graph.message import _Appender, _prepared, add_messages
+from retoma.graph._pydantic import aliases_of, fields_of, from_names, is_model, takes
+from retoma.graph.message import _prepared, add_messages
 from retoma.managed.is_last_step import _Managed
 
 ROOT = "__root__"
+_CONTAINERS = (
+    list,
+    dict,
+    set,
+    frozenset,
+    tuple,
+    collections.deque,
+    collections.Counter,
+    collections.OrderedDict,
+)
 _CONCRETE = {
     collections.abc.Sequence: list,
     collections.abc.MutableSequence: list,
@@ -71,6 +81,15 @@ class Schema:
             return lambda values: _build_dataclass(build, pick(values), late)
         return pick if issubclass(kind, dict) else lambda values: kind(**pick(values))
 
+    def factories(self, every_key: collections.abc.Set[str]) -> list[Factory]:
+        """The default factories whose result may differ from call to call."""
+        read = self.reader(every_key)
+        return [
+            Factory(name, make, read, partial(takes, self._class, name))
+            for name, make in _factories(self._class).items()
+            if name in self.keys and not (_is_empty_container(make) or self.keys[name].channel._fleeting)
+        ]
+
 
 def _by_keywords(kind: Any, values: dict[str, Any]) -> Any:
     return kind(**values)
@@ -106,18 +125,37 @@ def field_hints(kind: type) -> dict[str, Any]:
     return {name: hint for name, hint in hints.items() if get_origin(hint) is not typing.ClassVar}
 
 
+def _factories(kind: Any) -> dict[str, Callable[[], Any] | None]:
+    """Each field's `default_factory`, or None for one that takes the validated data."""
+    if fields := fields_of(kind):
+        return {
+            name: None if info.default_factory_takes_validated_data else info.default_factory
+            for name, info in fields.items()
+            if info.default_factory
+        }
+    return {
+        field.name: field.default_factory
+        for field in (dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ())
+        if field.default_factory is not dataclasses.MISSING
+    }
+
+
+def _is_empty_container(factory: Any) -> bool:
+    """As in `default_factory=list`, which is only Python's way to write a constant default."""
+    return (get_origin(factory) or factory) in _CONTAINERS
+
+
 def _defaults(kind: type) -> dict[str, Callable[[], Any]]:
-    """The declared defaults, but for None, which no reducer expects."""
-    found: dict[str, Callable[[], Any]] = {}
+    """The constant defaults, but for None, which no reducer expects."""
+    factories = _factories(kind)
+    found = {name: make for name, make in factories.items() if make and _is_empty_container(make)}
     if fields := fields_of(kind):
         for name, info in fields.items():
-            if not info.is_required() and info.default is not None:
-                found[name] = partial(info.get_default, call_default_factory=True, validated_data={})
+            if name not in factories and not info.is_required() and info.default is not None:
+                found[name] = info.get_default
     elif dataclasses.is_dataclass(kind):
         for field in dataclasses.fields(kind):
-            if field.default_factory is not dataclasses.MISSING:
-                found[field.name] = field.default_factory
-            elif field.default is not dataclasses.MISSING and field.default is not None:
+            if field.default is not dataclasses.MISSING and field.default is not None:
                 found[field.name] = partial(copy.deepcopy, field.default)
     return found
 
@@ -184,7 +222,6 @@ def _key(name: str, base: Any, extras: list[Any], default: Callable[[], Any] | N
         prepare=_prepared if messages else None,
         concatenates=reducer in (operator.add, operator.iadd, operator.concat, operator.iconcat),
         appends=messages,
-        remembering=_Appender if reducer is add_messages else None,
     )
 
 

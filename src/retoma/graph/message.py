@@ -26,7 +26,6 @@ Messages: TypeAlias = Any
 
 _Format: TypeAlias = Literal["langchain-openai"] | None
 _id_of = attrgetter("id")
-_WORTH_REMEMBERING = 64
 
 
 @overload
@@ -76,30 +75,6 @@ def _prepared(write: Messages) -> Messages:
         (write,) = _as_messages(write)
     assign_ids(write)
     return write
-
-
-class _Appender:
-    """`add_messages` for one key in one run. It remembers its last result, and reads each id once."""
-
-    def __init__(self) -> None:
-        self._history: list[Any] = []
-        self._known: set[object] = set()  # the id and the address of each message in it
-
-    def __call__(self, left: Messages, right: Messages) -> list[Any]:
-        if right is None or type(left) is not list or len(left) < _WORTH_REMEMBERING:
-            return add_messages(left, right)
-        if left != self._history:  # quick, since lists compare their items by identity first
-            merged = add_messages(left, right)
-            self._history, self._known = merged[:], {*map(_id_of, merged), *map(id, merged)}
-            return merged
-        assign_ids(write := _as_messages(right))
-        marks = {*map(_id_of, write), *map(id, write)}
-        if not (_only_appends([], write) and self._known.isdisjoint(marks)):
-            self._history = []
-            return add_messages(left, write)
-        self._history += write
-        self._known |= marks
-        return left + write
 
 
 def _new_id() -> str:

@@ -1,0 +1,186 @@
+"""Noticing that code has changed the state in place, and deciding what becomes of the change.
+
+Nodes get the live values, not copies. The journal holds the same values encoded, so a mutation shows as
+a difference between the two. What a difference means depends on when it is found:
+
+- After a step has finished, it is finished work. It is stored, with a warning.
+- When a task has to start again, it may be that task's own, and would be made twice. It is undone.
+  If finished work may have had a part in it, that is said.
+
+So each step compares the values, and the next one starts from exactly what is stored. The exception is a
+list that grows by appending, which must not cost a chat its whole history at each step. Of such a list a
+step compares the length and the newest items. The older ones wait until the run stops or a task restarts.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from retoma._engine.task import Task
+from retoma._journal import patch
+from retoma._journal import records as r
+from retoma._journal.codec import decode, encode
+from retoma._journal.frame import Frame
+from retoma._journal.log import Log
+from retoma.channels.base import _EMPTY
+from retoma.constants import START
+from retoma.errors import SerializationError
+
+if TYPE_CHECKING:
+    from retoma._engine.scheduler import Scheduler
+
+IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes})
+
+
+class Mutations:
+    def __init__(self, level: Scheduler, log: Log, frame: Frame) -> None:
+        self._level, self._log, self._frame = level, log, frame
+        self._plan, self._values = level.plan, level.values
+        self.watched: dict[str, range | None] = {}
+        """The stored values that code could mutate. For a growing list, the places of its newest items."""
+        self._partly_compared: set[str] = set()  # lists whose older items a finished step may have mutated
+        self._reencoded: dict[str, bytes] = {}
+
+    def watch(self, name: str, value: Any, newest: int = 0) -> None:
+        """Take `value` as equal to what is stored. If it is a list that grew, it did so from `newest` on."""
+        if not newest:
+            self._partly_compared.discard(name)
+        self._reencoded.pop(name, None)
+        key = self._plan.keys[name]
+        if type(value) in IMMUTABLE or value is _EMPTY:
+            self.watched.pop(name, None)
+        elif type(value) is list and (key.appends or key.concatenates):
+            self.watched[name] = range(newest, len(value))
+        else:
+            self.watched[name] = None
+
+    # Comparing
+
+    def newest_are_stored(self, name: str, newest: range) -> bool:
+        """Whether a growing list's stored form still ends with these items of it."""
+        if newest.start:
+            self._partly_compared.add(name)
+        try:
+            data = encode(self._values[name][newest.start : newest.stop])
+        except SerializationError:
+            return False
+        _, header_size, _ = patch._header(data)
+        return self._frame.values[name].endswith(data[header_size:])
+
+    def _difference(self, name: str, value: Any) -> bytes | None:
+        """The value's encoding, if that is not the stored one."""
+        try:
+            data = encode(value)
+        except SerializationError as error:
+            raise SerializationError(
+                f"A mutation gave key {name!r} a value that cannot be stored. {error}"
+            ) from None
+        stored = self._frame.values[name]
+        if data == stored:
+            return None
+        # A class that has gained a field encodes differently although nobody touched the value.
+        if name not in self._reencoded:
+            self._reencoded[name] = encode(decode(stored))
+        return None if data == self._reencoded[name] else data
+
+    # Keeping those of finished work
+
+    def find(self, names: Iterable[str], *, whole: Collection[str] = ()) -> dict[str, r.Change]:
+        """The changes that would store these keys' mutations. Lists in `whole` are compared in full."""
+        changes: dict[str, r.Change] = {}
+        for name in names:
+            value, newest = self._values[name], self.watched[name]
+            if (
+                newest is not None
+                and name not in whole
+                and len(value) == newest.stop
+                and self.newest_are_stored(name, newest)
+            ):
+                continue
+            if data := self._difference(name, value):
+                changes[name] = patch.diff(self._frame.values[name], data) or data
+                self.warn(name)
+        return changes
+
+    def keep(self, names: Iterable[str]) -> None:
+        """While no task is at work: store these keys' mutations in the current checkpoint."""
+        watched = self.watched.keys() & names
+        if watched and (changes := self.find(sorted(watched))):
+            self._amend(changes)
+
+    def keep_all(self) -> None:
+        if changes := self.find(self.watched, whole=set(self._partly_compared)):
+            self._amend(changes)
+
+    def _amend(self, changes: dict[str, r.Change]) -> None:
+        self._log.append(r.Amended(self._frame.id, changes))
+        for name in changes:
+            self.watch(name, self._values[name])
+
+    def warn_if_mutated(self, name: str, length: int) -> None:
+        """For a growing list that is about to be stored whole, and that had this length."""
+        if self._difference(name, self._values[name][:length]):
+            self.warn(name)
+
+    def warn(self, name: str) -> None:
+        self._level.warn_once(
+            ("mutated", name),
+            f"State key {name!r} was mutated in place and not returned. The change is stored, but a crash "
+            "or a node that restarts could lose one like it. Return a new value instead.",
+        )
+
+    # Undoing those of a task that starts again
+
+    def before_retry(self, task: Task) -> None:
+        """Give a task that failed the state that its step found."""
+        level = self._level
+        with level.run.lock:  # its siblings may be at this too
+            doubtful = set(self.watched if len(level.tasks) > 1 else self._partly_compared)
+            undone = self._undo(self.watched)
+            self._partly_compared.clear()
+        for name in undone:
+            level.stale_previews = True
+            if name in doubtful:
+                level.doubt(self._loss(name, [task]), task.name)
+
+    def after_stop(self, ran: Sequence[Task], *, may_raise: bool) -> None:
+        """The run is leaving a step unfinished. Of its tasks, those in `ran` got to run."""
+        level = self._level
+        restarting = [task for task in ran if not task.routed]
+        finished = [task for task in ran if task.writes is not None and not task.cached]
+        written = {name for task in level.tasks for name, _, _ in task.packed or ()}
+        doubtful = set(self._partly_compared)
+        if any(task.name != START for task in finished):
+            # A write that replaces the value takes the mutation along, and a reducer will run again.
+            doubtful |= self.watched.keys() - (written & (self._plan.plain | level.reduced_in_place))
+        if restarting:
+            undone = self._undo(self.watched)
+        else:
+            undone = self._undo(self.watched.keys() & written if ran else ())
+            self._partly_compared.update(self.watched if ran else ())
+            self.keep_all()
+        say = level.doubt if may_raise else level.run.warn
+        for name in undone:
+            if name in doubtful:
+                say(self._loss(name, restarting or ran))
+
+    def _undo(self, names: Iterable[str]) -> list[str]:
+        mutated = [name for name in sorted(names) if self._is_mutated(name)]
+        for name in mutated:
+            self._values[name] = decode(self._frame.values[name])
+            self.watch(name, self._values[name])
+        return mutated
+
+    def _is_mutated(self, name: str) -> bool:
+        try:
+            return self._difference(name, self._values[name]) is not None
+        except (SerializationError, RuntimeError):  # the latter: a thread is changing it right now
+            return True
+
+    def _loss(self, name: str, tasks: Sequence[Task]) -> str:
+        return (
+            f"State key {name!r} of thread {self._log.fold.thread_id!r} was mutated in place. The change is "
+            f"undone, so that node {tasks[0].name!r} cannot make it twice. If another node made it and did "
+            "not return it, it is lost. Return a new value instead of mutating the state."
+        )

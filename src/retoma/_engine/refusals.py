@@ -1,0 +1,60 @@
+"""The update and the targets that come with an answer stand or fall with it.
+
+Only the node can tell whether an answer fits, and it has to see the update when it runs. So the edit is
+recorded at once, and the frame remembers how to undo it. If the question is then open again, the answer
+was refused. That is read from the journal alone, so the next run can finish an undo that a kill cut short.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from retoma._engine.task import Task
+from retoma._journal.codec import encode
+from retoma._journal.frame import Frame, Undo
+from retoma._journal.log import Log
+from retoma._journal.records import Change, Step
+
+_NO_SCHEMA = encode(None)
+
+
+def take_back_edit(log: Log) -> None:
+    """Undo the latest edit, if an answer that it came with has been refused."""
+    fold, frame = log.fold, log.fold.root
+    if frame.undo is None or frame.checkpoint is None:
+        return
+    undo = Undo(*frame.undo)
+    reopened = {question[0] for task in frame.tasks.values() for question in fold.open_questions(task)}
+    if reopened.isdisjoint(undo.answers):
+        return
+    changes: dict[str, Change] = dict(undo.values)
+    kept = [number for number, task in frame.tasks.items() if number in undo.tasks or task.writes is not None]
+    log.append(
+        Step(
+            frame.id,
+            "update",
+            frame.checkpoint.step,
+            changes,
+            kept,
+            joins=frame.joins,
+            deferred=undo.deferred,
+            gate=frame.gate,
+            writers=frame.writers,
+            hidden=True,
+        )
+    )
+
+
+def in_turns(frame: Frame | None, due: Sequence[Task]) -> list[Sequence[Task]]:
+    """Tasks whose answer may be refused run first, so that no other acts on an edit that is taken back."""
+    if frame is None or frame.undo is None:
+        return [due]
+    answers = Undo(*frame.undo).answers
+    first, others = [], []
+    for task in due:
+        asked = task.stored.progress.asked if task.stored and task.stored.progress else ()
+        if any(question[0] in answers and question[2] != _NO_SCHEMA for question in asked):
+            first.append(task)
+        else:
+            others.append(task)
+    return [turn for turn in (first, others) if turn]
