@@ -88,10 +88,37 @@ def test_a_thread_stays_locked_after_its_node_reads_the_folder(path):
             assert not locks.ProcessLock(file.fileno(), locks.Range(1)).take()
 
 
+def test_without_lasting_locks_the_next_commit_locks_the_thread_again(path):
+    with child(sqlite_locks.__file__, "process", "hold_in_the_next_step", path) as owner:
+        owner.wait_for("holding")
+        with retoma.open_checkpointer(path) as saver, pytest.raises(ThreadBusyError):
+            chain(a=says("a"), b=says("b")).compile(saver).invoke(None, config())
+
+
 @lasting
 def test_the_write_lock_survives_a_close_in_the_middle_of_a_commit(path):
     assert marks_of("lasting", "close_in_a_commit", path) == ["ours"]
     assert names(path) == {"ours"}
+
+
+@either_locks
+def test_a_writer_that_slips_in_as_a_commit_begins_is_built_upon(kind, path, monkeypatch):
+    monkeypatch.setattr(locks, "DESCRIPTION_LOCKS", kind == "lasting")
+    with closing(things(path)) as database:
+        database.write(lambda conn: add(conn, "first"))  # so that its pages are cached
+        guard = database._guard
+
+        def slip_in():
+            del guard._take_write_lock
+            read_folder(path)
+            for lock in guard._in_use:  # only the write lock is to be lost
+                lock.take()
+            assert stranger(path, "INSERT INTO things VALUES ('theirs', NULL)")
+            return guard._take_write_lock()
+
+        guard._take_write_lock = slip_in
+        database.write(lambda conn: add(conn, "ours"))
+    assert names(path) == {"first", "theirs", "ours"}
 
 
 def test_without_lasting_locks_a_commit_that_was_overtaken_fails(path):

@@ -10,17 +10,30 @@ import aiosqlite
 import pytest
 
 from retoma._db.sqlite import Database, location
-from retoma._db.sqlite.opening import connect
 from retoma.errors import StorageError
 
 TABLES = ["CREATE TABLE retoma_things (name TEXT)"]
 
 
+def things(path, version=1, tables=TABLES):
+    database = Database(str(path), "things", version, tables)
+    database.open()
+    return closing(database)
+
+
 def test_a_new_file_is_durable_and_can_shrink(tmp_path):
-    with closing(connect(tmp_path / "new" / "folder" / "a?b#c.db")) as conn:
+    with things(tmp_path / "new" / "folder" / "a?b#c.db") as database:
         names = ["journal_mode", "synchronous", "auto_vacuum", "busy_timeout", "fullfsync"]
-        assert [conn.execute(f"PRAGMA {name}").fetchone()[0] for name in names] == ["wal", 2, 2, 30_000, 1]
-        assert location(conn) == str(tmp_path / "new" / "folder" / "a?b#c.db")
+        assert [database.query(f"PRAGMA {name}", ())[0][0] for name in names] == ["wal", 2, 2, 30_000, 1]
+        assert database.path == str(tmp_path / "new" / "folder" / "a?b#c.db")
+
+
+@pytest.mark.parametrize("options", ["mode=rwc", "cache=shared", "vfs=unix-excl", "nolock=1"])
+def test_a_uri_is_opened_with_its_options(options, tmp_path):
+    with things(f"{(tmp_path / 'a.db').as_uri()}?{options}") as database:
+        database.write(lambda conn: conn.execute("INSERT INTO retoma_things VALUES ('x')"))
+    with things(tmp_path / "a.db") as database:
+        assert database.query("SELECT * FROM retoma_things", ()) == [("x",)]
 
 
 def test_a_bad_place_is_named_and_left_alone(tmp_path):
@@ -28,14 +41,14 @@ def test_a_bad_place_is_named_and_left_alone(tmp_path):
     notes.write_text("not a database" * 100)
     for path in (notes, notes / "below.db", tmp_path):
         with pytest.raises(StorageError, match=path.name):
-            connect(path)
+            things(path)
     assert notes.read_text() == "not a database" * 100
 
 
 @pytest.mark.parametrize("name", ["", "sqlite:///a.db"])
 def test_what_is_not_a_path_is_refused(name):
     with pytest.raises(StorageError, match="file path"):
-        connect(name)
+        things(name)
 
 
 def test_processes_race_to_create_the_same_files(tmp_path):
@@ -58,19 +71,13 @@ for n in range(10):
         racer.communicate()
     assert [racer.returncode for racer in racers] == [0] * 4
     for n in range(10):
-        with closing(connect(tmp_path / f"{n}.db")) as conn:
+        with closing(sqlite3.connect(tmp_path / f"{n}.db")) as conn:
             assert conn.execute("SELECT count(*) FROM retoma_things").fetchone() == (4,)
             assert conn.execute("PRAGMA auto_vacuum").fetchone() == (2,)
 
 
-def things(path, version=1, tables=TABLES):
-    database = Database(str(path), "things", version, tables)
-    database.open()
-    return closing(database)
-
-
 def test_a_current_file_opens_while_someone_else_writes(tmp_path):
-    with things(tmp_path / "a.db"), closing(connect(tmp_path / "a.db")) as writer:
+    with things(tmp_path / "a.db"), closing(sqlite3.connect(tmp_path / "a.db")) as writer:
         writer.execute("BEGIN IMMEDIATE")
         with things(tmp_path / "a.db") as reader:
             assert reader.query("SELECT * FROM retoma_formats", ()) == [("things", 1)]
@@ -86,7 +93,7 @@ def test_a_newer_format_is_refused(tmp_path):
 def test_a_failed_setup_leaves_nothing(tmp_path):
     with pytest.raises(StorageError):
         things(tmp_path / "a.db", 1, [*TABLES, "nonsense"])
-    with closing(connect(tmp_path / "a.db")) as conn:
+    with closing(sqlite3.connect(tmp_path / "a.db")) as conn:
         assert conn.execute("SELECT * FROM sqlite_master").fetchall() == []
 
 

@@ -76,6 +76,11 @@ def hold_after_a_search(path):
     run(retoma.open_checkpointer(path), "t", node)
 
 
+def hold_in_the_next_step(path):
+    app = chain(a=lambda state: read_folder(path), b=lambda state: mark("holding") or wait_to_be_killed())
+    app.compile(retoma.open_checkpointer(path)).invoke({}, config())
+
+
 def close_in_a_commit(path):
     def work(conn):
         add(conn, "ours")

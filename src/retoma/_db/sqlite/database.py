@@ -10,17 +10,21 @@ from __future__ import annotations
 
 import atexit
 import os
+import re
 import sqlite3
 import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from retoma._db.sqlite import descriptors
-from retoma._db.sqlite.guard import Guard, InheritedGuard, guard_for, never_close
+from retoma._db.sqlite import descriptors, locks
+from retoma._db.sqlite.checking import CheckingGuard
+from retoma._db.sqlite.guard import Guard, never_close
+from retoma._db.sqlite.lasting import LastingGuard
 from retoma._db.sqlite.opening import (
     BUSY_SECONDS,
     FAILURES,
@@ -31,9 +35,13 @@ from retoma._db.sqlite.opening import (
     storage_errors,
 )
 from retoma._db.sqlite.schema import Schema
+from retoma._io import process
 from retoma.errors import StorageError
 
 T = TypeVar("T")
+
+# The options of a URI with which SQLite shares no WAL between processes.
+_OWN_LOCKING = re.compile(r"[?&](vfs=(?!unix(&|$))|(nolock|immutable)=(1|on|true|yes)|mode=memory)")
 
 
 class Database:
@@ -46,8 +54,7 @@ class Database:
         self._schema = Schema(component, version, statements)
         self._lock = threading.RLock()  # the collector may close an abandoned stream at any point
         self._uses = 0  # by the thread that has the lock
-        self._conn: sqlite3.Connection | None = None
-        self._guard = Guard()
+        self._guard: Guard | None = None  # with the connection, while there is one
         self._identity: descriptors.Identity | None = None
         self._closed = False
         with _forking:
@@ -71,7 +78,7 @@ class Database:
         with self._lock:
             try:
                 self._uses += 1
-                return self._read(self._conn or self._connect(), work)
+                return self._read(self._guard or self._connect(), work)
             except FAILURES as error:
                 raise failure("read", self.path, error) from error
             finally:
@@ -82,7 +89,7 @@ class Database:
         with self._lock:
             try:
                 self._uses += 1
-                return self._write(self._conn or self._connect(), work)
+                return self._write(self._guard or self._connect(), work)
             except FAILURES as error:
                 raise failure("write to", self.path, error) from error
             finally:
@@ -92,15 +99,15 @@ class Database:
     def scan(self, sql: str, args: Sequence[Any]) -> Iterator[Iterable[Any]]:
         """Rows one at a time, for a reader that may not need them all."""
         with self._lock, storage_errors("read", self.path):
-            conn = self._conn or self._connect()
+            guard = self._guard or self._connect()
             try:
                 self._uses += 1
-                self._guard.begin_read()
-                with closing(conn.execute(sql, args)) as rows:
+                guard.begin_read()
+                with closing(guard.conn.execute(sql, args)) as rows:
                     yield rows
             finally:
                 self._uses -= 1
-                self._guard.end_read()
+                guard.end_read()
 
     def compact(self) -> None:
         """Give freed pages, and the WAL's, back to the system.
@@ -116,28 +123,32 @@ class Database:
             finally:
                 self.read(lambda conn: _set_wal_limits(conn, pages=1000, size=-1))  # SQLite's defaults
 
-    def _read(self, conn: sqlite3.Connection, work: Callable[[sqlite3.Connection], T]) -> T:
+    def _read(self, guard: Guard, work: Callable[[sqlite3.Connection], T]) -> T:
         try:
-            self._guard.begin_read()
-            return work(conn)
+            guard.begin_read()
+            return work(guard.conn)
         finally:
-            self._guard.end_read()
+            guard.end_read()
 
-    def _write(self, conn: sqlite3.Connection, work: Callable[[sqlite3.Connection], T]) -> T:
+    def _write(self, guard: Guard, work: Callable[[sqlite3.Connection], T]) -> T:
         with self._turn:
+            pid = process.pid
             try:
-                self._guard.begin_write(conn)
-                result = work(conn)
-                self._guard.commit(conn)
+                guard.begin_write()
+                result = work(guard.conn)
+                if process.pid != pid:  # as from a signal handler
+                    raise OSError("this process was forked in the middle of its parent's transaction")
+                guard.commit()
                 return result
             finally:
-                try:
-                    if conn.in_transaction:
-                        conn.execute("ROLLBACK")
-                finally:
-                    self._guard.end_write()
+                if process.pid == pid:
+                    try:
+                        if guard.conn.in_transaction:
+                            guard.roll_back()
+                    finally:
+                        guard.end_write()
 
-    def _connect(self) -> sqlite3.Connection:
+    def _connect(self) -> Guard:
         if self._closed:
             raise StorageError(
                 f"The {self._schema.component} in {self.path!r} is closed. "
@@ -146,18 +157,19 @@ class Database:
         with storage_errors("open", self.path):
             if self._identity and descriptors.identity_of(self.path) != self._identity:
                 raise OSError("it was deleted or replaced while it was in use. Open it again")
-            conn, self._guard = _open_guarded(self._name)
-            self._closer = weakref.finalize(self, _close, self._guard, conn)
+            guard = _guard(self._name)
+            self._closer = weakref.finalize(self, _close, guard)
             self._closer.atexit = False  # a daemon thread may be in the middle of a statement
             try:
-                self._remember_file(conn)
-                if not self._read(conn, self._schema.is_current):
-                    self._write(conn, self._schema.create)
+                guard.open(partial(connect, self._name))
+                self._remember_file(guard.conn)
+                if not self._read(guard, self._schema.is_current):
+                    self._write(guard, self._schema.create)
             except BaseException:
                 self._closer()
                 raise
-        self._conn = conn
-        return conn
+        self._guard = guard
+        return guard
 
     def _remember_file(self, conn: sqlite3.Connection) -> None:
         """So that the same file is opened after a fork, whatever the working folder is by then."""
@@ -172,10 +184,10 @@ class Database:
             self._turn = _TURNS.setdefault(self.path, threading.RLock())
 
     def _disconnect(self) -> None:
-        conn = self._conn
-        self._conn = None
-        if conn is not None and self._closer.detach():  # calling it would do nothing at exit
-            _close(self._guard, conn)
+        guard = self._guard
+        self._guard = None
+        if guard and self._closer.detach():  # calling it would do nothing at exit
+            _close(guard)
 
     def _rest(self) -> None:
         """Close the connection until it is needed again. The caller has the lock."""
@@ -184,40 +196,32 @@ class Database:
 
     def _after_fork_in_child(self) -> None:
         self._lock = threading.RLock()
-        if self._conn is not None and self.path != MEMORY:  # the fork could not wait for its transaction
+        if self._guard and self.path != MEMORY:  # the fork could not wait for its transaction
             self._closer.detach()
-            never_close(self._conn)
-            self._conn = None
-            self._guard = InheritedGuard()
+            never_close(self._guard.conn)
+            self._guard = None
 
 
-def _open_guarded(name: str) -> tuple[sqlite3.Connection, Guard]:
+def _guard(name: str) -> Guard:
     conn = connect(name)
-    guard = Guard()
     try:
-        if sys.platform != "win32" and _shares_a_wal(name, conn):
-            guard = guard_for(file_of(conn))
-            # The guard would block the switch to WAL, so it comes second. By then the first connection
-            # may have lost its locks, and its WAL with them.
-            guard.enter()
-            conn.close()
-            conn = connect(name)
-            guard.watch(conn)
+        path = file_of(conn)
+        if (
+            sys.platform == "win32"
+            or path == MEMORY
+            or (name.startswith("file:") and _OWN_LOCKING.search(name))
+        ):
+            return Guard(conn)
+        kind = LastingGuard if locks.DESCRIPTION_LOCKS else CheckingGuard
+        return kind(conn, path)
     except BaseException:
-        guard.close(conn)
+        conn.close()
         raise
-    return conn, guard
 
 
-def _shares_a_wal(name: str, conn: sqlite3.Connection) -> bool:
-    """False in memory, and for a URI that asks for some other kind of locking."""
-    [(mode,)] = conn.execute("PRAGMA journal_mode").fetchall()
-    return mode == "wal" and "vfs=unix-excl" not in name
-
-
-def _close(guard: Guard, conn: sqlite3.Connection) -> None:
+def _close(guard: Guard) -> None:
     with descriptors.mutex:  # the collector's closing, too, must not be cut in two by a fork
-        guard.close(conn)
+        guard.close()
 
 
 def _set_wal_limits(conn: sqlite3.Connection, *, pages: int, size: int) -> None:

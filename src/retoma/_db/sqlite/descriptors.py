@@ -67,13 +67,15 @@ def close_spares() -> None:
                     os.close(spare.fd)
 
 
-def open_files() -> dict[Identity, os.stat_result] | None:
+def open_files(besides: Descriptor | None = None) -> dict[Identity, os.stat_result] | None:
     """What this process has open, spares aside, or None if the system does not list it."""
     try:
         listed = {int(name) for name in os.listdir("/dev/fd")}  # noqa: PTH208
     except OSError:
         return None
     spares = {spare.fd for spare in _spare.copy()}
+    if besides:
+        spares.add(besides.fd)
     if not spares <= listed:  # FreeBSD lists only the first three
         return None
     found = {}

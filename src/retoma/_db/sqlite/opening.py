@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -16,19 +16,11 @@ BUSY_SECONDS = 30.0
 FAILURES = (sqlite3.Error, OSError)
 
 
-def connect(path: str | os.PathLike[str]) -> sqlite3.Connection:
-    """Open a durable, autocommitting connection that any thread may use, one at a time."""
-    name = os.fspath(path)
-    with storage_errors("open", name):
-        conn = sqlite3.connect(
-            _prepare(name), timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
-        )
-        try:
-            _configure(conn)
-        except BaseException:
-            conn.close()
-            raise
-    return conn
+def connect(name: str) -> sqlite3.Connection:
+    """An autocommitting connection that any thread may use, one at a time. It has not yet read its file."""
+    return sqlite3.connect(
+        _prepare(name), timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+    )
 
 
 def file_of(conn: sqlite3.Connection) -> str:
@@ -53,8 +45,8 @@ def storage_errors(verb: str, name: str) -> Iterator[None]:
 class Patience:
     """Paces a loop that tries for a lock, and fails as SQLite does if that takes too long."""
 
-    def __init__(self) -> None:
-        self._deadline = time.monotonic() + BUSY_SECONDS
+    def __init__(self, seconds: float = BUSY_SECONDS) -> None:
+        self._deadline = time.monotonic() + seconds
         self._pause = 0.0
 
     def wait(self) -> None:
@@ -63,6 +55,13 @@ class Patience:
         if self._pause:
             time.sleep(self._pause)
         self._pause = min(0.005, self._pause + 0.0005)
+
+
+def wait_for(take: Callable[[], bool], seconds: float = BUSY_SECONDS) -> None:
+    if not take():
+        patience = Patience(seconds)
+        while not take():
+            patience.wait()
 
 
 def _prepare(name: str) -> str:
@@ -77,7 +76,8 @@ def _prepare(name: str) -> str:
     return str(path)
 
 
-def _configure(conn: sqlite3.Connection) -> None:
+def configure(conn: sqlite3.Connection) -> None:
+    """Make its commits durable, in a WAL."""
     # On macOS a plain sync stops at the drive's cache. Elsewhere this does nothing.
     conn.execute("PRAGMA fullfsync = ON")
     # The switch to WAL upgrades a read lock, so SQLite fails it at once instead of using the busy timeout.

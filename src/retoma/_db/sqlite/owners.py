@@ -14,6 +14,7 @@ import weakref
 from functools import partial
 from pathlib import Path
 
+from retoma._db.sqlite import locks
 from retoma._db.sqlite.descriptors import Identity, identity_of
 from retoma._db.sqlite.locks import Range, best_lock, succeeds
 
@@ -47,6 +48,13 @@ class Owners:
             if self._mine.get(number) is owner:
                 self._unlock(number)
                 del self._mine[number]
+
+    def keep(self, number: int) -> None:
+        """Lock a thread again, on a system where reading the database's folder unlocks it."""
+        if sys.platform != "win32" and not locks.DESCRIPTION_LOCKS:
+            with self._mutex:
+                if number in self._mine:
+                    self._lock(number)
 
     def is_taken(self, number: int) -> bool:
         with self._mutex:

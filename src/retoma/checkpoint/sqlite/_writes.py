@@ -87,6 +87,7 @@ class SqliteWrites(SqlBackend):
             return
         number = self._fence(lease)
         lease.admit(batch)
+        self._owners.keep(number)
         lease.next += len(batch.rows)
         base = number << SEQ_BITS
         if batch.prune:
