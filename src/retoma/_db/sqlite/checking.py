@@ -33,6 +33,7 @@ class CheckingGuard(FileGuard):
     _may_close = True
 
     def open(self, reconnect: Callable[[], sqlite3.Connection]) -> None:
+        self._refuse_stale_index()
         is_in_wal_mode = os.pread(self._database.fd, len(_WAL_MODE), _MODE_OFFSET) == _WAL_MODE
         if not is_in_wal_mode:
             configure(self.conn)

@@ -108,9 +108,20 @@ class FileGuard(Guard, ABC):
         self._in_use.append(lock)
         wait_for(lock.take)
 
+    def _refuse_stale_index(self) -> None:
+        """All connections of a process share one -shm file, so a new one may be given one that is deleted."""
+        earlier = _INDEXES.get(self._database.identity)
+        if earlier is not None and earlier != identity_of(self._shm):
+            still_open = (descriptors.open_files() or {}).get(earlier)
+            if still_open and not still_open.st_nlink:
+                raise _replaced(self._shm)
+
     def _watch_files(self) -> None:
-        _refuse_stale_index(self._database.identity, self._shm)
+        if identity_of(self._shm) is None:
+            raise _replaced(self._shm)
+        self._refuse_stale_index()
         self._index = descriptors.borrow(self._shm, INDEX_IN_USE)
+        _INDEXES[self._database.identity] = self._index.identity
         self._borrowed.append(self._index)
         self._use(self._index)
         self._writer = best_lock(self._index.fd, WRITER)
@@ -135,19 +146,6 @@ def never_close(conn: sqlite3.Connection) -> None:
     import ctypes
 
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(conn))
-
-
-def _refuse_stale_index(database: Identity, path: str) -> None:
-    """All connections of a process share one -shm file, so a new one may be given one that is deleted."""
-    current, earlier = identity_of(path), _INDEXES.get(database)
-    if current is None:
-        raise _replaced(path)
-    if earlier is not None and earlier != current:
-        descriptors.close_spares()
-        still_open = (descriptors.open_files() or {}).get(earlier)
-        if still_open and not still_open.st_nlink:
-            raise _replaced(path)
-    _INDEXES[database] = current
 
 
 def _replaced(path: str) -> OSError:

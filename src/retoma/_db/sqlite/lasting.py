@@ -34,6 +34,7 @@ _EVERYTHING = Range(0, 0)
 
 class LastingGuard(FileGuard):
     def open(self, reconnect: Callable[[], sqlite3.Connection]) -> None:
+        self._refuse_stale_index()
         opening = DescriptionLock(self._database.fd, _OPENING, shared=not os.access(self._path, os.W_OK))
         wait_for(opening.take)
         configure(self.conn)
