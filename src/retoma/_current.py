@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from contextvars import ContextVar
 from typing import Any
@@ -10,8 +9,8 @@ from typing import Any
 # Holds a `retoma._running.scope.Scope`, which the modules at this level cannot name.
 CURRENT: ContextVar[Any] = ContextVar("retoma_scope", default=None)
 
-if hasattr(os, "register_at_fork"):  # a forked child is no part of its parent's run
-    os.register_at_fork(after_in_child=lambda: CURRENT.set(None))
+LENT: ContextVar[Any] = ContextVar("retoma_lent_scope", default=None)
+"""In a thread pool, the scope that submitted the job. Only effects and spending go to it."""
 
 SCOPE_KEY = "__retoma_scope"
 """Where a node's config carries the scope, for threads that do not carry the context."""

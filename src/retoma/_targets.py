@@ -16,6 +16,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from retoma._annotations import signature
 from retoma._engine.plan import Node, Plan
 from retoma._reporting import listed, nearest
 from retoma.errors import RetomaError
@@ -158,7 +159,7 @@ def _offer(module: ModuleType) -> str:
 
 def _call(factory: Any, target: str) -> Any:
     try:
-        inspect.signature(factory).bind()
+        signature(factory).bind()
     except (TypeError, ValueError):
         raise TargetError(
             f"{target} needs arguments. Name a graph, or a function that returns one and takes none."

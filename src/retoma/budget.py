@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
-from retoma._current import CURRENT
+from retoma._current import CURRENT, LENT
 
 __all__ = ["Budget", "record_usage"]
 
@@ -35,7 +35,9 @@ def record_usage(
     """Charge tokens and dollars to the running task. Outside a run it does nothing."""
     for name, amount in (("input_tokens", input_tokens), ("output_tokens", output_tokens), ("usd", usd or 0)):
         _check_amount(f"record_usage({name}=...)", amount)
-    if (scope := CURRENT.get()) is not None:
+    if (scope := CURRENT.get()) is None and (lender := LENT.get()) and not lender.closed:
+        scope = lender
+    if scope is not None:
         dollars = None if usd is None else float(usd)
         scope.charge(int(input_tokens), int(output_tokens), dollars, None if model is None else str(model))
 

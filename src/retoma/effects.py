@@ -10,7 +10,7 @@ from typing import Any, Literal, ParamSpec, TypeVar, overload
 from retoma._current import CURRENT, current
 from retoma._io.drivers import Program, arun, run
 from retoma._journal import ids
-from retoma._journal.codec import fingerprint
+from retoma._running import user_threads
 from retoma._running.action import Action, Call, is_async
 from retoma._running.effect import EffectCall, Rules
 from retoma._running.identity import Callee
@@ -80,7 +80,7 @@ def effect(
             model_call,
             has_key=key is not None,
         )
-        return _wrap(fn, rules, key)
+        return _wrap(fn, rules, key, Callee(fn, rules.name, named_by_user=name is not None))
 
     if fn is not None and not callable(fn):
         raise TypeError(f"effect takes a function, not {fn!r}. To name it, use @effect(name=...).")
@@ -93,33 +93,53 @@ def idempotency_key() -> str:
     return ids.public_id(scope.task.run.seed, scope.key)
 
 
-def _wrap(fn: Callable[..., Any], rules: Rules, key: Callable[..., Any] | None) -> Callable[..., Any]:
+def _wrap(
+    fn: Callable[..., Any], rules: Rules, key: Callable[..., Any] | None, callee: Callee
+) -> Callable[..., Any]:
     if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
         raise TypeError(
             f"Effect {rules.name!r} is a generator, which has no result to record. Return a list."
         )
-    action, callee = Action.of(rules.name, fn), Callee.of(fn)
+    action = Action.of(rules.name, fn)
+    what = f"Effect {rules.name!r}"
 
-    def call(scope: Scope, args: tuple[Any, ...], keywords: dict[str, Any]) -> Program[Any]:
+    def recorded(args: tuple[Any, ...], keywords: dict[str, Any]) -> Program[Any] | None:
+        """The call as an effect, or None if it is an ordinary call."""
+        scope = user_threads.scope_for(what)
+        if scope is None:
+            return None
+        # A pool's job may hold clients and locks. It is recorded where it can be, and never refused.
+        in_a_pool = CURRENT.get() is None
+
+        def report(error: SerializationError) -> None:
+            user_threads.report_unrecorded(scope, what, "with a value that cannot be stored", str(error))
+
         try:
             if key:
-                identity = fingerprint(key(*args, **keywords))
+                identity = callee.identify_by(key(*args, **keywords))
             else:
                 identity = callee.identify(scope, args, keywords, lenient=False)
         except SerializationError as error:
+            if in_a_pool:
+                report(error)
+                return None
             raise SerializationError(
                 f"Calls of effect {rules.name!r} cannot be told apart by their arguments. Give it key=, "
                 f"a function that picks those that identify a call. {error}"
             ) from None
-        return EffectCall(scope, rules, identity).perform(lambda inner: Call(action, inner, args, keywords))
+        changed_arguments = callee.watch_arguments(args, keywords)
+        call = EffectCall(scope, rules, identity)
+        call.changed_arguments = changed_arguments
+        call.on_unstorable = report if in_a_pool else None
+        return call.perform(lambda inner: Call(action, inner, args, keywords))
 
     def blocking(*args: Any, **keywords: Any) -> Any:
-        scope = CURRENT.get()
-        return fn(*args, **keywords) if scope is None else run(call(scope, args, keywords))
+        program = recorded(args, keywords)
+        return fn(*args, **keywords) if program is None else run(program)
 
     async def awaitable(*args: Any, **keywords: Any) -> Any:
-        scope = CURRENT.get()
-        return await (fn(*args, **keywords) if scope is None else arun(call(scope, args, keywords)))
+        program = recorded(args, keywords)
+        return await (fn(*args, **keywords) if program is None else arun(program))
 
     # SDKs wrap their async methods in plain functions, which only `unwrap` sees through.
     if not is_async(fn) and is_async(inspect.unwrap(fn)):

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any, Generic, ParamSpec, TypeVar, get_args, get_origin, overload
 
+from retoma._annotations import signature
 from retoma._engine import futures
 from retoma._engine.perform import cache_namespace
 from retoma._engine.plan import Key, Node, Plan
@@ -92,9 +93,8 @@ def task(
         check_timeout(limit, action)
         note_types(hints(fn).get("return"))
         rules = Rules(label, policies(retry_policy), is_task=True)
-        return _Task(
-            fn, futures.TaskSpec(rules, action, Callee.of(fn), check_cache_policy(cache_policy), limit)
-        )
+        callee = Callee(fn, label, named_by_user=name is not None)
+        return _Task(fn, futures.TaskSpec(rules, action, callee, check_cache_policy(cache_policy), limit))
 
     return decorate if fn is None else decorate(fn)
 
@@ -144,7 +144,7 @@ class entrypoint:
             )
         name, parameters, annotations = (
             name_of(fn) or "entrypoint",
-            list(inspect.signature(fn).parameters),
+            list(signature(fn).parameters),
             hints(fn),
         )
         if not parameters:

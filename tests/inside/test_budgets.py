@@ -10,7 +10,8 @@ from support.driving import config
 from support.placing import GO, State, chain, dying, tries
 
 from retoma import Budget, effect, record_usage
-from retoma.errors import BudgetExceededError, RetomaWarning
+from retoma.checkpoint.memory import InMemorySaver
+from retoma.errors import BudgetExceededError
 from retoma.graph import START, StateGraph
 from retoma.types import Command, Send, interrupt
 
@@ -61,12 +62,48 @@ def test_it_holds_with_no_checkpointer(drive, place):
     assert len(calls) == 2
 
 
-def test_a_compiled_budget_holds_at_the_root_and_warns_in_a_subgraph(drive, saver, place):
-    calls, root = [], place.how == "root"
-    app = place.compile(chain(calling(calls, 5)), saver, budget=Budget(model_calls=2))
-    with pytest.raises(BudgetExceededError) if root else pytest.warns(RetomaWarning, match="budget"):
+def test_a_compiled_budget_holds_wherever_its_graph_runs_and_across_resumes(drive, saver, place):
+    calls = []
+    builder = chain(calling(calls, 5))
+    app = place.compile(builder, saver, budget=Budget(model_calls=2))
+    for input in (GO, None):
+        with pytest.raises(BudgetExceededError, match="budget of model_calls=2"):
+            drive.invoke(app, input, config())
+        assert len(calls) == 2
+    larger = place.compile(builder, saver, budget=Budget(model_calls=5))
+    assert drive.invoke(larger, None, config()) == {"out": "done"}
+    assert len(calls) == 5
+
+
+@pytest.mark.parametrize(("limit", "made"), [({"tokens": 20}, 2), ({"usd": 0.3}, 3), ({"seconds": 0}, 0)])
+@pytest.mark.parametrize("journal", [True, False])
+def test_every_limit_of_a_subgraph_holds(drive, place, limit, made, journal):
+    calls = []
+    app = place.compile(
+        chain(calling(calls, 5)), InMemorySaver() if journal else None, budget=Budget(**limit)
+    )
+    with pytest.raises(BudgetExceededError):
         drive.invoke(app, GO, config())
-    assert len(calls) == (2 if root else 5)
+    assert len(calls) == made
+
+
+def test_a_subgraphs_steps_are_limited(drive, place):
+    app = place.compile(counting(10), InMemorySaver(), budget=Budget(steps=3))
+    with pytest.raises(BudgetExceededError, match=r"steps=3 .*\(3 spent"):
+        drive.invoke(app, {"out": 0}, config())
+
+
+def test_each_call_of_a_subgraph_has_the_whole_budget_and_the_run_limits_their_sum(drive):
+    calls = []
+    inner = chain(calling(calls, 2)).compile(budget=Budget(model_calls=2))
+
+    def node(state):
+        for turn in range(3):
+            inner.invoke({"out": turn})
+
+    with pytest.raises(BudgetExceededError, match="The budget of model_calls=5"):
+        drive.invoke(chain(node).compile(InMemorySaver(), budget=Budget(model_calls=5)), GO, config())
+    assert len(calls) == 5
 
 
 def test_new_input_starts_afresh_under_the_compiled_budget(drive, saver):

@@ -179,8 +179,7 @@ def test_what_makes_a_call_another_call(load, change):
     with Provider() as provider:
         calls = [(load(provider), "hi"), changed(lambda *args, **more: load(provider, *args, **more))]
         app.invoke(1, config())
-        repeats = requests == 2 and change != "model"  # another model's calls have another name
-        with pytest.warns(RetomaWarning, match="other arguments") if repeats else nullcontext():
+        with pytest.warns(RetomaWarning, match="twice") if requests == 2 else nullcontext():
             app.invoke(RESUME, config())
     assert (calls, len(provider.requests)) == ([], requests)
 

@@ -38,7 +38,8 @@ class Server:
         self.port, self.process, self.http, self.client = 0, None, None, None
         self._log = self.folder / f"server-{id(self)}.log"
         self._env = {name: value for name, value in os.environ.items() if name != "RETOMA_TOKEN"}
-        self._env |= {"PYTHONPATH": str(TESTS), "PYTHONDONTWRITEBYTECODE": "1", **(env or {})}
+        path = os.pathsep.join(filter(None, [str(TESTS), os.environ.get("PYTHONPATH")]))
+        self._env |= {"PYTHONPATH": path, "PYTHONDONTWRITEBYTECODE": "1", **(env or {})}
         self._env |= {"RETOMA_TOKEN": token} if token else {}
 
     def __enter__(self):

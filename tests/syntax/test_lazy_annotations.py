@@ -144,7 +144,6 @@ class Late(BaseModel):
 Lates = Annotated[list[Late], operator.add]
 
 
-@pytest.mark.xfail(raises=NameError, strict=True, reason="it still calls inspect.signature")
 def test_entrypoints_tasks_and_effects():
     @retoma.effect
     def charge(price: Decimal) -> Decimal:
@@ -170,7 +169,6 @@ def test_a_tool():
     assert answers(alone(ToolNode([name])).invoke(asking(call("name")))) == ["1"]
 
 
-@pytest.mark.xfail(raises=NameError, strict=True, reason="it still calls inspect.signature")
 def test_a_tools_error_handler():
     @tool(args_schema={"type": "object", "properties": {}})
     def fail(runtime: Any) -> Decimal:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
@@ -11,6 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from retoma._annotations import signature
 from retoma._current import current
 from retoma._engine.options import max_concurrency
 from retoma._engine.perform import cache_slot
@@ -52,7 +52,8 @@ class _TaskCall:
     def __init__(self, spec: TaskSpec, scope: Scope, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         self.spec, self.scope, self.args, self.keywords = spec, scope, args, keywords
         self.task = task_of(scope)
-        self.effect = EffectCall(scope, spec.rules, spec.callee.identify(scope, args, keywords, lenient=True))
+        identity = spec.callee.identify(scope, args, keywords, lenient=True)
+        self.effect = EffectCall(scope, spec.rules, identity)
 
     def perform(self) -> Program[Any]:
         events, name, result, failure = self.task.level.events, self.spec.rules.name, None, None
@@ -70,6 +71,7 @@ class _TaskCall:
 
     def _body(self, inner: Scope) -> Program[Any]:
         spec, options = self.spec, self.task.level.options
+        self.effect.changed_arguments = spec.callee.watch_arguments(self.args, self.keywords)
         cache = options.cache if spec.cache else None
         if cache is not None and spec.cache:
             slot = cache_slot(spec.action, spec.cache, self.args, self.keywords)
@@ -96,7 +98,7 @@ def _unshadowed(action: Action, args: tuple[Any, ...]) -> Action:
     if not action.inject:
         return action
     fn: Any = action.sync or action.awaitable
-    filled = inspect.signature(fn).bind_partial(*args).arguments
+    filled = signature(fn).bind_partial(*args).arguments
     inject = {name: make for name, make in action.inject.items() if name not in filled}
     return Action(action.name, action.sync, action.awaitable, inject=inject)
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from retoma._current import SCOPE_KEY
+from retoma._running.budgets import SubgraphBudget
 from retoma.budget import Budget
 from retoma.runtime import RunControl
 
@@ -42,6 +43,7 @@ class Options:
     output_keys: str | Sequence[str] | None = None
     stream: Stream | None = None
     tracer: Tracer | None = None
+    subgraph_budgets: Sequence[SubgraphBudget] = ()  # its own, if it is a subgraph, and its callers'
     strict: bool = False  # stop, where a run would otherwise warn that it may repeat or misdirect work
 
 

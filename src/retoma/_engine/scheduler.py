@@ -204,8 +204,8 @@ class Scheduler:
                 if first.node is not entry:
                     if drains and (control._reason is not None or run.deserted):
                         run.check_drain()
-                    if run.budget:
-                        run.check_budget("steps")
+                    if run.budget or self.options.subgraph_budgets:
+                        first.check_budgets("steps")
                 if events:
                     yield from events.starting(tasks)
                 if len(tasks) == 1 and inline and not (first.resumed and self._waits(first)):
@@ -265,7 +265,7 @@ class Scheduler:
         def work(task: Task) -> Program[bool]:
             try:
                 if task.writes is None:
-                    run.check_budget()
+                    task.check_budgets()
             except Exception as error:
                 task.error = error
                 return False
@@ -324,6 +324,9 @@ class Scheduler:
                 raise
         elif self.run.budget and tasks[0].node is not plan.entry:
             self.run.unsaved_steps += 1
+        if self.options.subgraph_budgets and tasks[0].node is not plan.entry:
+            for budget in self.options.subgraph_budgets:
+                budget.charge(steps=1)
         if plan.can_empty:
             state.update(values, merged)
         else:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
-from retoma._engine import editing, loading
+from retoma._engine import editing
 from retoma._engine.events import Events
 from retoma._engine.options import Options
 from retoma._engine.plan import Plan
 from retoma._engine.scheduler import Scheduler
+from retoma._engine.subgraph_keys import SubgraphKeys, number_of
 from retoma._engine.task import task_of
 from retoma._engine.tracing import traced
 from retoma._io.drivers import Program
@@ -16,12 +18,13 @@ from retoma._journal import ids
 from retoma._journal.codec import fingerprint
 from retoma._journal.fold import Fold
 from retoma._journal.frame import Frame
-from retoma._journal.log import Log
-from retoma._journal.progress import Subgraph
-from retoma._journal.records import Opened
+from retoma._journal.log import Log, RunOver
+from retoma._journal.records import InputChanged, Opened
+from retoma._running import user_threads
+from retoma._running.budgets import SubgraphBudget
+from retoma._running.order import FinishOrder
 from retoma._running.scope import Scope
 from retoma._secrets import storable_metadata
-from retoma.constants import START
 from retoma.errors import (
     EmptyInputError,
     GraphBubbleUp,
@@ -33,127 +36,141 @@ from retoma.errors import (
 from retoma.types import Command
 
 
-def run_subgraph(
-    plan: Plan, options: Options, input: Any, scope: Scope, *, in_order: bool | None
-) -> Program[Any]:
-    """`in_order` is None for a graph that is the node, and else whether the node's own code is calling."""
+def run_subgraph(plan: Plan, options: Options, input: Any, scope: Scope, *, is_node: bool) -> Program[Any]:
+    """`is_node` says that the graph is the node itself, rather than called by the node's code."""
     flight = scope.begin_call(f"Graph {plan.name!r}")
     if options.stream:  # its consumer may drop it halfway, and never tell us
         flight.end()
     try:
-        level = _enter(plan, options, input, scope, in_order)
-        try:
-            outer = task_of(scope).level.options
-            return (yield from traced(plan, options, outer, input, _run(level, scope, input)))
-        except GraphBubbleUp:
-            raise
-        except BaseException:  # as with an effect, a call with the same input is this one again
-            scope.claim(f"failed {level.key}")
-            scope.rewind(level.key)
-            scope.rewind(level.key.rpartition(">")[0], _index(level.key))
-            raise
+        call = _SubgraphCall(plan, options, input, scope, is_node)
+        return (yield from call.perform())
     finally:
         flight.end()
 
 
-def _enter(plan: Plan, options: Options, input: Any, scope: Scope, in_order: bool | None) -> Scheduler:
-    task, frame = task_of(scope), None
-    if options.budget or options.default_budget:
-        task.warn_once(
-            "budget",
-            f"The budget of graph {plan.name!r} does not apply while it runs inside node {task.name!r}: "
-            "a run has one budget, the outermost graph's. Set it there.",
-        )
-    log = task.run.log if task.level.frame and options.checkpointer is not False else None
-    if task.run.log and not log and (options.before or options.after):
-        task.warn_once(
-            "breakpoint",
-            f"Graph {plan.name!r} keeps no steps inside node {task.name!r}, so each resume starts it again "
-            "and stops at the same breakpoint. Use interrupt(), or drop checkpointer=False.",
-        )
-    digest = ""
-    if (log and in_order is not None) or (task.run.log and in_order is False):
-        digest = f"{plan.shape}:{fingerprint(input, lenient=True, without=task.managed)}"
-    with task.run.lock:
-        earlier = _find_earlier(scope, plan, log.fold, digest, in_order is not False) if log else None
-        # With no record to find it by, a call that may come in any order is known by its input.
-        key = (
-            earlier.key
-            if earlier
-            else _new_key(scope, scope.key if log or not digest else f"{scope.key}>{digest}")
-        )
-        index = _index(key) if log or not digest else scope.count("unrecorded")
-        suffix = f"{scope.label}|{index}" if index else scope.label
-        name = ids.without_ids(task.namespace + suffix) if options.checkpointer is True else None
-        if log:
-            opened = Opened(*task.place, key, scope.key, digest, suffix, name, {})
-            frame = _open(log, scope, options, earlier, opened)
-    level = Scheduler(plan, options, task.run, frame, scope)
-    level.key, level.suffix, level.name = key, suffix, name
-    level.events = Events.of(level)
-    return level
+class _SubgraphCall:
+    def __init__(self, plan: Plan, options: Options, input: Any, scope: Scope, is_node: bool) -> None:
+        self._plan = plan
+        self._options = options
+        self._input = input
+        self._scope = scope
+        self._task = task = task_of(scope)
+        self._keeps_steps = task.level.frame is not None and options.checkpointer is not False
+        self._in_order = is_node or scope.is_in_order()
+        self._races = not (is_node or scope.is_own_worker())
+        # A graph that is a node is its task's only call, so nothing has to tell it from another.
+        self._digest = ""
+        if task.run.log and not is_node:
+            self._digest = f"{plan.shape}:{fingerprint(input, lenient=True, without=task.managed)}"
+        with task.run.lock:
+            self._order = scope.part(FinishOrder)
+            self._keys = scope.part(SubgraphKeys)
+            self._match = self._keys.take(
+                plan, self._digest, keeps_steps=self._keeps_steps, in_order=self._in_order
+            )
+        self._order.started(self._match.key)
+
+    def perform(self) -> Program[Any]:
+        scope, plan, key = self._scope, self._plan, self._match.key
+        if self._digest:
+            yield from self._report_doubts()
+        level = self._enter()
+        outer = self._task.level.options
+        try:
+            output = yield from traced(
+                plan, self._options, outer, self._input, _run(level, scope, self._input)
+            )
+            yield from self._order.hand_over(key, plan.name, races=self._races)
+        except GraphBubbleUp:
+            raise
+        except BaseException:
+            with self._task.run.lock:
+                self._keys.give_back(self._match, self._digest, keeps_steps=self._keeps_steps)
+            raise
+        finally:
+            if self._own_budget and not self._task.run.over:
+                with suppress(RunOver):
+                    self._own_budget.charge()  # the time since its last step
+        return output
+
+    def _report_doubts(self) -> Program[None]:
+        task, match = self._task, self._match
+        called = f"Node {task.name!r} restarted and called graph {self._plan.name!r} with another input"
+        advice = "Keep timestamps and random values out of the input, or produce them in an effect."
+        if match.input_changed:
+            self._scope.doubt(f"{called}. The earlier call goes on, with the old input. {advice}")
+            if match.earlier and not match.earlier.input_changes:
+                task.run.note(InputChanged(*task.place, match.key), task.progress)
+        elif match.earlier is None:
+            if self._races and self._has_lookalike():
+                yield from self._order.wait_for_all()  # a call beside this one may yet take that record
+            if self._has_lookalike():
+                self._scope.doubt(f"{called} than before, which may be the same work done twice. {advice}")
+
+    def _has_lookalike(self) -> bool:
+        with self._task.run.lock:
+            return self._keys.has_lookalike(self._plan, keeps_steps=self._keeps_steps)
+
+    def _enter(self) -> Scheduler:
+        plan, options, task, key = self._plan, self._options, self._task, self._match.key
+        if task.run.log and not self._keeps_steps and (options.before or options.after):
+            task.warn_once(
+                "breakpoint",
+                f"Graph {plan.name!r} keeps no steps inside node {task.name!r}, so each resume starts it "
+                "again and stops at the same breakpoint. Use interrupt(), or drop checkpointer=False.",
+            )
+        options.subgraph_budgets = task.subgraph_budgets
+        self._own_budget = None
+        if budget := options.budget or options.default_budget:
+            user_threads.follow()
+            self._own_budget = SubgraphBudget(budget, plan.name, task, key)
+            options.subgraph_budgets = [*task.subgraph_budgets, self._own_budget]
+        with task.run.lock:
+            suffix = self._suffix()
+            name = ids.without_ids(task.namespace + suffix) if options.checkpointer is True else None
+            frame = self._open(task.run.log, suffix, name) if task.run.log else None
+        level = Scheduler(plan, options, task.run, frame, self._scope)
+        level.key, level.suffix, level.name = key, suffix, name
+        level.events = Events.of(level)
+        return level
+
+    def _suffix(self) -> str:
+        """What follows the calling task in the subgraph's namespace."""
+        if self._options.checkpointer is True:  # its state lasts, so a call that replaces another gets it
+            number = self._match.position
+        elif self._keeps_steps or self._in_order:
+            number = number_of(self._match.key)
+        else:
+            number = self._keys.next_namespace()
+        label = self._scope.label
+        return f"{label}|{number}" if number else label
+
+    def _open(self, log: Log, suffix: str, name: str | None) -> Frame | None:
+        """Find the call's frame, or record the call and make one."""
+        fold, match, task = log.fold, self._match, self._task
+        if match.earlier and (frame := fold.frame_of(match.earlier)):
+            return frame
+        record = Opened(*task.place, match.key, self._scope.key, self._digest, suffix, name, {})
+        if match.position != number_of(match.key):
+            record = record._replace(position=match.position)
+        if not self._keeps_steps:
+            if self._digest and not match.earlier:
+                log.append(record._replace(keeps_steps=False))
+            return None
+        lasting = fold.named(name) if name else None
+        if lasting and _is_in_use(fold, lasting):
+            raise RetomaError(
+                f"Two tasks are calling the subgraph {name!r} at once, but with checkpointer=True it has "
+                "one state. Call it from one task at a time, or compile it without a checkpointer."
+            )
+        metadata = storable_metadata(_added(self._options.config, task.run.config))
+        log.append(record._replace(metadata=metadata))
+        return lasting or fold.frames[fold.seq]
 
 
-def _index(key: str) -> int:
-    return int(key.rpartition(">")[2])
-
-
-def _find_earlier(scope: Scope, plan: Plan, fold: Fold, digest: str, in_order: bool) -> Subgraph | None:
-    """Claim this call's record. Calls from other threads or asyncio tasks may come in any order."""
-    free = [call for call in _calls(scope) if not scope.has_claimed(call.key)]
-    earlier = next((call for call in free if call.input == digest), None)
-    if earlier is None:
-        # A deploy may have changed the graph, and an input may hold a timestamp. But a call that has
-        # just failed is not this one, unless it is the very same.
-        graph, _, input = digest.partition(":")
-        free = [call for call in free if not scope.has_claimed(f"failed {call.key}")]
-        likely = [call for call in free if call.input.endswith(input) and _may_fit(plan, fold, call, True)]
-        if in_order:
-            likely += [call for call in free if call.input.startswith(graph)]
-            likely += [call for call in free if _may_fit(plan, fold, call, False)]
-        earlier = likely[0] if likely else None
-    if earlier:
-        scope.claim(earlier.key)
-    return earlier
-
-
-def _may_fit(plan: Plan, fold: Fold, call: Subgraph, same_input: bool) -> bool:
-    """Whether a recorded call may be of an older version of this graph, rather than of another graph."""
-    frame = fold.frames.get(call.frame)
-    if frame is None or (frame.tasks and same_input):  # if a pending node is missing, loading will say so
-        return True
-    nodes = {*frame.writers, *(task.node for task in frame.tasks.values())} - {START}
-    return any(loading.find_node(plan, name) for name in nodes)
-
-
-def _new_key(scope: Scope, stem: str) -> str:
-    taken = {call.key for call in _calls(scope)}
-    while (key := f"{stem}>{scope.count(stem)}") in taken or not scope.claim(key):
-        pass
-    return key
-
-
-def _calls(scope: Scope) -> list[Subgraph]:
-    return [call for call in scope.task.progress.subgraphs if call.caller == scope.key]
-
-
-def _open(log: Log, scope: Scope, options: Options, earlier: Subgraph | None, record: Opened) -> Frame:
-    fold = log.fold
-    if earlier and (frame := fold.frames.get(earlier.frame)) and frame.key == earlier.key:
-        return frame
-    held = fold.named(record.name) if record.name else None
-    if (
-        held
-        and fold.is_active(held)
-        and (held.tasks or not held.fed)
-        and not any(t.escape for t in held.tasks.values())
-    ):
-        raise RetomaError(
-            f"Two tasks are calling the subgraph {record.name!r} at once, but with checkpointer=True it has "
-            "one state. Call it from one task at a time, or compile it without a checkpointer."
-        )
-    log.append(record._replace(metadata=storable_metadata(_added(options.config, scope.task.run.config))))
-    return held or fold.frames[fold.seq]
+def _is_in_use(fold: Fold, frame: Frame) -> bool:
+    has_handed_off = any(task.escape for task in frame.tasks.values())
+    return fold.is_active(frame) and bool(frame.tasks or not frame.fed) and not has_handed_off
 
 
 def _added(config: dict[str, Any], outer: dict[str, Any]) -> dict[str, Any]:

@@ -6,14 +6,18 @@ import time
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
+from retoma._engine.options import WATCH_KEY
 from retoma._engine.plan import Node
 from retoma._engine.state import Writes
 from retoma._journal import ids
 from retoma._journal.frame import StoredTask
 from retoma._journal.progress import Progress
 from retoma._journal.records import Target, Write
+from retoma._running import questions
+from retoma._running.budgets import AboutTo, SubgraphBudget
 from retoma._running.run import Run
 from retoma._running.scope import Question, Scope
+from retoma.budget import Budget
 from retoma.errors import NodeError
 from retoma.runtime import ExecutionInfo, Runtime
 from retoma.types import Command, Send
@@ -190,6 +194,27 @@ class Task:
 
     def warn_once(self, about: str, message: str) -> None:
         self.level.warn_once((about, self.name), message, self.name)
+
+    def doubt(self, message: str) -> None:
+        if WATCH_KEY not in self.run.config["configurable"]:  # the drill makes a finding of it instead
+            self.level.doubt(message, self.name)
+
+    def ask(self, scope: Scope, value: Any, schema: Any) -> Any:
+        return questions.ask(scope, value, schema)
+
+    @property
+    def subgraph_budgets(self) -> Sequence[SubgraphBudget]:
+        return self.level.options.subgraph_budgets
+
+    @property
+    def budgets(self) -> Sequence[Budget]:
+        own = [each.budget for each in self.subgraph_budgets]
+        return [self.run.budget, *own] if self.run.budget else own
+
+    def check_budgets(self, about_to: AboutTo = None) -> None:
+        self.run.check_budget(about_to)
+        for budget in self.subgraph_budgets:
+            budget.check(about_to)
 
     def mark_start(self) -> None:
         self._began = self._began or time.time()

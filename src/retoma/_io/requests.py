@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Generator
 from contextlib import suppress
 from contextvars import Context, copy_context
 from functools import partial
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
@@ -71,6 +71,47 @@ class Mailbox(Request):
 def _wake(future: asyncio.Future[None]) -> None:
     if not future.done():
         future.set_result(None)
+
+
+class Signal:
+    """Set once, from any thread. Any number of programs may wait for that."""
+
+    __slots__ = ("_listeners", "is_set")
+
+    def __init__(self) -> None:
+        self.is_set = False
+        self._listeners: list[Mailbox] = []
+
+    def set(self) -> None:
+        self.is_set = True
+        for listener in self._listeners.copy():
+            listener.put()
+
+    def wait(self, seconds: float) -> Program[bool]:
+        """Whether it was set in time."""
+        listener = Mailbox()
+        self._listeners.append(listener)
+        try:
+            if not self.is_set:  # only now, when `set` can see the listener
+                yield Either(_take_within, _await_within, listener, seconds)
+        finally:
+            self._listeners.remove(listener)
+        return self.is_set
+
+
+def _take_within(mailbox: Mailbox, seconds: float) -> None:
+    with suppress(Empty):
+        mailbox.take(timeout=seconds)
+
+
+async def _await_within(mailbox: Mailbox, seconds: float) -> None:
+    import asyncio
+
+    timer = asyncio.get_running_loop().call_later(seconds, mailbox.put)
+    try:
+        await mailbox.wait()
+    finally:
+        timer.cancel()
 
 
 class Blocking(Request):
@@ -138,6 +179,24 @@ class Breathe(Request):
     @types.coroutine
     def wait(self) -> Generator[None, None, None]:
         yield
+
+
+class StandAside(Request):
+    """Let other code see what has just happened: threads get some time, and an event loop some turns."""
+
+    __slots__ = ("_seconds",)
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+
+    def block(self) -> None:
+        time.sleep(self._seconds)
+
+    @types.coroutine
+    def wait(self) -> Generator[None, None, None]:
+        # Each task or future between a result and its reader takes a turn or two.
+        for _ in range(16):
+            yield
 
 
 class Spawn(Request):

@@ -71,8 +71,13 @@ class Fold:
         return frame.id == ROOT or any(parent.id == ROOT for parent in self.ancestors(frame))
 
     def subgraphs(self, task: StoredTask) -> list[Frame]:
-        calls = task.progress.subgraphs if task.progress else ()
-        return [frame for call in calls if (frame := self.frames.get(call.frame)) and frame.key == call.key]
+        calls = task.progress.subgraphs.values() if task.progress else ()
+        return [frame for call in calls if (frame := self.frame_of(call))]
+
+    def frame_of(self, call: Subgraph) -> Frame | None:
+        """None if the call keeps no steps, or if a later call has taken over its lasting state."""
+        frame = None if call.frame is None else self.frames.get(call.frame)
+        return frame if frame and frame.key == call.key else None
 
     def open_questions(self, task: StoredTask) -> list[r.Asked]:
         asked = task.progress.asked if task.progress and not task.routed else ()
@@ -143,8 +148,16 @@ class Fold:
         frame.advance(record)
         if len(self.frames) > 1:
             self._drop_subgraphs(left.values())
+            if frame.parent and not frame.tasks:
+                self._finish_subgraph(frame)
         if self.answers and frame.id == ROOT and source != "update":
             self.answers.clear()
+
+    def _finish_subgraph(self, frame: Frame) -> None:
+        assert frame.parent is not None
+        parent_id, number, _ = frame.parent
+        if (parent := self.frames.get(parent_id)) and (progress := parent.progress(number)):
+            progress.finish_subgraph(frame.key)
 
     def _drop_subgraphs(self, tasks: Iterable[StoredTask]) -> None:
         for task in tasks:
@@ -177,12 +190,15 @@ class Fold:
         parent = self.frames.get(record.frame)
         if parent is None or (progress := parent.progress(record.task)) is None:
             return
+        if not record.keeps_steps:
+            progress.open_subgraph(record, None)
+            return
         frame = (record.name and self.named(record.name)) or Frame(seq, name=record.name)
         self._drop_subgraphs(frame.tasks.values())
         frame.parent = (record.frame, record.task, parent.tasks[record.task].node)
         frame.key, frame.suffix, frame.metadata, frame.fed = record.key, record.suffix, record.metadata, False
         self.frames[frame.id] = frame
-        progress.subgraphs.append(Subgraph(frame.id, record.key, record.caller, record.input))
+        progress.open_subgraph(record, frame.id)
 
     def named(self, name: str) -> Frame | None:
         return next((frame for frame in self.frames.values() if frame.name == name), None)
@@ -247,6 +263,8 @@ _RULES: dict[type, Callable[[Fold, int, int, Any], None]] = {
     r.EffectStarted: Fold._inside_task,
     r.EffectFinished: Fold._inside_task,
     r.Usage: Fold._inside_task,
+    r.InputChanged: Fold._inside_task,
+    r.Charged: Fold._inside_task,
     r.Answered: Fold._answered,
     r.Opened: Fold._opened,
     r.Amended: Fold._amended,

@@ -1,82 +1,42 @@
 """What has happened inside an unfinished task, and what a run has spent.
 
-A run with no journal folds the same records into these, so effects and budgets have one set of rules.
+A task that restarts finds here the effects, subgraph calls and questions of its earlier attempts. A run
+with no journal folds the same records into these, so effects and budgets have one set of rules.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from typing import Any, NamedTuple
 
-from retoma._journal.records import Asked, EffectFinished, EffectStarted, Failed, Paused, Record, Usage
+from retoma._journal import records as r
 
 
 class Effect(NamedTuple):
     name: str
-    parent: str
+    parent: str  # the key of the task or effect that called it
     status: str  # started, failed or finished
     starts: int
     result: Any = None
+    meaning: str = ""
+    origin: Sequence[str] = ()
+    model_call: bool = False
+    changed_arguments: bool = False
+    # When it was first started, and when it finished, by `Progress.clock`. 0 if unknown.
+    began: int = 0
+    ended: int = 0
 
 
 class Subgraph(NamedTuple):
-    frame: int
+    frame: int | None  # None if it keeps no steps
     key: str
     caller: str
     input: str
-
-
-@dataclass(slots=True)
-class Progress:
-    key: str
-    effects: dict[str, Effect] = field(default_factory=dict)
-    retries: dict[str, tuple[int, float]] = field(default_factory=dict)  # failed attempts, next one's time
-    subgraphs: list[Subgraph] = field(default_factory=list)
-    asked: Sequence[Asked] = ()
-    waiting: bool = False  # its last attempt ended on the questions in `asked`
-    error: dict[str, Any] | None = None
-    handling: dict[str, Any] | None = None  # the error that was passed to the node's error handler
-
-    def take(self, record: Record) -> None:
-        if isinstance(record, EffectStarted):
-            before = self.effects.get(record.key)
-            starts = before.starts + 1 if before else 1
-            self.effects[record.key] = Effect(record.name, record.parent, "started", starts)
-        elif isinstance(record, EffectFinished):
-            self._settle(record.key, "finished", record.result)
-        elif isinstance(record, Paused):
-            self.asked, self.waiting, self.error = record.questions, True, None
-        elif isinstance(record, Failed):
-            self._fail(record)
-
-    def _settle(self, key: str, status: str, result: Any = None) -> None:
-        if effect := self.effects.get(key):
-            self.effects[key] = Effect(effect.name, effect.parent, status, effect.starts, result)
-
-    def _fail(self, record: Failed) -> None:
-        self._settle(record.key, "failed")
-        if record.retry_at is not None:
-            self.retries[record.key] = (record.attempt, record.retry_at)
-        elif (before := self.retries.pop(record.key, None)) and record.fate == "failed":
-            self.retries[record.key] = (before[0] + 1, 0.0)  # used up, which a crash must not undo
-        if record.key == self.key:
-            self.error, self.waiting = record.error, False
-            if record.fate == "handled":
-                self.handling = record.error
-
-    def end_run(self, *, failed: bool) -> None:
-        """A failed run resumes with fresh counts. Any other keeps those of the retries under way."""
-        self.retries = {} if failed else {key: retry for key, retry in self.retries.items() if retry[1]}
-
-    def dump(self) -> tuple[Any, ...]:
-        return tuple(getattr(self, name) for name in self.__slots__)
-
-    @classmethod
-    def load(cls, data: Sequence[Any]) -> Progress:
-        key, effects, retries, subgraphs, *rest = data
-        effects = {name: Effect(*effect) for name, effect in effects.items()}
-        return cls(key, effects, dict(retries), [Subgraph(*call) for call in subgraphs], *rest)
+    position: int | None = None
+    input_changes: bool = False  # a restart has been seen to give it another input
+    began: int = 0
+    ended: int = 0
 
 
 @dataclass(slots=True)
@@ -89,9 +49,168 @@ class Spent:
     seconds: float = 0.0  # in the runs before the latest
     steps: int = 0
 
-    def take(self, record: Record) -> None:
-        if isinstance(record, EffectStarted):
+    def take(self, record: r.Record) -> None:
+        if isinstance(record, r.EffectStarted):
             self.model_calls += record.model_call
-        elif isinstance(record, Usage):
+        elif isinstance(record, r.Usage):
             self.tokens += record.input_tokens + record.output_tokens
             self.usd += record.usd or 0.0
+
+    def add(self, record: r.Charged) -> None:
+        self.model_calls += record.model_calls
+        self.tokens += record.tokens
+        self.usd += record.usd
+        self.seconds += record.seconds
+        self.steps += record.steps
+
+
+@dataclass(slots=True)
+class Progress:
+    key: str
+    effects: dict[str, Effect] = field(default_factory=dict)
+    retries: dict[str, tuple[int, float]] = field(default_factory=dict)  # failed attempts, next one's time
+    subgraphs: dict[str, Subgraph] = field(default_factory=dict)
+    asked: Sequence[r.Asked] = ()  # the questions of its latest pause
+    waiting: bool = False  # its last attempt ended on the questions in `asked`
+    error: dict[str, Any] | None = None
+    handling: dict[str, Any] | None = None  # the error that was passed to the node's error handler
+    questions: dict[str, bytes] = field(default_factory=dict)  # the value of each that it has ever asked
+    subgraph_spent: dict[str, Spent] = field(default_factory=dict)  # by each call that has its own budget
+    clock: int = 0  # counts the starts and ends of calls, so that a restart can keep their order
+    # Derived, so that a caller finds its own calls without reading everyone's:
+    calls_by_caller: dict[str, list[str]] = field(default_factory=dict)
+
+    def take(self, record: r.Record) -> None:
+        if isinstance(record, r.EffectStarted):
+            self._start_effect(record)
+        elif isinstance(record, r.EffectFinished):
+            self._finish_effect(record)
+        elif isinstance(record, r.Paused):
+            self.remember_questions(record.questions)
+            self.waiting = True
+            self.error = None
+        elif isinstance(record, r.Failed):
+            self._fail(record)
+        elif isinstance(record, r.InputChanged):
+            self.subgraphs[record.key] = self.subgraphs[record.key]._replace(input_changes=True)
+        elif isinstance(record, r.Charged):
+            self.subgraph_spent.setdefault(record.key, Spent()).add(record)
+
+    def effects_of(self, caller: str) -> dict[str, Effect]:
+        keys = self.calls_by_caller.get(caller, ())
+        return {key: self.effects[key] for key in keys if key in self.effects}
+
+    def subgraphs_of(self, caller: str) -> list[Subgraph]:
+        keys = self.calls_by_caller.get(caller, ())
+        return [self.subgraphs[key] for key in keys if key in self.subgraphs]
+
+    def remember_questions(self, questions: Sequence[r.Asked]) -> None:
+        self.asked = questions
+        self.questions.update((key, value) for key, value, _ in questions)
+
+    def open_subgraph(self, record: r.Opened, frame: int | None) -> None:
+        if record.key not in self.subgraphs:
+            self.calls_by_caller.setdefault(record.caller, []).append(record.key)
+        self.subgraphs[record.key] = Subgraph(
+            frame, record.key, record.caller, record.input, record.position, began=self._tick()
+        )
+
+    def finish_subgraph(self, key: str) -> None:
+        if call := self.subgraphs.get(key):
+            self.subgraphs[key] = call._replace(ended=self._tick())
+
+    def forget_attempts(self) -> bool:
+        """Make the task as new, but for its questions and subgraphs. Says whether that changed anything."""
+        had_any = bool(self.effects or self.retries or self.error)
+        self.effects = {}
+        self.retries = {}
+        self.error = self.handling = None
+        self._index_calls()
+        return had_any
+
+    def end_run(self, *, failed: bool) -> None:
+        """A failed run resumes with fresh counts. Any other keeps those of the retries under way."""
+        self.retries = {} if failed else {key: retry for key, retry in self.retries.items() if retry[1]}
+
+    def _tick(self) -> int:
+        self.clock += 1
+        return self.clock
+
+    def _start_effect(self, record: r.EffectStarted) -> None:
+        before = self.effects.get(record.key)
+        if before is None:
+            self.calls_by_caller.setdefault(record.parent, []).append(record.key)
+        self.effects[record.key] = Effect(
+            record.name,
+            record.parent,
+            "started",
+            starts=before.starts + 1 if before else 1,
+            meaning=record.meaning,
+            origin=record.origin,
+            model_call=record.model_call,
+            began=before.began if before else self._tick(),
+        )
+
+    def _finish_effect(self, record: r.EffectFinished) -> None:
+        if effect := self.effects.get(record.key):
+            self.effects[record.key] = effect._replace(
+                status="finished",
+                result=record.result,
+                changed_arguments=record.changed_arguments,
+                ended=self._tick(),
+            )
+
+    def _fail(self, record: r.Failed) -> None:
+        if effect := self.effects.get(record.key):
+            self.effects[record.key] = effect._replace(status="failed", result=None)
+        if record.retry_at is not None:
+            self.retries[record.key] = (record.attempt, record.retry_at)
+        elif (before := self.retries.pop(record.key, None)) and record.fate == "failed":
+            self.retries[record.key] = (before[0] + 1, 0.0)  # used up, which a crash must not undo
+        if record.key == self.key:
+            self.error = record.error
+            self.waiting = False
+            if record.fate == "handled":
+                self.handling = record.error
+
+    def _index_calls(self) -> None:
+        self.calls_by_caller = {}
+        for key, effect in self.effects.items():
+            self.calls_by_caller.setdefault(effect.parent, []).append(key)
+        for key, call in self.subgraphs.items():
+            self.calls_by_caller.setdefault(call.caller, []).append(key)
+
+    def dump(self) -> tuple[Any, ...]:
+        spent = {key: astuple(spent) for key, spent in self.subgraph_spent.items()}
+        calls = (self.key, self.effects, self.retries, list(self.subgraphs.values()))
+        return (
+            *calls,
+            self.asked,
+            self.waiting,
+            self.error,
+            self.handling,
+            self.questions,
+            spent,
+            self.clock,
+        )
+
+    @classmethod
+    def load(cls, data: Sequence[Any]) -> Progress:
+        key, effects, retries, subgraphs, asked, waiting, error, handling, *later = data
+        questions, spent, clock = later or ({}, {}, 0)
+        progress = cls(
+            key,
+            {name: Effect(*effect) for name, effect in effects.items()},
+            dict(retries),
+            {call[1]: Subgraph(*call) for call in subgraphs},
+            asked,
+            waiting,
+            error,
+            handling,
+            dict(questions),
+            {name: Spent(*amounts) for name, amounts in spent.items()},
+            clock,
+        )
+        progress.remember_questions(asked)
+        progress._index_calls()
+        return progress

@@ -147,6 +147,8 @@ class EffectStarted(NamedTuple):
     parent: str  # the key of the task or effect that called it
     model_call: bool
     is_task: bool = False  # an `@task`, whose result is also an update in streams
+    meaning: str = ""  # a digest of its arguments that is the same however they were spelled
+    origin: Sequence[str] = ()  # which function was called; see `_running.identity.Origin`
 
 
 class EffectFinished(NamedTuple):
@@ -154,6 +156,7 @@ class EffectFinished(NamedTuple):
     task: int
     key: str
     result: Any  # bytes, except in a run that has no journal
+    changed_arguments: bool = False  # it wrote into one, which a restart will not see
 
 
 class Usage(NamedTuple):
@@ -177,6 +180,8 @@ class Opened(NamedTuple):
     suffix: str  # what follows the task in the subgraph's namespace
     name: str | None  # the namespace of a subgraph that keeps its state across calls
     metadata: dict[str, Any]
+    position: int | None = None  # that of the earlier call which it replaces, if it replaces one
+    keeps_steps: bool = True  # otherwise it gets no frame
 
 
 class Amended(NamedTuple):
@@ -201,6 +206,27 @@ class Warned(NamedTuple):
     node: str | None = None
 
 
+class InputChanged(NamedTuple):
+    """A restarted task went on with a subgraph call, although it now gave that call another input."""
+
+    frame: int
+    task: int
+    key: str
+
+
+class Charged(NamedTuple):
+    """A subgraph call that has a budget of its own spent this much more."""
+
+    frame: int
+    task: int
+    key: str
+    model_calls: int = 0
+    tokens: int = 0
+    usd: float = 0.0
+    seconds: float = 0.0
+    steps: int = 0
+
+
 Record: TypeAlias = (
     Begin
     | End
@@ -216,6 +242,8 @@ Record: TypeAlias = (
     | Amended
     | Restored
     | Warned
+    | InputChanged
+    | Charged
 )
 
 _TYPES: tuple[Any, ...] = Record.__args__  # a record's kind is its place here

@@ -54,7 +54,7 @@ def afresh(reader: Reader, checkpoint_id: str, *, keep_questions: bool = False) 
                 task.progress.waiting = False
     for number, task in paused.root.tasks.items() if paused else ():
         if task.progress and (progress := past.root.progress(number)):
-            progress.asked = task.progress.asked
+            progress.remember_questions(task.progress.asked)
     return past
 
 
@@ -69,10 +69,8 @@ def _forget_attempts(fold: Fold) -> bool:
     forgot = False
     for frame in fold.frames.values():
         for task in frame.tasks.values():
-            if progress := task.progress:
-                forgot = forgot or bool(progress.effects or progress.retries or progress.error)
-                progress.effects, progress.retries = {}, {}
-                progress.error = progress.handling = None
+            if task.progress and task.progress.forget_attempts():
+                forgot = True
     return forgot
 
 

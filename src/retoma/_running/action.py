@@ -16,8 +16,6 @@ from retoma.errors import NodeCancelledError, NodeTimeoutError
 from retoma.types import TimeoutPolicy
 
 _NO_KEYWORDS: Mapping[str, Any] = {}
-_QUICK_SECONDS = 0.001
-_WAITING_SECONDS = 0.03
 
 
 class Action:
@@ -34,13 +32,11 @@ class Action:
         inject: Mapping[str, Callable[[Scope], Any]] | None = None,
         program: Callable[[Scope, Any], Program[Any]] | None = None,
     ) -> None:
-        self.name, self.sync, self.awaitable, self.inject, self.program = (
-            name,
-            sync,
-            awaitable,
-            inject,
-            program,
-        )
+        self.name = name
+        self.sync = sync
+        self.awaitable = awaitable
+        self.inject = inject
+        self.program = program
         self.timed = False
         """Whether its calls are timed, to keep `quick` up to date."""
         self.quick = False
@@ -85,19 +81,12 @@ class Call(Request):
                 "so run the graph with ainvoke or astream. In a chain, use app.as_runnable()."
             )
         scope.worker, scope.blocks = worker(), True
-        if not action.timed:
-            return self._call(scope.context(), action.sync)
-        context, start, action.quick = scope.context(), time.perf_counter(), False
-        result = self._call(context, action.sync)
-        seconds = time.perf_counter() - start
-        action.timed = action.timed and seconds < _WAITING_SECONDS  # what has waited once may wait again
-        action.quick = action.timed and seconds < _QUICK_SECONDS
-        return result
+        return self._call(scope.context(), action.sync)
 
     async def wait(self) -> Any:
         action, scope = self._action, self._scope
         if action.awaitable is None:
-            return await Blocking(self.block).wait()
+            return await self._on_a_thread()
         task = scope.worker = worker()
         context = scope.context()
         try:
@@ -106,6 +95,20 @@ class Call(Request):
             if not scope.parent and _is_stray_cancellation(error, task):
                 raise NodeCancelledError(scope.task.name) from error
             raise
+
+    async def _on_a_thread(self) -> Any:
+        running = self._scope.running_effect
+        if running is None:
+            return await Blocking(self.block).wait()
+
+        def work() -> Any:
+            try:
+                return self.block()
+            finally:
+                running.let_go()
+
+        running.hold()  # the thread goes on even if nobody waits for it any more
+        return await Blocking(work).wait()
 
 
 def _is_stray_cancellation(error: BaseException, task: object) -> bool:

@@ -32,7 +32,7 @@ def attempts(
     while True:
         if failures:
             yield from run.sleep_until(due)
-            run.check_budget()
+            task.check_budgets()
         if limit:
             yield from run.take_turn(limit)
         since = time.monotonic()

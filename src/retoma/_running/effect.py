@@ -1,4 +1,11 @@
-"""One call of an effect: who it is, whether it has already happened, and its records."""
+"""One call of an effect: whether it has already happened, and the records that it leaves.
+
+    EffectStarted is on disk  ->  the function runs  ->  EffectFinished is on disk  ->  the caller goes on
+
+A restart that finds both records returns the result. One that finds only the first has a call *in
+doubt*: it calls again under the same idempotency key, or asks a person. `effect_keys` decides which
+records are this call's, `order` when it may return, and `overlap` that it never runs beside itself.
+"""
 
 from __future__ import annotations
 
@@ -11,14 +18,23 @@ from retoma._journal import ids
 from retoma._journal.codec import decode, encode
 from retoma._journal.progress import Effect
 from retoma._journal.records import EffectFinished, EffectStarted, Failed
+from retoma._running import overlap, questions
 from retoma._running.answers import Checked
 from retoma._running.attempts import attempts
-from retoma._running.scope import Scope, is_fault
+from retoma._running.effect_keys import EffectKeys
+from retoma._running.identity import Identity
+from retoma._running.order import FinishOrder
+from retoma._running.scope import Scope, is_cut_off, is_fault
 from retoma.errors import EffectMismatchError, GraphDrained, GraphInterrupt, RetomaError, SerializationError
 from retoma.retry import RateLimit, RetryPolicy
 
 Body = Callable[[Scope], Request | Program[Any]]
 """Given the scope of one attempt, the work to do in it."""
+
+_KEEP_STABLE = (
+    "Keep timestamps and random values out of its arguments, produce them in an effect, or identify the "
+    "call with key=."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,48 +46,42 @@ class Rules:
     model_call: bool = False
     is_task: bool = False
     has_key: bool = False  # its author has said what identifies a call
+    can_race: bool = True  # its caller can see when it finishes, compared with other calls
     provider: str | None = None  # of a model, for observers
     tool_call: str | None = None  # the id of the tool call that it answers, for observers
 
 
 class EffectCall:
-    """Takes its identity when it is made, so that the order of later threads and tasks cannot matter.
+    """Takes its key when it is made, so that the order of later threads and tasks cannot matter.
 
     `perform` must then be run, or `flight.end()` called.
     """
 
     replayed = finished = False
+    changed_arguments: Callable[[], bool] | None = None
+    """Says whether the call has written into its arguments."""
+    on_unstorable: Callable[[SerializationError], None] | None = None
+    """If set, a result that cannot be stored is reported to this, and returned all the same."""
+    _has_started = False
+    _running: overlap.RunningEffect | None = None  # the attempt that succeeded, until that is recorded
 
-    def __init__(self, scope: Scope, rules: Rules, arguments: str) -> None:
-        self.scope, self.rules = scope, rules
-        self._equal_calls = f"{scope.key}/{rules.name}/{arguments}"
-        while True:
-            self._occurrence = scope.count(self._equal_calls)
-            self.key = ids.digest(f"{self._equal_calls}/{self._occurrence}", 10)
-            if scope.claim(self.key):
-                break
-        if not rules.has_key and self.key not in scope.task.progress.effects:
-            scope.count(f"new {rules.name}")
-        if rules.ask:
-            self._check_askable()
-        self.flight = scope.begin_call(f"Effect {rules.name!r}")
-
-    def _check_askable(self) -> None:
-        scope, name, run = self.scope, self.rules.name, self.scope.task.run
-        if run.log is None or run.durability == "exit":
+    def __init__(self, scope: Scope, rules: Rules, identity: Identity | str) -> None:
+        self.scope = scope
+        self.rules = rules
+        self._identity = Identity.of(identity) if isinstance(identity, str) else identity
+        run = scope.task.run
+        if rules.ask and (run.log is None or run.durability == "exit"):
             raise RetomaError(
-                f'Effect {name!r} has on_doubt="ask", so its start must reach the disk before it acts. '
+                f'Effect {rules.name!r} has on_doubt="ask", so its start must reach the disk before it acts. '
                 'Compile the graph with a checkpointer, and do not use durability="exit".'
             )
-        if self.key in (effects := scope.task.progress.effects):
-            return
-        for key, effect in list(effects.items()):
-            if effect[:2] == (name, scope.key) and effect.status != "failed" and not scope.has_claimed(key):
-                raise EffectMismatchError(
-                    f"Node {scope.task.name!r} called effect {name!r} with other arguments than before it "
-                    "restarted, and calling it could act twice. Keep timestamps and random values out of "
-                    "its arguments, produce them in an effect, or identify the call with key=."
-                )
+        self._races = rules.can_race and (rules.is_task or not scope.is_own_worker())
+        with run.lock:
+            self._order = scope.part(FinishOrder)
+            self._keys = scope.part(EffectKeys)
+            self.key, self._doubt = self._keys.take(rules.name, self._identity)
+        self._order.started(self.key)
+        self.flight = scope.begin_call(f"Effect {rules.name!r}")
 
     def perform(self, body: Body) -> Program[Any]:
         try:
@@ -84,54 +94,166 @@ class EffectCall:
 
     def outcome(self, body: Body) -> Program[Any]:
         """The recorded result, or else that of the work. The flight is left for the caller to end."""
-        work, observer = self._outcome(body), self.scope.task.run.observer
+        scope = self.scope
+        work = self._outcome(body)
+        if observer := scope.task.run.observer:
+            work = observer.effect(self, work)
         try:
-            return (yield from observer.effect(self, work) if observer else work)
+            result = yield from work
+            yield from self._order.hand_over(self.key, self.rules.name, races=self._races)
         except GraphInterrupt:
             raise
         except BaseException as error:
-            # The next equal call is this one again, with the same key. Otherwise the replay of a
-            # hand-written retry loop would repeat its first try, and never reach the one that succeeded.
-            self.scope.rewind(self.key)
-            self.scope.rewind(self._equal_calls, self._occurrence)
+            with scope.task.run.lock:
+                self._keys.give_back(self.key, self.rules.name, self._identity)
             if isinstance(error, GraphDrained):
-                self.scope.end_in(error)
+                scope.end_in(error)
             raise
+        return result
 
     def _outcome(self, body: Body) -> Program[Any]:
         task, rules = self.scope.task, self.rules
+        if self._doubt:
+            self.scope.doubt(self._doubt)
+        found = yield from overlap.wait_for_earlier(task.run, self.key, rules.name, task.name)
         before = task.progress.effects.get(self.key)
-        if before and before.status == "finished":
-            self.replayed = True
-            return decode(before.result) if isinstance(before.result, bytes) else before.result[0]
-        if before and before.status == "started" and rules.ask and (found := self._settle_doubt(before)):
-            result = found[0]
-        else:
-            try:
-                result = yield from attempts(
-                    task, self.key, rules.name, rules.policies, rules.limit, lambda n: self._attempt(body, n)
-                )
-            except Exception as error:  # a cancellation is no Exception, and leaves the call in doubt
-                yield from self._fail(error)
-                raise
-        yield from self._record(EffectFinished(*task.place, self.key, self._freeze(result)))
-        self.finished = True
+        if before is None:
+            yield from self._check_for_a_repeat()
+        elif before.status == "finished":
+            return self._replay(before)
+        elif before.status == "started" and rules.ask and not found:
+            found = self._ask_a_person(before)
+        result = found[0] if before and found else (yield from self._call(body))
+        yield from self._finish(result)
         return result
 
-    def _attempt(self, body: Body, number: int) -> Program[Any]:
-        scope, rules = self.scope, self.rules
-        task, run = scope.task, scope.task.run
-        with run.lock:  # checking and reserving are one act, so parallel tasks cannot overshoot
-            if rules.model_call:
-                run.check_budget("model_calls")
-            run.note(
-                EffectStarted(*task.place, self.key, rules.name, scope.key, rules.model_call, rules.is_task),
-                task.progress,
+    def _replay(self, before: Effect) -> Any:
+        self.replayed = True
+        if before.changed_arguments:
+            self.scope.doubt(
+                f"Node {self.scope.task.name!r} restarted, and got the result of {self.rules.name!r}, but "
+                "not what that call had written into its arguments. Have the effect return it instead."
             )
-        if sent := run.commit(urgent=True):
+        return decode(before.result) if isinstance(before.result, bytes) else before.result[0]
+
+    def _check_for_a_repeat(self) -> Program[None]:
+        """A call with no record is about to act. Speak up if it looks like one that has acted already."""
+        if self._races and self._lookalike():
+            yield from self._order.wait_for_all()  # a call beside this one may yet take that record
+        earlier = self._lookalike()
+        if earlier is None:
+            return
+        node, name = self.scope.task.name, self.rules.name
+        if self.rules.ask and earlier.name == name:
+            raise EffectMismatchError(
+                f"Node {node!r} called effect {name!r} with other arguments than before it restarted, and "
+                f"calling it could act twice. {_KEEP_STABLE}"
+            )
+        if earlier.name == name:
+            self.scope.doubt(
+                f"Node {node!r} restarted and called {name!r} with other arguments than an earlier call, "
+                f"which may be the same work done twice. {_KEEP_STABLE}"
+            )
+        elif earlier.model_call and self.rules.model_call:
+            self.scope.doubt(
+                f"Node {node!r} restarted and called the model {name!r} before it had taken the reply of "
+                f"{earlier.name!r}. If one replaces the other, that reply is paid for twice."
+            )
+        else:
+            self.scope.doubt(
+                f"Node {node!r} restarted and called {name!r} before it had taken the record of "
+                f"{earlier.name!r}. If that was renamed, its work is done twice. A renamed effect keeps its "
+                f"records with name={earlier.name!r}."
+            )
+
+    def _lookalike(self) -> Effect | None:
+        rules = self.rules
+        with self.scope.task.run.lock:
+            by_name = rules.ask or not rules.has_key
+            return self._keys.lookalike(
+                rules.name, self._identity, by_name=by_name, model_call=rules.model_call
+            )
+
+    def _ask_a_person(self, before: Effect) -> list[Any]:
+        """The result that a person found out, in a list; or an empty list to call again."""
+        question = {
+            "question": f"Effect {self.rules.name!r} was cut off, and may or may not have happened. "
+            'Answer "retry" to call it again, or {"result": value} if it did happen.',
+            "effect": self.rules.name,
+            "node": self.scope.task.name,
+            "idempotency_key": ids.public_id(self.scope.task.run.seed, self.key),
+        }
+        verdict: list[Any] = questions.ask(self.scope, question, _VERDICT, f"{self.key}?doubt{before.starts}")
+        return verdict
+
+    def _call(self, body: Body) -> Program[Any]:
+        task, rules = self.scope.task, self.rules
+        try:
+            return (
+                yield from attempts(
+                    task, self.key, rules.name, rules.policies, rules.limit, lambda n: self._attempt(body, n)
+                )
+            )
+        except Exception as error:  # a cancellation is no Exception, and leaves the call in doubt
+            yield from self._fail(error)
+            raise
+
+    def _attempt(self, body: Body, number: int) -> Program[Any]:
+        task, name = self.scope.task, self.rules.name
+        if number > 1:
+            yield from overlap.wait_for_earlier(task.run, self.key, name, task.name)
+        if self.scope.cut_off:  # it was waiting in a thread, and the node's next attempt will make this call
+            self.scope.check_open(f"Effect {name!r}")
+        inner = self.scope.child(self.key, name, number)
+        running = inner.running_effect = overlap.RunningEffect(task.run, self.key)
+        cut_off = False
+        try:
+            yield from self._start()
+            result = yield from inner.guard(body(inner))
+            running.result.append(result)
+            return result
+        except BaseException as error:
+            cut_off = is_cut_off(error)
+            raise
+        finally:
+            if cut_off:
+                running.let_go()
+            elif not running.result:
+                running.end()
+            else:
+                self._running = running
+
+    def _start(self) -> Program[None]:
+        task, rules = self.scope.task, self.rules
+        record = EffectStarted(
+            *task.place,
+            self.key,
+            rules.name,
+            self.scope.key,
+            rules.model_call,
+            rules.is_task,
+            self._identity.meaning,
+            self._identity.origin or (),
+        )
+        with task.run.lock:  # checking and reserving are one act, so parallel tasks cannot overshoot
+            if rules.model_call:
+                task.check_budgets("model_calls")
+                for budget in task.subgraph_budgets:
+                    budget.charge(model_calls=1)
+            task.run.note(record, task.progress)
+        self._has_started = True
+        if sent := task.run.commit(urgent=True):
             yield sent
-        inner = scope.child(self.key, rules.name, number)
-        return (yield from inner.guard(body(inner)))
+
+    def _finish(self, result: Any) -> Program[None]:
+        try:
+            if (stored := self._freeze(result)) is not None:
+                changed = self.changed_arguments is not None and self.changed_arguments()
+                yield from self._record(EffectFinished(*self.scope.task.place, self.key, stored, changed))
+        finally:
+            if self._running:  # only now, so that a retry which waits for it finds the record
+                self._running.end()
+        self.finished = True
 
     def _fail(self, error: Exception) -> Program[None]:
         task = self.scope.task
@@ -139,7 +261,9 @@ class EffectCall:
             yield from self._record(
                 Failed(*task.place, self.key, self.rules.name, "failed", task.run.describe(error))
             )
-        elif (effect := task.progress.effects.get(self.key)) and effect.status == "started":
+            return
+        effect = task.progress.effects.get(self.key)
+        if self._has_started and effect and effect.status == "started":
             yield from self._record(Failed(*task.place, self.key, self.rules.name, "paused", None))
 
     def _record(self, record: EffectFinished | Failed) -> Program[None]:
@@ -149,27 +273,19 @@ class EffectCall:
         if sent := task.run.commit(urgent=True):
             yield sent
 
-    def _freeze(self, result: Any) -> bytes | list[Any]:
+    def _freeze(self, result: Any) -> bytes | list[Any] | None:
         try:
             return encode(result)
         except SerializationError as error:
             if self.scope.task.run.log is None:
                 return [result]
+            if self.on_unstorable:
+                self.on_unstorable(error)
+                return None
             raise SerializationError(
                 f"Effect {self.rules.name!r} in node {self.scope.task.name!r} ran, but its result cannot be "
                 f"stored, so it stays in doubt. {error}"
             ) from None
-
-    def _settle_doubt(self, before: Effect) -> list[Any]:
-        """The result that a person found out, in a list; or an empty list to call again."""
-        question = {
-            "question": f"Effect {self.rules.name!r} was cut off, and may or may not have happened. "
-            'Answer "retry" to call it again, or {"result": value} if it did happen.',
-            "effect": self.rules.name,
-            "node": self.scope.task.name,
-            "idempotency_key": ids.public_id(self.scope.task.run.seed, self.key),
-        }
-        return self.scope.ask(question, _DOUBT, f"{self.key}?doubt{before.starts}")  # type: ignore[no-any-return]
 
 
 def _read_verdict(answer: Any) -> list[Any]:
@@ -180,4 +296,4 @@ def _read_verdict(answer: Any) -> list[Any]:
     raise ValueError(f'An effect in doubt takes the answer "retry" or {{"result": value}}, not {answer!r}.')
 
 
-_DOUBT = Checked({"anyOf": [{"const": "retry"}, {"type": "object", "required": ["result"]}]}, _read_verdict)
+_VERDICT = Checked({"anyOf": [{"const": "retry"}, {"type": "object", "required": ["result"]}]}, _read_verdict)

@@ -1,46 +1,211 @@
-"""What tells one call of a function from another. It is stored, so it must never change."""
+"""What tells one call of a function from another.
+
+A call has two digests of its arguments. `exact` is of the arguments as they were written. It is part of
+the call's key, and so of its idempotency key, and must never change. `meaning` is the same for
+`charge(7)` and `charge(order=7)`, and finds the record of a call that a deploy has spelled differently.
+
+A call's `Origin` says which function it was. That is no part of the key, since functions get moved.
+"""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
+from retoma._annotations import signature
 from retoma._current import SCOPE_KEY
-from retoma._journal.codec import fingerprint
+from retoma._journal import ids
+from retoma._journal.codec import encode
+from retoma._journal.codec.classes import name_of
+from retoma._journal.codec.hashing import fingerprint, fingerprints, is_default
 from retoma._running.scope import Scope
+from retoma.errors import SerializationError
 from retoma.runtime import Runtime
 
+_IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes})
 
-@dataclass(frozen=True, slots=True)
-class Callee:
-    """What a function adds to the identity of its calls, beyond its name."""
+_DECLARED: defaultdict[str, dict[str, str]] = defaultdict(dict)
+"""By an effect's name, the modules that have declared it in this process: from portable name to real."""
 
-    mark: str = ""
-    is_method: bool = False
+
+class Origin(NamedTuple):
+    module: str
+    qualname: str
+    code: str  # a digest of the names and texts in its body
+    texts: str  # a digest of the strings that it closes over, or that its object holds
+    numbers: str  # a digest of the numbers that it closes over
+
+    def is_same_function(self, other: Origin) -> bool:
+        """Numbers do not count: a retry loop's counter is often among them."""
+        return (self.module, self.qualname, self.texts) == (other.module, other.qualname, other.texts)
+
+    def is_same_module(self, other: Origin) -> bool:
+        """A script does not know the packages that it is in when it runs as `__main__`."""
+        shorter, longer = sorted((self.module, other.module), key=len)
+        return longer == shorter or longer.endswith(f".{shorter}")
+
+
+class Identity(NamedTuple):
+    exact: str
+    meaning: str
+    origin: Origin | None = None
 
     @classmethod
-    def of(cls, fn: Callable[..., Any]) -> Callee:
-        if isinstance(fn, partial):
-            return cls(cls.of(fn.func).mark + fingerprint(_plain(fn.args, fn.keywords), lenient=True))
-        if not inspect.isfunction(fn := inspect.unwrap(fn, stop=inspect.ismethod)):
-            return cls()
-        if fn.__name__ == "<lambda>":  # they all have this name
-            return cls(fingerprint({*fn.__code__.co_freevars, *_words(fn.__code__)}))
-        return cls(is_method=fn.__code__.co_varnames[:1] in (("self",), ("cls",)))
+    def of(cls, digest: str) -> Identity:
+        """For a call whose arguments have only one spelling."""
+        return cls(digest, digest)
+
+
+def is_declared(name: str, module: str | None = None) -> bool:
+    """Whether this process has an effect of that name; if a module is given, in that module."""
+    modules = _DECLARED.get(name, {})
+    return bool(modules) if module is None else module in modules
+
+
+def is_importable(name: str, module: str) -> bool:
+    """Whether a module that is still loaded has declared an effect of that name."""
+    return _DECLARED.get(name, {}).get(module) in sys.modules
+
+
+class Callee:
+    """A function, and what it adds to the identity of its calls."""
+
+    def __init__(self, fn: Callable[..., Any], name: str, *, named_by_user: bool) -> None:
+        self._fn = fn
+        self._mark, self._is_method = _mark_of(fn)
+        self._parameters = _parameters(fn)[self._is_method :]
+        self._origin: Origin | None = None
+        inner = _innermost(fn)
+        if not hasattr(inner, "__qualname__"):
+            inner = type(inner)
+        module, _, qualname = name_of(inner).partition(":") if hasattr(inner, "__module__") else ("", "", "")
+        _DECLARED[name][module] = str(getattr(inner, "__module__", ""))
+        if not named_by_user:  # `name=` says that the function does not matter
+            self._origin = _origin_of(inner, module, qualname)
 
     def identify(
         self, scope: Scope, args: Sequence[Any], keywords: Mapping[str, Any], *, lenient: bool
-    ) -> str:
+    ) -> Identity:
         owner = ""
-        if self.is_method and args:
-            owner, args = fingerprint(_owner(args[0], scope), lenient=True), args[1:]
+        origin = self._origin
+        if self._is_method and args:
+            instance, *args = args
+            owner = fingerprint(_owner(instance, scope), lenient=True)
+            if origin:
+                origin = origin._replace(texts=_digest([origin.texts, *_texts_of(instance)]))
         # Managed values, such as `remaining_steps`, are counted afresh by each run.
-        given = fingerprint(_plain(args, keywords), lenient=lenient, without=scope.task.managed)
-        return self.mark + owner + given
+        digests = partial(fingerprints, lenient=lenient, without=scope.task.managed)
+        exact, meaning = digests(_plain(args, keywords))
+        bare_args, bare_keywords = self._respelled(args, keywords)
+        if len(bare_args) != len(args) or len(bare_keywords) != len(keywords):
+            _, meaning = digests(_plain(bare_args, bare_keywords))
+        prefix = self._mark + owner
+        return Identity(prefix + exact, prefix + meaning, origin)
+
+    def identify_by(self, key: Any) -> Identity:
+        """For an effect with `key=`, which alone says what identifies a call."""
+        origin = self._origin and self._origin._replace(texts="", numbers="")
+        return Identity(*fingerprints(key), origin)
+
+    def watch_arguments(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Callable[[], bool]:
+        """A function that says whether any argument has been written into since now."""
+        given = [*args[self._is_method :], *keywords.values()]
+        mutable = [value for value in given if type(value) not in _IMMUTABLE]
+        before = _encoded(mutable)
+        return lambda: _encoded(mutable) != before
+
+    def _respelled(
+        self, args: Sequence[Any], keywords: Mapping[str, Any]
+    ) -> tuple[list[Any], dict[str, Any]]:
+        """The same call, by position as far as can be, and without what only repeats a default."""
+        by_position = list(args)
+        by_name = dict(keywords)
+        positional = [p for p in self._parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+        for parameter in positional[len(args) :]:
+            if parameter.name not in by_name and parameter.default is parameter.empty:
+                return list(args), dict(keywords)  # the runtime fills it in, or the call will fail
+            by_position.append(by_name.pop(parameter.name, parameter.default))
+        while 0 < len(by_position) <= len(positional):
+            if not is_default(by_position[-1], positional[len(by_position) - 1].default):
+                break
+            by_position.pop()
+        for parameter in self._parameters:
+            if parameter.name in by_name and is_default(by_name[parameter.name], parameter.default):
+                del by_name[parameter.name]
+        return by_position, by_name
+
+
+def _parameters(fn: Callable[..., Any]) -> list[inspect.Parameter]:
+    try:
+        return list(signature(fn).parameters.values())
+    except (TypeError, ValueError):  # a builtin
+        return []
+
+
+def _mark_of(fn: Callable[..., Any]) -> tuple[str, bool]:
+    """What a function adds to the key of its calls, and whether it is a method."""
+    if isinstance(fn, partial):
+        return _mark_of(fn.func)[0] + fingerprint(_plain(fn.args, fn.keywords), lenient=True), False
+    fn = inspect.unwrap(fn, stop=inspect.ismethod)
+    if not inspect.isfunction(fn):
+        return "", False
+    if fn.__name__ == "<lambda>":  # they all have this name
+        return fingerprint({*fn.__code__.co_freevars, *_words(fn.__code__)}), False
+    return "", fn.__code__.co_varnames[:1] in (("self",), ("cls",))
+
+
+def _innermost(fn: Any) -> Any:
+    while isinstance(fn, partial):
+        fn = fn.func
+    return inspect.unwrap(fn, stop=inspect.ismethod)
+
+
+def _origin_of(fn: Any, module: str, qualname: str) -> Origin:
+    code = getattr(fn, "__code__", None)
+    closed_over = list(_closed_over(fn))
+    texts = [value for value in closed_over if type(value) is str]
+    numbers = [value for value in closed_over if type(value) in (int, float)]
+    return Origin(
+        module,
+        qualname,
+        _digest(sorted(set(_words(code))) if code else ()),
+        _digest([*texts, *_texts_of(getattr(fn, "__self__", None))]),
+        _digest(numbers),
+    )
+
+
+def _closed_over(fn: Any) -> Iterator[Any]:
+    for cell in getattr(fn, "__closure__", None) or ():
+        try:
+            yield cell.cell_contents
+        except ValueError:  # not assigned yet
+            continue
+
+
+def _texts_of(instance: Any) -> list[str]:
+    """What tells `Client("mail")` from `Client("sms")`. Numbers are more often counters than names."""
+    attributes = list(getattr(instance, "__dict__", {}).items())
+    return [value for name, value in attributes if type(value) is str and not name.startswith("_")]
+
+
+def _digest(parts: Iterable[object]) -> str:
+    text = "\0".join(map(str, parts))
+    return text and ids.digest(text, 4)
+
+
+def _encoded(values: list[Any]) -> list[bytes]:
+    found = []
+    for value in values:
+        try:
+            found.append(encode(value))
+        except (SerializationError, RuntimeError):  # a client, or a dict that another thread is changing
+            found.append(b"")
+    return found
 
 
 def _owner(instance: Any, scope: Scope) -> Any:

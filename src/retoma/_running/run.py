@@ -6,6 +6,7 @@ import os
 import threading
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Protocol, TypeVar
 
 from retoma._io.drivers import Program, Request
@@ -14,14 +15,15 @@ from retoma._journal.log import Log, RunOver
 from retoma._journal.progress import Progress, Spent
 from retoma._journal.records import Record, Warned
 from retoma._reporting import issue_warning
-from retoma._secrets import secret_values
+from retoma._running import budgets
+from retoma._secrets import redact, secret_values
 from retoma.budget import Budget
-from retoma.errors import BudgetExceededError, GraphDrained, RetomaWarning, StrictModeError
+from retoma.errors import GraphDrained, StrictModeError
 from retoma.retry import RateLimit
 from retoma.retry._rules import describe
 from retoma.runtime import RunControl
 
-_NAP = 0.05  # how often a sleeping task looks for a reason to stop
+NAP_SECONDS = 0.05  # how often a sleeping task looks for a reason to stop
 
 T = TypeVar("T")
 
@@ -62,6 +64,7 @@ class Run:
         self.lock = log.lock if log else threading.RLock()
         self.given_up: set[str] = set()  # the keys whose attempts ran out in this run
         self.warned: set[str] = set()
+        self._doubts: set[str] = set()
         self._spent, self._began = Spent(), time.time()
 
     @property
@@ -108,9 +111,7 @@ class Run:
         if self.log is None or self.over or message in self.warned:
             return
         self.warned.add(message)
-        # A warning may quote a value, and an error's text is masked in the same way.
-        masked = self.describe(RetomaWarning(message))["message"]
-        self.log.append(Warned(masked, node))
+        self.log.append(Warned(redact(message, secret_values(self.config)), node))  # it may quote a value
 
     def doubt(self, message: str, node: str | None, *, strict: bool) -> None:
         """Say that what comes next may repeat, misdirect or drop work: in a warning, or by stopping."""
@@ -119,27 +120,21 @@ class Run:
                 f"{message} The run stopped before that, because the graph has strict=True. "
                 "To go on regardless, resume the thread without strict."
             )
-        self.warn(message, node)
+        if message not in self._doubts:  # a loop gets one warning, and not one for each turn
+            self.warn(message, node)
+            self._doubts.add(message)
 
     def describe(self, error: BaseException) -> dict[str, Any]:
         known: Sequence[str] = secret_values(self.config)
         return describe(error, known=known)
 
-    def check_budget(self, about_to: str | None = None) -> None:
-        """Refuse to start more work past a limit. `about_to` is "steps" or "model_calls"."""
-        if (budget := self.budget) is None:
+    def check_budget(self, about_to: budgets.AboutTo = None) -> None:
+        if self.budget is None:
             return
         spent = self.spent
-        amounts: dict[str, float] = {
-            "tokens": spent.tokens,
-            "usd": spent.usd,
-            "seconds": spent.seconds + time.time() - self._began,
-        }
-        if about_to:
-            amounts[about_to] = spent.steps + self.unsaved_steps if about_to == "steps" else spent.model_calls
-        for name, amount in amounts.items():
-            if (limit := getattr(budget, name)) is not None and amount >= limit - 1e-12:
-                raise BudgetExceededError(name, limit, amount)
+        if self.unsaved_steps:
+            spent = replace(spent, steps=spent.steps + self.unsaved_steps)
+        budgets.check(self.budget, spent, time.time() - self._began, about_to)
 
     def check_drain(self) -> None:
         if (reason := self.control.drain_reason) is not None:
@@ -155,9 +150,13 @@ class Run:
         while (left := limit._take(time.monotonic())) > 0:
             yield from self._nap(left)
 
-    def _nap(self, seconds: float) -> Program[None]:
+    def check_still_wanted(self) -> None:
+        """For work that is waiting: raise if there is now a reason to stop."""
         if self.over:
             raise RunOver("The run has ended.")
         self.check_drain()
         self.check_budget()
-        yield Sleep(min(seconds, _NAP))
+
+    def _nap(self, seconds: float) -> Program[None]:
+        self.check_still_wanted()
+        yield Sleep(min(seconds, NAP_SECONDS))

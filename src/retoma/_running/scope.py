@@ -1,23 +1,30 @@
-"""One attempt of a node, or of an effect inside it, as the code that runs in it sees the runtime."""
+"""One attempt of a node, of a router or of an effect, as the code that runs in it sees the runtime.
+
+User code finds its scope through a context variable, and calls effects, subgraphs and `interrupt` in it.
+That code may catch anything that we raise, so nothing depends on an exception getting through. The scope
+remembers that it must pause or fail, and `guard`, which runs around the code, sees to it afterwards.
+
+An effect's scope is the child of its caller's. A subgraph's tasks have scopes of their own, which reach
+the calling one through `task.caller`.
+"""
 
 from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextvars import Context, copy_context
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 from retoma._current import CURRENT, SCOPE_KEY, langchain_config
 from retoma._io.drivers import Program, Request
 from retoma._io.requests import Cancel, Mailbox, running_loop, worker
-from retoma._journal import ids
-from retoma._journal.codec import decode, fingerprint
 from retoma._journal.log import RunOver
 from retoma._journal.progress import Progress
-from retoma._journal.records import Answered, Usage
-from retoma._running import answers
+from retoma._journal.records import Usage
+from retoma._running.budgets import AboutTo, SubgraphBudget
 from retoma._running.run import Run
+from retoma.budget import Budget
 from retoma.errors import (
     BudgetExceededError,
     EffectMismatchError,
@@ -30,6 +37,9 @@ from retoma.errors import (
 )
 from retoma.runtime import Runtime
 from retoma.types import Interrupt
+
+if TYPE_CHECKING:
+    from retoma._running.overlap import RunningEffect
 
 T = TypeVar("T")
 
@@ -63,11 +73,19 @@ class Host(Protocol):
         """The keys of its input that the runtime computes."""
 
     @property
+    def budgets(self) -> Sequence[Budget]:
+        """All that limit it."""
+
+    @property
+    def subgraph_budgets(self) -> Sequence[SubgraphBudget]: ...
+    @property
     def progress(self) -> Progress: ...
+    def check_budgets(self, about_to: AboutTo = None) -> None: ...
     def config(self, scope: Scope) -> dict[str, Any]: ...
     def runtime(self, scope: Scope) -> Runtime[Any]: ...
     def emit(self, mode: str, chunk: Any) -> None: ...
-    def warn_once(self, about: str, message: str) -> None: ...
+    def doubt(self, message: str) -> None: ...
+    def ask(self, scope: Scope, value: Any, schema: Any) -> Any: ...
 
 
 class InFlight:
@@ -76,7 +94,8 @@ class InFlight:
     __slots__ = ("ended", "handle", "scope")
 
     def __init__(self, scope: Scope) -> None:
-        self.scope, self.ended = scope, Mailbox()
+        self.scope = scope
+        self.ended = Mailbox()
         self.handle: Any = None  # the asyncio task that runs it, if it has one of its own
 
     def end(self) -> None:
@@ -85,31 +104,38 @@ class InFlight:
 
 
 class Scope:
-    """Most nodes use none of this, so an attribute is made only when it is first needed."""
+    """Most nodes use none of this, so each attribute has a class default, and is made when first needed."""
 
     parent: Scope | None = None
-    label = ""
-    """For an effect, its part of the namespace of subgraphs called inside it."""
-    questions: list[Question] | None = None
-    """Not None once the scope has to pause, which a breakpoint in a subgraph does with no question."""
+    label = ""  # for an effect, its part of the namespace of subgraphs called inside it
+    running_effect: RunningEffect | None = None
+
+    # How it has to end, whatever its code does:
+    questions: list[Question] | None = None  # empty for a breakpoint in a subgraph, which asks nothing
+    forced_error: Exception | None = None
     halted: frozenset[object] = frozenset()  # the workers in which an interrupt has been raised
-    doom: Exception | None = None  # what it ends in, even if its code swallows that
-    closed = False
+
+    closed = False  # it admits no more calls
+    cut_off = False  # it was closed by a timeout or a cancellation, so its sync code may still be running
     answered = False  # its result rests on a person's answer
+    in_flight: set[InFlight] = frozenset()  # type: ignore[assignment]
+
     worker: object = None  # the thread or asyncio task that runs its own code
     blocks = False  # its own code is sync
     sequential = False  # whatever it calls comes in a fixed order, from whichever worker
+
     callbacks: Any = None
     metadata: dict[str, Any] | None = None  # added to its config's
-    in_flight: set[InFlight] = frozenset()  # type: ignore[assignment]
     last_beat = last_activity = 0.0
+
     _key: str | None = None
-    _claims: dict[str, int] | None = None
+    _parts: dict[object, Any] | None = None
     _shared: dict[str, Any] | None = None
     _config: dict[str, Any] | None = None
 
     def __init__(self, task: Host, attempt: int = 1, key: str | None = None) -> None:
-        self.task, self.attempt = task, attempt
+        self.task = task
+        self.attempt = attempt
         if key:
             self._key = key
 
@@ -117,10 +143,46 @@ class Scope:
     def key(self) -> str:
         return self._key or self.task.key
 
+    @property
+    def has_returned(self) -> bool:
+        """Whether its code has come to an end. What calls it after that is background work of its own."""
+        return self.closed and not self.cut_off
+
     def child(self, key: str, name: str, attempt: int) -> Scope:
         inner = Scope(self.task, attempt, key)
-        inner.parent, inner.label = self, f"{self.label}|{name.replace('|', '_').replace(':', '_')}:{key}"
+        inner.parent = self
+        inner.label = f"{self.label}|{name.replace('|', '_').replace(':', '_')}:{key}"
         return inner
+
+    def outwards(self) -> Iterator[Scope]:
+        """This scope and those around it, through subgraphs up to the root's task."""
+        scope: Scope | None = self
+        while scope:
+            yield scope
+            scope = scope.parent or scope.task.caller
+
+    def part(self, kind: Callable[[Scope], T]) -> T:
+        """This attempt's one instance of a class that keeps track of its calls or questions."""
+        with self.task.run.lock:  # a part reads the task's records when it is made
+            if self._parts is None:
+                self._parts = {}
+            if kind not in self._parts:
+                self._parts[kind] = kind(self)
+            return self._parts[kind]  # type: ignore[no-any-return]
+
+    def shared(self, name: str, make: Callable[[], T]) -> T:
+        """Something that the calls made in this scope share, such as a pool, and that ends with it."""
+        with _lock:
+            if self._shared is None:
+                self._shared = {}
+            if name not in self._shared:
+                self._shared[name] = make()
+            return self._shared[name]  # type: ignore[no-any-return]
+
+    def __deepcopy__(self, memo: object) -> Scope:  # it rides in configs, which users copy
+        return self
+
+    # What its code can reach
 
     def context(self) -> Context:
         """A context for user code, in which this is the current scope."""
@@ -144,8 +206,8 @@ class Scope:
     def runtime(self) -> Runtime[Any]:
         return self.task.runtime(self)
 
-    def __deepcopy__(self, memo: object) -> Scope:  # it rides in configs, which users copy
-        return self
+    def ask(self, value: Any, schema: Any = None) -> Any:
+        return self.task.ask(self, value, schema)
 
     def write(self, chunk: Any) -> None:
         self.touch()
@@ -162,72 +224,45 @@ class Scope:
             if beat:
                 scope.last_beat = now
 
-    def outwards(self) -> Iterator[Scope]:
-        """This scope and those around it, through subgraphs up to the root's task."""
-        scope: Scope | None = self
-        while scope:
-            yield scope
-            scope = scope.parent or scope.task.caller
+    def charge(self, input_tokens: int, output_tokens: int, usd: float | None, model: str | None) -> None:
+        task = self.task
+        task.run.note(Usage(*task.place, self.key, input_tokens, output_tokens, usd, model), task.progress)
+        for budget in task.subgraph_budgets:
+            budget.charge(tokens=input_tokens + output_tokens, usd=usd or 0.0)
+        self._commit_from_user_code()
 
-    def shared(self, name: str, make: Callable[[], T]) -> T:
-        """Something that the calls made in this scope share, until it ends."""
-        with _lock:
-            if self._shared is None:
-                self._shared = {}
-            if name not in self._shared:
-                self._shared[name] = make()
-            return self._shared[name]  # type: ignore[no-any-return]
-
-    def count(self, what: str) -> int:
-        """How many times `what` was counted before."""
-        with _lock:
-            if self._claims is None:
-                self._claims = {}
-            seen = self._claims.get(what, 0)
-            self._claims[what] = seen + 1
-            return seen
-
-    def claim(self, what: str) -> bool:
-        return not self.count(what)
-
-    def has_claimed(self, what: str) -> bool:
-        return bool(self._claims and self._claims.get(what))
-
-    def rewind(self, what: str, count: int = 0) -> None:
-        with _lock:
-            if self._claims and what in self._claims:
-                self._claims[what] = min(count, self._claims[what])
-
-    def ask(self, value: Any, schema: Any = None, key: str | None = None) -> Any:
-        """The answer to a question, or else a pause on it."""
-        run = self.task.run
-        if key is None:
-            mark = "?" if self.is_in_order() else f"?{fingerprint(value, lenient=True)}/"
-            key = f"{self.key}{mark}{self.count(mark)}"
-        if run.log is None or (stored := run.log.fold.answers.get(key)) is None:
-            shown = Interrupt(
-                value, ids.public_id(run.seed, key), response_schema=answers.json_schema(schema)
-            )
-            self.halt()
-            self.pause([Question(key, shown)])
-            raise GraphInterrupt((shown,))
-        for scope in self.outwards():
-            scope.answered = True
+    def doubt(self, message: str) -> None:
+        """Warn that what comes next may repeat or misdirect work. Under `strict`, stop instead."""
         try:
-            return answers.validate(decode(stored), schema)
-        except (ValueError, TypeError) as error:
-            run.log.append(Answered(key, None))
-            error._retoma_invalid_resume = True  # type: ignore[union-attr]
+            self.task.doubt(message)
+        except Exception as error:  # also the warning itself, where a filter makes it an error
             self.end_in(error)
             raise
+        self._commit_from_user_code()
+
+    def _commit_from_user_code(self) -> None:
+        """There is no driver to wait for the commit, and async code must not block its event loop."""
+        run = self.task.run
+        if sent := run.commit():
+            if not self.may_await():
+                sent.block()
+            elif run.log:
+                run.log.backend.hurry()
+
+    # Who is calling
+
+    def is_own_worker(self) -> bool:
+        return self.worker == worker()
 
     def is_in_order(self) -> bool:
         """Whether the caller is the scope's own code. Calls from other workers may come in any order."""
-        return self.sequential or self.worker == worker()
+        return self.sequential or self.is_own_worker()
 
     def may_await(self) -> bool:
         """Whether the caller is async code. In a notebook, sync code too runs inside an event loop."""
-        return running_loop() is not None and not (self.blocks and self.worker == worker())
+        return running_loop() is not None and not (self.blocks and self.is_own_worker())
+
+    # How it ends
 
     def halt(self) -> None:
         """Refuse the calling worker any further effect: if it goes on, it has swallowed an interrupt."""
@@ -235,9 +270,11 @@ class Scope:
             self.halted |= {worker()}
 
     def end_in(self, error: Exception) -> None:
+        """Make this scope, and those around it, fail whatever their code does next."""
         scope: Scope | None = self
         while scope:
-            scope.doom, scope = scope.doom or error, scope.parent
+            scope.forced_error = scope.forced_error or error
+            scope = scope.parent
 
     def pause(self, questions: list[Question]) -> None:
         """Make this scope, and those around it, end in a pause whatever their code does next."""
@@ -247,79 +284,65 @@ class Scope:
                 scope.questions = [*(scope.questions or ()), *questions]
                 scope = scope.parent
 
-    def charge(self, input_tokens: int, output_tokens: int, usd: float | None, model: str | None) -> None:
-        task = self.task
-        task.run.note(Usage(*task.place, self.key, input_tokens, output_tokens, usd, model), task.progress)
-        if sent := task.run.commit():
-            if not self.may_await():
-                sent.block()
-            elif task.run.log:
-                task.run.log.backend.hurry()
-
     def begin_call(self, name: str) -> InFlight:
         """Admit an effect or a subgraph."""
         with _lock:
-            if self.doom:
-                raise self.doom
+            self.check_open(name)
             if self.halted and (self.sequential or not self.halted.isdisjoint((self.worker, worker()))):
                 raise GraphInterrupt(tuple(question.interrupt for question in self.questions or ()))
-            if self.closed or self.task.run.over:
-                raise RunOver(f"{name} was called after its attempt of node {self.task.name!r} had ended.")
             if not isinstance(self.in_flight, set):
                 self.in_flight = set()
-            self.in_flight.add(call := InFlight(self))
+            call = InFlight(self)
+            self.in_flight.add(call)
         return call
 
+    def check_open(self, name: str) -> None:
+        if self.forced_error:
+            raise self.forced_error
+        if self.closed or self.task.run.over:
+            raise RunOver(f"{name} was called after its attempt of node {self.task.name!r} had ended.")
+
     def guard(self, work: Request | Program[Any]) -> Program[Any]:
-        """Do the scope's work. Then wait for what it left in flight, and pause if anything asked."""
+        """Do the scope's work. Then wait for what it left in flight, and pause or fail if it has to."""
         try:
             result = (yield work) if isinstance(work, Request) else (yield from work)
         except BaseException as error:
-            stopped = isinstance(error, NodeTimeoutError) or not isinstance(error, Exception)
-            yield from self._settle(wait=not stopped)
-            if isinstance(error, GraphInterrupt) and self.questions is None:  # raised by hand
-                self.pause([Question(f"{self.key}!{n}", shown) for n, shown in enumerate(error.args[0])])
+            self.cut_off = is_cut_off(error)
+            yield from self._close(wait=not self.cut_off)
             if not isinstance(error, Exception):
                 raise
-            failure = self.doom or _ungrouped(error)
-            # An error that follows from a swallowed interrupt gives way to the pause. Any other beats it.
-            unrelated = is_fault(failure) and self.worker not in self.halted
-            if self.questions is None or unrelated or is_invalid_resume(failure):
-                if failure is error:
-                    raise
+            failure = self._failure_after(error)
+            if failure is error:
+                raise
+            if failure is not None:
                 raise failure from None
         else:
             self.closed = True
             if self.in_flight or self._shared:
-                yield from self._settle(wait=True)
-            if self.doom and (self.questions is None or is_invalid_resume(self.doom)):
-                raise self.doom
+                yield from self._close(wait=True)
+            if self.forced_error and (self.questions is None or _beats_a_pause(self.forced_error)):
+                raise self.forced_error
             if self.questions is None:
-                if self._claims:
-                    self._warn_of_repeats()
                 return result
-        pause = GraphInterrupt(tuple(question.interrupt for question in self.questions))
+        pause = GraphInterrupt(tuple(question.interrupt for question in self.questions or ()))
         pause.questions = self.questions  # type: ignore[attr-defined]
         raise pause
 
-    def _warn_of_repeats(self) -> None:
-        """A finished effect left unused, and then a new one of its name, is likely one call made twice."""
-        key, effects = self.key, self.task.progress.effects
-        if (own := effects.get(key)) and own.starts == 1:
-            return
-        for call, (name, parent, status, _, _) in list(effects.items()):
-            unused = parent == key and status == "finished" and not self.has_claimed(call)
-            if unused and self.has_claimed(f"new {name}"):
-                self.task.warn_once(
-                    "repeated",
-                    f"Node {self.task.name!r} restarted and called {name!r} with other arguments, so the "
-                    "call that had finished was not reused. Keep timestamps and random values out of the "
-                    "arguments, produce them in an effect, or identify the call with key=.",
-                )
+    def _failure_after(self, error: Exception) -> Exception | None:
+        """What to raise after the code has raised `error`. None means a pause."""
+        if isinstance(error, GraphInterrupt) and self.questions is None:  # raised by hand
+            self.pause([Question(f"{self.key}!{n}", shown) for n, shown in enumerate(error.args[0])])
+        failure = self.forced_error or _ungrouped(error)
+        if self.questions is None or _beats_a_pause(failure):
+            return failure
+        # An error that follows from a swallowed interrupt gives way to the pause. Any other beats it.
+        return failure if is_fault(failure) and self.worker not in self.halted else None
 
-    def _settle(self, *, wait: bool) -> Program[None]:
+    def _close(self, *, wait: bool) -> Program[None]:
         with _lock:
-            self.closed, self._shared, calls = True, None, list(self.in_flight)
+            self.closed = True
+            self._shared = None
+            calls = list(self.in_flight)
         try:
             for call in calls if wait else ():
                 yield call.ended
@@ -334,6 +357,15 @@ def is_fault(error: BaseException) -> bool:
 
 
 _NO_FAULTS = (GraphBubbleUp, BudgetExceededError, EffectMismatchError, ResumeError, RunOver, StrictModeError)
+
+
+def is_cut_off(error: BaseException) -> bool:
+    """Whether an error stopped the waiting for some code, rather than came from that code."""
+    return isinstance(error, NodeTimeoutError) or not isinstance(error, Exception)
+
+
+def _beats_a_pause(error: Exception) -> bool:
+    return is_invalid_resume(error) or isinstance(error, StrictModeError)
 
 
 def _ungrouped(error: Exception) -> Exception:

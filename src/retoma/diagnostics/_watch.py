@@ -11,6 +11,7 @@ from retoma._engine.task import Task
 from retoma._io.drivers import Program
 from retoma._journal.backend import Backend
 from retoma._journal.codec import fingerprint
+from retoma._running.effect_keys import EffectKeys
 from retoma._running.scope import Scope
 from retoma.diagnostics._report import Finding, finding
 from retoma.errors import SerializationError
@@ -97,18 +98,18 @@ class Watch:
             plan.warned.discard(about)
 
     def _mute(self, plan: Plan) -> None:
-        """The drill reports mutations and repeats itself, and leaves their one warning for a real run."""
-        muted = {("mutated", key) for key in plan.keys} | {("repeated", node) for node in plan.nodes}
+        """The drill reports mutations itself, and leaves their one warning for a real run."""
+        muted = {("mutated", key) for key in plan.keys}
         for about in muted - plan.warned:
             plan.warned.add(about)
             self._muted.append((plan, about))
 
     def _check_effects(self, attempt: Attempt, scope: Scope, recorded: Mapping[str, Any]) -> None:
-        own = {key: e for key, e in list(scope.task.progress.effects.items()) if e.parent == scope.key}
+        own = scope.task.progress.effects_of(scope.key)
         new = {effect.name for key, effect in own.items() if key not in recorded}
         for key in own.keys() & recorded.keys():
             effect = recorded[key]
-            if scope.has_claimed(key):
+            if scope.part(EffectKeys).is_taken(key):
                 attempt.effects_reused += effect.status == "finished"
             elif effect.status == "finished" and effect.name in new:
                 message = (

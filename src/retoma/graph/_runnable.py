@@ -20,6 +20,7 @@ from retoma._engine.task import task_of
 from retoma._io.drivers import Program, Source, aiterate, arun, iterate, run
 from retoma._journal.backend import Backend
 from retoma._left_out import refuse_keywords
+from retoma._running import user_threads
 from retoma._running.action import Action
 from retoma._running.scope import Scope
 from retoma.budget import Budget
@@ -171,7 +172,7 @@ class Runnable:
             outer = task_of(scope).level
             merged = merge_configs(ambient or scope.config(), self.config, given)
             options = self._options(merged, arguments, is_async, stream, outer)
-            return _as_outcome(run_subgraph(self._plan, options, input, scope, in_order=scope.is_in_order()))
+            return _as_outcome(run_subgraph(self._plan, options, input, scope, is_node=False))
         if scope and not ambient:
             ambient = scope.config()
         options = self._options(_own_config(ambient, self.config, given), arguments, is_async, stream, None)
@@ -180,6 +181,10 @@ class Runnable:
                 "checkpointer=True is for subgraphs, and cannot be used for root graphs. Give it a saver."
             )
         backend = _backend_of(self.checkpointer)
+        if backend is None and scope is None:
+            user_threads.report_unrecorded_graph(self.name)
+        if backend or options.budget or options.default_budget:
+            user_threads.follow()
         if backend and holding is not None:
             holding.append((backend, str(options.config["configurable"].get("thread_id"))))
         return run_graph(self._plan, options, input, backend)
@@ -187,7 +192,8 @@ class Runnable:
     def _is_part_of(self, scope: Scope, config: dict[str, Any]) -> bool:
         """Whether a call from inside a node belongs to that node's run, or is a run of its own."""
         outer = scope.task.run
-        if scope.closed or outer.over or (outer.log and outer.log.lease.pid != os.getpid()):
+        # A node that has outlived its run still counts, so that its call is refused and not left unrecorded.
+        if scope.has_returned or (outer.log and outer.log.lease.pid != os.getpid()):
             return False
         if not isinstance(self.checkpointer, BaseCheckpointSaver):
             return True
@@ -206,7 +212,7 @@ class Runnable:
                 None,
                 outer,
             )
-            return (yield from run_subgraph(self._plan, options, input, scope, in_order=None))
+            return (yield from run_subgraph(self._plan, options, input, scope, is_node=True))
 
         return Action(name, program=program)
 

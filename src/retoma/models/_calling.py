@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,10 +11,12 @@ from langchain_core.messages import AIMessage, BaseMessage
 from retoma._current import CURRENT, SCOPE_KEY
 from retoma._io.drivers import Closed, Emit, Program
 from retoma._io.requests import Blocking, Cancel, Either, Mailbox, Spawn
+from retoma._running import user_threads
 from retoma._running.action import Action, Call
+from retoma._running.budgets import limits
 from retoma._running.effect import EffectCall, Rules
 from retoma._running.scope import Scope
-from retoma.errors import RetomaError, RetomaWarning
+from retoma.errors import RetomaError
 from retoma.models import _replies as replies
 from retoma.models._identity import identify, target_of
 from retoma.models._prices import cost, is_priced
@@ -32,7 +33,8 @@ class ModelCall:
         policies: Sequence[RetryPolicy],
         limit: RateLimit | None,
     ) -> None:
-        self.scope: Scope | None = CURRENT.get() or ((config or {}).get("configurable") or {}).get(SCOPE_KEY)
+        given = ((config or {}).get("configurable") or {}).get(SCOPE_KEY)
+        self.scope: Scope | None = CURRENT.get() or given or user_threads.scope_for("A durable model")
         self._model, self._messages, self._config, self._keywords = model, messages, config, keywords
         self._policies, self._limit = list(policies), limit
         self._target = target_of(model, keywords)
@@ -68,8 +70,7 @@ class ModelCall:
             raise item
 
     def _begin(self, scope: Scope) -> Program[EffectCall]:
-        budget = scope.task.run.budget
-        if budget and budget.usd is not None and not (yield Blocking(lambda: is_priced(self._target))):
+        if limits(scope.task.budgets, "usd") and not (yield Blocking(lambda: is_priced(self._target))):
             raise RetomaError(
                 f"Node {scope.task.name!r} has a budget in dollars, but no price is known for the model "
                 f"{self._target.name!r}. Limit tokens or model_calls instead, or upgrade genai-prices."
@@ -97,13 +98,11 @@ class ModelCall:
         return replies.without_parsed(reply)
 
     def _warn_if_budgeted(self, scope: Scope) -> None:
-        budget = scope.task.run.budget
-        if budget and (budget.tokens is not None or budget.usd is not None):
-            warnings.warn(
+        if limits(scope.task.budgets, "tokens", "usd"):
+            scope.task.run.warn(
                 f"The model {self._target.name!r} did not report all its tokens, so the budget counts too "
                 "little. Build it with load_model or with stream_usage=True, or limit model_calls.",
-                RetomaWarning,
-                stacklevel=1,
+                scope.task.name,
             )
 
     def _produce(self, effect: EffectCall) -> Program[None]:

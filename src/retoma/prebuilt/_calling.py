@@ -132,7 +132,7 @@ class Caller:
 
 
 def _effect(scope: Scope, name: str, call: ToolCall) -> EffectCall:
-    rules = Rules(name, tool_call=call["id"] if name == call["name"] else None)
+    rules = Rules(name, can_race=False, tool_call=call["id"] if name == call["name"] else None)
     return EffectCall(scope, rules, fingerprint((call["id"], call["name"], call["args"]), lenient=True))
 
 

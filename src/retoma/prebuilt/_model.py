@@ -131,7 +131,7 @@ def _ask(model: Any, messages: Any, scope: Scope) -> Program[Any]:
             inner.charge(usage["input_tokens"], usage["output_tokens"], None, name)
         return reply
 
-    if scope.task.run.budget is None:
+    if not scope.task.budgets:
         return call(scope)
     return EffectCall(scope, Rules("model", model_call=True), "").perform(call)
 

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias, Union, get_args, get_origin
 from langchain_core.messages import ToolCall, ToolMessage
 from langchain_core.tools import ToolException
 
+from retoma._annotations import signature
 from retoma._running.scope import is_fault
 from retoma.graph._actions import hints
 
@@ -95,7 +96,7 @@ class ErrorHandling:
 def _declared(handler: Callable[..., Any]) -> tuple[Any, ...]:
     if inspect.iscoroutinefunction(handler):
         raise TypeError("handle_tool_errors takes a plain function. To await, use awrap_tool_call.")
-    hint = hints(handler).get(next(iter(inspect.signature(handler).parameters), ""), Any)
+    hint = hints(handler).get(next(iter(signature(handler).parameters), ""), Any)
     if hint is Any:
         return (Exception,)
     return get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)

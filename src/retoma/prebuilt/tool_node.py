@@ -105,7 +105,7 @@ class ToolNode(Runnable[Any, Any]):
     def _called(self, input: Any, config: RunnableConfig | None, is_async: bool) -> Program[Any]:
         given = merge_configs(config)
         scope: Scope | None = CURRENT.get() or given["configurable"].get(SCOPE_KEY)
-        if scope is None or scope.closed:
+        if scope is None or scope.has_returned:
             return _Detached(self, input).run(config)
         variable = langchain_config()
         merged = merge_configs((variable and variable.get()) or scope.config(), given)

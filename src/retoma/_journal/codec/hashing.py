@@ -7,7 +7,7 @@ from hashlib import blake2b
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
-from retoma._journal.codec.classes import Reference, inherits, name_of
+from retoma._journal.codec.classes import Reference, inherits, name_of, short_name
 from retoma._journal.codec.rules import is_secret, split
 from retoma._journal.codec.tags import WITH_CLASS, Parts, Refusal, Tag
 from retoma._journal.codec.walker import Walker
@@ -22,13 +22,28 @@ def fingerprint(value: Any, *, lenient: bool = False, without: Collection[str] =
     the keys and fields named in `without`.
     A part that cannot be stored raises `SerializationError`; if `lenient`, it counts by its name alone.
     """
-    return blake2b(_Canonical(lenient, without).run(value), digest_size=16).hexdigest()
+    return _digest(_Canonical(lenient, without).run(value))
+
+
+def fingerprints(value: Any, *, lenient: bool = False, without: Collection[str] = ()) -> tuple[str, str]:
+    """The `fingerprint`, and one that also stays the same when a class moves or gains a defaulted field."""
+    walker = _Canonical(lenient, without)
+    exact = _digest(walker.run(value))
+    if not walker.met_a_class:
+        return exact, exact
+    return exact, _digest(_Tolerant(lenient, without).run(value))
+
+
+def _digest(data: bytes) -> str:
+    return blake2b(data, digest_size=16).hexdigest()
 
 
 class _Canonical(Walker):
     def __init__(self, lenient: bool, without: Collection[str]) -> None:
         super().__init__()
-        self._lenient, self._without = lenient, without
+        self._lenient = lenient
+        self._without = without
+        self.met_a_class = False
 
     def _map(self, items: dict[Any, Any], depth: int, as_fields: bool) -> bytes:
         if self._without:
@@ -47,6 +62,7 @@ class _Canonical(Walker):
             parts = _model_contents(value, parts)
         if tag in WITH_CLASS:
             parts[1] = _portable(parts[1])
+            self.met_a_class = self.met_a_class or tag != Tag.MESSAGE
         return parts
 
     def substitute(self, value: Any, refusal: Refusal) -> bytes:
@@ -55,6 +71,48 @@ class _Canonical(Walker):
         named = isinstance(value, type | FunctionType | BuiltinFunctionType | MethodType)
         name = name_of(value if named and hasattr(value, "__qualname__") else type(value))
         return _NAME_ONLY + self.write(_portable(name))
+
+
+class _Tolerant(_Canonical):
+    """Knows a class by its bare name, and leaves out each field that holds its default."""
+
+    def split(self, value: Any) -> Parts:
+        parts = super().split(value)
+        tag = parts[0].code
+        if tag in WITH_CLASS:
+            parts[1] = short_name(parts[1])
+        if tag in (Tag.DATACLASS, Tag.NAMED_TUPLE, Tag.MODEL):
+            defaults = _defaults(type(value))
+            parts[2] = {
+                name: item
+                for name, item in parts[2].items()
+                if name not in defaults or not is_default(item, defaults[name])
+            }
+        return parts
+
+
+_FROM_A_FACTORY = object()
+
+
+def _defaults(cls: Any) -> dict[str, Any]:
+    if hasattr(cls, "_field_defaults"):
+        return dict(cls._field_defaults)
+    fields = getattr(cls, "__pydantic_fields__", None) or getattr(cls, "__dataclass_fields__", {})
+    return {
+        name: _FROM_A_FACTORY if callable(field.default_factory) else field.default
+        for name, field in fields.items()
+    }
+
+
+def is_default(value: Any, default: Any) -> bool:
+    """A factory is never called, since it may draw an id. Only an empty container counts as its work."""
+    if default is _FROM_A_FACTORY:
+        return isinstance(value, list | dict | set | tuple | frozenset) and not value
+    if value is default:
+        return True
+    return type(value) is type(default) and fingerprint(value, lenient=True) == fingerprint(
+        default, lenient=True
+    )
 
 
 def _model_contents(model: Any, parts: Parts) -> Parts:

@@ -1,6 +1,6 @@
 """One graph on one case, in a thread of its own, and what its output and its journal then say.
 
-As a subgraph it would lose its own budget, and its pause would hold up the whole evaluation.
+As a subgraph, its pause would hold up the whole evaluation.
 """
 
 from __future__ import annotations

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -15,9 +14,10 @@ from retoma._current import current
 from retoma._io.drivers import Program, arun
 from retoma._io.requests import Blocking
 from retoma._running.action import Action, Call
+from retoma._running.budgets import limits
 from retoma._running.effect import EffectCall, Rules
 from retoma._running.scope import Scope
-from retoma.errors import RetomaError, RetomaWarning
+from retoma.errors import RetomaError
 from retoma.models._identity import Target
 from retoma.models._prices import cost, is_priced
 from retoma.retry import RateLimit, RetryPolicy
@@ -55,9 +55,9 @@ class DurableModel(Model):
     def _respond(
         self, scope: Scope, args: tuple[Any, ...], keywords: dict[str, Any]
     ) -> Program[ModelResponse]:
-        target, pacing, budget = self._target, self._pacing, scope.task.run.budget
+        target, pacing = self._target, self._pacing
         priced = yield Blocking(partial(is_priced, target))
-        if budget and budget.usd is not None and not priced:
+        if limits(scope.task.budgets, "usd") and not priced:
             raise RetomaError(
                 f"Node {scope.task.name!r} has a budget in dollars, but no price is known for the model "
                 f"{target.name!r}. Limit tokens or model_calls instead, or upgrade genai-prices."
@@ -75,7 +75,7 @@ class DurableModel(Model):
         return (yield from EffectCall(scope, rules, "").perform(attempt))  # type: ignore[no-any-return]
 
     def _charge(self, scope: Scope, usage: Usage) -> None:
-        target, budget = self._target, scope.task.run.budget
+        target = self._target
         counts: Any = {
             "input_tokens": usage.input_tokens,
             "output_tokens": usage.output_tokens,
@@ -84,9 +84,9 @@ class DurableModel(Model):
         }
         usd = cost(target, AIMessage("", usage_metadata=counts))
         scope.charge(usage.input_tokens, usage.output_tokens, usd, target.name)
-        if not usage.input_tokens and budget and (budget.tokens is not None or budget.usd is not None):
+        if not usage.input_tokens and limits(scope.task.budgets, "tokens", "usd"):
             message = f"The model {target.name!r} reported no tokens, so the budget counts too little."
-            warnings.warn(f"{message} Limit model_calls instead.", RetomaWarning, stacklevel=1)
+            scope.task.run.warn(f"{message} Limit model_calls instead.", scope.task.name)
 
 
 class DurableProvider(ModelProvider):

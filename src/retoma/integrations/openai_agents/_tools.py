@@ -63,7 +63,7 @@ class _Invoker:
         return getattr(self._invoke, name)
 
     async def __call__(self, context: ToolContext[Any], arguments: str) -> Any:
-        rules = Rules(self._name, tool_call=context.tool_call_id)
+        rules = Rules(self._name, can_race=False, tool_call=context.tool_call_id)
         call = EffectCall(current(f"Tool {self._name!r}"), rules, fingerprint((rules.tool_call, arguments)))
         action = Action(self._name, None, self._answer)
         output, failed = await arun(call.perform(lambda inner: Call(action, inner, (context, arguments))))
