@@ -142,6 +142,8 @@ _GROWTH = (
     growing("grow_agent", "turns of the agent", growth.agent, size=2000, needs=("langchain_core",)),
     growing("grow_sends", "Sends to an async node", growth.sends, size=10_000, rounds=3),
     growing("grow_sync_sends", "Sends to a sync node", growth.sync_sends, size=10_000),
+    growing("grow_subgraphs", "subgraph calls in one node", growth.subgraph_calls, size=5000),
+    growing("grow_effects", 'effects with on_doubt="ask" in one node', growth.asking_effects, size=5000),
     growing("grow_threads", "threads finished by one process", growth.threads, size=100_000),
 )
 

@@ -17,6 +17,7 @@ from typing import Any
 from bench import graphs
 from bench.graphs import Counter, Log, abump, bump, config, cycle, say, sqlite
 from bench.trial import Figures, Trial, timed
+from retoma import Command, effect, interrupt
 
 PAGE = 10
 RUNS_AT_ONCE = 200
@@ -61,6 +62,32 @@ def sync_sends(trial: Trial) -> Figures:
         assert app.invoke({"n": 0}, config(), durability="sync")["items"] == list(range(trial.size))
 
     return _cost_and_memory(trial, work)
+
+
+def subgraph_calls(trial: Trial) -> Figures:
+    inner = cycle(trial, Counter, bump, 1).compile()
+    return _calls_in_one_node(trial, lambda n: inner.invoke({"n": n}))
+
+
+def asking_effects(trial: Trial) -> Figures:
+    return _calls_in_one_node(trial, effect(abs, on_doubt="ask"))
+
+
+def _calls_in_one_node(trial: Trial, call: Callable[[int], object]) -> Figures:
+    """The node makes its calls, pauses, and finds every call's record when it restarts."""
+
+    def work(trial: Trial, saver: Any) -> None:
+        def node(state: Any) -> Any:
+            for n in range(trial.size):
+                call(n)
+            return {"n": interrupt("go on?")}
+
+        app = cycle(trial, Counter, node, 1).compile(checkpointer=saver)
+        app.invoke({"n": 0}, config())
+        assert app.invoke(Command(resume=1), config()) == {"n": 1}
+
+    _warm_up(trial, work)
+    return _cost(trial, work)
 
 
 def threads(trial: Trial) -> Figures:
