@@ -199,6 +199,16 @@ def test_a_new_connection_is_refused_while_an_old_one_has_a_deleted_index(path):
             things(path)
 
 
+def test_a_reader_of_the_old_index_does_not_keep_the_database_from_opening(path):
+    with closing(things(path)):
+        passing = path.with_name("runs.db-shm").open("rb")
+    with passing:
+        assert stranger(path)  # the last user, who deletes it
+        with closing(things(path)) as database:
+            database.write(lambda conn: add(conn, "again"))
+    assert names(path) == {"again"}
+
+
 @either_locks
 def test_the_users_connection_works_beside_ours_and_keeps_its_locks(kind, path, monkeypatch):
     monkeypatch.setattr(locks, "DESCRIPTION_LOCKS", kind == "lasting")

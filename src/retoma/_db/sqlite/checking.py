@@ -15,7 +15,7 @@ from contextlib import suppress
 from functools import partial
 
 from retoma._db.sqlite import descriptors
-from retoma._db.sqlite.descriptors import identity_of
+from retoma._db.sqlite.descriptors import identity_at, identity_of
 from retoma._db.sqlite.guard import FileGuard, never_close
 from retoma._db.sqlite.locks import succeeds
 from retoma._db.sqlite.opening import configure, wait_for
@@ -51,8 +51,7 @@ class CheckingGuard(FileGuard):
         self._turn = os.open(self._wal, os.O_RDONLY | os.O_CREAT, permissions)
         self._take_turn = partial(succeeds, partial(fcntl.flock, self._turn, fcntl.LOCK_EX | fcntl.LOCK_NB))
         self.end_write = partial(fcntl.flock, self._turn, fcntl.LOCK_UN)
-        status = os.fstat(self._turn)
-        return self._take_turn() and identity_of(self._wal) == (status.st_dev, status.st_ino)
+        return self._take_turn() and identity_of(self._wal) == identity_at(self._turn)
 
     def begin_write(self) -> None:
         wait_for(self._take_turn)

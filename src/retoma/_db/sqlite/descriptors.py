@@ -7,11 +7,15 @@ descriptor that is given back is kept for the next borrower, until nothing else 
 from __future__ import annotations
 
 import os
+import sys
 import threading
 from contextlib import suppress
 from typing import NamedTuple, TypeAlias
 
 from retoma._db.sqlite.locks import Range, best_lock
+
+if sys.platform != "win32":
+    import fcntl
 
 Identity: TypeAlias = tuple[int, int]
 
@@ -26,6 +30,7 @@ class Descriptor(NamedTuple):
 mutex = threading.RLock()
 _borrowed: set[Descriptor] = set()
 _spare: set[Descriptor] = set()
+_inherited: set[Identity] = set()
 
 
 def identity_of(path: str) -> Identity | None:
@@ -36,14 +41,18 @@ def identity_of(path: str) -> Identity | None:
     return status.st_dev, status.st_ino
 
 
+def identity_at(fd: int) -> Identity:
+    status = os.fstat(fd)
+    return status.st_dev, status.st_ino
+
+
 def borrow(path: str, in_use: Range) -> Descriptor:
     with mutex:
         identity = identity_of(path)
         found = next((spare for spare in _spare.copy() if spare.identity == identity), None)
         if found is None or not _claim(found):
             fd = os.open(path, os.O_RDWR if os.access(path, os.W_OK) else os.O_RDONLY)
-            status = os.fstat(fd)
-            found = Descriptor(fd, path, (status.st_dev, status.st_ino), in_use)
+            found = Descriptor(fd, path, identity_at(fd), in_use)
         _borrowed.add(found)
         return found
 
@@ -67,7 +76,22 @@ def close_spares() -> None:
                     os.close(spare.fd)
 
 
-def open_files(besides: Descriptor | None = None) -> dict[Identity, os.stat_result] | None:
+def is_still_connected(identity: Identity) -> bool:
+    """Whether a connection in this process has this file open, which may have lost its name."""
+    with mutex:
+        # We keep a descriptor for as long as anyone does. After that, a new file may get its identity.
+        kept = {descriptor.identity for descriptor in _borrowed | _spare}
+        if identity not in kept | _inherited:
+            return False
+        for fd in (open_files() or {}).get(identity, ()):
+            with suppress(OSError):  # closed meanwhile
+                # SQLite opens it for writing, unlike a search of the folder that is just passing by.
+                if fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_RDWR and identity_at(fd) == identity:
+                    return True
+        return False
+
+
+def open_files(besides: Descriptor | None = None) -> dict[Identity, list[int]] | None:
     """What this process has open, spares aside, or None if the system does not list it."""
     try:
         listed = {int(name) for name in os.listdir("/dev/fd")}  # noqa: PTH208
@@ -78,11 +102,10 @@ def open_files(besides: Descriptor | None = None) -> dict[Identity, os.stat_resu
         spares.add(besides.fd)
     if not spares <= listed:  # FreeBSD lists only the first three
         return None
-    found = {}
+    found: dict[Identity, list[int]] = {}
     for fd in listed - spares:
         with suppress(OSError):  # closed meanwhile
-            status = os.fstat(fd)
-            found[status.st_dev, status.st_ino] = status
+            found.setdefault(identity_at(fd), []).append(fd)
     return found
 
 
@@ -112,6 +135,7 @@ def after_fork_in_child() -> None:
     _spare.clear()
     for descriptor in inherited:
         os.close(descriptor.fd)
+        _inherited.add(descriptor.identity)
     for path, in_use in {(descriptor.path, descriptor.in_use) for descriptor in inherited}:
         with suppress(OSError):  # too late, which `Guard` notices if this process goes on to use the file
             best_lock(borrow(path, in_use).fd, in_use, shared=True).take()

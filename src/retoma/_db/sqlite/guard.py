@@ -111,10 +111,8 @@ class FileGuard(Guard, ABC):
     def _refuse_stale_index(self) -> None:
         """All connections of a process share one -shm file, so a new one may be given one that is deleted."""
         earlier = _INDEXES.get(self._database.identity)
-        if earlier is not None and earlier != identity_of(self._shm):
-            still_open = (descriptors.open_files() or {}).get(earlier)
-            if still_open and not still_open.st_nlink:
-                raise _replaced(self._shm)
+        if earlier and earlier != identity_of(self._shm) and descriptors.is_still_connected(earlier):
+            raise _replaced(self._shm)
 
     def _watch_files(self) -> None:
         if identity_of(self._shm) is None:

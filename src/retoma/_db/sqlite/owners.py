@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 
 from retoma._db.sqlite import locks
-from retoma._db.sqlite.descriptors import Identity, identity_of
+from retoma._db.sqlite.descriptors import Identity, identity_at, identity_of
 from retoma._db.sqlite.locks import Range, best_lock, succeeds
 
 
@@ -136,8 +136,7 @@ def owners_of(database: str) -> Owners:
         owners = _FILES.get(identity_of(path))
         if owners is None:
             owners = _FileOwners(path)
-            status = os.fstat(owners._fd)
-            _FILES[status.st_dev, status.st_ino] = owners
+            _FILES[identity_at(owners._fd)] = owners
         return owners
 
 
