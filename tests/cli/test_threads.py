@@ -10,7 +10,7 @@ import pytest
 
 import retoma
 from retoma._io.drivers import run
-from retoma._submissions.submitting import Order, submit
+from retoma._runs.submitting import Order, submit
 from retoma.cli.prune import delete_unchanged
 
 

@@ -11,7 +11,7 @@ from support.serving import until
 
 import retoma
 from retoma import START, StateGraph
-from retoma._submissions.submitting import read
+from retoma._runs.submitting import read
 from retoma.types import interrupt
 
 

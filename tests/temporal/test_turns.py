@@ -12,7 +12,7 @@ from support.temporal import until
 
 import retoma
 from retoma._io.drivers import run
-from retoma._submissions.submitting import Order, read, submit
+from retoma._runs.submitting import Order, read, submit
 from retoma.checkpoint.memory import InMemorySaver
 from retoma.errors import RetomaError, ThreadBusyError
 from retoma.graph import START, StateGraph
@@ -23,7 +23,7 @@ from retoma.types import Command, RetryPolicy, interrupt
 
 ONE_TURN = """
 import sys, threading, retoma, fleet_flows
-from retoma._submissions.submitting import Job
+from retoma._runs.submitting import Job
 from retoma.temporal._turn import Attempt, Served
 saver = retoma.open_checkpointer("runs.db")
 graph, job = fleet_flows.graph.compile(saver), Job("t", sys.argv[1], int(sys.argv[2]))

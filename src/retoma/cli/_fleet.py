@@ -12,7 +12,7 @@ from retoma.cli import _output as output
 from retoma.cli._errors import Code, UsageError
 
 if TYPE_CHECKING:
-    from retoma._submissions.submitting import Order
+    from retoma._runs.submitting import Order
     from retoma.cli._database import Database
     from retoma.temporal import Fleet, RunHandle
 
@@ -92,7 +92,7 @@ class Temporal:
 
 def graph_name(target: str) -> str:
     """`flow:agent` for `app/flow.py:agent` and for `app.flow:agent`. Nothing is imported."""
-    from retoma._submissions.submitting import check_name
+    from retoma._runs.submitting import check_name
 
     where, _, name = target.rpartition(":")
     module = Path(where).stem if where.lower().endswith(".py") else Path(where).name.rpartition(".")[2]
@@ -105,7 +105,7 @@ def graph_name(target: str) -> str:
 
 def graph_names(targets: list[str]) -> dict[str, str]:
     """By target. Runs reach a worker by the variable's name, so no two may share one."""
-    from retoma._submissions.submitting import variable_of
+    from retoma._runs.submitting import variable_of
 
     names = {target: graph_name(target) for target in targets}
     variables = [variable_of(name) for name in names.values()]
@@ -143,7 +143,7 @@ def _follow(temporal: Temporal, database: Database, handle: RunHandle) -> int:
     from retoma._io.drivers import run
     from retoma._journal.reader import Reader
     from retoma._journal.report import Report
-    from retoma._submissions.outcomes import output_of
+    from retoma._runs.outcomes import output_of
     from retoma.cli._display import Display
     from retoma.cli._ending import Ending
 

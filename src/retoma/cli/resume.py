@@ -77,7 +77,7 @@ def resume(
             _show_cut(report, answers)
             return 0
         if temporal is not None:
-            from retoma._submissions.submitting import Order
+            from retoma._runs.submitting import Order
 
             server = fleet.Temporal(temporal, namespace, task_queue, tls, tls_ca, tls_cert, tls_key, api_key)
             input = None if answer is None else Command[Any](resume=answers)

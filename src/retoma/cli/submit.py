@@ -39,7 +39,7 @@ def submit(
 
     The graph's code is not needed here. Repeating a submission to the same thread starts nothing new.
     """
-    from retoma._submissions.submitting import Order
+    from retoma._runs.submitting import Order
     from retoma.cli._database import Database
     from retoma.cli._running import new_thread_id
 

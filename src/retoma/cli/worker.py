@@ -42,7 +42,7 @@ def worker(
     import asyncio
 
     from retoma import _targets
-    from retoma._submissions.submitting import DEFAULT_QUEUE
+    from retoma._runs.submitting import DEFAULT_QUEUE
     from retoma.cli._database import Database
 
     server = fleet.Temporal(temporal, namespace, task_queue, tls, tls_ca, tls_cert, tls_key, api_key)

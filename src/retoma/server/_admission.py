@@ -8,7 +8,7 @@ from uuid import uuid4
 from retoma._journal import views
 from retoma._journal.reader import Reader
 from retoma._reporting import listed
-from retoma._submissions import submitting
+from retoma._runs import submitting
 from retoma.server import _settings
 from retoma.server._bodies import RunBody
 from retoma.server._context import Context, Served

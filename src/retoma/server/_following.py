@@ -12,7 +12,7 @@ from urllib.parse import quote
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from retoma._submissions import outcomes
+from retoma._runs import outcomes
 from retoma.server import _shapes as shapes
 from retoma.server._errors import Refusal
 from retoma.server._live import Chunk, Live, off_loop

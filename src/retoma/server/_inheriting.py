@@ -5,7 +5,7 @@ from __future__ import annotations
 from retoma._journal.backend import Backend
 from retoma._journal.reader import Reader
 from retoma._journal.records import Begin
-from retoma._submissions.submitting import Job
+from retoma._runs.submitting import Job
 from retoma.server._bodies import Config, RunBody
 from retoma.server._run_table import RunTable
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from retoma._engine.events import Stream
 from retoma._io.requests import Blocking
-from retoma._submissions.turn import Turn
+from retoma._runs.turn import Turn
 from retoma.server import _shapes as shapes
 from retoma.server._run_table import Run
 

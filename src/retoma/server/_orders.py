@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from retoma._engine.options import TARGET_KEY, merge_configs
+from retoma._runs.dispatch import Dispatcher
+from retoma._runs.submitting import Order
 from retoma._secrets import secret_values
-from retoma._submissions.dispatch import Dispatcher
-from retoma._submissions.submitting import Order
 from retoma.server._context import Served, assistant_id
 from retoma.server._run_table import Json, Run
 from retoma.types import Command, Send

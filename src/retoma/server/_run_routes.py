@@ -11,7 +11,7 @@ from fastapi import APIRouter, Header, Query, Response
 from pydantic import TypeAdapter, ValidationError
 
 from retoma._io.drivers import arun
-from retoma._submissions import dispatch, submitting
+from retoma._runs import dispatch, submitting
 from retoma.server import _following as following
 from retoma.server import _shapes as shapes
 from retoma.server._bodies import Limit, Modes, Offset, PathId, RunBody, RunStatus

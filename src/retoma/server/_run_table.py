@@ -6,7 +6,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from retoma._submissions.submitting import Job
+from retoma._runs.submitting import Job
 from retoma.server import _thread_table as threads
 from retoma.server._sql import ACTIVE, Execute, Sql, marks
 from retoma.server._thread_table import now

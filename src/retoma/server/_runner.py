@@ -16,10 +16,10 @@ from retoma._io.drivers import arun
 from retoma._journal.fold import Fold
 from retoma._journal.log import Log
 from retoma._reporting import listed
+from retoma._runs import dispatch, outcomes, submitting
+from retoma._runs.submitting import Job
+from retoma._runs.turn import SUSPECT_AFTER, Turn, crashes, given_up, progress
 from retoma._secrets import redact
-from retoma._submissions import dispatch, outcomes, submitting
-from retoma._submissions.submitting import Job
-from retoma._submissions.turn import SUSPECT_AFTER, Turn, crashes, given_up, progress
 from retoma.errors import RetomaError
 from retoma.retry._describe import describe
 from retoma.server import _orders as orders

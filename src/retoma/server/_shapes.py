@@ -20,7 +20,7 @@ from retoma._journal.fold import Fold
 from retoma._journal.frame import Frame, StoredTask
 from retoma._journal.reader import View
 from retoma._reporting import listed
-from retoma._submissions.outcomes import state_keys
+from retoma._runs.outcomes import state_keys
 from retoma.errors import SerializationError
 from retoma.retry._describe import describe
 from retoma.server._context import assistant_id

@@ -16,8 +16,8 @@ from temporalio.exceptions import TemporalError
 from temporalio.service import RPCError, RPCStatusCode, TLSConfig
 
 from retoma._journal.records import Submission
+from retoma._runs.submitting import Job, variable_of
 from retoma._secrets import redact
-from retoma._submissions.submitting import Job, variable_of
 from retoma.temporal._errors import FleetError
 from retoma.temporal._workflow import WORKFLOW, WORKFLOW_TASK_TIMEOUT
 

@@ -14,9 +14,9 @@ from retoma._io.drivers import Program, arun, run
 from retoma._journal import views
 from retoma._journal.fold import Fold
 from retoma._reporting import listed
-from retoma._submissions import dispatch, outcomes, submitting
-from retoma._submissions.dispatch import call
-from retoma._submissions.submitting import Job, Order, Receipt
+from retoma._runs import dispatch, outcomes, submitting
+from retoma._runs.dispatch import call
+from retoma._runs.submitting import Job, Order, Receipt
 from retoma.budget import Budget
 from retoma.checkpoint._open import open_checkpointer
 from retoma.checkpoint.base import BaseCheckpointSaver

@@ -12,9 +12,9 @@ from retoma._journal.backend import Backend
 from retoma._journal.fold import Fold
 from retoma._journal.frame import StoredTask
 from retoma._journal.progress import Progress
-from retoma._submissions import submitting
-from retoma._submissions.submitting import Job
-from retoma._submissions.turn import SUSPECT_AFTER, Turn, crashes, given_up, progress
+from retoma._runs import submitting
+from retoma._runs.submitting import Job
+from retoma._runs.turn import SUSPECT_AFTER, Turn, crashes, given_up, progress
 from retoma.errors import RetomaError, ThreadBusyError
 from retoma.graph._compiled import CompiledGraph
 

@@ -20,10 +20,10 @@ from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 from retoma import _targets
 from retoma._io.drivers import Program, arun, run
 from retoma._io.requests import Blocking
+from retoma._runs import submitting
+from retoma._runs.outcomes import is_passing
+from retoma._runs.submitting import Job
 from retoma._secrets import redact
-from retoma._submissions import submitting
-from retoma._submissions.outcomes import is_passing
-from retoma._submissions.submitting import Job
 from retoma.checkpoint.base import BaseCheckpointSaver
 from retoma.errors import ThreadBusyError
 from retoma.graph._compiled import CompiledGraph

@@ -18,9 +18,9 @@ from retoma._journal.backend import Backend, busy
 from retoma._journal.codec import decode
 from retoma._journal.fold import Fold
 from retoma._journal.log import Log
+from retoma._runs import outcomes, submitting
+from retoma._runs.submitting import Job
 from retoma._secrets import secret_values
-from retoma._submissions import outcomes, submitting
-from retoma._submissions.submitting import Job
 from retoma.budget import _with_limits
 from retoma.constants import START
 from retoma.errors import GraphDrained, RetomaError

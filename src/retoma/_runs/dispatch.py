@@ -13,8 +13,8 @@ from retoma._io.drivers import Program, Request
 from retoma._io.requests import Either, running_loop
 from retoma._journal.backend import Backend
 from retoma._journal.records import Submission
-from retoma._submissions import outcomes, submitting
-from retoma._submissions.submitting import Job
+from retoma._runs import outcomes, submitting
+from retoma._runs.submitting import Job
 from retoma.errors import RetomaError, ThreadBusyError
 
 
