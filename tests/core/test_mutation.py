@@ -76,22 +76,27 @@ def test_each_failure_undoes_it(opening, drive):
     assert drive.invoke(app, None, config())["account"]["balance"] == 90
 
 
+@pytest.fixture(params=[InMemorySaver, lambda: None], ids=["journal", "no journal"])
+def maybe_saver(request):
+    return request.param()
+
+
 @pytest.mark.parametrize("sent", [False, True])
-def test_each_retry_undoes_it(sent, opening, drive):
+def test_each_retry_undoes_it(sent, maybe_saver, opening, drive):
     graph = StateGraph(Bank).add_node("take", withdraws(fails(2)), retry_policy=AT_ONCE)
     graph.add_conditional_edges(START, lambda state: Send("take", state) if sent else "take")
-    result = drive.invoke(graph.compile(InMemorySaver()), opening | {"client": object()}, config())
+    result = drive.invoke(graph.compile(maybe_saver), opening | {"client": object()}, config())
     assert result["account"]["balance"] == 90
 
 
 @pytest.mark.parametrize("sent", [False, True])
-def test_an_error_handler_does_not_see_the_failed_nodes_mutation(sent, opening, drive):
+def test_an_error_handler_does_not_see_the_failed_nodes_mutation(sent, maybe_saver, opening, drive):
     def handler(state):
         return {"ledger": [state["account"]["balance"]]}
 
     graph = StateGraph(Bank).add_node("take", withdraws(fails(1)), error_handler=handler)
     graph.add_conditional_edges(START, lambda state: Send("take", state) if sent else "take")
-    result = drive.invoke(graph.compile(InMemorySaver()), opening, config())
+    result = drive.invoke(graph.compile(maybe_saver), opening, config())
     assert (result["account"]["balance"], result["ledger"][-1]) == (100, 100)
 
 
@@ -114,21 +119,19 @@ def test_beside_a_sibling_a_pause_undoes_it_and_says_so(opening, drive):
     assert drive.invoke(app, Command(resume=1), config())["account"]["balance"] == 90
 
 
-def test_beside_a_sibling_a_retry_undoes_it_and_says_so(opening, drive):
+def test_beside_a_sibling_a_retry_undoes_it_and_says_so(maybe_saver, opening, drive):
     def note(state):
-        state["ledger"].append("attempt")
-        stop(state)
+        if errors:
+            state["ledger"].append("failed attempt")
+            raise errors.pop()
         return {"ledger": ["take"]}
 
-    stop = fails(2)
+    errors = [ConnectionError("down") for _ in range(2)]
     graph = side_by_side(Bank, a=lambda _: {"ledger": ["a"]}).add_conditional_edges("a", lambda _: END)
     graph.add_node("take", note, retry_policy=AT_ONCE).add_edge(START, "take")
-    app = graph.compile(InMemorySaver())
-    with pytest.warns(RetomaWarning) as caught:
-        result = drive.invoke(app, opening, config())
-    assert "undone" in str(caught[0].message)
-    assert result["ledger"].count("attempt") <= 1
-    assert drive.state(app, config()).values == result
+    with pytest.warns(RetomaWarning, match="'ledger'.*undone"):
+        result = drive.invoke(graph.compile(maybe_saver), opening, config())
+    assert result["ledger"][1:] == ["a", "take"]
 
 
 def test_strict_stops_where_a_siblings_mutation_would_be_lost(opening, drive):
@@ -225,8 +228,22 @@ def test_a_subgraphs_node_restarts_on_the_state_that_it_found(opening, drive):
 def test_a_step_of_a_long_chat_does_not_encode_the_history(monkeypatch):
     sizes, encode = [], mutations.encode
     monkeypatch.setattr(mutations, "encode", lambda value: sizes.append(len(data := encode(value))) or data)
-    graph = chain(Bank, talk=lambda _: {"ledger": [{"text": "x" * 100}]}, idle=idle)
+    graph = chain(Bank, idle_first=idle, talk=lambda _: {"ledger": [{"text": "x" * 100}]}, idle=idle)
     graph.add_conditional_edges("idle", lambda state: "talk" if len(state["ledger"]) < 500 else END)
-    with warnings.catch_warnings(action="error"):
-        graph.compile(InMemorySaver()).invoke({}, config())
-    assert sum(size > 1000 for size in sizes) == 1  # when the run ends
+    app = graph.compile(InMemorySaver())
+    for _ in range(2):  # the second run loads the history
+        app.invoke({}, config())
+    assert sum(size > 1000 for size in sizes) == 2  # when each run ends
+
+
+@pytest.mark.parametrize("mutates", [False, True])
+def test_a_reducer_that_works_in_place_is_told_from_a_mutation(mutates, drive):
+    class State(TypedDict):
+        ledger: Annotated[list, operator.iadd]
+
+    graph = chain(State, add=lambda state: (mutates and marks(0)(state)) or adds(state))
+    app = graph.add_conditional_edges("add", lambda state: ask(state) or END).compile(InMemorySaver())
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        drive.invoke(app, {"ledger": [{}]}, config())
+    assert ["undone" in str(warning.message) for warning in caught] == [True] * mutates
+    assert drive.invoke(app, Command(resume=1), config()) == {"ledger": [{}, {}]}

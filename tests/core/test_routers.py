@@ -1,5 +1,6 @@
 """What a router sees, and what is safe before it runs."""
 
+import dataclasses
 from typing import Annotated, TypedDict
 
 import pytest
@@ -11,6 +12,7 @@ from retoma import END
 from retoma.channels import EphemeralValue, Topic
 from retoma.checkpoint.memory import InMemorySaver
 from retoma.graph import MessagesState
+from retoma.runtime import get_runtime
 
 
 class Fleeting(TypedDict, total=False):
@@ -62,3 +64,17 @@ def test_a_nodes_result_is_stored_before_each_call_of_its_router(drive, saver):
     app = counting(lambda _: {}, 5).add_conditional_edges("tick", look).compile(saver)
     drive.invoke(app, {"value": 0}, config())
     assert stored == [{"value": n} for n in range(1, 6)]
+
+
+def test_a_router_that_calls_nothing_has_its_runtime(drive):
+    @dataclasses.dataclass
+    class State:
+        n: int = 0
+
+        @property
+        def where(self):
+            return get_runtime().context["where"]
+
+    graph = chain(State, a=lambda _: None).add_node("b", lambda _: {"n": 1})
+    app = graph.add_conditional_edges("a", lambda state: state.where).compile()
+    assert drive.invoke(app, {}, context={"where": "b"}) == {"n": 1}

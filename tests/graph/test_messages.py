@@ -149,3 +149,17 @@ def test_a_long_history_merges_in_a_graph_as_it_does_by_hand(seed):
     builder = StateGraph(MessagesState).add_node(talk).add_edge(START, "talk")
     builder.add_conditional_edges("talk", lambda state: "talk" if len(state["messages"]) < 150 else END)
     assert builder.compile().invoke({"messages": list(expected)})["messages"] == expected
+
+
+@pytest.mark.parametrize("length", [5, 70])
+def test_an_id_changed_in_place_is_replaced_at_any_length(length, drive):
+    def edit(state):
+        state["messages"][3].id = "new"
+        return {"messages": [AIMessage("edited", id="new")]}
+
+    steps = [(name, lambda _: {"messages": [AIMessage("reply")]}) for name in "ab"]
+    builder = StateGraph(MessagesState).add_sequence([*steps, ("edit", edit)]).add_edge(START, "a")
+    result = drive.invoke(
+        builder.compile(), {"messages": [AIMessage("old", id=str(n)) for n in range(length)]}
+    )
+    assert (len(result["messages"]), result["messages"][3].text) == (length + 2, "edited")

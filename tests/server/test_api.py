@@ -1,6 +1,7 @@
 """Assistants, threads and runs, through the official client."""
 
 import asyncio
+import contextlib
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypedDict
 
@@ -12,6 +13,7 @@ from support.serving import until
 import retoma
 from retoma import START, StateGraph
 from retoma._runs.submitting import read
+from retoma.errors import RetomaWarning
 from retoma.types import interrupt
 
 
@@ -216,7 +218,9 @@ def test_an_answer_inherits_nothing_from_the_run_of_another_input(sqlite_server,
     with retoma.open_checkpointer(sqlite_server.db) as saver:
         if deleted:
             saver.delete_thread(name)
-        builder.add_edge(START, "ask").compile(saver).invoke({"name": name}, {"thread_id": name})
+        # This other graph lacks the keys of the first.
+        with contextlib.nullcontext() if deleted else pytest.warns(RetomaWarning, match="data for 'log'"):
+            builder.add_edge(START, "ask").compile(saver).invoke({"name": name}, {"thread_id": name})
     assert answer_yes(sqlite_server, name) == [None, 0, 0]
 
 

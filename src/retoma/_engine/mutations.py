@@ -137,33 +137,47 @@ class Mutations:
         level = self._level
         with level.run.lock:  # its siblings may be at this too
             doubtful = set(self.watched if len(level.tasks) > 1 else self._partly_compared)
-            undone = self._undo(self.watched)
+            put_back = self._undo(self.watched)
             self._partly_compared.clear()
-        for name in undone:
+        for name in put_back:
             level.stale_previews = True
             if name in doubtful:
-                level.doubt(self._loss(name, [task]), task.name)
+                level.doubt(undone(name, level, task), task.name)
 
     def after_stop(self, ran: Sequence[Task], *, may_raise: bool) -> None:
         """The run is leaving a step unfinished. Of its tasks, those in `ran` got to run."""
         level = self._level
         restarting = [task for task in ran if not task.routed]
-        finished = [task for task in ran if task.writes is not None and not task.cached]
-        written = {name for task in level.tasks for name, _, _ in task.packed or ()}
+        written = {name for task in level.tasks for name, _, _ in task.packed or ()} if ran else set()
         doubtful = set(self._partly_compared)
-        if any(task.name != START for task in finished):
-            # A write that replaces the value takes the mutation along, and a reducer will run again.
-            doubtful |= self.watched.keys() - (written & (self._plan.plain | level.reduced_in_place))
+        if any(task.writes is not None and not task.cached and task.name != START for task in ran):
+            doubtful.update(self.watched)
+        doubtful -= {name for name in doubtful & written if self._is_written(name)}
         if restarting:
-            undone = self._undo(self.watched)
+            put_back = self._undo(self.watched)
         else:
-            undone = self._undo(self.watched.keys() & written if ran else ())
+            put_back = self._undo(self.watched.keys() & written)  # their reducers will run again
             self._partly_compared.update(self.watched if ran else ())
             self.keep_all()
         say = level.doubt if may_raise else level.run.warn
-        for name in undone:
+        for name in put_back:
             if name in doubtful:
-                say(self._loss(name, restarting or ran))
+                say(undone(name, level, (restarting or ran)[0]))
+
+    def _is_written(self, name: str) -> bool:
+        """Whether the step's writes account for a key's live value, so that undoing it loses nothing."""
+        writes = [write for task in self._level.tasks for write in task.packed or () if write[0] == name]
+        if name in self._plan.plain or any(forced for _, _, forced in writes):
+            return True  # they replace it
+        if not self._is_mutated(name):
+            return True
+        try:  # the reducer may have worked in place
+            reduced = decode(self._frame.values[name])
+            written = [decode(self._frame.resolve(name, data)) for _, data, _ in writes]
+            reduced = self._plan.keys[name].channel._merge(reduced, written)
+            return encode(reduced) == encode(self._values[name])
+        except Exception:
+            return False
 
     def _undo(self, names: Iterable[str]) -> list[str]:
         mutated = [name for name in sorted(names) if self._is_mutated(name)]
@@ -178,9 +192,12 @@ class Mutations:
         except (SerializationError, RuntimeError):  # the latter: a thread is changing it right now
             return True
 
-    def _loss(self, name: str, tasks: Sequence[Task]) -> str:
-        return (
-            f"State key {name!r} of thread {self._log.fold.thread_id!r} was mutated in place. The change is "
-            f"undone, so that node {tasks[0].name!r} cannot make it twice. If another node made it and did "
-            "not return it, it is lost. Return a new value instead of mutating the state."
-        )
+
+def undone(name: str, level: Scheduler, task: Task) -> str:
+    thread = level.config["configurable"].get("thread_id")
+    where = f"State key {name!r}" if thread is None else f"State key {name!r} of thread {thread!r}"
+    return (
+        f"{where} was mutated in place. The change is undone, so that node {task.name!r} cannot make it "
+        "twice. If another node made it and did not return it, it is lost. Return a new value instead of "
+        "mutating the state."
+    )

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from retoma._engine import results, state
+from retoma._engine.baseline import Baseline
 from retoma._engine.options import WATCH_KEY
 from retoma._engine.plan import Router
 from retoma._engine.recorder import encode_for
@@ -137,8 +138,9 @@ def _run_with_policies(task: Task) -> Program[None]:
             task.writes, task.goto = hit[slot]
             task.cached = True
             return
+    found = Baseline(task) if level.recorder is None and (node.policies or node.handler) else None
     try:
-        result = yield from _with_retries(task, task.key, partial(_retry, task))
+        result = yield from _with_retries(task, task.key, partial(_retry, task, found))
     except Exception as error:
         if node.handler is None or not is_fault(error):
             raise
@@ -148,18 +150,21 @@ def _run_with_policies(task: Task) -> Program[None]:
         task.failure, task.node, cache = NodeError(node.name, error), node.handler, None
         if sent := task.run.commit():
             yield sent
-        result = yield from _with_retries(task, task.key, partial(_retry, task))
+        result = yield from _with_retries(task, task.key, partial(_retry, task, found))
     results.take_result(level.plan, task, result)
     # An answer is given once, for one thread.
     if cache is not None and node.cache and not task.escape and not task.progress.asked:
         yield Either(cache.set, cache.aset, {slot: ((task.writes, task.goto), node.cache.ttl)})
 
 
-def _retry(task: Task, number: int) -> Program[Any]:
-    if (recorder := task.level.recorder) and (number > 1 or task.failure):
-        recorder.mutations.before_retry(task)
-        if task.send:
-            task.send = replace(task.send, arg=_as_sent(task, task.send.arg))
+def _retry(task: Task, found: Baseline | None, number: int) -> Program[Any]:
+    if number > 1 or task.failure:  # an attempt has failed, and may have mutated what it was given
+        if found:
+            found.restore()
+        elif recorder := task.level.recorder:
+            recorder.mutations.before_retry(task)
+            if task.send and task.stored:
+                task.send = replace(task.send, arg=_as_sent(task, task.send.arg))
     task.mark_start()
     try:
         return (yield from _attempt(task, number))

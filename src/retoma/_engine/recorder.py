@@ -47,7 +47,8 @@ class Recorder:
         for name, data in self._frame.values.items():
             if name in self._plan.keys and name not in self._plan.untracked:
                 self._values[name] = value = self._decode(name, data)
-                self.mutations.watch(name, value)
+                last = max(len(value) - 1, 0) if type(value) is list else 0
+                self.mutations.watch(name, value, newest=last)
 
     def _decode(self, name: str, data: bytes | bytearray) -> Any:
         try:

@@ -55,7 +55,6 @@ class Scheduler:
         self.plan, self.options, self.config = plan, options, options.config
         self.run, self.frame, self.caller = run, frame, caller
         self.values: dict[str, Any] = {}
-        self.reduced_in_place: set[str] = set()  # keys whose reducer has been seen to return its own value
         self.tasks: Sequence[Task] = ()
         self.agenda = Agenda(plan)
         self.events: Events | None = None

@@ -45,8 +45,6 @@ def preview(plan: Plan, values: dict[str, Any], task: Task, *, shared: bool = Fa
         else:
             old = values.get(name, _EMPTY)
             merged[name] = _merge_key(plan.keys[name], copy_containers(old) if shared else old, writes)
-            if merged[name] is old:
-                task.level.reduced_in_place.add(name)
     return merged
 
 
@@ -67,8 +65,6 @@ def merge(plan: Plan, values: dict[str, Any], tasks: Sequence[Task]) -> dict[str
             # A router has seen the first task's writes reduced already.
             old, writes = first.preview[name], [write for write in writes if write[0] is not first]
         merged[name] = _merge_key(key, old, writes)
-        if merged[name] is old and first.level:
-            first.level.reduced_in_place.add(name)
     return merged
 
 
