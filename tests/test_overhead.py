@@ -81,7 +81,7 @@ def surcharge(request, monkeypatch):
     [
         *[(line, "none", 36), (line, "memory", 78), (line, "sqlite", 114)],
         # A router has a scope of its own, and its node's result is committed before it runs.
-        *[(loop, "none", 54), (loop, "memory", 120), (loop, "sqlite", 198)],
+        *[(loop, "none", 54), (loop, "memory", 120), (loop, "sqlite", 204)],
     ],
 )
 def test_calls_per_step(shape, kind, most, surcharge, tmp_path):

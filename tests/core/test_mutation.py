@@ -247,3 +247,19 @@ def test_a_reducer_that_works_in_place_is_told_from_a_mutation(mutates, drive):
         drive.invoke(app, {"ledger": [{}]}, config())
     assert ["undone" in str(warning.message) for warning in caught] == [True] * mutates
     assert drive.invoke(app, Command(resume=1), config()) == {"ledger": [{}, {}]}
+
+
+def test_a_mutation_after_a_siblings_router_has_run_is_kept():
+    class State(TypedDict):
+        account: Annotated[dict, operator.or_]
+
+    graph = side_by_side(State, a=lambda _: {"account": {"open": True}}, b=deposit)
+    app = graph.add_conditional_edges("a", lambda _: END).compile(InMemorySaver())
+    result = app.invoke({"account": {"balance": 0}}, config(max_concurrency=1))
+    assert result == app.get_state(config()).values == {"account": {"balance": 1000, "open": True}}
+
+
+def test_a_mutation_of_a_value_that_a_sibling_had_returned_is_not_lost_in_silence(opening):
+    app = side_by_side(Bank, a=withdraws(idle), b=deposit, c=ask).compile(InMemorySaver())
+    with pytest.warns(RetomaWarning, match="'account'.*it is lost"):
+        app.invoke(opening, config(max_concurrency=1))

@@ -118,6 +118,17 @@ class Mutations:
         for name in changes:
             self.watch(name, self._values[name])
 
+    def outdate(self, previewed: set[str]) -> bool:
+        """Whether a sibling may have mutated one of these keys since a copy was reduced for a router."""
+        for name in self.watched.keys() & (previewed - self._plan.plain):
+            newest = self.watched[name]
+            if newest is None:
+                if self._is_mutated(name):
+                    return True
+            elif len(self._values[name]) != newest.stop:  # a copy of a history shares its messages
+                return True
+        return False
+
     def warn_if_mutated(self, name: str, length: int) -> None:
         """For a growing list that is about to be stored whole, and that had this length."""
         if self._difference(name, self._values[name][:length]):
@@ -167,16 +178,20 @@ class Mutations:
     def _is_written(self, name: str) -> bool:
         """Whether the step's writes account for a key's live value, so that undoing it loses nothing."""
         writes = [write for task in self._level.tasks for write in task.packed or () if write[0] == name]
-        if name in self._plan.plain or any(forced for _, _, forced in writes):
-            return True  # they replace it
+        key, value = self._plan.keys[name], self._values[name]
         if not self._is_mutated(name):
             return True
-        try:  # the reducer may have worked in place
-            reduced = decode(self._frame.values[name])
+        try:
+            if name in self._plan.plain or any(forced for _, _, forced in writes):
+                # Another value replaces it, mutation and all. The same one may have changed since its write.
+                live = [write for task in self._level.tasks for to, write in task.writes or () if to == name]
+                if not any(write is value for write in live):
+                    return True
+                return encode(value) == self._frame.resolve(name, writes[-1][1])
+            # Its reducer may have worked in place.
             written = [decode(self._frame.resolve(name, data)) for _, data, _ in writes]
-            reduced = self._plan.keys[name].channel._merge(reduced, written)
-            return encode(reduced) == encode(self._values[name])
-        except Exception:
+            return encode(value) == encode(key.channel._merge(decode(self._frame.values[name]), written))
+        except Exception:  # from the reducer, or a value that cannot be stored
             return False
 
     def _undo(self, names: Iterable[str]) -> list[str]:

@@ -344,7 +344,8 @@ class Scheduler:
         return any(task.name in after for task in finished) or any(task.name in before for task in self.tasks)
 
     def _merge(self, tasks: Sequence[Task]) -> dict[str, Any]:
-        if self.stale_previews:
+        previewed = {name for task in tasks if task.node.routers for name in task.preview or ()}
+        if self.stale_previews or (self.recorder and self.recorder.mutations.outdate(previewed)):
             self.stale_previews = False
             for task in tasks:
                 task.preview = None

@@ -60,6 +60,7 @@ def merge(plan: Plan, values: dict[str, Any], tasks: Sequence[Task]) -> dict[str
         if (
             first.preview is not None
             and _is_stepwise(key)
+            and not key.concatenates  # adding again costs less than checking that the value is the same
             and not any(type(w) is Overwrite for _, w in writes)
         ):
             # A router has seen the first task's writes reduced already.
