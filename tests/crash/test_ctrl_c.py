@@ -54,7 +54,7 @@ def interrupt_at(place, call):
 
     def tracer(frame, event, argument):
         nonlocal entered, in_generator
-        if frame.f_globals.get("__name__", "").startswith(("retoma", "contextlib")):
+        if frame.f_globals.get("__name__", "").startswith(("retoma", "contextlib", "threading")):
             entered += 1
             if entered == place:
                 in_generator = frame.f_code.co_flags & RESUMABLE

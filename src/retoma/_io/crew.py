@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any, Generic
 
 from retoma._io.drivers import Emit, Program, T
 from retoma._io.requests import Cancel, Mailbox, Spawn
+from retoma._locks import RLock
 
 DEFAULT_THREADS = 64
 """How many jobs that need a thread run at once. They wait on networks, so cores do not matter."""
@@ -27,7 +27,7 @@ class Crew(Generic[T]):
 
     def __init__(self, jobs: Sequence[T], work: Callable[[T], Program[bool]], width: int) -> None:
         self._jobs, self._work, self._width = jobs, work, width
-        self._lock = threading.Lock()
+        self._lock = RLock()
         self._taken, self._allowed = 0, len(jobs)
         self._workers = self._starting = 0
         self._handles: list[Any] = []

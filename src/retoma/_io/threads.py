@@ -20,11 +20,19 @@ class _Pool:
 
     def reset(self) -> None:
         self._work: SimpleQueue[Callable[[], object]] = SimpleQueue()
-        self._idle = threading.Semaphore(0)
+        # A token for each idle thread. Ctrl-C can leave a semaphore locked for good.
+        self._idle: SimpleQueue[None] = SimpleQueue()
+
+    def _claim_idle(self) -> bool:
+        try:
+            self._idle.get_nowait()
+        except Empty:
+            return False
+        return True
 
     def start(self, work: Callable[[], object]) -> None:
         """Run `work`, which must not raise, on another thread."""
-        if not self._idle.acquire(blocking=False):
+        if not self._claim_idle():
             threading.Thread(target=self._serve, name="retoma-worker", daemon=True).start()
         self._work.put(work)
 
@@ -33,10 +41,10 @@ class _Pool:
             try:
                 self._work.get(timeout=_IDLE_SECONDS)()
             except Empty:
-                if self._idle.acquire(blocking=False):  # otherwise work is on its way to this thread
+                if self._claim_idle():  # otherwise work is on its way to this thread
                     return
             else:
-                self._idle.release()
+                self._idle.put(None)
 
 
 _POOL = _Pool()

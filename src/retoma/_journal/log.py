@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from time import time_ns
@@ -14,6 +13,7 @@ from retoma._journal.backend import Backend, Batch, Lease, Snapshot
 from retoma._journal.fold import Fold
 from retoma._journal.reader import ROW_WEIGHT, Reader
 from retoma._journal.records import Begin, End, Record, Restored, Step, pack, seal, to_row
+from retoma._locks import RLock
 from retoma.errors import RetomaError, ThreadBusyError
 
 T = TypeVar("T")
@@ -51,7 +51,7 @@ class Log:
 
     def __init__(self, backend: Backend, thread_id: str) -> None:
         self.backend, self.lease = backend, Lease(thread_id)
-        self.lock = threading.RLock()
+        self.lock = RLock()
         self._sent: Request | None = None
         self._closed = False
         self._released = False

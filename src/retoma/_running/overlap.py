@@ -8,17 +8,17 @@ keeps a list of the effects whose code is running, and a second call waits for t
 from __future__ import annotations
 
 import os
-import threading
 import time
 from typing import Any
 
 from retoma._io.drivers import Program
 from retoma._io.requests import Signal
+from retoma._locks import RLock
 from retoma._running.run import NAP_SECONDS, Run
 
 _WORTH_A_WARNING_SECONDS = 10.0
 
-_lock = threading.RLock()
+_lock = RLock()
 _RUNNING: dict[tuple[str, str], RunningEffect] = {}
 
 
@@ -69,7 +69,7 @@ def wait_for_earlier(run: Run, key: str, name: str, node: str) -> Program[list[A
 
 def _after_fork() -> None:
     global _lock
-    _lock = threading.RLock()
+    _lock = RLock()
     _RUNNING.clear()  # their threads stayed with the parent
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import threading
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,6 +13,7 @@ from retoma._io.requests import Sleep
 from retoma._journal.log import Log, RunOver
 from retoma._journal.progress import Progress, Spent
 from retoma._journal.records import Record, Warned
+from retoma._locks import RLock
 from retoma._reporting import issue_warning
 from retoma._running import budgets
 from retoma._secrets import redact, secret_values
@@ -61,7 +61,7 @@ class Run:
     ) -> None:
         self.config, self.log, self.durability, self.budget = config, log, durability, budget
         self.control = control or RunControl()
-        self.lock = log.lock if log else threading.RLock()
+        self.lock = log.lock if log else RLock()
         self.given_up: set[str] = set()  # the keys whose attempts ran out in this run
         self.warned: set[str] = set()
         self._doubts: set[str] = set()

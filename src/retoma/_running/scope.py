@@ -10,7 +10,6 @@ the calling one through `task.caller`.
 
 from __future__ import annotations
 
-import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextvars import Context, copy_context
@@ -22,6 +21,7 @@ from retoma._io.requests import Cancel, Mailbox, running_loop, worker
 from retoma._journal.log import RunOver
 from retoma._journal.progress import Progress
 from retoma._journal.records import Usage
+from retoma._locks import RLock
 from retoma._running.budgets import AboutTo, SubgraphBudget
 from retoma._running.run import Run
 from retoma.budget import Budget
@@ -43,7 +43,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_lock = threading.RLock()  # held for a few instructions at a time, so one serves every scope
+_lock = RLock()  # held for a few instructions at a time, so one serves every scope
 
 
 class Question(NamedTuple):

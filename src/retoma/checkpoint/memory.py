@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import heapq
 import os
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from time import time_ns
 
 from retoma._journal.backend import Backend, Batch, Lease, Snapshot, Thread, busy
+from retoma._locks import RLock
 from retoma.checkpoint.base import BaseCheckpointSaver
 
 __all__ = ["InMemorySaver", "MemorySaver"]
@@ -45,7 +45,7 @@ class _MemoryBackend(Backend):
         super().__init__()
         self._journals: dict[str, _Journal] = {}
         self._numbers = count(1)
-        self._lock = threading.RLock()  # the collector may close an abandoned stream at any point
+        self._lock = RLock()  # the collector may close an abandoned stream at any point
 
     def acquire(self, lease: Lease) -> None:
         with self._lock:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-import threading
 
+from retoma._locks import RLock
 from retoma.retry._policy import check_number
 
 
@@ -22,7 +22,7 @@ class RateLimit:
         check_number("RateLimit: per", per, positive=True)
         self._calls, self._per = calls, per
         self._next_start = -math.inf
-        self._lock = threading.Lock()
+        self._lock = RLock()
 
     @property
     def calls(self) -> float:
