@@ -173,7 +173,7 @@ def _reading_history(trial: Trial) -> Figures:
 
 
 def _listing_threads(trial: Trial) -> Figures:
-    from retoma._journal import report  # what `retoma runs` calls, without the command's start-up
+    from retoma._threads import report  # what `retoma runs` calls, without the command's start-up
 
     def page(status: str | None, expected: int) -> float:
         with sqlite(trial) as saver:

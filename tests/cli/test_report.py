@@ -7,7 +7,8 @@ from typing import Annotated, TypedDict
 import pytest
 
 from retoma import START, Command, StateGraph, effect, interrupt, record_usage
-from retoma._journal.report import Report, status_of
+from retoma._threads.report import Report
+from retoma._threads.views import status_of
 
 CONFIG = {"configurable": {"thread_id": "t"}}
 

@@ -17,7 +17,7 @@ from support.driving import collect, config
 from support.provider import Failure, Provider, Reply, ToolCall
 
 from retoma import Budget, RateLimit
-from retoma._journal.report import Report
+from retoma._threads.report import Report
 from retoma.checkpoint.memory import InMemorySaver
 from retoma.errors import RetomaWarning
 from retoma.func import entrypoint

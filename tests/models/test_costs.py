@@ -7,7 +7,7 @@ from support.driving import config
 from support.provider import Provider, Reply
 
 from retoma import Budget
-from retoma._journal.report import Report
+from retoma._threads.report import Report
 from retoma.errors import BudgetExceededError, RetomaError, RetomaWarning
 from retoma.models import durable
 

@@ -15,7 +15,7 @@ from support.postgres_runs import Link, counter, on, once_free
 
 from retoma import open_checkpointer
 from retoma._journal.backend import Batch, Lease
-from retoma._journal.report import status_of
+from retoma._threads.views import status_of
 from retoma.errors import ThreadBusyError
 
 DONE = {"seen": [0, 1, 2]}

@@ -12,7 +12,7 @@ from support.killing import trials
 from support.serving import Server, until
 
 import retoma
-from retoma._journal.report import Report
+from retoma._threads.report import Report
 
 WHOLE = ["a", "b", "wait", "c"]
 

@@ -6,7 +6,7 @@ import pytest
 from support import postgres
 from support.temporal import PATIENCE, Temporal, Workers, until
 
-from retoma._journal.report import Report
+from retoma._threads.report import Report
 from retoma.temporal import Fleet
 
 FLOWS = Path(__file__).with_name("fleet_flows.py")

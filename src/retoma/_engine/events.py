@@ -12,8 +12,9 @@ from retoma._engine.results import INTERRUPT
 from retoma._engine.task import Task, task_of
 from retoma._io.drivers import Emit, Program
 from retoma._io.requests import Mailbox
-from retoma._journal import ids, views
+from retoma._journal import ids
 from retoma._reporting import listed, nearest
+from retoma._threads import configs
 from retoma.constants import START, TAG_HIDDEN
 from retoma.types import Interrupt, StreamMode
 
@@ -241,7 +242,7 @@ class Events:
 
     def _debug(self, kind: str, step: int, payload: dict[str, Any]) -> None:
         if "debug" in self.modes:
-            stamp = views.timestamp(time_ns() // 1000)
+            stamp = configs.timestamp(time_ns() // 1000)
             self.send("debug", {"step": step, "timestamp": stamp, "type": kind, "payload": payload})
 
     def _checkpoint(self) -> None:

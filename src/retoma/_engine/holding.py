@@ -6,11 +6,11 @@ from collections.abc import Callable
 
 from retoma._engine.options import Options
 from retoma._io.drivers import Program, T
-from retoma._journal import views
 from retoma._journal.backend import Backend
 from retoma._journal.log import Log, RunOver
 from retoma._journal.records import End
 from retoma._running.run import Run
+from retoma._threads import configs
 from retoma.errors import GraphDrained, is_invalid_resume
 
 
@@ -18,7 +18,7 @@ def hold_and_run(
     options: Options, backend: Backend | None, enter: Callable[[Run], Program[Program[T]]]
 ) -> Program[T]:
     """`enter` gets the run ready, and returns its work."""
-    log = Log(backend, views.thread_id_of(options.config)) if backend else None
+    log = Log(backend, configs.thread_id_of(options.config)) if backend else None
     run = Run(
         options.config, log, options.durability, options.budget or options.default_budget, options.control
     )

@@ -8,13 +8,13 @@ from retoma._engine import drift
 from retoma._engine.plan import Node, Plan
 from retoma._engine.state import Writes
 from retoma._engine.task import Task
-from retoma._journal import views
 from retoma._journal.codec import decode
 from retoma._journal.fold import Fold
 from retoma._journal.frame import Frame, StoredTask
 from retoma._journal.records import Target
 from retoma._reporting import nearest
 from retoma._running.scope import Question
+from retoma._threads import configs
 from retoma.constants import START
 from retoma.errors import NodeError, ResumeError
 from retoma.types import Overwrite, Send
@@ -129,4 +129,4 @@ def still_waiting(task: Task) -> list[Question] | None:
     assert run.log is not None
     if not progress.asked or len(run.log.fold.open_questions(stored)) < len(progress.asked):
         return None
-    return [Question(question[0], views.as_interrupt(run.seed, question)) for question in progress.asked]
+    return [Question(question[0], configs.as_interrupt(run.seed, question)) for question in progress.asked]

@@ -14,7 +14,7 @@ from retoma._engine.scheduler import Scheduler
 from retoma._engine.subgraphs import resume
 from retoma._engine.tracing import traced
 from retoma._io.drivers import Program
-from retoma._journal import ids, travel, views
+from retoma._journal import ids, travel
 from retoma._journal.backend import Backend
 from retoma._journal.fold import Fold
 from retoma._journal.frame import Frame
@@ -22,6 +22,7 @@ from retoma._journal.log import Log, holding
 from retoma._journal.records import Answered, Begin, End, Turn
 from retoma._running.run import Run
 from retoma._secrets import storable_metadata
+from retoma._threads import configs
 from retoma.budget import Budget
 from retoma.constants import START
 from retoma.errors import EmptyInputError, GraphInterrupt, ResumeError
@@ -119,7 +120,7 @@ def _take_up(log: Log, options: Options, run: Run, input: Any, fresh: bool) -> P
     fold, backend = log.fold, log.backend
     turn = claim(log) if (claim := options.config["configurable"].get(CLAIM_KEY)) else None
     answering = isinstance(input, Command) and input.resume is not _Unset.UNSET
-    checkpoint_id = views.checkpoint_id_of(options.config)
+    checkpoint_id = configs.checkpoint_id_of(options.config)
     frame = travel.current_frame(fold, checkpoint_id) if checkpoint_id else None
     past = checkpoint_id if checkpoint_id and not (frame and fold.is_active(frame)) else None
     if fold.root.checkpoint is None and not past:
@@ -191,9 +192,9 @@ def edit_thread(
             level.load()
             yield from editing.update_state(level, values, as_node, task_id)
         log.end(_after_edit(fold, before))
-        return views.config_of(fold, frame)
+        return configs.config_of(fold, frame)
 
-    return holding(backend, views.thread_id_of(options.config), edit)
+    return holding(backend, configs.thread_id_of(options.config), edit)
 
 
 def _after_edit(fold: Fold, before: End | None) -> End:
@@ -218,9 +219,9 @@ def _plan_to_edit(plan: Plan, namespace: str) -> Plan:
 
 
 def _frame_to_edit(log: Log, plan: Plan, config: dict[str, Any], copy: bool) -> Frame:
-    fold, checkpoint_id = log.fold, views.checkpoint_id_of(config)
+    fold, checkpoint_id = log.fold, configs.checkpoint_id_of(config)
     if checkpoint_id is None:
-        namespace = views.namespace_of(config)
+        namespace = configs.namespace_of(config)
         _plan_to_edit(plan, namespace)
         frame = fold.find(namespace)
         if frame is None or (copy and frame.checkpoint is None):

@@ -8,11 +8,12 @@ from typing import Any
 from retoma._engine import loading, state
 from retoma._engine.plan import Node, Plan
 from retoma._engine.task import Task, task_path
-from retoma._journal import ids, views
+from retoma._journal import ids
 from retoma._journal.codec import decode
 from retoma._journal.fold import Fold
 from retoma._journal.frame import Frame, StoredTask
 from retoma._journal.reader import View
+from retoma._threads import configs
 from retoma.constants import START
 from retoma.types import PregelTask, StateSnapshot
 
@@ -57,10 +58,10 @@ def _describe(plan: Plan | None, view: View, values: dict[str, Any], root: Plan 
     return StateSnapshot(
         plan.show(values) if plan else values,
         tuple(task.name for task in tasks),
-        views.config_of(fold, frame),
-        views.metadata_of(fold, frame),
-        views.timestamp(frame.checkpoint.at),
-        views.parent_config_of(fold, frame),
+        configs.config_of(fold, frame),
+        configs.metadata_of(fold, frame),
+        configs.timestamp(frame.checkpoint.at),
+        configs.parent_config_of(fold, frame),
         tasks,
         tuple(interrupt for task in tasks for interrupt in task.interrupts),
     )
@@ -101,7 +102,7 @@ def _task(
         name,
         task_path(name, position if sent else None),
         progress.error["repr"] if progress and progress.error and not (is_head and stored.routed) else None,
-        tuple(views.as_interrupt(fold.seed, question) for question in asked),
+        tuple(configs.as_interrupt(fold.seed, question) for question in asked),
         _subgraph_state(view, stored, node, task_id, root),
         result,
     )

@@ -16,8 +16,8 @@ from retoma._journal.fold import Fold
 from retoma._journal.frame import Frame
 from retoma._journal.reader import Reader
 from retoma._journal.records import Turn
-from retoma._journal.report import WHOLE_STATE
 from retoma._runs.submitting import Job
+from retoma._threads.values import WHOLE_STATE
 from retoma.errors import CorruptJournalError, RetomaError, SerializationError, StorageError, ThreadBusyError
 from retoma.types import Interrupt
 

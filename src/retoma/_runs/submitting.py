@@ -13,7 +13,7 @@ from retoma._engine.options import PLACE, max_concurrency, merge_configs, recurs
 from retoma._engine.recorder import encode_for
 from retoma._io.drivers import Program
 from retoma._io.requests import Sleep
-from retoma._journal import ids, views
+from retoma._journal import ids
 from retoma._journal.backend import Backend
 from retoma._journal.codec import decode, fingerprint
 from retoma._journal.fold import Fold
@@ -23,6 +23,7 @@ from retoma._journal.reader import Reader
 from retoma._journal.records import End, Submission
 from retoma._reporting import listed, warn
 from retoma._secrets import secret_values
+from retoma._threads import configs
 from retoma.errors import ResumeError, ThreadBusyError
 from retoma.types import Command, _Unset
 
@@ -81,7 +82,7 @@ class Order:
 
     @property
     def checkpoint(self) -> str | None:
-        return views.checkpoint_id_of(merge_configs(self.config))
+        return configs.checkpoint_id_of(merge_configs(self.config))
 
     @property
     def continues(self) -> bool:

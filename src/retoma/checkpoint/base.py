@@ -7,13 +7,14 @@ from itertools import islice
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 from retoma._io.drivers import Emit, Program, aiterate, arun, iterate, run
-from retoma._journal import ids, views
+from retoma._journal import ids
 from retoma._journal.backend import Backend
 from retoma._journal.codec import decode
 from retoma._journal.log import Log, holding
 from retoma._journal.reader import Reader, View
 from retoma._journal.records import FORMAT_VERSION
 from retoma._journal.travel import source_reader
+from retoma._threads import configs
 
 __all__ = ["BaseCheckpointSaver", "Checkpoint", "CheckpointMetadata", "CheckpointTuple"]
 
@@ -125,24 +126,26 @@ class BaseCheckpointSaver:
         await arun(self._backend.read(self.close))
 
     def _get(self, config: _Config) -> Program[CheckpointTuple | None]:
-        view = yield from self._backend.read(lambda: views.locate(self._backend, config))
+        view = yield from self._backend.read(lambda: configs.locate(self._backend, config))
         return _as_tuple(view) if view else None
 
     def _list(
         self, config: _Config | None, wanted: _Config | None, before: _Config | None, limit: int | None
     ) -> Program[None]:
-        found = islice((v for v in self._views(config, before, limit) if views.matches(v, wanted)), limit)
+        found = islice((v for v in self._views(config, before, limit) if configs.matches(v, wanted)), limit)
         while view := (yield from self._backend.read(lambda: next(found, None))):
             yield Emit(_as_tuple(view))
 
     def _views(self, config: _Config | None, before: _Config | None, limit: int | None) -> Iterator[View]:
         if config is None:
             for thread in self._backend.all_threads():
-                yield from Reader(self._backend, thread).history_of_all(before=views.checkpoint_id_of(before))
-        elif "checkpoint_ns" in config.get("configurable", {}) or views.checkpoint_id_of(config):
-            yield from views.history(self._backend, config, before, limit)
-        elif reader := Reader.open(self._backend, views.thread_id_of(config)):
-            yield from reader.history_of_all(before=views.checkpoint_id_of(before))
+                yield from Reader(self._backend, thread).history_of_all(
+                    before=configs.checkpoint_id_of(before)
+                )
+        elif "checkpoint_ns" in config.get("configurable", {}) or configs.checkpoint_id_of(config):
+            yield from configs.history(self._backend, config, before, limit)
+        elif reader := Reader.open(self._backend, configs.thread_id_of(config)):
+            yield from reader.history_of_all(before=configs.checkpoint_id_of(before))
 
     def _copy(self, source: str, target: str) -> Program[None]:
         def copy(log: Log) -> Program[None]:
@@ -173,7 +176,7 @@ def _as_tuple(view: View) -> CheckpointTuple:
     checkpoint = {
         "v": FORMAT_VERSION,
         "id": frame.checkpoint_id,
-        "ts": views.timestamp(frame.checkpoint.at),
+        "ts": configs.timestamp(frame.checkpoint.at),
         "channel_values": {key: decode(value) for key, value in frame.values.items()},
     }
     writes = [
@@ -181,5 +184,5 @@ def _as_tuple(view: View) -> CheckpointTuple:
         for number, task in frame.tasks.items()
         for key, value, _ in task.writes or ()
     ]
-    config, parent = views.config_of(fold, frame), views.parent_config_of(fold, frame)
-    return CheckpointTuple(config, checkpoint, views.metadata_of(fold, frame), parent, writes)
+    config, parent = configs.config_of(fold, frame), configs.parent_config_of(fold, frame)
+    return CheckpointTuple(config, checkpoint, configs.metadata_of(fold, frame), parent, writes)

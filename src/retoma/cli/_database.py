@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Self, TypeVar
 from retoma import _postgres, open_checkpointer
 from retoma._db.sqlite import BUSY_SECONDS, storage_errors
 from retoma._journal.reader import Reader, View
-from retoma._journal.report import Report
 from retoma._reporting import nearest
+from retoma._threads.report import Report
 from retoma.checkpoint.memory import InMemorySaver
 from retoma.checkpoint.sqlite import SqliteSaver
 from retoma.cli import _output as output

@@ -14,7 +14,7 @@ from retoma._journal.codec import to_plain
 from retoma.cli import _output as output
 
 if TYPE_CHECKING:
-    from retoma._journal.report import Report
+    from retoma._threads.report import Report
     from retoma.types import StreamMode
 
 _LINES_IN_FULL = 40  # after which there is at most a line a second

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from retoma._journal.report import Report
+from retoma._threads.report import Report
 from retoma.cli import _output as output
 from retoma.cli import _words as words
 from retoma.cli._database import Database
@@ -25,7 +25,7 @@ class Ending:
         report = Report.open(self._database.backend, self._thread)
         end = report.fold.end if report else None
         if report and end:  # whoever holds the thread by now, this is how the run ended
-            report.status = end.status
+            report.status = report.ended or report.status
         if isinstance(error, KeyboardInterrupt | GraphDrained):
             return self._stopped(report, values, Code.TERMINATED if terminated else Code.INTERRUPTED)
         if error is None:

@@ -142,8 +142,8 @@ def dispatch(temporal: Temporal, database: Database, order: Order, *, wait: bool
 def _follow(temporal: Temporal, database: Database, handle: RunHandle) -> int:
     from retoma._io.drivers import run
     from retoma._journal.reader import Reader
-    from retoma._journal.report import Report
     from retoma._runs.outcomes import output_of
+    from retoma._threads.report import Report
     from retoma.cli._display import Display
     from retoma.cli._ending import Ending
 
@@ -162,7 +162,7 @@ def _follow(temporal: Temporal, database: Database, handle: RunHandle) -> int:
             return super().entries(start, fold.seq)
 
     report = Report(AsItEnded(database.backend, database.reader(handle.thread_id).thread))
-    report.status = end.status
+    report.status = report.ended or report.status
     ending = Ending(_OnFleet(database, temporal), handle.thread_id, None, Display())  # type: ignore[arg-type]
     if end.verdict == "cancelled":
         output.note("The run was cancelled.")

@@ -13,7 +13,7 @@ from typing import Any, cast
 from retoma import _targets
 from retoma._engine.options import TARGET_KEY
 from retoma._engine.results import INTERRUPT
-from retoma._journal.report import Report
+from retoma._threads.report import Report
 from retoma.budget import _with_limits
 from retoma.cli import _output as output
 from retoma.cli import _words as words

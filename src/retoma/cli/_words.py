@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from retoma.cli import _output as output
 
 if TYPE_CHECKING:
-    from retoma._journal.report import Report
+    from retoma._threads.report import Report
     from retoma.cli._database import Database
 
 _Data = Mapping[str, Any]

@@ -21,14 +21,14 @@ def history(
     json: options.Json = False,
 ) -> None:
     """List a thread's checkpoints, newest first."""
-    from retoma._journal import report
+    from retoma._threads.views import CheckpointView
     from retoma.cli._database import Database
 
     with Database(db) as database:
         views = islice(database.reader(thread).history("", before=before, limit=limit), limit)
         entries = [
-            report.checkpoint(view) | ({"values": report.values(view.frame)} if values else {})
-            for view in views
+            view.entry() | ({"values": view.values(plain=True)} if values else {})
+            for view in map(CheckpointView, views)
         ]
     header = ("STEP", "CHECKPOINT", "TIME", "AFTER", "NEXT", "STATE" if values else "")
     rows = (

@@ -14,7 +14,7 @@ from retoma.cli._errors import UsageError
 from retoma.types import Command
 
 if TYPE_CHECKING:
-    from retoma._journal.report import Report
+    from retoma._threads.report import Report
     from retoma.cli._database import Database
 
 
@@ -60,7 +60,6 @@ def resume(
 ) -> int:
     """Continue a thread, reusing all its finished work."""
     from retoma import _targets
-    from retoma._journal.report import values
     from retoma.cli._database import Database
     from retoma.cli._display import display_for
     from retoma.cli._ending import Ending
@@ -86,7 +85,7 @@ def resume(
         check_idle(database, report)
         if answer is None and _has_nothing_to_run(report):
             ending = Ending(database, thread, report, display_for(report.fold.run.target))
-            return ending.as_it_stands(report, values(report.fold.root))
+            return ending.as_it_stands(report, report.values(plain=True))
         chosen = _targets.absolute(target) if target else _recorded_target(database, report)
         output.note(f"Loading {chosen}")
         return run_thread(

@@ -30,7 +30,7 @@ def runs(
     json: options.Json = False,
 ) -> None:
     """List the threads and their statuses, most recently updated first."""
-    from retoma._journal import report
+    from retoma._threads import report
     from retoma.cli._database import Database
 
     with Database(db) as database:

@@ -26,12 +26,13 @@ def show(
 
     With --checkpoint or --step, show the state as it was there.
     """
-    from retoma._journal import report
+    from retoma._threads.views import CheckpointView
     from retoma.cli._database import Database
 
     with Database(db) as database:
         if view := database.view(thread, checkpoint, step):
-            past = {"thread": thread, **report.checkpoint(view), "values": report.values(view.frame)}
+            made = CheckpointView(view)
+            past = {"thread": thread, **made.entry(), "values": made.values(plain=True)}
             output.result(past, lambda: _print_checkpoint(past, full))
             return
         found = database.report(thread)

@@ -21,7 +21,7 @@ from retoma.cli._errors import UsageError
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-    from retoma._journal.report import Report
+    from retoma._threads.report import Report
     from retoma.cli._database import Database
 
 TARGET = "retoma.apps.summarize:build_graph"
@@ -101,13 +101,13 @@ def _check_paths(paths: list[str], output_file: str | None) -> None:
 
 def _unfinished_request(database: Database, thread: str) -> dict[str, Any] | None:
     """What the thread was doing when it was cut off, if it was."""
-    from retoma._journal.report import Report, values
+    from retoma._threads.report import Report
 
     if (report := Report.open(database.backend, thread)) is None:
         return None
     if report.fold.run.target != TARGET:
         raise UsageError(f"Thread {thread!r} was not started by `retoma summarize`. Choose another --thread.")
-    state = values(report.fold.root)
+    state = report.values(plain=True)
     return None if report.status == "done" else {key: state[key] for key in _REQUEST if key in state}
 
 

@@ -15,9 +15,10 @@ from retoma._engine.runs import edit_thread
 from retoma._io.crew import DEFAULT_THREADS, Crew
 from retoma._io.drivers import Emit, Program, aiterate, arun, iterate, run
 from retoma._io.requests import Either, Mailbox
-from retoma._journal import travel, views
+from retoma._journal import travel
 from retoma._journal.backend import Backend
 from retoma._reporting import install_hint
+from retoma._threads import configs
 from retoma.channels import BaseChannel
 from retoma.graph import _json_schemas
 from retoma.graph._planning import check_nodes
@@ -248,10 +249,10 @@ class CompiledGraph(Runnable):
 
     def _get_state(self, config: Config, subgraphs: bool) -> Program[StateSnapshot]:
         backend, config = self._journal(config)
-        view = yield from backend.read(lambda: views.locate(backend, config))
+        view = yield from backend.read(lambda: configs.locate(backend, config))
         if view is None:
             return snapshots.empty(config)
-        latest = view.is_head and not views.checkpoint_id_of(config)
+        latest = view.is_head and not configs.checkpoint_id_of(config)
         return snapshots.snapshot(self._plan, view, latest=latest, subgraphs=subgraphs)
 
     def _history(
@@ -259,7 +260,7 @@ class CompiledGraph(Runnable):
     ) -> Program[None]:
         backend, config = self._journal(config)
         found = islice(
-            (v for v in views.history(backend, config, before, limit) if views.matches(v, wanted)), limit
+            (v for v in configs.history(backend, config, before, limit) if configs.matches(v, wanted)), limit
         )
         while view := (yield from backend.read(lambda: next(found, None))):
             yield Emit(snapshots.snapshot(self._plan, view, latest=False))
@@ -274,8 +275,10 @@ class CompiledGraph(Runnable):
 
     def _fork(self, config: Config, thread_id: str) -> Program[dict[str, Any]]:
         backend, config = self._journal(config)
-        target = views.thread_id_of({"configurable": {"thread_id": thread_id}})
-        yield from travel.fork(backend, views.thread_id_of(config), views.checkpoint_id_of(config), target)
+        target = configs.thread_id_of({"configurable": {"thread_id": thread_id}})
+        yield from travel.fork(
+            backend, configs.thread_id_of(config), configs.checkpoint_id_of(config), target
+        )
         return {"configurable": {"thread_id": target}}
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from uuid import uuid4
 
-from retoma._journal import views
 from retoma._journal.reader import Reader
 from retoma._reporting import listed
 from retoma._runs import submitting
+from retoma._threads import configs
 from retoma.server import _settings
 from retoma.server._bodies import RunBody
 from retoma.server._context import Context, Served
@@ -141,7 +141,7 @@ def no_thread(thread_id: str) -> Refusal:
 
 def _busy(thread_id: str, active: Sequence[Run], is_approval: bool) -> Refusal:
     who = (
-        f"run {active[0].id}, accepted at {views.timestamp(active[0].created)}"
+        f"run {active[0].id}, accepted at {configs.timestamp(active[0].created)}"
         if active
         else "another process"
     )

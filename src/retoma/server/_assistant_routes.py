@@ -7,7 +7,7 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
-from retoma._journal import views
+from retoma._threads import configs
 from retoma.graph import _json_schemas
 from retoma.server import _shapes as shapes
 from retoma.server._bodies import AssistantSearch, PathId
@@ -84,6 +84,6 @@ def _assistant(service: Service, served: Served) -> dict[str, Any]:
         "context": {},
         "metadata": {"created_by": "system"},
         "version": 1,
-        "created_at": views.timestamp(service.started),
-        "updated_at": views.timestamp(service.started),
+        "created_at": configs.timestamp(service.started),
+        "updated_at": configs.timestamp(service.started),
     }

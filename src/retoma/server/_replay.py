@@ -17,8 +17,8 @@ from retoma._journal.backend import Backend
 from retoma._journal.fold import Fold
 from retoma._journal.frame import Frame
 from retoma._journal.reader import Reader
-from retoma._journal.report import WHOLE_STATE
 from retoma._runs.outcomes import Gone
+from retoma._threads.values import WHOLE_STATE
 from retoma.constants import START
 from retoma.server import _shapes as shapes
 from retoma.server._run_table import Run

@@ -15,8 +15,8 @@ from retoma._io.drivers import arun
 from retoma._journal.fold import Fold
 from retoma._journal.log import Log
 from retoma._journal.reader import Reader
-from retoma._journal.report import status_of
 from retoma._reporting import listed
+from retoma._threads.views import status_of
 from retoma.errors import RetomaError
 from retoma.server import _admission as admission
 from retoma.server import _inheriting as inheriting

@@ -14,13 +14,14 @@ from starlette.responses import Response
 from retoma._engine import snapshots
 from retoma._engine.plan import Plan
 from retoma._engine.results import INTERRUPT
-from retoma._journal import ids, views
+from retoma._journal import ids
 from retoma._journal.codec import decode, decode_plain, to_plain
 from retoma._journal.fold import Fold
 from retoma._journal.frame import Frame, StoredTask
 from retoma._journal.reader import View
 from retoma._reporting import listed
 from retoma._runs.outcomes import state_keys
+from retoma._threads import configs
 from retoma.errors import SerializationError
 from retoma.retry._describe import describe
 from retoma.server._context import assistant_id
@@ -117,9 +118,9 @@ def state(plan: Plan | None, view: View, *, latest: bool, subgraphs: bool = Fals
         "next": [task["name"] for task in tasks],
         "tasks": tasks,
         "interrupts": [question for task in tasks for question in task["interrupts"]],
-        "metadata": plain(views.metadata_of(fold, frame)),
-        "created_at": views.timestamp(frame.checkpoint.at),
-        **_places(views.config_of(fold, frame), views.parent_config_of(fold, frame)),
+        "metadata": plain(configs.metadata_of(fold, frame)),
+        "created_at": configs.timestamp(frame.checkpoint.at),
+        **_places(configs.config_of(fold, frame), configs.parent_config_of(fold, frame)),
     }
 
 
@@ -186,9 +187,9 @@ def thread(head: Head, fold: Fold | None) -> Json:
     tasks = fold.root.tasks.items() if fold else ()
     return {
         "thread_id": head.id,
-        "created_at": views.timestamp(head.created),
-        "updated_at": views.timestamp(head.updated),
-        "state_updated_at": views.timestamp(head.updated),
+        "created_at": configs.timestamp(head.created),
+        "updated_at": configs.timestamp(head.updated),
+        "state_updated_at": configs.timestamp(head.updated),
         "metadata": head.metadata,
         "status": head.status,
         "values": values(fold.root) if fold and fold.root.checkpoint else None,
@@ -206,8 +207,8 @@ def run(run: Run) -> Json:
         "run_id": run.id,
         "thread_id": run.thread,
         "assistant_id": assistant_id(run.graph),
-        "created_at": views.timestamp(run.created),
-        "updated_at": views.timestamp(run.updated),
+        "created_at": configs.timestamp(run.created),
+        "updated_at": configs.timestamp(run.updated),
         "status": run.status,
         "metadata": run.settings["metadata"],
         "multitask_strategy": run.settings["multitask_strategy"],

@@ -10,9 +10,10 @@ from fastapi import APIRouter, Depends, Request, Response
 
 from retoma._engine.options import TARGET_KEY
 from retoma._io.drivers import run
-from retoma._journal import travel, views
+from retoma._journal import travel
 from retoma._journal.fold import Fold
 from retoma._journal.reader import Reader, View
+from retoma._threads import configs
 from retoma.errors import CorruptJournalError, ResumeError, RetomaError
 from retoma.server import _settings
 from retoma.server import _shapes as shapes
@@ -165,9 +166,9 @@ def get_history(service: Reading, thread_id: PathId, body: HistoryQuery) -> Resp
     service.thread(thread_id)
     config = {"configurable": {"thread_id": thread_id, **body.place()}}
     before = {"configurable": {"checkpoint_id": _checkpoint_id(body.before)}}
-    history = views.history(service.context.backend, config, before, body.limit)
+    history = configs.history(service.context.backend, config, before, body.limit)
     try:
-        found = list(islice((view for view in history if views.matches(view, body.metadata)), body.limit))
+        found = list(islice((view for view in history if configs.matches(view, body.metadata)), body.limit))
     except ResumeError as error:
         raise Refusal("not_found", str(error)) from None
     served = service.graph_of(thread_id, found[0].fold) if found else None
@@ -198,7 +199,7 @@ def _thread(service: Service, head: Head) -> dict[str, Any]:
 
 def _locate(service: Service, thread_id: str, place: dict[str, Any]) -> View | None:
     try:
-        return views.locate(service.context.backend, {"configurable": {"thread_id": thread_id, **place}})
+        return configs.locate(service.context.backend, {"configurable": {"thread_id": thread_id, **place}})
     except ResumeError as error:
         raise Refusal("not_found", str(error)) from None
 

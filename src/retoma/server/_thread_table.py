@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from retoma._journal import ids
 from retoma._journal.backend import Thread
-from retoma._journal.report import status_of
+from retoma._threads.views import status_of
 from retoma.checkpoint._sql import THREAD
 from retoma.server._sql import ACTIVE, Execute, Sql, marks
 

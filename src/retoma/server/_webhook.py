@@ -15,8 +15,8 @@ from urllib.parse import quote
 
 import httpx
 
-from retoma._journal import views
 from retoma._journal.fold import Fold
+from retoma._threads import configs
 from retoma.errors import RetomaError
 from retoma.server import _shapes as shapes
 from retoma.server._live import off_loop, within
@@ -83,7 +83,7 @@ def notice(run: Run, fold: Fold | None) -> Json:
         data["next"] = [task.node for task in fold.root.tasks.values() if not task.routed]
         data["answer_path"] = f"/threads/{quote(run.thread, safe='')}/runs"
     kind = "run.waiting" if waits else "run.finished"
-    return {"type": kind, "timestamp": views.timestamp(run.updated), "data": data}
+    return {"type": kind, "timestamp": configs.timestamp(run.updated), "data": data}
 
 
 class Courier:

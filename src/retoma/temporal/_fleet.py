@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack
 
 from retoma._engine.results import INTERRUPT
 from retoma._io.drivers import Program, arun, run
-from retoma._journal import views
 from retoma._journal.fold import Fold
 from retoma._reporting import listed
 from retoma._runs import dispatch, outcomes, submitting
 from retoma._runs.dispatch import call
 from retoma._runs.submitting import Job, Order, Receipt
+from retoma._threads import configs
 from retoma.budget import Budget
 from retoma.checkpoint._open import open_checkpointer
 from retoma.checkpoint.base import BaseCheckpointSaver
@@ -205,7 +205,7 @@ class RunHandle:
 def _checked(thread_id: str) -> str:
     if thread_id is None or thread_id == "":
         raise ValueError("A submission needs a thread_id, which is also how a repeat of it is known.")
-    return views.thread_id_of({"configurable": {"thread_id": thread_id}})
+    return configs.thread_id_of({"configurable": {"thread_id": thread_id}})
 
 
 def _answering(answer: Any) -> Command[Any] | None:

@@ -13,7 +13,7 @@ from typing import Any, TypedDict
 from retoma import _targets
 from retoma._engine.options import TARGET_KEY
 from retoma._journal.codec import to_plain
-from retoma._journal.report import Report
+from retoma._threads.report import Report
 from retoma.checkpoint.base import BaseCheckpointSaver
 from retoma.diagnostics._evaluation.scoring import Source
 from retoma.errors import StorageError, ThreadBusyError

@@ -8,8 +8,8 @@ from functools import lru_cache
 
 from retoma._journal.backend import Thread
 from retoma._journal.reader import Reader
-from retoma._journal.report import Standing, entry, status_of
-from retoma._journal.report_timeline import Data
+from retoma._threads.report import entry
+from retoma._threads.views import Data, ThreadView, status_of
 from retoma.errors import CorruptJournalError
 from retoma.server._context import Context
 from retoma.server._inspector.overview import asked, graph_of
@@ -55,7 +55,7 @@ class Lists:
             fold = Reader(self._backend, thread).fold_until()
         except CorruptJournalError:
             return {**entry(thread, status), "next": {}, "questions": [], "error": "Its journal is damaged."}
-        standing = Standing(fold, status)
+        standing = ThreadView(fold, status)
         return {
             **entry(thread, status),
             **graph_of(self._context, fold),

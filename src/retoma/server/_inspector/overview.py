@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from retoma._journal.fold import Fold
-from retoma._journal.report import Report, Standing
-from retoma._journal.report_timeline import Data
-from retoma._journal.report_trace import Trace
-from retoma._journal.views import timestamp
+from retoma._threads.configs import timestamp
+from retoma._threads.report import Report
+from retoma._threads.trace import Trace
+from retoma._threads.views import Data, ThreadView
 from retoma.server._context import Context
 from retoma.server._inspector import shapes
 
@@ -59,7 +59,7 @@ def graph_of(context: Context, fold: Fold) -> Data:
     return {"graph": name, "served": served is not None}
 
 
-def asked(standing: Standing) -> Data:
+def asked(standing: ThreadView) -> Data:
     questions = [] if standing.status == "queued" else standing.questions()  # an answer may be on its way
     end = standing.fold.end
     misfit = end.error["message"] if end and end.error and end.status == "paused" else None

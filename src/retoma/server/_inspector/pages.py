@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 
-from retoma._journal.report_timeline import Data
-from retoma._journal.report_trace import Trace
+from retoma._threads.trace import Trace
+from retoma._threads.views import Data
 from retoma.server._errors import Refusal
 
 ROWS_PER_PAGE = 100

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, FastAPI, Query, Response
 
-from retoma._journal.report_timeline import Data
+from retoma._threads.views import Data
 from retoma.server._context import Context
 from retoma.server._errors import Refusal
 from retoma.server._inspector import pages, settings, state

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from retoma._journal.report_timeline import Data
+from retoma._threads.views import Data
 from retoma.server._context import Served
 from retoma.server._inspector.watched import Watch
 

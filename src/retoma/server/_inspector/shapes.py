@@ -8,8 +8,8 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
-from retoma._journal.report_timeline import Data
-from retoma._journal.report_trace import Trace
+from retoma._threads.trace import Trace
+from retoma._threads.views import Data
 from retoma.constants import END, START
 from retoma.server._context import Context, Served
 

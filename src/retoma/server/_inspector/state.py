@@ -10,8 +10,8 @@ from typing import Any
 from retoma._journal.codec import decode_plain
 from retoma._journal.frame import Frame
 from retoma._journal.reader import Reader, View
-from retoma._journal.report import checkpoint
-from retoma._journal.report_timeline import Data, node_path
+from retoma._threads.rules import node_path
+from retoma._threads.views import CheckpointView, Data
 from retoma.errors import ResumeError
 from retoma.server._context import Served
 from retoma.server._errors import Refusal
@@ -24,7 +24,7 @@ _Encoded = Mapping[str, bytes | bytearray]
 
 def at(reader: Reader, checkpoint_id: str) -> Data:
     view = _view(reader, checkpoint_id)
-    found, values = checkpoint(view), view.frame.values
+    found, values = CheckpointView(view).entry(), view.frame.values
     before = _values_before(reader, found["parent"])
     changed = [] if before is None else list(_changes_of_state(before, values))
     return {

@@ -11,9 +11,9 @@ from functools import lru_cache
 from retoma._journal.backend import Backend
 from retoma._journal.reader import Reader
 from retoma._journal.records import Begin
-from retoma._journal.report import Report
-from retoma._journal.report_timeline import Data
-from retoma._journal.report_trace import Trace
+from retoma._threads.report import Report
+from retoma._threads.trace import Trace
+from retoma._threads.views import Data
 from retoma.server._errors import Refusal
 
 _KEPT = 8

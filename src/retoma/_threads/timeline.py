@@ -12,12 +12,12 @@ from retoma._journal import ids
 from retoma._journal import records as r
 from retoma._journal.codec import decode_plain
 from retoma._journal.fold import Fold
-from retoma._journal.frame import Frame
 from retoma._journal.reader import Reader
-from retoma._journal.views import timestamp
+from retoma._threads.configs import timestamp
+from retoma._threads.rules import node_path
+from retoma._threads.views import Data
 from retoma.constants import START
 
-Data = dict[str, Any]
 Place = tuple[int, int]  # a frame, and a task's number in it
 _ERROR_FIELDS = ("kind", "class", "message", "status", "advice")
 
@@ -29,13 +29,6 @@ class _Work(NamedTuple):
     place: Place
     node: str
     finished: bool
-
-
-def node_path(fold: Fold, frame: Frame, node: str) -> str:
-    """A node's name, after those of the subgraphs that it is in: `research/search`."""
-    while frame.parent and (outer := fold.frames.get(frame.parent[0])):
-        node, frame = f"{frame.parent[2]}/{node}", outer
-    return node
 
 
 class Timeline:

@@ -11,8 +11,9 @@ from typing import Any
 from retoma._journal import records as r
 from retoma._journal.frame import Frame
 from retoma._journal.reader import Reader, View
-from retoma._journal.report import checkpoint
-from retoma._journal.report_timeline import Data, Place, Timeline, node_path
+from retoma._threads.rules import node_path
+from retoma._threads.timeline import Place, Timeline
+from retoma._threads.views import CheckpointView, Data
 from retoma.constants import END, START
 
 
@@ -53,7 +54,7 @@ class Trace(Timeline):
 
     def _list(self, frame: Frame) -> None:
         if frame.checkpoint and not frame.checkpoint.hidden:
-            entry = checkpoint(View(self.fold, frame, False))
+            entry = CheckpointView(View(self.fold, frame, False)).entry()
             entry.update(ran=Counter(entry["ran"]), next=Counter(entry["next"]))
             entry["subgraph"] = node_path(self.fold, frame, "").removesuffix("/")
             self.checkpoints.setdefault(entry["checkpoint"], entry)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -100,6 +100,6 @@ def matches(view: View, wanted: Mapping[str, Any] | None) -> bool:
     return all(metadata.get(key) == value for key, value in wanted.items())
 
 
-def as_interrupt(seed: str, question: Asked) -> Interrupt:
+def as_interrupt(seed: str, question: Asked, read: Callable[[bytes], Any] = decode) -> Interrupt:
     key, value, schema = question
-    return Interrupt(decode(value), ids.public_id(seed, key), response_schema=decode(schema))
+    return Interrupt(read(value), ids.public_id(seed, key), response_schema=read(schema))

@@ -1,0 +1,225 @@
+"""A thread and a checkpoint as the upper layers see them. One fold, from the latest snapshot, is enough.
+
+`fold` and `frame` are for the inner layers. The server, the fleet and the command line use only the rest.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, TypeAlias, TypedDict
+
+from retoma._journal import ids
+from retoma._journal.backend import Backend, Thread
+from retoma._journal.codec import decode_plain
+from retoma._journal.fold import Fold
+from retoma._journal.frame import Frame, StoredTask
+from retoma._journal.reader import View
+from retoma._threads import configs, rules, values
+from retoma._threads.configs import timestamp
+from retoma._threads.status import Status, TaskState
+from retoma.constants import START
+from retoma.types import Interrupt
+
+Data: TypeAlias = dict[str, Any]
+"""A JSON object."""
+
+
+class QuestionData(TypedDict):
+    id: str
+    node: str  # the path of the node that asked, through any subgraphs
+    task: str
+    value: Any
+    response_schema: Any
+
+
+class TaskData(TypedDict):
+    node: str
+    task: str
+    status: TaskState
+    writes: Data | None  # None until its node has finished
+
+
+def status_of(backend: Backend, thread: Thread) -> Status:
+    """A thread that is stored as running has crashed if no living process holds it."""
+    while not backend.is_owned(thread):
+        if thread.status != Status.RUNNING:
+            return Status(thread.status)
+        again = backend.thread(thread.id)  # its run may have ended since it was read
+        if again is None or again == thread:
+            return Status.CRASHED
+        thread = again
+    return Status.RUNNING
+
+
+def _decoder(plain: bool) -> values.Decode:
+    return decode_plain if plain else values.load
+
+
+class CheckpointView:
+    """A checkpoint of a thread's own graph or of a subgraph, with what happened at it."""
+
+    def __init__(self, view: View) -> None:
+        made, checkpoint_id = view.frame.checkpoint, view.frame.checkpoint_id
+        assert made and checkpoint_id
+        self.fold, self.frame, self.is_head = view
+        self.id = checkpoint_id
+        self.step = made.step
+        self.parent = made.parent and ids.checkpoint_id(made.parent[0], self.frame.id, made.parent[1])
+        self._made = made
+
+    @property
+    def thread(self) -> ThreadView:
+        """The thread as it stood then."""
+        return ThreadView(self.fold)
+
+    @property
+    def subgraph(self) -> str:
+        """The path of the node that it is in, or "" for the thread's own graph."""
+        return rules.node_path(self.fold, self.frame, "").removesuffix("/")
+
+    def values(self, *, plain: bool = False) -> Any:
+        """The state as it was made: objects, or `plain` JSON data."""
+        return values.select(values.stored_state(self.frame, _decoder(plain), latest=False))
+
+    def entry(self) -> Data:
+        """Its line in a history."""
+        return {
+            "checkpoint": self.id,
+            "parent": self.parent,
+            "step": self.step,
+            "time": timestamp(self._made.at),
+            "source": self._made.source,
+            "ran": list(self.frame.writers),
+            "next": rules.next_nodes(self.frame, latest=False),
+        }
+
+
+class ThreadView:
+    """A thread as of one record. Without a `status`, it has that of its latest run."""
+
+    def __init__(self, fold: Fold, status: Status | None = None) -> None:
+        self.fold = fold
+        self.id = fold.thread_id
+        self.status = status or rules.last_status(fold)
+
+    @property
+    def seq(self) -> int:
+        """The number of its last record, which grows whenever anything happens on it."""
+        return self.fold.seq
+
+    @property
+    def target(self) -> str | None:
+        """Where its graph was found, if its runs recorded that."""
+        return self.fold.run.target
+
+    @property
+    def budget(self) -> dict[str, float] | None:
+        return self.fold.run.budget
+
+    @property
+    def ended(self) -> Status | None:
+        """How its latest run ended, whoever holds the thread by now. None if that run has no end."""
+        return rules.last_status(self.fold) if self.fold.end else None
+
+    @property
+    def error(self) -> Data | None:
+        """What its latest run ended with. On a paused thread, that is why an answer did not fit."""
+        return self.fold.end.error if self.fold.end else None
+
+    @property
+    def checkpoint(self) -> CheckpointView | None:
+        """Its latest, if it has one."""
+        root = self.fold.root
+        return CheckpointView(View(self.fold, root, True)) if root.checkpoint else None
+
+    @property
+    def is_at_breakpoint(self) -> bool:
+        return rules.is_at_breakpoint(self.fold)
+
+    def values(self, *, plain: bool = False) -> Any:
+        """The state, with the writes of the tasks that have finished: objects, or `plain` JSON data."""
+        return values.select(self._state(plain))
+
+    def output(self, *, plain: bool = False) -> Any:
+        """What `invoke` returned, questions aside."""
+        return values.output(self._state(plain), values.output_keys(self.fold))
+
+    def _state(self, plain: bool) -> dict[str, Any]:
+        return values.stored_state(self.fold.root, _decoder(plain), latest=True)
+
+    def next(self) -> list[str]:
+        return rules.next_nodes(self.fold.root)
+
+    def interrupts(self) -> list[Interrupt]:
+        """The open questions, as `invoke` gives them."""
+        return [interrupt for found in self.interrupts_by_task().values() for interrupt in found]
+
+    def interrupts_by_task(self) -> dict[str, list[Interrupt]]:
+        fold = self.fold
+        return {
+            self._task_id(fold.root, number): [configs.as_interrupt(fold.seed, q, values.load) for q in asked]
+            for number, task in fold.root.tasks.items()
+            if (asked := fold.open_questions(task))
+        }
+
+    def questions(self) -> list[QuestionData]:
+        """The open questions, as JSON data."""
+        fold = self.fold
+        # A subgraph's question is also its caller's, and the innermost task comes last.
+        askers = {q[0]: (f, n) for f, n, task in self._pending() for q in fold.open_questions(task)}
+        return [
+            {
+                "id": ids.public_id(fold.seed, key),
+                "node": self._path(*askers[key]),
+                "task": self._task_id(*askers[key]),
+                "value": decode_plain(value),
+                "response_schema": decode_plain(schema),
+            }
+            for key, value, schema in rules.open_questions(fold)
+        ]
+
+    def answered(self) -> list[str]:
+        """The ids of the questions of the current step that have their answers, oldest first."""
+        return [ids.public_id(self.fold.seed, key) for key in self.fold.answers]
+
+    def states(self) -> Iterator[tuple[str, TaskState]]:
+        """The node and the state of each of `tasks`, without decoding their values."""
+        for frame, number, task in self._pending():
+            if task.node != START:
+                yield self._path(frame, number), rules.task_state(self.fold, task)
+
+    def tasks(self) -> list[TaskData]:
+        """The current step, and then those of the subgraphs that its tasks are in."""
+        return [
+            {
+                "node": self._path(frame, number),
+                "task": self._task_id(frame, number),
+                "status": rules.task_state(self.fold, task),
+                "writes": _writes(frame, task),
+            }
+            for frame, number, task in self._pending()
+            if task.node != START
+        ]
+
+    def warnings(self) -> list[Data]:
+        return [
+            {"time": timestamp(at), "node": node, "message": message}
+            for message, (at, node) in self.fold.warnings.items()
+        ]
+
+    def _pending(self) -> Iterator[tuple[Frame, int, StoredTask]]:
+        for frame in self.fold.frames.values():
+            if self.fold.is_active(frame):
+                yield from ((frame, number, task) for number, task in frame.tasks.items())
+
+    def _path(self, frame: Frame, number: int) -> str:
+        return rules.node_path(self.fold, frame, frame.tasks[number].node)
+
+    def _task_id(self, frame: Frame, number: int) -> str:
+        return ids.task_id(self.fold.seed, frame.task_key(number))
+
+
+def _writes(frame: Frame, task: StoredTask) -> Data | None:
+    if task.writes is None:
+        return None
+    return {key: decode_plain(frame.resolve(key, value)) for key, value, _ in task.writes}
