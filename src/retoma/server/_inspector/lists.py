@@ -9,6 +9,7 @@ from functools import lru_cache
 from retoma._journal.backend import Thread
 from retoma._journal.reader import Reader
 from retoma._threads.report import entry
+from retoma._threads.status import Status
 from retoma._threads.views import Data, ThreadView, status_of
 from retoma.errors import CorruptJournalError
 from retoma.server._context import Context
@@ -45,12 +46,12 @@ class Lists:
         more = candidates and (len(candidates) == limit or thread is not candidates[-1])
         return {"threads": rows, "next": f"{thread.updated}.{thread.number}" if more else None}
 
-    def _row(self, thread: Thread, status: str) -> Data:
+    def _row(self, thread: Thread, status: Status) -> Data:
         """A thread's entry in the list changes when a run begins or ends, and not in between."""
         read = self._read if "running" in (thread.status, status) else self._settled
         return read(thread, status)
 
-    def _read(self, thread: Thread, status: str) -> Data:
+    def _read(self, thread: Thread, status: Status) -> Data:
         try:
             fold = Reader(self._backend, thread).fold_until()
         except CorruptJournalError:

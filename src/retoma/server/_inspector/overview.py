@@ -69,7 +69,8 @@ def asked(standing: ThreadView) -> Data:
 def _nodes(report: Report, trace: Trace) -> Data:
     """By node path: its status, and how many of its tasks are in each."""
     counts = trace.outcomes()
-    for node, state in report.states():
+    for node, stored in report.states():
+        state: str = stored
         if state == "failed" and report.status == "running" and not counts[node]["unfinished"]:
             state = "pending"  # it failed in an earlier run, and this one has taken it up again
         if state == "pending" or (state == "retrying" and report.status not in ("running", "failed")):
