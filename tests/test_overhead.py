@@ -1,5 +1,6 @@
 """Python calls per step: a measure of overhead that a busy machine cannot move."""
 
+import gc
 import importlib
 import operator
 import sys
@@ -50,6 +51,7 @@ def calls(function):
         nonlocal count
         count += event == "call"
 
+    gc.collect()  # or the finalizers of earlier tests would be counted
     sys.setprofile(tally)
     try:
         function()
