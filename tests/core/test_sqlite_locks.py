@@ -105,7 +105,7 @@ def test_the_write_lock_survives_a_close_in_the_middle_of_a_commit(path):
 def test_a_writer_that_slips_in_as_a_commit_begins_is_built_upon(kind, path, monkeypatch):
     monkeypatch.setattr(locks, "DESCRIPTION_LOCKS", kind == "lasting")
     with closing(things(path)) as database:
-        database.write(lambda conn: add(conn, "first"))  # so that its pages are cached
+        database.transact(lambda conn: add(conn, "first"))  # so that its pages are cached
         guard = database._guard
 
         def slip_in():
@@ -117,7 +117,7 @@ def test_a_writer_that_slips_in_as_a_commit_begins_is_built_upon(kind, path, mon
             return guard._take_write_lock()
 
         guard._take_write_lock = slip_in
-        database.write(lambda conn: add(conn, "ours"))
+        database.transact(lambda conn: add(conn, "ours"))
     assert names(path) == {"first", "theirs", "ours"}
 
 
@@ -130,7 +130,7 @@ def test_without_lasting_locks_a_commit_that_was_overtaken_fails(path):
 @lasting
 def test_a_read_keeps_its_snapshot_after_a_close(path):
     with closing(things(path)) as database:
-        database.write(lambda conn: [add(conn, str(number)) for number in range(50)])
+        database.transact(lambda conn: [add(conn, str(number)) for number in range(50)])
         database.read(lambda conn: conn.execute("PRAGMA shrink_memory"))
         with database.scan("SELECT length(filler) FROM things", ()) as rows:
             first = next(rows)
@@ -161,7 +161,7 @@ def test_a_dead_writers_child_does_not_keep_the_file_locked(kind, path):
         assert not stranger(path, "BEGIN IMMEDIATE")
         writer.kill()
         with closing(things(path)) as database:
-            database.write(lambda conn: add(conn, "next"))
+            database.transact(lambda conn: add(conn, "next"))
     assert names(path) == {"next"}
 
 
@@ -185,7 +185,7 @@ def test_a_commit_fails_once_a_file_is_deleted_or_replaced(kind, suffix, replace
 @lasting
 def test_closing_saves_what_a_deleted_wal_held(path):
     with closing(things(path)) as database:
-        database.write(lambda conn: add(conn, "kept"))
+        database.transact(lambda conn: add(conn, "kept"))
         path.with_name("runs.db-wal").unlink()
     with closing(things(path)) as database:
         assert database.query("SELECT name FROM things", ()) == [("kept",)]
@@ -205,7 +205,7 @@ def test_a_reader_of_the_old_index_does_not_keep_the_database_from_opening(path)
     with passing:
         assert stranger(path)  # the last user, who deletes it
         with closing(things(path)) as database:
-            database.write(lambda conn: add(conn, "again"))
+            database.transact(lambda conn: add(conn, "again"))
     assert names(path) == {"again"}
 
 

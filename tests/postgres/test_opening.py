@@ -14,7 +14,7 @@ from support.postgres import PASSWORD, sql
 from support.postgres_runs import counter, on
 
 from retoma import open_checkpointer
-from retoma._postgres import masked
+from retoma._db.postgres import masked
 from retoma.checkpoint.postgres import PostgresSaver
 from retoma.checkpoint.postgres.aio import AsyncPostgresSaver
 from retoma.errors import StorageError

@@ -101,7 +101,7 @@ def test_a_long_outage_fails_the_run_and_the_thread_is_freed_afterwards(server, 
             monkeypatch.context() as patch,
             pytest.raises(StorageError, match="Cannot write to the Postgres"),
         ):
-            patch.setattr("retoma._postgres.database.PATIENCE_SECONDS", 0.1)
+            patch.setattr("retoma._db.postgres.database.PATIENCE_SECONDS", 0.1)
             counter(saver, visit).invoke({"seen": []}, on())
         server.start()
         sql(url, "UPDATE retoma_threads SET owner = NULL, renewed = renewed + interval '1 hour'")

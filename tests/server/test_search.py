@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 import retoma
-from retoma.server._sql import Sql
+from retoma.server._sql import SCHEMA
 from retoma.server._thread_table import Search, ThreadTable, _tag
 
 COUNT = 100_000
@@ -29,9 +29,9 @@ def crowded(tmp_path_factory):
         execute(tagging, [_tag("app", "x")])
         execute(f"{tagging} WHERE created % 1000 = 7", [_tag("user", 7)])
 
-    with retoma.open_checkpointer(path) as saver, closing(Sql(saver._backend, "", read_only=False)) as sql:
+    with retoma.open_checkpointer(path) as saver, closing(saver._backend.database.beside(SCHEMA)) as sql:
         sql.write(fill)
-        yield sql
+        yield sql, saver._backend
 
 
 @pytest.mark.parametrize(
@@ -53,7 +53,7 @@ def crowded(tmp_path_factory):
 )
 def test_a_search_does_not_scan_the_threads(crowded, changes, second):
     thousands = []  # of SQLite's instructions; a scan takes several for each thread
-    crowded.backend._reader.read(lambda conn: conn.set_progress_handler(lambda: thousands.append(1), 1000))
-    page = ThreadTable(crowded).search(Search(None, {}, None, False, True)._replace(**changes), 5, 1)
+    crowded[1].database.read(lambda conn: conn.set_progress_handler(lambda: thousands.append(1), 1000))
+    page = ThreadTable(*crowded).search(Search(None, {}, None, False, True)._replace(**changes), 5, 1)
     assert [int(head.id) for head in page[:1]] == ([second] if second else [])
     assert len(thousands) * 1000 < COUNT / 2

@@ -9,14 +9,15 @@ from contextlib import closing
 import aiosqlite
 import pytest
 
-from retoma._db.sqlite import Database, location
+from retoma._db import Schema
+from retoma._db.sqlite import SqliteDatabase, location
 from retoma.errors import StorageError
 
 TABLES = ["CREATE TABLE retoma_things (name TEXT)"]
 
 
 def things(path, version=1, tables=TABLES):
-    database = Database(str(path), "things", version, tables)
+    database = SqliteDatabase(str(path), Schema("things", [tables] + [[]] * (version - 1)))
     database.open()
     return closing(database)
 
@@ -31,7 +32,7 @@ def test_a_new_file_is_durable_and_can_shrink(tmp_path):
 @pytest.mark.parametrize("options", ["mode=rwc", "cache=shared", "vfs=unix-excl", "nolock=1"])
 def test_a_uri_is_opened_with_its_options(options, tmp_path):
     with things(f"{(tmp_path / 'a.db').as_uri()}?{options}") as database:
-        database.write(lambda conn: conn.execute("INSERT INTO retoma_things VALUES ('x')"))
+        database.execute("INSERT INTO retoma_things VALUES ('x')")
     with things(tmp_path / "a.db") as database:
         assert database.query("SELECT * FROM retoma_things", ()) == [("x",)]
 
@@ -54,11 +55,12 @@ def test_what_is_not_a_path_is_refused(name):
 def test_processes_race_to_create_the_same_files(tmp_path):
     script = f"""
 import sys
-from retoma._db.sqlite import Database
+from retoma._db import Schema
+from retoma._db.sqlite import SqliteDatabase
 print(flush=True), input()
 for n in range(10):
-    things = Database(f"{{sys.argv[1]}}/{{n}}.db", "things", 1, {TABLES})
-    things.write(lambda conn: conn.execute("INSERT INTO retoma_things VALUES ('x')"))
+    things = SqliteDatabase(f"{{sys.argv[1]}}/{{n}}.db", Schema("things", [{TABLES}]))
+    things.execute(("INSERT INTO retoma_things VALUES ('x')"))
 """
     command = [sys.executable, "-c", script, tmp_path]
     racers = [subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) for _ in range(4)]

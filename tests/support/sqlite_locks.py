@@ -18,13 +18,16 @@ from support.killing import mark, wait_to_be_killed
 from support.small_graphs import chain, says
 
 import retoma
-from retoma._db.sqlite import Database, locks
+from retoma._db import Schema
+from retoma._db.sqlite import SqliteDatabase, locks
 from retoma.checkpoint.sqlite import SqliteSaver
 from retoma.errors import StorageError
 
 
 def things(path):
-    database = Database(str(path), "things", 1, ["CREATE TABLE things (name TEXT PRIMARY KEY, filler BLOB)"])
+    database = SqliteDatabase(
+        str(path), Schema("things", [["CREATE TABLE things (name TEXT PRIMARY KEY, filler BLOB)"]])
+    )
     database.open()
     return database
 
@@ -89,7 +92,7 @@ def close_in_a_commit(path):
             mark("theirs")
 
     try:
-        things(path).write(work)
+        things(path).transact(work)
     except StorageError as error:
         mark(f"refused: {error}")
     else:
@@ -132,8 +135,8 @@ def fork_in_a_commit(path):
     (writer := threading.Thread(target=database.write, args=[work])).start()
     writing.wait()
     if not (pid := os.fork()):
-        database.write(lambda conn: add(conn, "inherited"))
-        things(path).write(lambda conn: add(conn, "own"))
+        database.transact(lambda conn: add(conn, "inherited"))
+        things(path).transact(lambda conn: add(conn, "own"))
         os._exit(0)
     writer.join()
     os.waitpid(pid, 0)
@@ -145,7 +148,7 @@ def stop_in_a_commit_beside_a_child(path):
         os.close(1)
         wait_to_be_killed()
         os._exit(0)
-    database.write(lambda conn: mark("writing") or wait_to_be_killed())
+    database.transact(lambda conn: mark("writing") or wait_to_be_killed())
 
 
 def hammer(path, name, commits):
@@ -159,7 +162,7 @@ def hammer(path, name, commits):
     database = things(path)
     for number in range(int(commits)):
         key = f"{name}-{number}"
-        database.write(lambda conn, key=key: add(conn, key))
+        database.transact(lambda conn, key=key: add(conn, key))
         mark(key)
         assert database.query("SELECT count(*) FROM things WHERE name LIKE ?", [f"{name}-%"]) == [
             (number + 1,)

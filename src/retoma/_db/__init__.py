@@ -1,1 +1,10 @@
-"""The plumbing of the databases, which knows nothing of what is stored in them."""
+"""The plumbing of the databases, which knows nothing of what is stored in them.
+
+A component (the journal, the store, the cache, the server) describes its tables in a `Schema`, and uses
+them through a `Database`, which is the same on SQLite and on Postgres. Importing this needs no psycopg.
+"""
+
+from retoma._db.database import Database, Execute, marks
+from retoma._db.schema import Only, Schema
+
+__all__ = ["Database", "Execute", "Only", "Schema", "marks"]

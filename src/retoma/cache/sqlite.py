@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import json
 import os
-import sqlite3
 from typing import Self
 
-from retoma._db.sqlite import Database
+from retoma._db import Execute, Schema
+from retoma._db.sqlite import SqliteDatabase
 from retoma.cache._encoded import EncodedCache, Entry
 from retoma.cache.base import FullKey, Namespace, ValueT
 
 __all__ = ["SqliteCache"]
 
-_FORMAT = 1
 # Namespaces and keys are kept as JSON, which can spell any label without ambiguity.
-_SCHEMA = (
+_TABLES = (
     "CREATE TABLE retoma_cache (namespace TEXT NOT NULL, key TEXT NOT NULL, expires_at REAL NOT NULL, "
     "value BLOB NOT NULL, PRIMARY KEY (namespace, key))",
     "CREATE INDEX retoma_cache_expiry ON retoma_cache (expires_at)",
 )
+_SCHEMA = Schema("cache", [_TABLES])
 
 
 class SqliteCache(EncodedCache[ValueT]):
@@ -27,7 +27,7 @@ class SqliteCache(EncodedCache[ValueT]):
 
     def __init__(self, *, path: str | os.PathLike[str], serde: None = None) -> None:
         super().__init__(serde=serde)
-        self._database = Database(os.fspath(path), "cache", _FORMAT, _SCHEMA)
+        self._database = SqliteDatabase(os.fspath(path), _SCHEMA)
         self._database.open()
 
     def close(self) -> None:
@@ -42,28 +42,23 @@ class SqliteCache(EncodedCache[ValueT]):
 
     def _read(self, keys: list[FullKey], now: float) -> dict[FullKey, bytes]:
         query = "SELECT value FROM retoma_cache WHERE namespace = ? AND key = ? AND expires_at > ?"
-
-        def find(conn: sqlite3.Connection) -> dict[FullKey, bytes]:
-            return {key: data for key in keys for (data,) in conn.execute(query, (*_columns(key), now))}
-
-        return self._database.read(find)
+        return {key: data for key in keys for (data,) in self._database.query(query, (*_columns(key), now))}
 
     def _write(self, entries: dict[FullKey, Entry], now: float) -> None:
-        rows = [(*_columns(key), entry.expires_at, entry.data) for key, entry in entries.items()]
-
-        def put(conn: sqlite3.Connection) -> None:
-            conn.execute("DELETE FROM retoma_cache WHERE expires_at <= ?", (now,))
-            conn.executemany("INSERT OR REPLACE INTO retoma_cache VALUES (?, ?, ?, ?)", rows)
+        def put(execute: Execute) -> None:
+            execute("DELETE FROM retoma_cache WHERE expires_at <= ?", (now,))
+            for key, entry in entries.items():
+                row = (*_columns(key), entry.expires_at, entry.data)
+                execute("INSERT OR REPLACE INTO retoma_cache VALUES (?, ?, ?, ?)", row)
 
         self._database.write(put)
 
     def _delete(self, namespaces: list[Namespace] | None) -> None:
-        def delete(conn: sqlite3.Connection) -> None:
+        def delete(execute: Execute) -> None:
             if namespaces is None:
-                conn.execute("DELETE FROM retoma_cache")
-            else:
-                rows = [(json.dumps(namespace),) for namespace in namespaces]
-                conn.executemany("DELETE FROM retoma_cache WHERE namespace = ?", rows)
+                execute("DELETE FROM retoma_cache", ())
+            for namespace in namespaces or ():
+                execute("DELETE FROM retoma_cache WHERE namespace = ?", (json.dumps(namespace),))
 
         self._database.write(delete)
 

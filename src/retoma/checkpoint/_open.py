@@ -1,9 +1,10 @@
-"""From a path or URL to a checkpointer."""
+"""From a path or URL to a checkpointer, and what can be told of one without opening it."""
 
 from __future__ import annotations
 
 import os
 
+from retoma._db import postgres
 from retoma.checkpoint.base import BaseCheckpointSaver
 from retoma.errors import StorageError
 
@@ -13,18 +14,42 @@ def open_checkpointer(path_or_url: str | os.PathLike[str]) -> BaseCheckpointSave
 
     Use the result as it is, or in a `with` block to close it afterwards.
     """
-    from retoma import _postgres
-
     where = os.fspath(path_or_url)
-    if _postgres.is_address(where):
+    if is_postgres(where):
         from retoma.checkpoint.postgres import PostgresSaver
 
         return PostgresSaver.from_conn_string(where)
     from retoma.checkpoint.sqlite import SqliteSaver
 
+    return SqliteSaver.from_conn_string(_sqlite_name(where))
+
+
+def is_postgres(where: str) -> bool:
+    return postgres.is_address(where)
+
+
+def printable(where: str) -> str:
+    """A path or URL without its password."""
+    return postgres.masked(where) if "://" in where or is_postgres(where) else where
+
+
+def journal_exists(where: str) -> bool:
+    """Opening a journal would create it, or add its tables to a database that is somebody else's."""
+    if is_postgres(where):
+        postgres.require_psycopg()
+        from retoma._db.postgres import database
+
+        return database.has_table(where, "retoma_threads")
+    from retoma._db import sqlite
+
+    # A `file:` URI has its own option for whether to create the file.
+    return where.startswith("file:") or sqlite.has_table(_sqlite_name(where), "retoma_threads")
+
+
+def _sqlite_name(where: str) -> str:
     scheme, is_url, rest = where.partition("://")
     if is_url and scheme != "sqlite":
         raise StorageError(
             f"retoma cannot keep a journal at a {scheme}:// URL. Give a file path or a postgresql:// URL."
         )
-    return SqliteSaver.from_conn_string(rest.removeprefix("/") if is_url else where)
+    return rest.removeprefix("/") if is_url else where

@@ -10,6 +10,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
+from retoma._db import Database
 from retoma._journal.backend import Backend, Thread
 from retoma.checkpoint._commits import Commits, Job
 
@@ -18,7 +19,7 @@ from retoma.checkpoint._commits import Commits, Job
 SEQ_BITS = 32
 LAST = (1 << SEQ_BITS) - 1
 
-SCHEMA = (
+TABLES = (
     """CREATE TABLE retoma_threads (
         number {serial}, id TEXT NOT NULL UNIQUE, salt TEXT NOT NULL, status TEXT NOT NULL,
         seq BIGINT NOT NULL, created BIGINT NOT NULL, updated BIGINT NOT NULL, epoch BIGINT NOT NULL)""",
@@ -44,13 +45,11 @@ DROP_PASSING_SNAPSHOTS = f"{DROP_SNAPSHOTS} AND lasting = 0"
 
 
 class SqlBackend(Backend):
-    def __init__(self) -> None:
+    def __init__(self, database: Database) -> None:
         super().__init__()
+        self.database = database
+        """What the journal is read through. It is written through a connection of its own."""
         self._commits = Commits(self._transact)
-
-    @abstractmethod
-    def _query(self, sql: str, args: Sequence[Any]) -> list[Any]:
-        """Read, outside any transaction."""
 
     @abstractmethod
     def _transact(self, jobs: Sequence[Job]) -> None:
@@ -60,7 +59,7 @@ class SqlBackend(Backend):
         self._commits.hurry()
 
     def thread(self, thread_id: str) -> Thread | None:
-        found = self._query(f"SELECT {THREAD} FROM retoma_threads WHERE id = ?", (thread_id,))
+        found = self.database.query(f"SELECT {THREAD} FROM retoma_threads WHERE id = ?", (thread_id,))
         return Thread(*found[0]) if found else None
 
     def threads(self, status: str | None, limit: int, before: Thread | None = None) -> Sequence[Thread]:
@@ -71,11 +70,11 @@ class SqlBackend(Backend):
             where, args = f"{where} AND (updated, number) < (?, ?)", [*args, before.updated, before.number]
         order = "ORDER BY updated DESC, number DESC"
         sql = f"SELECT {THREAD} FROM retoma_threads WHERE {where} {order} LIMIT ?"
-        return [Thread(*row) for row in self._query(sql, [*args, limit])]
+        return [Thread(*row) for row in self.database.query(sql, [*args, limit])]
 
     def rows(self, thread: Thread, after: int, until: int | None, limit: int) -> Sequence[tuple[int, bytes]]:
         base = thread.number << SEQ_BITS
-        return self._query(
+        return self.database.query(
             "SELECT place - ?, data FROM retoma_records WHERE place > ? AND place <= ? "
             "ORDER BY place LIMIT ?",
             (base, base + after, base + (LAST if until is None else min(until, LAST)), limit),
@@ -83,7 +82,7 @@ class SqlBackend(Backend):
 
     def snapshot(self, thread: Thread, until: int | None) -> tuple[int, bytes] | None:
         base = thread.number << SEQ_BITS
-        found = self._query(
+        found = self.database.query(
             "SELECT place - ?, data FROM retoma_snapshots WHERE place > ? AND place <= ? "
             "ORDER BY place DESC LIMIT 1",
             (base, base, base + (LAST if until is None else min(until, LAST))),

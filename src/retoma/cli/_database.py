@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 import os
-import sqlite3
-from contextlib import closing
 from itertools import islice
-from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
 
-from retoma import _postgres, open_checkpointer
-from retoma._db.sqlite import BUSY_SECONDS, storage_errors
 from retoma._journal.reader import Reader, View
 from retoma._reporting import nearest
 from retoma._threads.report import Report
+from retoma.checkpoint._open import is_postgres, journal_exists, open_checkpointer, printable
 from retoma.checkpoint.memory import InMemorySaver
 from retoma.checkpoint.sqlite import SqliteSaver
 from retoma.cli import _output as output
@@ -33,11 +29,11 @@ class Database:
         """Without `create`, a journal that does not exist is left so, and has no threads."""
         if not db:
             raise UsageError("--db takes a file's path or a postgresql:// URL, and cannot be empty.")
-        self.name = _postgres.masked(db) if "://" in db or _postgres.is_address(db) else db
+        self.name = printable(db)
         self._is_default = db == (os.environ.get("RETOMA_DB") or DEFAULT_DB) and (
             db == DEFAULT_DB or self.name != db  # with a masked password, --db would not work
         )
-        self.exists = create or _exists(db)
+        self.exists = create or journal_exists(db)
         self.saver = open_checkpointer(db) if self.exists else InMemorySaver()
         self.backend = self.saver._backend
         self._db = db
@@ -54,7 +50,7 @@ class Database:
 
     def bind(self, graph: _Graph, target: str | None) -> _Graph:
         """The graph on this journal. On Postgres, retoma's own applications keep their memory there too."""
-        if not (_postgres.is_address(self._db) and (target or "").startswith("retoma.apps.")):
+        if not (is_postgres(self._db) and (target or "").startswith("retoma.apps.")):
             return graph.copy({"checkpointer": self.saver})
         from retoma.store.postgres import PostgresStore
 
@@ -115,29 +111,3 @@ class Database:
         if not (target and self.is_local):
             options = ("--target", target or "FILE.py:NAME", *options)
         return self.command("resume", report.fold.thread_id, *self._context, *options)
-
-
-def _exists(db: str) -> bool:
-    """Opening a database would create it, or add tables to one that is somebody else's."""
-    if _postgres.is_address(db):
-        return _exists_on_postgres(db)
-    scheme, is_url, rest = db.partition("://")
-    if (is_url and scheme != "sqlite") or db.startswith("file:"):
-        return True
-    path = Path(rest.removeprefix("/") if is_url else db).expanduser()
-    if not path.exists():
-        return False
-    uri = f"{path.absolute().as_uri()}?mode=rw"
-    with (
-        storage_errors("open", db),
-        closing(sqlite3.connect(uri, uri=True, timeout=BUSY_SECONDS)) as conn,
-    ):
-        return bool(conn.execute("SELECT 1 FROM sqlite_master WHERE name = 'retoma_threads'").fetchall())
-
-
-def _exists_on_postgres(db: str) -> bool:
-    _postgres.require_psycopg()
-    from retoma._postgres import address, database
-
-    with closing(database.Database(address.Address(db), None)) as postgres:
-        return postgres.run("open", lambda conn: database.has_table(conn, "retoma_threads"))

@@ -84,7 +84,7 @@ def serve(
     from retoma.server._context import Context
     from retoma.server._orders import Workers
     from retoma.server._service import Service
-    from retoma.server._sql import Sql
+    from retoma.server._sql import SCHEMA
 
     _show_log()
     graphs = _graphs.load(targets or [])  # first, since a langgraph.json may set the token
@@ -105,7 +105,7 @@ def serve(
             names = {name: known[served.target] for name, served in graphs.items()}
             workers = Workers(remote.open(database)._temporal, task_queue, names)
         graphs = {n: g._replace(graph=database.bind(g.graph, g.target)) for n, g in graphs.items()}
-        with closing(Sql(database.backend, db, read_only=not graphs)) as sql:
+        with closing(database.backend.database.beside(SCHEMA, read_only=not graphs)) as sql:
             context = Context(database.saver, graphs, database.name)
             service = Service(context, sql, concurrency=concurrency, workers=workers, webhook=hook)
             output.note(f"Serving {', '.join(graphs) or 'a read-only inspector'} on {database.name}")

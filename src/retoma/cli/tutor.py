@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from retoma import _postgres
+from retoma.checkpoint._open import is_postgres
 from retoma.cli import _options as options
 from retoma.cli import _output as output
 from retoma.cli._display import Display
@@ -97,7 +97,7 @@ def _problem_with(message: str) -> str | None:
 
 
 def _memory_file(db: str) -> str | None:
-    if _postgres.is_address(db):
+    if is_postgres(db):
         return None  # `Database.bind` gives the graph a store there, and the address stays out of the state
     path = db.removeprefix("sqlite:///")
     if "://" in path or path.startswith("file:"):

@@ -6,9 +6,10 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from retoma._db import Database, Execute, marks
 from retoma._runs.submitting import Job
 from retoma.server import _thread_table as threads
-from retoma.server._sql import ACTIVE, Execute, Sql, marks
+from retoma.server._sql import ACTIVE
 from retoma.server._thread_table import now
 
 Json = dict[str, Any]
@@ -43,7 +44,7 @@ class Notice(NamedTuple):
 
 
 class RunTable:
-    def __init__(self, sql: Sql) -> None:
+    def __init__(self, sql: Database) -> None:
         self._sql = sql
 
     def _select(self, where: str, args: Sequence[Any]) -> list[Run]:

@@ -11,12 +11,14 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
+from retoma._db import Database
 from retoma._io.drivers import arun
 from retoma._journal.fold import Fold
 from retoma._journal.log import Log
 from retoma._journal.reader import Reader
 from retoma._reporting import listed
 from retoma._threads.views import status_of
+from retoma.checkpoint._sql import SqlBackend
 from retoma.errors import RetomaError
 from retoma.server import _admission as admission
 from retoma.server import _inheriting as inheriting
@@ -28,7 +30,6 @@ from retoma.server._live import Live, off_loop, within
 from retoma.server._orders import Workers
 from retoma.server._run_table import Run, RunTable
 from retoma.server._runner import SERVER_PREFIX, Runner, warn_of_lost
-from retoma.server._sql import Sql
 from retoma.server._thread_table import Head, ThreadTable, now
 from retoma.server._webhook import Courier, Webhook
 
@@ -41,13 +42,14 @@ class Service:
     def __init__(
         self,
         context: Context,
-        sql: Sql,
+        sql: Database,
         *,
         concurrency: int,
         workers: Workers | None,
         webhook: Webhook | None,
     ) -> None:
-        self._sql, self.threads, self.runs = sql, ThreadTable(sql), RunTable(sql)
+        assert isinstance(context.backend, SqlBackend)
+        self._sql, self.threads, self.runs = sql, ThreadTable(sql, context.backend), RunTable(sql)
         self.context = context = replace(context, graph_name_of=self.threads.graph_name)
         self.runner = Runner(
             context, self.runs, concurrency, workers, Courier(webhook, self.runs) if webhook else None

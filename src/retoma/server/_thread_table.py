@@ -7,11 +7,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from time import time_ns
 from typing import Any, NamedTuple
 
+from retoma._db import Database, Execute, marks
 from retoma._journal import ids
 from retoma._journal.backend import Thread
 from retoma._threads.views import status_of
-from retoma.checkpoint._sql import THREAD
-from retoma.server._sql import ACTIVE, Execute, Sql, marks
+from retoma.checkpoint._sql import THREAD, SqlBackend
+from retoma.server._sql import ACTIVE
 
 _STATUSES = {
     "done": "idle",
@@ -50,8 +51,8 @@ def now() -> int:
 
 
 class ThreadTable:
-    def __init__(self, sql: Sql) -> None:
-        self._sql, self._backend = sql, sql.backend
+    def __init__(self, sql: Database, backend: SqlBackend) -> None:
+        self._sql, self._backend = sql, backend
 
     def get(self, thread_id: str) -> Head | None:
         return next(iter(self._heads([thread_id])), None)
@@ -133,7 +134,7 @@ class ThreadTable:
                 where = "status || '' = ?"
             most = 2**31 if status == "running" else count  # only their owners tell busy from crashed
             sql = f"SELECT id FROM retoma_threads t WHERE {where}{tagged} ORDER BY {order} LIMIT ?"
-            found += [row[0] for row in self._backend._query(sql, [*args, *tags, most])]
+            found += [row[0] for row in self._backend.database.query(sql, [*args, *tags, most])]
         unused = "blank = 1 AND NOT EXISTS (SELECT 1 FROM retoma_threads WHERE id = t.id AND seq > 0)"
         sql = f"SELECT id FROM retoma_server_threads t WHERE {unused}{tagged} ORDER BY created {way} LIMIT ?"
         return found + [row[0] for row in self._sql.query(sql, [*tags, count])]
@@ -154,7 +155,7 @@ class ThreadTable:
         }
         own = f"SELECT id, metadata, created, blank FROM retoma_server_threads WHERE id IN {among}"
         rows = {row[0]: row[1:] for row in query(own, page)}
-        found = self._backend._query(f"SELECT {THREAD} FROM retoma_threads WHERE id IN {among}", page)
+        found = self._backend.database.query(f"SELECT {THREAD} FROM retoma_threads WHERE id IN {among}", page)
         journals = {thread.id: thread for thread in map(Thread._make, found) if thread.seq}
         for thread_id in page:
             journal, row = journals.get(thread_id), rows.get(thread_id)

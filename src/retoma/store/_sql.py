@@ -1,4 +1,4 @@
-"""The store's table in SQL that SQLite and Postgres both speak, given `?` placeholders and a type for bytes.
+"""The store's table in SQL that SQLite and Postgres both speak.
 
 Namespaces and keys are UTF-8 bytes, so that no collation or pattern character can change a match. Each label
 ends in a dot, which no label contains: a prefix is then one range of the primary key.
@@ -6,35 +6,32 @@ ends in a dot, which no label contains: a prefix is then one range of the primar
 
 from __future__ import annotations
 
-from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from collections.abc import Collection, Generator, Mapping, Sequence
+from typing import Any
 
+from retoma._db import Database, Execute, Schema
+from retoma._db.sqlite import SqliteDatabase, open_for
 from retoma.store._table import Address, Namespace, Row
 
-FORMAT = 1
+# The large columns come last, so that reading the small ones does not page through them.
+_TABLES = (
+    """CREATE TABLE retoma_store (
+        namespace {blob} NOT NULL,
+        key {blob} NOT NULL,
+        created_at DOUBLE PRECISION NOT NULL,
+        updated_at DOUBLE PRECISION NOT NULL,
+        expires_at DOUBLE PRECISION NOT NULL,
+        ttl DOUBLE PRECISION NOT NULL,
+        dims INTEGER NOT NULL,
+        value {blob} NOT NULL,
+        vectors {blob} NOT NULL,
+        PRIMARY KEY (namespace, key)
+    )""",
+    "CREATE INDEX retoma_store_expiry ON retoma_store (expires_at)",
+)
+SCHEMA = Schema("store", [_TABLES])
+
 _NO_LIMIT = 2**63 - 1
-
-
-def schema(blob: str) -> tuple[str, ...]:
-    # The large columns come last, so that reading the small ones does not page through them.
-    return (
-        f"""CREATE TABLE retoma_store (
-            namespace {blob} NOT NULL,
-            key {blob} NOT NULL,
-            created_at DOUBLE PRECISION NOT NULL,
-            updated_at DOUBLE PRECISION NOT NULL,
-            expires_at DOUBLE PRECISION NOT NULL,
-            ttl DOUBLE PRECISION NOT NULL,
-            dims INTEGER NOT NULL,
-            value {blob} NOT NULL,
-            vectors {blob} NOT NULL,
-            PRIMARY KEY (namespace, key)
-        )""",
-        "CREATE INDEX retoma_store_expiry ON retoma_store (expires_at)",
-    )
-
-
 _COLUMNS = "namespace, key, created_at, updated_at, expires_at, ttl, value, dims"
 _AT = "namespace = ? AND key = ?"
 _BELOW = "namespace >= ? AND namespace < ? AND expires_at > ?"
@@ -47,20 +44,6 @@ _UPSERT = f"""
         updated_at = excluded.updated_at, expires_at = excluded.expires_at, ttl = excluded.ttl,
         value = excluded.value, dims = excluded.dims, vectors = excluded.vectors
 """
-
-
-Statement = tuple[str, Sequence[Any]]
-
-
-class Database(Protocol):
-    def open(self) -> None: ...
-
-    def close(self) -> None: ...
-
-    def read(self, query: str, parameters: Sequence[Any]) -> AbstractContextManager[Iterable[Any]]: ...
-
-    def write(self, statements: Sequence[Statement]) -> int:
-        """Run them in one transaction, and count the rows that the last one changed."""
 
 
 class SqlTable:
@@ -77,7 +60,7 @@ class SqlTable:
 
     def get(self, address: Address, now: float) -> Row | None:
         query = f"SELECT {_COLUMNS} FROM retoma_store WHERE {_AT} AND expires_at > ?"
-        with self._database.read(query, (*_columns(address), now)) as found:
+        with self._database.scan(query, (*_columns(address), now)) as found:
             return next(map(_row, found), None)
 
     def scan(
@@ -88,24 +71,41 @@ class SqlTable:
             "ORDER BY updated_at DESC, namespace, key LIMIT ?"
         )
         parameters = (*_range(prefix), now, _NO_LIMIT if limit is None else limit)
-        with self._database.read(query, parameters) as found:
+        with self._database.scan(query, parameters) as found:
             yield from map(_row, found)
 
     def namespaces(self, prefix: Namespace, now: float) -> list[Namespace]:
         query = f"SELECT DISTINCT namespace FROM retoma_store WHERE {_BELOW}"
-        with self._database.read(query, (*_range(prefix), now)) as found:
+        with self._database.scan(query, (*_range(prefix), now)) as found:
             return [_namespace(path) for (path,) in found]
 
     def write(self, changes: Mapping[Address, Row | None], refresh: Collection[Address], now: float) -> None:
-        statements: list[Statement] = [(_REFRESH, (now, *_columns(address))) for address in sorted(refresh)]
-        statements.append((_SWEEP, (now,)))
-        for address in sorted(changes):  # in one order everywhere, so that writers do not deadlock
-            row, at = changes[address], _columns(address)
-            statements.append((_DELETE, at) if row is None else (_UPSERT, (*at, *row[2:])))
-        self._database.write(statements)
+        def work(execute: Execute) -> None:
+            # Rows are locked in one order everywhere, so that writers do not deadlock.
+            for address in sorted(refresh):
+                execute(_REFRESH, (now, *_columns(address)))
+            execute(_SWEEP, (now,))
+            for address in sorted(changes):
+                row = changes[address]
+                if row is None:
+                    execute(_DELETE, _columns(address))
+                else:
+                    execute(_UPSERT, (*_columns(address), *row[2:]))
+
+        self._database.write(work)
 
     def sweep(self, now: float) -> int:
-        return self._database.write([(_SWEEP, (now,))])
+        def work(execute: Execute) -> int:
+            [(expired,)] = execute("SELECT count(*) FROM retoma_store WHERE expires_at <= ?", (now,))
+            execute(_SWEEP, (now,))
+            return int(expired)
+
+        return self._database.write(work)
+
+
+def sqlite_table(conn: object, deserializer: object) -> SqlTable:
+    refuse_deserializer(deserializer)
+    return SqlTable(open_for(conn, "store", lambda name: SqliteDatabase(name, SCHEMA)))
 
 
 def refuse_deserializer(deserializer: object) -> None:

@@ -21,6 +21,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from retoma._db.database import Database, Execute
+from retoma._db.schema import Schema
 from retoma._db.sqlite import descriptors, locks
 from retoma._db.sqlite.checking import CheckingGuard
 from retoma._db.sqlite.guard import Guard, never_close
@@ -29,12 +31,12 @@ from retoma._db.sqlite.opening import (
     BUSY_SECONDS,
     FAILURES,
     MEMORY,
+    SQLITE,
     connect,
     failure,
     file_of,
     storage_errors,
 )
-from retoma._db.sqlite.schema import Schema
 from retoma._io import process
 from retoma.errors import StorageError
 
@@ -44,14 +46,16 @@ T = TypeVar("T")
 _OWN_LOCKING = re.compile(r"[?&](vfs=(?!unix(&|$))|(nolock|immutable)=(1|on|true|yes)|mode=memory)")
 
 
-class Database:
+class SqliteDatabase(Database):
     """One component's tables in a file, opened on first use and shared by threads in turn."""
 
-    def __init__(self, name: str, component: str, version: int, statements: Sequence[str]) -> None:
+    dialect = SQLITE
+
+    def __init__(self, name: str, schema: Schema) -> None:
         self.path = name
         """Once it has been opened, the file's full path, or ":memory:"."""
         self._name = name
-        self._schema = Schema(component, version, statements)
+        self.schema = schema
         self._lock = threading.RLock()  # the collector may close an abandoned stream at any point
         self._uses = 0  # by the thread that has the lock
         self._guard: Guard | None = None  # with the connection, while there is one
@@ -59,6 +63,10 @@ class Database:
         self._closed = False
         with _forking:
             _ALL.add(self)
+
+    @property
+    def name(self) -> str:
+        return repr(self.path)
 
     def open(self) -> None:
         self.read(lambda conn: None)
@@ -69,8 +77,26 @@ class Database:
             if not self._uses:
                 self._disconnect()
 
-    def query(self, sql: str, args: Sequence[Any]) -> list[Any]:
+    def query(self, sql: str, args: Sequence[Any] = ()) -> list[Any]:
         return self.read(lambda conn: conn.execute(sql, args).fetchall())
+
+    def write(self, work: Callable[[Execute], T]) -> T:
+        def in_todays_format(conn: sqlite3.Connection) -> T:
+            self.upgrade(conn)
+            return work(partial(_execute, conn))
+
+        return self.transact(in_todays_format)
+
+    def upgrade(self, conn: sqlite3.Connection) -> None:
+        """Within `transact`: migrate older tables, or refuse newer ones."""
+        self.schema.migrate(partial(_execute, conn), SQLITE, self.name)
+
+    def _with_schema(self, schema: Schema) -> Database:
+        if self.path == MEMORY:
+            raise StorageError(
+                f"The {schema.component} keeps what it accepts on disk. Give --db a file or a Postgres URL."
+            )
+        return SqliteDatabase(self._name, schema)
 
     # These take a function, since Ctrl-C can land where it keeps a `contextmanager` from unlocking.
 
@@ -84,8 +110,8 @@ class Database:
             finally:
                 self._uses -= 1
 
-    def write(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        """Do `work` in one transaction, which is on disk when this returns."""
+    def transact(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        """As `write`, but on the connection itself, and with no look at the format."""
         with self._lock:
             try:
                 self._uses += 1
@@ -118,8 +144,8 @@ class Database:
         with self._lock:
             try:
                 self.read(lambda conn: _set_wal_limits(conn, pages=1, size=0))
-                self.write(_free_pages)
-                self.write(_touch)
+                self.transact(_free_pages)
+                self.transact(_touch)
             finally:
                 self.read(lambda conn: _set_wal_limits(conn, pages=1000, size=-1))  # SQLite's defaults
 
@@ -151,7 +177,7 @@ class Database:
     def _connect(self) -> Guard:
         if self._closed:
             raise StorageError(
-                f"The {self._schema.component} in {self.path!r} is closed. "
+                f"The {self.schema.component} in {self.path!r} is closed. "
                 "Use it inside its `with` block, or open it again."
             )
         with storage_errors("open", self.path):
@@ -163,13 +189,16 @@ class Database:
             try:
                 guard.open(partial(connect, self._name))
                 self._remember_file(guard.conn)
-                if not self._read(guard, self._schema.is_current):
-                    self._write(guard, self._schema.create)
+                if not self._read(guard, self._can_read):
+                    self._write(guard, self.upgrade)
             except BaseException:
                 self._closer()
                 raise
         self._guard = guard
         return guard
+
+    def _can_read(self, conn: sqlite3.Connection) -> bool:
+        return self.schema.can_read(self.schema.stored_format(partial(_execute, conn), SQLITE, self.name))
 
     def _remember_file(self, conn: sqlite3.Connection) -> None:
         """So that the same file is opened after a fork, whatever the working folder is by then."""
@@ -200,6 +229,10 @@ class Database:
             self._closer.detach()
             never_close(self._guard.conn)
             self._guard = None
+
+
+def _execute(conn: sqlite3.Connection, sql: str, args: Sequence[Any]) -> list[Any]:
+    return conn.execute(sql, args).fetchall()
 
 
 def _guard(name: str) -> Guard:
@@ -242,7 +275,7 @@ def _touch(conn: sqlite3.Connection) -> None:
     conn.execute(f"PRAGMA user_version = {version:d}")
 
 
-_ALL: weakref.WeakSet[Database] = weakref.WeakSet()
+_ALL: weakref.WeakSet[SqliteDatabase] = weakref.WeakSet()
 # A file's writers in this process queue here, since SQLite makes the loser of a race for it sleep.
 _TURNS: weakref.WeakValueDictionary[str, threading.RLock] = weakref.WeakValueDictionary()
 _forking = threading.RLock()

@@ -9,11 +9,17 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from retoma._db.schema import Dialect
 from retoma.errors import StorageError
 
 MEMORY = ":memory:"
 BUSY_SECONDS = 30.0
 FAILURES = (sqlite3.Error, OSError)
+SQLITE = Dialect(
+    "sqlite",
+    {"serial": "INTEGER PRIMARY KEY AUTOINCREMENT", "key": "INTEGER PRIMARY KEY", "blob": "BLOB"},
+    find_table="SELECT 1 FROM sqlite_master WHERE name = ?",
+)
 
 
 def connect(name: str) -> sqlite3.Connection:
@@ -27,6 +33,18 @@ def file_of(conn: sqlite3.Connection) -> str:
     with closing(conn.cursor()) as cursor:
         cursor.row_factory = None
         return os.fsdecode(cursor.execute("PRAGMA database_list").fetchall()[0][2]) or MEMORY
+
+
+def has_table(name: str, table: str) -> bool:
+    """Look without creating the file or switching it to a WAL, since it may be somebody else's."""
+    path = Path(name).expanduser().absolute()
+    if not path.exists():
+        return False
+    with (
+        storage_errors("open", name),
+        closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True, timeout=BUSY_SECONDS)) as conn,
+    ):
+        return bool(conn.execute(SQLITE.find_table, [table]).fetchall())
 
 
 def failure(verb: str, name: str, reason: object) -> StorageError:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Self
 
+from retoma._db.postgres import require_psycopg
 from retoma._io.drivers import arun
-from retoma._postgres import require_psycopg
 from retoma.checkpoint.base import BaseCheckpointSaver
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ class _PostgresSaver(BaseCheckpointSaver):
         """
         super().__init__(serde=serde)
         require_psycopg()
-        from retoma._postgres.address import Address
+        from retoma._db.postgres.address import Address
         from retoma.checkpoint.postgres._backend import PostgresBackend
 
         self._backend = PostgresBackend(Address(conn))

@@ -17,10 +17,10 @@ from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from retoma._db.postgres.address import Address
+from retoma._db.postgres.database import Connection, PostgresDatabase, Unreachable
 from retoma._io.drivers import Program, Request, arun, run
 from retoma._journal.backend import Batch, BatchLost, Lease, Moment, Thread, busy, fenced
-from retoma._postgres.address import Address
-from retoma._postgres.database import Connection, Database, Unreachable
 from retoma.checkpoint._commits import Commits, Job
 from retoma.checkpoint._sql import SqlBackend
 from retoma.checkpoint.postgres._procedure import LEASE_SECONDS, OWNED, SCHEMA, call
@@ -70,8 +70,8 @@ class PostgresBackend(SqlBackend):
     """An epoch is random rather than counted: it stays unique when a failover forgets the last few."""
 
     def __init__(self, address: Address) -> None:
-        super().__init__()
-        self._writer, self._readers = Database(address, SCHEMA), Database(address, SCHEMA, _READERS)
+        super().__init__(PostgresDatabase(address, SCHEMA, _READERS))
+        self._writer = PostgresDatabase(address, SCHEMA)
         self._closed = threading.Event()
         self._start_afresh()
         _OPEN.add(self)
@@ -99,17 +99,14 @@ class PostgresBackend(SqlBackend):
             self._held.clear()
             self.tend()
             self._writer.close()
-            self._readers.close()
-
-    def _query(self, sql: str, args: Sequence[Any]) -> list[Any]:
-        return self._readers.query(sql, args)
+            self.database.close()
 
     def thread(self, thread_id: str) -> Thread | None:
         return super().thread(thread_id) if _is_storable(thread_id) else None
 
     def is_owned(self, thread: Thread) -> bool:
         return bool(
-            self._query(f"SELECT 1 FROM retoma_threads WHERE number = ? AND {OWNED}", [thread.number])
+            self.database.query(f"SELECT 1 FROM retoma_threads WHERE number = ? AND {OWNED}", [thread.number])
         )
 
     def acquire(self, lease: Lease) -> Job:

@@ -14,8 +14,8 @@ from typing import Any
 from psycopg import OperationalError, errors, generators
 from psycopg.pq import DiagnosticField, ExecStatus
 
-from retoma._journal.records import FORMAT_VERSION
-from retoma._postgres.database import DURABLE, Connection, Schema
+from retoma._db import Schema
+from retoma._db.postgres.database import DURABLE, Connection
 from retoma.checkpoint import _sql as sql
 
 LEASE_SECONDS = 10
@@ -134,20 +134,8 @@ BEGIN
     COMMIT;
 END $$"""
 
-_TYPES = {
-    "serial": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
-    "key": "BIGINT PRIMARY KEY",
-    "blob": "BYTEA",
-}
-SCHEMA = Schema(
-    "journal",
-    FORMAT_VERSION,
-    [
-        *(statement.format(**_TYPES) for statement in sql.SCHEMA),
-        "ALTER TABLE retoma_threads ADD owner BIGINT, ADD renewed TIMESTAMPTZ, SET (fillfactor = 70)",
-        _PROCEDURE,
-    ],
-)
+_LEASE_COLUMNS = "ALTER TABLE retoma_threads ADD owner BIGINT, ADD renewed TIMESTAMPTZ, SET (fillfactor = 70)"
+SCHEMA = Schema("journal", [[*sql.TABLES, _LEASE_COLUMNS, _PROCEDURE]])
 
 
 def call(conn: Connection, lock_key: int | None, changes: list[Any], blobs: Sequence[bytes]) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any, Self
 
-from retoma._db.sqlite import open_beside
+from retoma._db.sqlite import open_for
 from retoma.checkpoint.base import BaseCheckpointSaver
 from retoma.checkpoint.sqlite._backend import SqliteBackend
 
@@ -17,7 +17,7 @@ class _SqliteSaver(BaseCheckpointSaver):
         """Keep journals in the file behind `conn`, through connections of the saver's own."""
         super().__init__(serde=serde)
         self.conn = conn
-        self._backend = open_beside(conn, "journal", SqliteBackend)
+        self._backend = open_for(conn, "journal", SqliteBackend)
 
     @classmethod
     def from_conn_string(cls, conn_string: str | os.PathLike[str]) -> Self:

@@ -9,7 +9,7 @@ from functools import partial
 from time import time_ns
 from typing import Any
 
-from retoma._db.sqlite import Database
+from retoma._db.sqlite import SqliteDatabase
 from retoma._db.sqlite.owners import Owners
 from retoma._io import process
 from retoma._journal.backend import Batch, BatchLost, Lease, Thread, busy, fenced
@@ -22,8 +22,8 @@ from retoma.errors import ThreadBusyError
 class SqliteWrites(SqlBackend):
     _conn: sqlite3.Connection  # that of the open transaction
 
-    def __init__(self, writer: Database, owners: Owners) -> None:
-        super().__init__()
+    def __init__(self, reader: SqliteDatabase, writer: SqliteDatabase, owners: Owners) -> None:
+        super().__init__(reader)
         self._writer, self._owners = writer, owners
         self._leaving: dict[int, Lease] = {}  # released in the open transaction, and still locked
 
@@ -41,7 +41,7 @@ class SqliteWrites(SqlBackend):
         return self._commits.submit(lease, partial(self._release, lease, delete), unlock)
 
     def _transact(self, jobs: Sequence[Job]) -> None:
-        self._writer.write(partial(self._write_all, jobs))
+        self._writer.transact(partial(self._write_all, jobs))
 
     def _write_all(self, jobs: Sequence[Job], conn: sqlite3.Connection) -> None:
         self._conn = conn

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, TypedDict, cast
 
-from retoma._postgres import require_psycopg
-from retoma.store._sql import SqlTable, refuse_deserializer
+from retoma._db.postgres import require_psycopg
+from retoma.store._sql import SCHEMA, SqlTable, refuse_deserializer
 from retoma.store.base import IndexConfig
 
 _CONNECTIONS = 4
@@ -23,14 +23,14 @@ class PoolConfig(TypedDict, total=False):
 def postgres_table(conn: object, deserializer: object, pool: PoolConfig | None) -> SqlTable:
     refuse_deserializer(deserializer)
     require_psycopg()
-    from retoma._postgres.address import Address
-    from retoma.store.postgres._database import StoreDatabase
+    from retoma._db.postgres.address import Address
+    from retoma._db.postgres.database import PostgresDatabase
 
     pool = pool or {}
     size = pool.get("max_size") or max(pool.get("min_size", 0), _CONNECTIONS)
     if size < 1:
         raise ValueError(f"max_size of pool_config= must be 1 or more, not {size!r}.")
-    return SqlTable(StoreDatabase(Address(conn, pool.get("kwargs")), size))
+    return SqlTable(PostgresDatabase(Address(conn, pool.get("kwargs")), SCHEMA, size))
 
 
 def plain_index(index: Mapping[str, Any] | None) -> IndexConfig | None:

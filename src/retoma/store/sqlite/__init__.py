@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Self
 
+from retoma.store._sql import sqlite_table
 from retoma.store._stores import SyncStore
 from retoma.store.base import IndexConfig, TTLConfig
-from retoma.store.sqlite._open import sqlite_table
 from retoma.store.sqlite.aio import AsyncSqliteStore
 
 __all__ = ["AsyncSqliteStore", "SqliteStore"]

@@ -7,9 +7,9 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Self
 
+from retoma.store._sql import sqlite_table
 from retoma.store._stores import AsyncStore
 from retoma.store.base import IndexConfig, TTLConfig
-from retoma.store.sqlite._open import sqlite_table
 
 __all__ = ["AsyncSqliteStore"]
 

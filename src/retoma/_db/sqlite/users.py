@@ -31,7 +31,7 @@ def location(conn: Any) -> str:
     raise TypeError(f"Expected a sqlite3 or aiosqlite connection, got {type(conn).__name__}.")
 
 
-def open_beside(conn: Any, component: str, make: Callable[[str], T]) -> T:
+def open_for(conn: Any, component: str, make: Callable[[str], T]) -> T:
     """What `make` opens for a path, or for the file behind a user's connection.
 
     A connection in memory has no file to share, so all who are given it get the same object instead.

@@ -11,14 +11,17 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from functools import partial
 from itertools import count
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import psycopg
 from psycopg.pq import TransactionStatus
 
-from retoma._postgres.address import Address
+from retoma._db.database import Database, Execute
+from retoma._db.postgres.address import Address
+from retoma._db.schema import Dialect, Schema
 from retoma.errors import StorageError
 
 T = TypeVar("T")
@@ -38,24 +41,32 @@ _CONFLICTS = ("40001", "40P01")  # a serialization failure, a deadlock
 _GONE = ("08", "57P", "25006", "25P03")  # a broken link, a shutdown, a demoted primary, a frozen transaction
 
 
-class Schema(NamedTuple):
-    component: str
-    version: int
-    statements: Sequence[str]
+POSTGRES = Dialect(
+    "postgres",
+    {
+        "serial": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
+        "key": "BIGINT PRIMARY KEY",
+        "blob": "BYTEA",
+    },
+    find_table="SELECT 1 FROM pg_catalog.pg_tables WHERE schemaname = current_schema() AND tablename = ?",
+)
 
 
 class Unreachable(StorageError):
     """The database did not come back in time. What was last sent may or may not have been committed."""
 
 
-class Database:
+class PostgresDatabase(Database):
     """Up to `size` connections, opened when needed. The first creates the tables, if they are missing.
 
     Without `size`, the callers take turns by themselves.
     """
 
-    def __init__(self, address: Address, schema: Schema | None, size: int | None = None) -> None:
-        self.address, self._schema, self._size = address, schema, size
+    dialect = POSTGRES
+
+    def __init__(self, address: Address, schema: Schema, size: int | None = None) -> None:
+        self._format = 0
+        self.address, self.schema, self._size = address, schema, size
         self.lock_key: int | None = None
         """An advisory lock for each connection to hold, if it is direct."""
         self.direct = False
@@ -68,6 +79,10 @@ class Database:
         weakref.finalize(self, _close_all, self._idle).atexit = False
         _OPEN.add(self)
 
+    @property
+    def name(self) -> str:
+        return self.address.name
+
     def open(self) -> None:
         self.run("open", lambda conn: None)
 
@@ -75,8 +90,27 @@ class Database:
         self._closed = True
         _close_all(self._idle)
 
-    def query(self, sql: str, args: Sequence[Any]) -> list[Any]:
-        return self.run("read", lambda conn: conn.execute(placeholders(sql), args, binary=True).fetchall())
+    def query(self, sql: str, args: Sequence[Any] = ()) -> list[Any]:
+        return self.run("read", lambda conn: _execute(conn, sql, args))
+
+    def write(self, work: Callable[[Execute], T]) -> T:
+        def attempt(conn: Connection) -> T:
+            self.upgrade(conn)
+            with _transaction(conn):
+                return work(partial(_execute, conn))
+
+        return self.run("write to", attempt)
+
+    def upgrade(self, conn: Connection) -> None:
+        """Migrate the tables, if they were older when we connected."""
+        if self._format < self.schema.format:
+            with _transaction(conn):
+                conn.execute("SELECT pg_advisory_xact_lock(%s)", (_SET_UP_LOCK,))
+                self.schema.migrate(partial(_execute, conn), POSTGRES, self.name)
+            self._format = self.schema.format
+
+    def _with_schema(self, schema: Schema) -> Database:
+        return PostgresDatabase(self.address, schema, self._size)
 
     def run(self, verb: str, work: Callable[[Connection], T], *, patient: bool = True) -> T:
         """Do `work`, again and again while the database is away. It must be safe to repeat."""
@@ -145,8 +179,10 @@ class Database:
                 conn.execute("SELECT set_config(%s, %s, false)", setting)
             if self.lock_key:  # shared, because the server may not yet have missed our last connection
                 conn.execute("SELECT pg_advisory_lock_shared(%s)", (self.lock_key,))
-        if self._schema and not self._reached:
-            _ensure_schema(conn, self._schema, self.address.name)
+        if not self._reached:
+            self._format = self.schema.stored_format(partial(_execute, conn), POSTGRES, self.name)
+            if not self.schema.can_read(self._format):
+                self.upgrade(conn)
 
     def _after_fork(self) -> None:
         """Drop the parent's sockets without a word to the server, so that its locks die with it."""
@@ -158,13 +194,15 @@ class Database:
         self._all, self._turns = weakref.WeakSet(), _Turns(self._size)
 
 
-def placeholders(sql: str) -> str:
-    """SQL that is shared with SQLite, as psycopg wants it."""
-    return sql.replace("?", "%s")
+def _execute(conn: Connection, sql: str, args: Sequence[Any]) -> list[Any]:
+    if args:
+        sql = sql.replace("%", "%%").replace("?", "%s")
+    cursor = conn.execute(sql, args or None, binary=True)
+    return cursor.fetchall() if cursor.description else []
 
 
 @contextmanager
-def transaction(conn: Connection) -> Iterator[None]:
+def _transaction(conn: Connection) -> Iterator[None]:
     """A durable transaction, which the server ends if this process freezes while it holds locks."""
     conn.execute(
         "BEGIN ISOLATION LEVEL READ COMMITTED; "
@@ -174,34 +212,10 @@ def transaction(conn: Connection) -> Iterator[None]:
     conn.execute("COMMIT")
 
 
-def has_table(conn: Connection, name: str) -> bool:
-    find = "SELECT 1 FROM pg_catalog.pg_tables WHERE schemaname = current_schema() AND tablename = %s"
-    return bool(conn.execute(find, (name,)).fetchall())
-
-
-def _ensure_schema(conn: Connection, schema: Schema, name: str) -> None:
-    if _is_current(conn, schema, name):
-        return
-    with transaction(conn):
-        conn.execute("SELECT pg_advisory_xact_lock(%s)", (_SET_UP_LOCK,))
-        if not _is_current(conn, schema, name):  # unless another process got the lock first
-            formats = "retoma_formats (component TEXT PRIMARY KEY, version INTEGER NOT NULL)"
-            conn.execute(";".join([f"CREATE TABLE IF NOT EXISTS {formats}", *schema.statements]))
-            conn.execute("INSERT INTO retoma_formats VALUES (%s, %s)", schema[:2])
-
-
-def _is_current(conn: Connection, schema: Schema, name: str) -> bool:
-    if not has_table(conn, "retoma_formats"):
-        return False
-    component, version, _ = schema
-    rows = conn.execute("SELECT version FROM retoma_formats WHERE component = %s", (component,)).fetchall()
-    if rows and (found := rows[0][0]) != version:
-        advice = "Upgrade retoma." if found > version else "Open it with the release that wrote it."
-        raise StorageError(
-            f"The {component} in {name} has format {found}, {'newer' if found > version else 'older'} "
-            f"than format {version}, which this release reads. Nothing was changed. {advice}"
-        )
-    return bool(rows)
+def has_table(address: str, table: str) -> bool:
+    """Look without creating anything, since the database may be somebody else's."""
+    with closing(PostgresDatabase(Address(address), Schema("nothing", migrations=[]))) as database:
+        return bool(database.query(POSTGRES.find_table, [table]))
 
 
 class _Turns:
@@ -237,7 +251,7 @@ def _close_all(connections: list[Connection]) -> None:
             connections.pop().close()
 
 
-_OPEN: weakref.WeakSet[Database] = weakref.WeakSet()
+_OPEN: weakref.WeakSet[PostgresDatabase] = weakref.WeakSet()
 
 
 def _after_fork() -> None:

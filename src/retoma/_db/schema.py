@@ -1,0 +1,86 @@
+"""A component's tables, as the ordered migrations that build them.
+
+The table `retoma_formats` says how many of each component's migrations a database has had. That number is
+the component's *format*, and it is 0 while there are no tables. The missing migrations and the new number
+go into one transaction, under a lock. So a process that is killed midway changes nothing, and of two that
+start together the second finds the work done.
+
+To change a table, add a migration at the end. One that has been released must never change.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from retoma.errors import StorageError
+
+if TYPE_CHECKING:
+    from retoma._db.database import Execute
+
+
+class Dialect(NamedTuple):
+    name: Literal["sqlite", "postgres"]
+    types: Mapping[str, str]
+    """Its words for the column types that differ. A migration writes them in braces:
+    `{serial}` is a primary key that the database counts up and never gives out twice,
+    `{key}` a primary key of 64 bits, and `{blob}` bytes."""
+    find_table: str
+    """A query that has a row if there is a table of the given name."""
+
+
+class Only(NamedTuple):
+    """A statement of a migration that is for one of the databases."""
+
+    dialect: Literal["sqlite", "postgres"]
+    statement: str
+
+
+class Schema(NamedTuple):
+    component: str
+    migrations: Sequence[Sequence[str | Only]]
+    readable_from: int | None = None
+    """The oldest format that today's queries can read as it is. Such a database is upgraded only by the
+    first write, so that looking at it does not lock out an older release that still uses it."""
+
+    @property
+    def format(self) -> int:
+        return len(self.migrations)
+
+    def can_read(self, found: int) -> bool:
+        return found >= (self.readable_from or self.format)
+
+    def stored_format(self, execute: Execute, dialect: Dialect, where: str) -> int:
+        """The format that the database has. It is refused if that is newer than ours."""
+        if not execute(dialect.find_table, ["retoma_formats"]):
+            return 0
+        rows = execute("SELECT version FROM retoma_formats WHERE component = ?", [self.component])
+        found: int = rows[0][0] if rows else 0
+        if found > self.format:
+            raise StorageError(
+                f"The {self.component} in {where} has format {found}, newer than format {self.format}, "
+                "which this release reads. Nothing was changed. Upgrade retoma."
+            )
+        return found
+
+    def migrate(self, execute: Execute, dialect: Dialect, where: str) -> None:
+        """To be called in a transaction that keeps out any other that migrates."""
+        found = self.stored_format(execute, dialect, where)
+        if found == self.format:
+            return
+        if not execute(dialect.find_table, ["retoma_formats"]):
+            execute("CREATE TABLE retoma_formats (component TEXT PRIMARY KEY, version INTEGER NOT NULL)", ())
+        for migration in self.migrations[found:]:
+            for statement in migration:
+                if isinstance(statement, str):
+                    execute(_with_types(statement, dialect), ())
+                elif statement.dialect == dialect.name:
+                    execute(_with_types(statement.statement, dialect), ())
+        execute("DELETE FROM retoma_formats WHERE component = ?", [self.component])
+        execute("INSERT INTO retoma_formats VALUES (?, ?)", [self.component, self.format])
+
+
+def _with_types(statement: str, dialect: Dialect) -> str:
+    for name, words in dialect.types.items():
+        statement = statement.replace(f"{{{name}}}", words)
+    return statement
