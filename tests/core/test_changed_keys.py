@@ -69,7 +69,7 @@ def test_a_removed_reducer_is_warned_of(size, listed, way, drive, monkeypatch):
     with monkeypatch.context() as patched:
         if not listed:
             patched.setattr(drift, "reducers_to_record", lambda *_: None)
-            patched.setattr("retoma._journal.frame.Frame._shows_reducer", lambda *_: False)
+            patched.setattr("retoma._journal.frame.Frame._look_for_a_reducer", lambda *_: None)
         drive.invoke(chain(schema(log=Gathered), ask=ask).compile(saver), {"log": ["x" * size]}, config())
     new = chain(schema(log=list), ask=ask)
     with pytest.raises(StrictModeError, match="a reducer for 'log'"):

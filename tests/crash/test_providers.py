@@ -12,7 +12,8 @@ from support.placing import GO
 from support.provider import Failure, Provider, Reply
 
 from retoma import open_checkpointer
-from retoma._journal.records import Failed, from_row
+from retoma._journal.records import Failed
+from retoma._journal.rows import from_row
 from retoma.checkpoint.memory import InMemorySaver
 from retoma.errors import RetomaWarning
 
@@ -60,7 +61,7 @@ def test_an_sdk_that_retries_underneath_is_named_once(sdk):
 def stored_retries(saver):
     backend = saver._backend
     records = (from_row(*row)[1] for row in backend.rows(backend.thread("t"), 0, None, 100))
-    return sum(isinstance(record, Failed) and record.fate == "retry" for record in records)
+    return sum(isinstance(record, Failed) and record.outcome == "retry" for record in records)
 
 
 @pytest.mark.parametrize(

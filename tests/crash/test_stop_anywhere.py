@@ -11,7 +11,8 @@ from retoma._io.drivers import run
 from retoma._journal import ids, log
 from retoma._journal.fold import Fold
 from retoma._journal.reader import Reader
-from retoma._journal.records import ROOT, Done, EffectFinished, Step, unpack
+from retoma._journal.records import ROOT, Done, EffectFinished, Step
+from retoma._journal.rows import unpack
 from retoma.checkpoint.memory import InMemorySaver
 from retoma.types import Command
 

@@ -55,7 +55,7 @@ def update_state(level: Scheduler, values: Any, as_node: str | None, task_id: st
     if not as_node:  # its edges and joins took effect when it really ran
         stand_in.node = _nobody(level)
     state.update(level.values, stand_in.preview)
-    level.step, level.gate = max(level.step + 1, 0), level.gate and not as_node
+    level.step, level.at_breakpoint = max(level.step + 1, 0), level.at_breakpoint and not as_node
     staying = set(kept)
     others = [task for task in level.tasks if task not in staying and task.name != as_node]
     targets = _without_finished(level, kept, level.agenda.advance([stand_in], busy=bool(kept)))
@@ -118,7 +118,7 @@ def _stand_in(level: Scheduler, node: Node, update: Any) -> Task:
     task = Task(level, node, 0)
     task.recorded = True  # by the edit itself
     results.take_result(level.plan, task, update)
-    if task.escape:
+    if task.for_parent:
         raise InvalidUpdateError("There is no parent graph for Command(graph=Command.PARENT) to go to.")
     if level.plan.factories:  # the edit may be what begins the thread
         defaults.make(level, task)

@@ -206,7 +206,7 @@ class Events:
                 stream.put(self._namespace, "values", shown)
 
     def _update(self, task: Task) -> None:
-        if "updates" not in self.modes or task.escape:
+        if "updates" not in self.modes or task.for_parent:
             return
         plan, keys = self._level.plan, self._level.options.output_keys
         writes = [w for w in task.writes or () if keys is None or w[0] == keys or w[0] in keys]

@@ -68,6 +68,6 @@ def _record_failure(run: Run, error: BaseException) -> None:
     else:
         end = End("paused" if is_invalid_resume(error) else "failed", run.describe(error))
     try:
-        log.end(end)
+        log.end(end._replace(shown=run.shown))
     except RunOver:  # interrupted in the middle of a record: it will look like a crash, and resume like one
         run.accepted = False

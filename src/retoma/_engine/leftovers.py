@@ -36,7 +36,7 @@ def _thread(level: Scheduler) -> str:
 
 def _report_pending(level: Scheduler, frame: Frame) -> None:
     tasks = list(frame.tasks.values())
-    if not (tasks or frame.deferred) or any(task.escape for task in tasks):
+    if not (tasks or frame.deferred) or any(task.for_parent for task in tasks):
         return
     unfinished = [task for task in tasks if task.writes is None or task.node == START]
     finished = [task.node for task in tasks if task.writes is not None and task.node != START]

@@ -30,7 +30,7 @@ def find_node(plan: Plan, name: str) -> Node | None:
 
 
 def load_tasks(level: Scheduler, frame: Frame) -> None:
-    level.gate = frame.gate
+    level.at_breakpoint = frame.at_breakpoint
     level.agenda.deferred = {_need(level, name).name for name in frame.deferred}
     level.tasks = [_load_task(level, frame, number, stored) for number, stored in frame.tasks.items()]
     for position, task in enumerate(task for task in level.tasks if task.send):
@@ -100,7 +100,7 @@ def _load_task(level: Scheduler, frame: Frame, number: int, stored: StoredTask) 
         task.writes = [write for write in load_writes(frame, stored) if write[0] in level.plan.keys]
         task.goto = [_load_target(level, target) for target in stored.goto]
         task.packed, task.packed_goto = stored.writes, stored.goto
-        task.escape = decode(stored.escape) if stored.escape else None
+        task.for_parent = decode(stored.for_parent) if stored.for_parent else None
         task.routed, task.recorded, task.cached = stored.routed, True, True
     if (progress := stored.progress) and progress.handling and task.node.handler:
         task.failure = NodeError(task.name, _stand_in(progress.handling))

@@ -51,7 +51,7 @@ def perform(task: Task, alone: bool) -> Program[bool]:
                 recorder.pack(task)
         if task.preview is None and (alone or node.routers):
             task.preview = state.preview(level.plan, level.values, task, shared=not alone)
-        if node.routers and not (task.routed or task.escape):
+        if node.routers and not (task.routed or task.for_parent):
             if recorder:  # a router is code that may wait or crash, and must not put its node's work at risk
                 if not task.recorded:
                     recorder.done(task)
@@ -112,6 +112,8 @@ def _attempt(task: Task, number: int = 1) -> Program[Any]:
     # An error handler asks its own questions, and calls its own effects.
     node, scope = task.node, Scope(task, number, f"{task.key}h" if task.failure else None)
     action, arg = node.action, task.input()
+    if recorder := task.level.recorder:
+        recorder.started(task)
     work: Request | Program[Any] = (
         action.program(scope, arg) if action.program else Call(action, scope, (arg,))
     )
@@ -153,7 +155,7 @@ def _run_with_policies(task: Task) -> Program[None]:
         result = yield from _with_retries(task, task.key, partial(_retry, task, found))
     results.take_result(level.plan, task, result)
     # An answer is given once, for one thread.
-    if cache is not None and node.cache and not task.escape and not task.progress.asked:
+    if cache is not None and node.cache and not task.for_parent and not task.progress.asked:
         yield Either(cache.set, cache.aset, {slot: ((task.writes, task.goto), node.cache.ttl)})
 
 

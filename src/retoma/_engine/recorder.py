@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from itertools import repeat
 from operator import is_
+from time import time_ns
 from typing import TYPE_CHECKING, Any
 
 from retoma._engine import drift
@@ -60,6 +61,21 @@ class Recorder:
 
     # Tasks
 
+    def started(self, task: Task) -> None:
+        self._log.starts[self._frame.id, task.number] = time_ns() // 1000
+
+    def shown(self, values: dict[str, Any], finished: Sequence[Task]) -> dict[str, r.Patch | None] | None:
+        """The changes that make `values` of the stored ones, in the keys that these tasks wrote."""
+        changes: dict[str, r.Patch | None] = {}
+        for name in {write[0] for task in finished for write in task.packed or ()}:
+            stored = self._frame.values.get(name)
+            try:
+                data = encode(values[name]) if name in values else None
+            except SerializationError:  # the step's own commit will report it
+                return None
+            changes[name] = _smallest(stored, data) if stored and data else data
+        return changes
+
     def pack(self, task: Task) -> None:
         """Encode a task's result at once, so that no later mutation can reach it."""
         packed: list[r.Write] = []
@@ -102,9 +118,12 @@ class Recorder:
         return name, data, encode(target.timeout) if target.timeout else None
 
     def done(self, task: Task) -> None:
-        escape = encode_for(task.escape, _who(task), "the parent graph") if task.escape else None
+        escape = encode_for(task.for_parent, _who(task), "the parent graph") if task.for_parent else None
         writes = None if task.recorded else task.packed
-        self._log.append(r.Done(self._frame.id, task.number, writes, task.packed_goto, task.routed, escape))
+        started = self._log.starts.pop((self._frame.id, task.number), None)
+        self._log.append(
+            r.Done(self._frame.id, task.number, writes, task.packed_goto, task.routed, escape, started)
+        )
         task.recorded = True
 
     # Checkpoints
@@ -130,7 +149,10 @@ class Recorder:
                     changes[name] = self._change(plan.keys[name], value, finished, newest)
         if following and type(following[-1]) is not str:
             following = _with_packed_sends(following, finished)
-        self._log.append(self._checkpoint("loop", changes, following, lone))
+        record = self._checkpoint("loop", changes, following, lone)
+        if started := self._log.starts.pop((self._frame.id, task.number), None):
+            record = record._replace(started=started)
+        self._log.append(record)
         for name in changes or merged:
             if name in merged:
                 if (name in watched or type(merged[name]) not in IMMUTABLE) and name not in plan.untracked:
@@ -169,7 +191,7 @@ class Recorder:
             for task in self._level.tasks
         ]
         record = self._checkpoint("update", changes, targets, None, None, writers)
-        self._log.append(record._replace(hidden=hidden, absorbed=not hidden, answers=answers))
+        self._log.append(record._replace(hidden=hidden, includes_finished=not hidden, answers=answers))
         for task in self._level.tasks:
             task.packed = task.stored.writes if task.stored else None
 
@@ -196,24 +218,19 @@ class Recorder:
         level, agenda = self._level, self._level.agenda
         joins, deferred = agenda.waiting() if agenda.joins or agenda.deferred else ((), ())
         reduced, self._reduced = self._reduced, None
-        place = (self._frame.id, source, level.step)
-        return r.build(
-            r.Step,
-            (
-                *place,
-                changes,
-                targets,
-                lone,
-                joins,
-                deferred,
-                level.gate,
-                input,
-                writers,
-                False,
-                False,
-                reduced,
-                (),
-            ),
+        return r.Step(
+            self._frame.id,
+            source,
+            level.step,
+            changes,
+            targets,
+            lone,
+            joins,
+            deferred,
+            level.at_breakpoint,
+            input,
+            writers,
+            reduced=reduced,
         )
 
     def _change(self, key: Key, value: Any, finished: Sequence[Task], newest: dict[str, int]) -> r.Change:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from retoma._engine.task import Task
 from retoma._journal.codec import encode
-from retoma._journal.frame import Frame, Undo
+from retoma._journal.frame import Frame
 from retoma._journal.log import Log
 from retoma._journal.records import Change, Step
 
@@ -23,7 +23,7 @@ def take_back_edit(log: Log) -> None:
     fold, frame = log.fold, log.fold.root
     if frame.undo is None or frame.checkpoint is None:
         return
-    undo = Undo(*frame.undo)
+    undo = frame.undo
     reopened = {question[0] for task in frame.tasks.values() for question in fold.open_questions(task)}
     if reopened.isdisjoint(undo.answers):
         return
@@ -38,7 +38,7 @@ def take_back_edit(log: Log) -> None:
             kept,
             joins=frame.joins,
             deferred=undo.deferred,
-            gate=frame.gate,
+            at_breakpoint=frame.at_breakpoint,
             writers=frame.writers,
             hidden=True,
         )
@@ -49,7 +49,7 @@ def in_turns(frame: Frame | None, due: Sequence[Task]) -> list[Sequence[Task]]:
     """Tasks whose answer may be refused run first, so that no other acts on an edit that is taken back."""
     if frame is None or frame.undo is None:
         return [due]
-    answers = Undo(*frame.undo).answers
+    answers = frame.undo.answers
     first, others = [], []
     for task in due:
         asked = task.stored.progress.asked if task.stored and task.stored.progress else ()

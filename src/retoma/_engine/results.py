@@ -57,7 +57,7 @@ def take_result(plan: Plan, task: Task, result: Any) -> None:
             goto += _targets(plan, f"The Command from {_source(task)}", _as_list(part.goto))
         else:
             raise InvalidUpdateError(f"Command(graph=...) takes None or Command.PARENT, not {part.graph!r}.")
-    task.writes, task.goto, task.escape = writes, goto, escape or None
+    task.writes, task.goto, task.for_parent = writes, goto, escape or None
 
 
 def routes(plan: Plan, task: Task, router: Router, result: Any) -> list[str | Send]:

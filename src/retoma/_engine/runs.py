@@ -63,7 +63,7 @@ def _enter(plan: Plan, options: Options, run: Run, input: Any) -> Program[Progra
     idle = bool(log and log.fold.end and log.fold.end.status == "done")
     answered: list[str] = []
     if log:
-        input, answered = yield from _take_up(log, options, run, input, fresh)
+        input, answered = yield from _take_up(plan, log, options, run, input, fresh)
     elif not fresh:
         _check_without_journal(input)
     level = Scheduler(plan, options, run, log.fold.root if log else None, None)
@@ -95,7 +95,7 @@ def _run(level: Scheduler, input: Any, fresh: bool, idle: bool) -> Program[Outco
     except GraphInterrupt:
         status = "paused" if level.tasks else "done"
     if log:
-        log.end(End(status))
+        log.end(End(status, shown=run.shown))
     if observer := Run.observer:
         observer.noted(End(status))
     return Outcome(level.output(), tuple(question.interrupt for question in level.questions))
@@ -112,7 +112,9 @@ def _check_without_journal(input: Command[Any] | None) -> None:
         )
 
 
-def _take_up(log: Log, options: Options, run: Run, input: Any, fresh: bool) -> Program[tuple[Any, list[str]]]:
+def _take_up(
+    plan: Plan, log: Log, options: Options, run: Run, input: Any, fresh: bool
+) -> Program[tuple[Any, list[str]]]:
     """Record the start of the run, go back in time if asked to, and record any answers.
 
     Returns the input to go on with, and the keys of the questions that were answered.
@@ -128,7 +130,7 @@ def _take_up(log: Log, options: Options, run: Run, input: Any, fresh: bool) -> P
     paused = fold.end is not None and fold.end.status == "paused"
     run.retry_waiting = paused and not answering
     yield from drift.recall_reducers(log)
-    _begin(log, options, fresh, turn)
+    _begin(plan, log, options, fresh, turn)
     answers = (
         resuming.address(fold, input.resume, run.warn, was_paused=paused) if answering and not past else {}
     )
@@ -158,7 +160,7 @@ def _check_unused(thread_id: str, input: Any, answering: bool) -> None:
         )
 
 
-def _begin(log: Log, options: Options, fresh: bool, turn: Turn | None = None) -> None:
+def _begin(plan: Plan, log: Log, options: Options, fresh: bool, turn: Turn | None = None) -> None:
     config = options.config
     budget = dataclasses.asdict(options.budget) if options.budget else None
     log.begin(
@@ -169,6 +171,7 @@ def _begin(log: Log, options: Options, fresh: bool, turn: Turn | None = None) ->
             budget,
             config["configurable"].get(TARGET_KEY),
             turn,
+            plan.root or plan.output_keys,
         )
     )
     refusals.take_back_edit(log)  # if a kill came between the refusal and that
@@ -182,7 +185,7 @@ def edit_thread(
     def edit(log: Log) -> Program[dict[str, Any]]:
         fold, before, copy = log.fold, log.fold.end, as_node == "__copy__"
         yield from drift.recall_reducers(log)
-        _begin(log, options, False)
+        _begin(plan, log, options, False)
         frame = yield from backend.read(lambda: _frame_to_edit(log, plan, options.config, copy))
         if not copy:
             namespace = fold.namespace(frame)
@@ -207,7 +210,7 @@ def _after_edit(fold: Fold, before: End | None) -> End:
     ):
         return before
     # "paused" would count as having told someone of a breakpoint that a crash kept them from seeing.
-    return End("stopped" if any(frame.gate for frame in fold.frames.values()) else "paused")
+    return End("stopped" if any(frame.at_breakpoint for frame in fold.frames.values()) else "paused")
 
 
 def _plan_to_edit(plan: Plan, namespace: str) -> Plan:

@@ -59,12 +59,12 @@ class Scheduler:
         self.agenda = Agenda(plan)
         self.events: Events | None = None
         self.recorder: Recorder | None = None
-        self.gate = False
+        self.at_breakpoint = False
         """Whether the run must stop at a breakpoint before the pending tasks."""
-        self.step, self.numbered = -2, 0
+        self.step, self.task_count = -2, 0
         if frame and run.log:
             self.recorder = Recorder(self, run.log, frame)
-            self.numbered = frame.numbered
+            self.task_count = frame.task_count
             if frame.checkpoint:
                 self.step = frame.checkpoint.step
                 self.recorder.load_values()
@@ -170,12 +170,12 @@ class Scheduler:
     def new_tasks(self, targets: Sequence[str | Send]) -> list[Task]:
         nodes, tasks, sends = self.plan.nodes, [], 0
         for target in targets:
-            self.numbered += 1
+            self.task_count += 1
             if isinstance(target, Send):
-                task = Task(self, nodes[target.node], self.numbered)
+                task = Task(self, nodes[target.node], self.task_count)
                 task.send, task.position, sends = target, sends, sends + 1
             else:
-                task = Task(self, nodes.get(target) or self.plan.entry, self.numbered)
+                task = Task(self, nodes.get(target) or self.plan.entry, self.task_count)
             tasks.append(task)
         return tasks
 
@@ -195,7 +195,7 @@ class Scheduler:
         try:
             while True:
                 tasks = self.tasks
-                if self.gate or self.step >= self.last_step:
+                if self.at_breakpoint or self.step >= self.last_step:
                     self._halt()
                 if not tasks:
                     break
@@ -231,7 +231,7 @@ class Scheduler:
             self.agenda.warn_of_unfired_joins(self.warn_once)
 
     def _halt(self) -> None:
-        if self.gate:
+        if self.at_breakpoint:
             if self.events:
                 self.events.at_breakpoint()
             raise GraphInterrupt(())
@@ -300,7 +300,7 @@ class Scheduler:
     def _commit(self, tasks: Sequence[Task]) -> dict[str, Any]:
         """Apply a step's writes and choose the next step's tasks."""
         for task in tasks:
-            if not task.routed or task.escape:
+            if not task.routed or task.for_parent:
                 raise self._why_unfinished(tasks)
         plan, values = self.plan, self.values
         merged = tasks[0].preview if len(tasks) == 1 else None
@@ -314,7 +314,7 @@ class Scheduler:
         self.tasks = self.new_tasks(targets)
         self.step += 1
         if self.options.before or self.options.after:
-            self.gate = self._is_breakpoint(tasks)
+            self.at_breakpoint = self._is_breakpoint(tasks)
         if self.recorder:
             try:
                 self.recorder.step(tasks, merged, targets)
@@ -368,7 +368,7 @@ class Scheduler:
             return GraphInterrupt(tuple(question.interrupt for question in self.questions))
         if not all(task.routed for task in tasks):
             return GraphDrained(self.run.control.drain_reason or "shutdown")
-        commands = [command for task in tasks for command in task.escape or ()]
+        commands = [command for task in tasks for command in task.for_parent or ()]
         handoff = ParentCommand(commands[0])
         handoff.commands = commands  # type: ignore[attr-defined]
         return handoff
@@ -380,7 +380,7 @@ class Scheduler:
             if (
                 finished
                 and task.stored
-                and (not task.recorded or task.escape or task.routed != task.stored.routed)
+                and (not task.recorded or task.for_parent or task.routed != task.stored.routed)
             ):
                 recorder.done(task)
         try:
@@ -390,6 +390,9 @@ class Scheduler:
         finally:
             if self.caller is None and self.run.log:
                 refusals.take_back_edit(self.run.log)
+        writers = [task for task in self.tasks if task.routed and task.writes]
+        if writers and self.caller is None and isinstance(stop, Exception):
+            self.run.shown = recorder.shown(self.pending_values(), writers)
 
     # Results
 

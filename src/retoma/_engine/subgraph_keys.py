@@ -83,7 +83,7 @@ class SubgraphKeys:
         match = self._find_equal(plan, digest, keeps_steps)
         replaced = None
         if match is None and in_order and (in_line := self._next_in_line(plan, keeps_steps)):
-            if not (digest and in_line.input):  # a node has become a call, or a call a node
+            if not (digest and in_line.input.partition(":")[2]):  # imported, or a node has become a call
                 match = Match(in_line.key, _position(in_line), in_line)
             elif in_line.input_changes or not self._has_finished(in_line):
                 match = Match(in_line.key, _position(in_line), in_line, input_changed=True)
@@ -157,7 +157,7 @@ class SubgraphKeys:
 
     def _has_finished(self, call: Subgraph) -> bool:
         frame = self._log.fold.frame_of(call) if self._log else None
-        return frame is not None and frame.fed and not frame.tasks
+        return frame is not None and frame.has_input and not frame.tasks
 
     def _may_fit(self, plan: Plan, call: Subgraph, *, same_input: bool) -> bool:
         """Whether a recorded call may be of an older version of this graph, rather than of another graph."""

@@ -169,8 +169,8 @@ class _SubgraphCall:
 
 
 def _is_in_use(fold: Fold, frame: Frame) -> bool:
-    has_handed_off = any(task.escape for task in frame.tasks.values())
-    return fold.is_active(frame) and bool(frame.tasks or not frame.fed) and not has_handed_off
+    has_handed_off = any(task.for_parent for task in frame.tasks.values())
+    return fold.is_active(frame) and bool(frame.tasks or not frame.has_input) and not has_handed_off
 
 
 def _added(config: dict[str, Any], outer: dict[str, Any]) -> dict[str, Any]:
@@ -188,7 +188,7 @@ def _added(config: dict[str, Any], outer: dict[str, Any]) -> dict[str, Any]:
 def _run(level: Scheduler, scope: Scope, input: Any) -> Program[Any]:
     frame, stream = level.frame, level.options.stream
     try:
-        if frame and frame.fed:
+        if frame and frame.has_input:
             resume(level, None)
         elif input is None and not (frame and frame.checkpoint):
             raise EmptyInputError(f"Graph {level.plan.name!r} was called with no input.")

@@ -57,7 +57,7 @@ class Task:
         self.send: Send | None = None
         self.writes: Writes | None = None  # None until its node has finished
         self.goto: Sequence[str | Send] = ()
-        self.escape: list[Command[Any]] | None = None  # commands for the parent graph
+        self.for_parent: list[Command[Any]] | None = None  # commands for the parent graph
 
     @property
     def name(self) -> str:

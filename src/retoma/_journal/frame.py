@@ -1,4 +1,10 @@
-"""The stored state of one graph: its checkpoint, its encoded values and its pending tasks."""
+"""The stored state of one graph: its checkpoint, its encoded values and its pending tasks.
+
+A frame holds values as bytes and never decodes them, so it needs neither the user's classes nor reducers.
+Each piece of data is stored once. History needs what each task wrote, and the state needs what the
+reducer made of that. Where the second follows from the first, a step records only the rule to apply
+(`TAKE`, `EXTEND` or `PUSH`). Otherwise it records a patch.
+"""
 
 from __future__ import annotations
 
@@ -8,8 +14,12 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from retoma._journal import ids, patch
+from retoma._journal.fields import Fields, from_fields, from_optional_fields, to_fields
 from retoma._journal.progress import Progress
 from retoma._journal.records import EXTEND, TAKE, Change, Patch, Step, Target, Write
+
+Encoded = bytes | bytearray
+"""A stored value. It becomes a bytearray when it is first patched, so that it can grow in place."""
 
 
 class Checkpoint(NamedTuple):
@@ -39,52 +49,53 @@ class StoredTask:
     target: Target
     writes: Sequence[Write] | None = None  # None until its node has finished
     goto: Sequence[Target] = ()
-    routed: bool = False
-    escape: bytes | None = None
-    progress: Progress | None = None
+    routed: bool = False  # its routers have finished too
+    for_parent: bytes | None = None  # commands for the parent graph
+    progress: Progress | None = None  # None until something has happened inside it
+    started: int | None = None  # the time in µs at which its latest attempt is known to have begun
 
     @property
     def node(self) -> str:
         return self.target if isinstance(self.target, str) else self.target[0]
 
-    def dump(self) -> tuple[Any, ...]:
-        return (
-            self.target,
-            self.writes,
-            self.goto,
-            self.routed,
-            self.escape,
-            self.progress and self.progress.dump(),
-        )
+    def copy(self) -> StoredTask:
+        return replace(self, progress=self.progress and self.progress.copy())
+
+    def dump(self) -> Fields:
+        return to_fields(self, progress=self.progress and self.progress.dump())
 
     @classmethod
-    def load(cls, data: Sequence[Any]) -> StoredTask:
-        target, writes, goto, routed, escape, progress = data
-        return cls(target, writes, goto, routed, escape, progress and Progress.load(progress))
+    def load(cls, data: Fields) -> StoredTask:
+        task = from_fields(cls, data)
+        stored: Any = task.progress
+        task.progress = stored and Progress.load(stored)
+        return task
 
 
 @dataclass(slots=True)
 class Frame:
     id: int
     checkpoint: Checkpoint | None = None
-    values: dict[str, bytes | bytearray] = field(default_factory=dict)
-    tasks: dict[int, StoredTask] = field(default_factory=dict)
-    numbered: int = 0  # how many tasks it has had
+    values: dict[str, Encoded] = field(default_factory=dict)
+    tasks: dict[int, StoredTask] = field(default_factory=dict)  # those of the next step, by number
+    task_count: int = 0  # how many it has ever had
     joins: Sequence[tuple[str, Sequence[str], Sequence[str]]] = ()
     deferred: Sequence[str] = ()
-    gate: bool = False  # a breakpoint is due, and nobody has been told yet
+    at_breakpoint: bool = False  # a breakpoint is due, and nobody has been told yet
     writers: Sequence[str] = ()  # the nodes whose writes made this checkpoint
-    # The rest describes the call that a subgraph's frame serves.
+
+    # The call that a subgraph's frame serves:
     key: str = ""
     parent: tuple[int, int, str] | None = None  # the calling frame, task and node
     suffix: str = ""
     name: str | None = None
     metadata: dict[str, Any] = field(default_factory=dict)
-    fed: bool = False  # the call's input has been recorded
-    # Fields are stored in order, so later ones come last.
+    has_input: bool = False
+
     reduced: Sequence[str] = ()  # the keys that are known to have had a reducer
-    undo: Sequence[Any] | None = None  # an `Undo`, which is read back as a plain tuple
     lists_reducers: bool = False  # a step has listed them, so `reduced` is complete
+    undo: Undo | None = None
+    shown: dict[str, Patch | None] | None = None  # see `shown_values`
 
     @property
     def checkpoint_id(self) -> str | None:
@@ -95,7 +106,8 @@ class Frame:
 
     def progress(self, number: int) -> Progress | None:
         """Of a pending task; None if the task is gone, as when a thread outlives its node."""
-        if (task := self.tasks.get(number)) is None:
+        task = self.tasks.get(number)
+        if task is None:
             return None
         if task.progress is None:
             task.progress = Progress(self.task_key(number))
@@ -109,81 +121,72 @@ class Frame:
         patch.apply(value, written)
         return bytes(value)
 
-    def advance(self, record: Step) -> None:
+    def shown_values(self) -> dict[str, Encoded]:
+        """The values, with the writes of the tasks that have finished in an unfinished step.
+
+        Reducing those takes the user's code, so a run records the outcome as it ends. Where none has,
+        as after a crash, `shown` is None and these are the values of the checkpoint.
+        """
+        values = dict(self.values)
+        for key, change in (self.shown or {}).items():
+            if change is None:
+                values.pop(key, None)
+            else:
+                values[key] = self.resolve(key, change)
+        return values
+
+    # Taking a step
+
+    def advance(self, step: Step) -> None:
         """Apply a step. The old dict of tasks is left with those that it did not carry over."""
-        changes, lone, writers = record.changes, record.lone, record.writers
-        old = self.tasks
-        self.undo = self._undo_of(record) if record.answers else None
-        self.joins, self.deferred, self.gate = record.joins, record.deferred, record.gate
-        if record.reduced is not None:
-            self.reduced, self.lists_reducers = record.reduced, True
-        if lone is not None:
-            (task,) = old.values()
-            task.writes, self.writers = lone, (task.node,)
-            for key, written, _ in () if changes else lone:
-                if type(written) is bytes:
-                    self.values[key] = written
-                else:
+        self.undo = self._undo_of(step) if step.answers else None
+        self.joins = step.joins
+        self.deferred = step.deferred
+        self.at_breakpoint = step.at_breakpoint
+        self.has_input = True
+        self.shown = None
+        if step.reduced is not None:
+            self.reduced = step.reduced
+            self.lists_reducers = True
+
+        finished = self.tasks
+        if step.task_writes is not None:
+            (task,) = finished.values()
+            task.writes = step.task_writes
+            self.writers = (task.node,)
+            if not step.changes:  # the usual step: one task, and no reducer
+                for key, written, _ in step.task_writes:
                     self.change(key, written)
-        elif writers is None:
-            self.writers = [task.node for task in old.values()]
-        else:
-            self.writers = writers
+        elif step.writers is None:
+            self.writers = [task.node for task in finished.values()]
+        else:  # an edit, which finished tasks may outlast
+            self.writers = step.writers
             self.pin_writes()
-        for key, change in changes.items():
-            if not self.lists_reducers and key not in self.reduced and self._shows_reducer(record, key):
-                self.reduced = (*self.reduced, key)
+
+        for key, change in step.changes.items():
+            if not self.lists_reducers:
+                self._look_for_a_reducer(step, key)
             self.change(key, change)
-        self.tasks = tasks = {}
-        for target in record.next:
-            if type(target) is int:
-                kept = tasks[target] = old.pop(target)
-                if record.absorbed and kept.writes:
+
+        self.tasks = {}
+        for target in step.next:
+            if isinstance(target, int):
+                kept = self.tasks[target] = finished.pop(target)
+                if step.includes_finished and kept.writes:
                     kept.writes = ()
             else:
-                self.numbered = number = self.numbered + 1
-                tasks[number] = StoredTask(target, record.input)  # type: ignore[arg-type]
-        self.fed = True
-
-    def _undo_of(self, edit: Step) -> Undo:
-        before = {key: bytes(self.values[key]) if key in self.values else None for key in edit.changes}
-        return Undo(edit.answers, before, tuple(self.tasks), self.deferred)
-
-    def _shows_reducer(self, step: Step, key: str) -> bool:
-        """In a journal that lists no reducers, one shows where a step made something else of a write."""
-        if step.source != "loop" or step.changes[key] in (None, TAKE):
-            return False
-        return any(write[0] == key for task in self.tasks.values() for write in task.writes or ())
+                self.task_count += 1
+                self.tasks[self.task_count] = StoredTask(target, step.input)
 
     def change(self, key: str, change: Change) -> None:
-        if isinstance(change, int):
-            writes = []
-            for task in self.tasks.values():
-                for write in task.writes or ():
-                    if write[0] == key:
-                        writes.append(write)
-            if change != TAKE:
-                self._extend(key, writes, as_elements=change != EXTEND)
-                return
-            change = (writes[0] if len(writes) == 1 else max(reversed(writes), key=itemgetter(2)))[1]
         if isinstance(change, bytes):
             self.values[key] = change
         elif change is None:
             self.values.pop(key, None)
+        elif isinstance(change, int):
+            self._apply_rule(key, change)
         else:
             patch.apply(self._buffer(key), change)
-
-    def _extend(self, key: str, writes: Sequence[Write], *, as_elements: bool) -> None:
-        tails = [self.resolve(key, write[1]) for write in writes]  # first: they may be patches on the value
-        buffer = self._buffer(key)
-        for tail in tails:
-            patch.extend(buffer, patch.as_list(tail) if as_elements else tail)
-
-    def _buffer(self, key: str) -> bytearray:
-        value = self.values[key]
-        if isinstance(value, bytes):
-            value = self.values[key] = bytearray(value)
-        return value
 
     def pin_writes(self) -> None:
         """Make pending writes independent of the values that they were patches on."""
@@ -191,19 +194,54 @@ class Frame:
             if task.writes:
                 task.writes = [(key, self.resolve(key, value), forced) for key, value, forced in task.writes]
 
+    def _apply_rule(self, key: str, rule: int) -> None:
+        writes = [write for task in self.tasks.values() for write in task.writes or () if write[0] == key]
+        if rule == TAKE:
+            _, written, _ = max(reversed(writes), key=itemgetter(2))  # an Overwrite, or else the last
+            self.change(key, written)
+            return
+        # Resolved first, since they may be patches on the value that is about to grow.
+        tails = [self.resolve(key, written) for _, written, _ in writes]
+        buffer = self._buffer(key)
+        for tail in tails:
+            patch.extend(buffer, tail if rule == EXTEND else patch.as_list(tail))
+
+    def _buffer(self, key: str) -> bytearray:
+        value = self.values[key]
+        if isinstance(value, bytes):
+            value = self.values[key] = bytearray(value)
+        return value
+
+    def _undo_of(self, edit: Step) -> Undo:
+        before = {key: bytes(self.values[key]) if key in self.values else None for key in edit.changes}
+        return Undo(edit.answers, before, tuple(self.tasks), self.deferred)
+
+    def _look_for_a_reducer(self, step: Step, key: str) -> None:
+        """Format 1 lists no reducers, but one shows where a step made something else of a write."""
+        if key in self.reduced or step.source != "loop" or step.changes[key] in (None, TAKE):
+            return
+        if any(write[0] == key for task in self.tasks.values() for write in task.writes or ()):
+            self.reduced = (*self.reduced, key)
+
+    # Copies and snapshots
+
     def copy(self) -> Frame:
-        values: dict[str, bytes | bytearray] = {key: bytes(value) for key, value in self.values.items()}
-        return replace(
-            self, values=values, tasks={n: StoredTask.load(t.dump()) for n, t in self.tasks.items()}
+        values: dict[str, Encoded] = {key: bytes(value) for key, value in self.values.items()}
+        return replace(self, values=values, tasks={n: task.copy() for n, task in self.tasks.items()})
+
+    def dump(self) -> Fields:
+        return to_fields(
+            self,
+            checkpoint=self.checkpoint and to_fields(self.checkpoint),
+            tasks={number: task.dump() for number, task in self.tasks.items()},
+            undo=self.undo and to_fields(self.undo),
         )
 
-    def dump(self) -> list[Any]:
-        data = [getattr(self, name) for name in self.__slots__]
-        data[3] = {number: task.dump() for number, task in self.tasks.items()}
-        return data
-
     @classmethod
-    def load(cls, data: Sequence[Any]) -> Frame:
-        number, checkpoint, values, tasks, *rest = data
-        tasks = {n: StoredTask.load(task) for n, task in tasks.items()}
-        return cls(number, checkpoint and Checkpoint(*checkpoint), values, tasks, *rest)
+    def load(cls, data: Fields) -> Frame:
+        frame = from_fields(cls, data)
+        stored: Any = frame  # its nested objects are still as they were read
+        frame.checkpoint = from_optional_fields(Checkpoint, stored.checkpoint)
+        frame.tasks = {number: StoredTask.load(task) for number, task in stored.tasks.items()}
+        frame.undo = from_optional_fields(Undo, stored.undo)
+        return frame

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from retoma._journal.fields import Fields, from_fields, from_optional_fields, to_fields
 from retoma._journal.records import Begin, End, Submission
 
 
@@ -39,7 +39,12 @@ class Inbox(NamedTuple):
             return self._replace(tickets=(*self.tickets[:-1], ticket._replace(ended=seq)))
         return self
 
+    def dump(self) -> Fields:
+        tickets = tuple(map(to_fields, self.tickets))
+        return to_fields(self, tickets=tickets, latest=self.latest and to_fields(self.latest))
+
     @classmethod
-    def load(cls, data: Sequence[Any]) -> Inbox:
-        tickets, latest, taken = data
-        return cls(tuple(Ticket(*ticket) for ticket in tickets), latest and Submission(*latest), taken)
+    def load(cls, data: Fields) -> Inbox:
+        stored: Any = from_fields(cls, data)
+        tickets = tuple(from_fields(Ticket, ticket) for ticket in stored.tickets)
+        return cls(tickets, from_optional_fields(Submission, stored.latest), stored.taken)

@@ -1,4 +1,12 @@
-"""Writing a thread: a lease, a fold kept up to date, and the rows on their way to the backend."""
+"""Writing a thread: a lease, a fold kept up to date, and the rows on their way to the backend.
+
+Appending a record applies it to the fold at once, and puts its row in a batch. Nothing is durable until
+`flush` has sent that batch and its result has been waited on. The caller chooses when to do each, which
+is all that the durability modes are. One lock orders the appends of a run's parallel tasks.
+
+Snapshots are only a cache. One is taken when the rows since the last outweigh it, so that reading a
+thread and snapshotting it both cost in proportion to its size.
+"""
 
 from __future__ import annotations
 
@@ -12,13 +20,15 @@ from retoma._io.requests import Sleep, running_loop
 from retoma._journal.backend import Backend, Batch, Lease, Snapshot
 from retoma._journal.fold import Fold
 from retoma._journal.reader import ROW_WEIGHT, Reader
-from retoma._journal.records import Begin, End, Record, Restored, Step, pack, seal, to_row
+from retoma._journal.records import Begin, Done, End, Record, Restored, Started, Step
+from retoma._journal.rows import pack, seal, to_row
 from retoma._locks import RLock
 from retoma.errors import RetomaError, ThreadBusyError
 
 T = TypeVar("T")
 
 _MIN_SNAPSHOT_WEIGHT = 64 << 10
+_GRACE_TURNS = 5000  # of a millisecond each
 
 
 class RunOver(RetomaError):
@@ -50,7 +60,10 @@ class Log:
     reader: Reader
 
     def __init__(self, backend: Backend, thread_id: str) -> None:
-        self.backend, self.lease = backend, Lease(thread_id)
+        self.backend = backend
+        self.lease = Lease(thread_id)
+        self.starts: dict[tuple[int, int], int] = {}
+        """When tasks began, by frame and number, until a record says so. It never costs a commit."""
         self.lock = RLock()
         self._sent: Request | None = None
         self._closed = False
@@ -58,7 +71,7 @@ class Log:
 
     def open(self, *, load: bool = True) -> Program[None]:
         """Take the thread. Whatever happens here, `close` must follow; `hold` sees to that."""
-        for _ in range(5000):
+        for _ in range(_GRACE_TURNS):
             if self.lease.thread_id not in self.backend.abandoned:
                 break
             yield _Grace(self.lease.thread_id)
@@ -73,15 +86,19 @@ class Log:
             self.fold = Fold(thread.id, thread.salt)
         self.first_seq = self.lease.next = self.fold.seq + 1
         self._batch = Batch(self.first_seq, [])
-        self._weight, self._unkept = reader.weight, reader.unkept_weight
-        self._due = max(_MIN_SNAPSHOT_WEIGHT, reader.snapshot_size)
+        self._weight = reader.weight  # of the rows since the latest snapshot
+        self._unkept = reader.unkept_weight  # of those before it, since the latest that lasts
+        self._due = max(_MIN_SNAPSHOT_WEIGHT, reader.snapshot_size)  # the weight that calls for the next
 
     def append(self, record: Record, at: int | None = None) -> None:
         with self.lock:
             if self._closed or self.lease.error:
                 raise self.lease.error or RunOver(f"The run on thread {self.lease.thread_id!r} has ended.")
+            if self.starts and type(record) is not Done:  # which has taken its own, and may not be the last
+                self._record_starts()
             fold = self.fold
-            seq, at = fold.seq + 1, at or time_ns() // 1000
+            seq = fold.seq + 1
+            at = at or time_ns() // 1000
             row = to_row(seq, at, record)
             try:
                 fold.apply(seq, at, record)
@@ -92,6 +109,13 @@ class Log:
             self._weight += len(row) + ROW_WEIGHT
             if self._weight > self._due and type(record) is Step:  # between steps, the state is smallest
                 self._take_snapshot()
+
+    def _record_starts(self) -> None:
+        starts = []
+        for place in list(self.starts):  # tasks add theirs without the lock
+            if started := self.starts.pop(place, None):
+                starts.append((*place, started))
+        self.append(Started(starts))
 
     def begin(self, record: Begin) -> None:
         self.append(record)
@@ -120,7 +144,6 @@ class Log:
         self._batch.prune = True
 
     def _take_snapshot(self) -> None:
-        """Due when the rows since the last one outweigh it, which keeps the cost linear."""
         state = self.fold.dump()
         self._unkept += self._weight
         lasting = self._unkept > 4 * len(state)  # cheap enough to keep, for reading old history
@@ -129,12 +152,15 @@ class Log:
         seq, batch = self.fold.seq, self._batch
         kept = [snapshot for snapshot in batch.snapshots if snapshot.lasting]
         batch.snapshots = [*kept, Snapshot(seq, seal(seq, pack((self._unkept, state))), lasting)]
-        self._weight, self._due = 0, max(_MIN_SNAPSHOT_WEIGHT, len(state))
+        self._weight = 0
+        self._due = max(_MIN_SNAPSHOT_WEIGHT, len(state))
 
     def flush(self) -> Request | None:
         """Send what was appended. Once the result has been waited on, all of it is durable."""
         with self.lock:
             if (batch := self._batch).rows:
+                if self.starts and not (self._closed or self.lease.error):
+                    self._record_starts()
                 self._batch = Batch(batch.first + len(batch.rows), [])
                 self._sent = self.backend.append(self.lease, batch)
             return self._sent

@@ -7,10 +7,11 @@ with no journal folds the same records into these, so effects and budgets have o
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from retoma._journal import records as r
+from retoma._journal.fields import Fields, from_fields, to_fields
 
 
 class Effect(NamedTuple):
@@ -78,7 +79,7 @@ class Progress:
     subgraph_spent: dict[str, Spent] = field(default_factory=dict)  # by each call that has its own budget
     clock: int = 0  # counts the starts and ends of calls, so that a restart can keep their order
     # Derived, so that a caller finds its own calls without reading everyone's:
-    calls_by_caller: dict[str, list[str]] = field(default_factory=dict)
+    calls_by_caller: dict[str, list[str]] = field(default_factory=dict, init=False)
 
     def take(self, record: r.Record) -> None:
         if isinstance(record, r.EffectStarted):
@@ -165,12 +166,12 @@ class Progress:
             self.effects[record.key] = effect._replace(status="failed", result=None)
         if record.retry_at is not None:
             self.retries[record.key] = (record.attempt, record.retry_at)
-        elif (before := self.retries.pop(record.key, None)) and record.fate == "failed":
+        elif (before := self.retries.pop(record.key, None)) and record.outcome == "failed":
             self.retries[record.key] = (before[0] + 1, 0.0)  # used up, which a crash must not undo
         if record.key == self.key:
             self.error = record.error
             self.waiting = False
-            if record.fate == "handled":
+            if record.outcome == "handled":
                 self.handling = record.error
 
     def _index_calls(self) -> None:
@@ -180,37 +181,29 @@ class Progress:
         for key, call in self.subgraphs.items():
             self.calls_by_caller.setdefault(call.caller, []).append(key)
 
-    def dump(self) -> tuple[Any, ...]:
-        spent = {key: astuple(spent) for key, spent in self.subgraph_spent.items()}
-        calls = (self.key, self.effects, self.retries, list(self.subgraphs.values()))
-        return (
-            *calls,
-            self.asked,
-            self.waiting,
-            self.error,
-            self.handling,
-            self.questions,
-            spent,
-            self.clock,
+    def copy(self) -> Progress:
+        return Progress.load(self.dump())
+
+    def dump(self) -> Fields:
+        return to_fields(
+            self,
+            effects={key: to_fields(effect) for key, effect in self.effects.items()},
+            subgraphs=[to_fields(call) for call in self.subgraphs.values()],
+            subgraph_spent={key: to_fields(spent) for key, spent in self.subgraph_spent.items()},
         )
 
     @classmethod
-    def load(cls, data: Sequence[Any]) -> Progress:
-        key, effects, retries, subgraphs, asked, waiting, error, handling, *later = data
-        questions, spent, clock = later or ({}, {}, 0)
-        progress = cls(
-            key,
-            {name: Effect(*effect) for name, effect in effects.items()},
-            dict(retries),
-            {call[1]: Subgraph(*call) for call in subgraphs},
-            asked,
-            waiting,
-            error,
-            handling,
-            dict(questions),
-            {name: Spent(*amounts) for name, amounts in spent.items()},
-            clock,
-        )
-        progress.remember_questions(asked)
+    def load(cls, data: Fields) -> Progress:
+        progress = from_fields(cls, data)
+        stored: Any = progress  # its nested objects are still as they were read
+        calls = [from_fields(Subgraph, call) for call in stored.subgraphs]
+        progress.subgraphs = {call.key: call for call in calls}
+        progress.effects = {key: from_fields(Effect, effect) for key, effect in stored.effects.items()}
+        progress.subgraph_spent = {
+            key: from_fields(Spent, item) for key, item in stored.subgraph_spent.items()
+        }
+        progress.retries = dict(progress.retries)
+        progress.questions = dict(progress.questions)
+        progress.remember_questions(progress.asked)  # format 1 kept only those
         progress._index_calls()
         return progress

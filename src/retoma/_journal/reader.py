@@ -1,15 +1,23 @@
-"""Reading a thread: its head, one checkpoint, or its history a page at a time."""
+"""Reading a thread: its head, one checkpoint, or its history a page at a time.
+
+Every read starts from the newest snapshot before the place that it wants, and folds forward from there.
+A checkpoint is shown with all that happened during its *stay*, from the record that made it to the one
+that replaced it, so that its tasks have their results and questions.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from retoma._journal import ids
 from retoma._journal.backend import Backend, Thread
+from retoma._journal.fields import NewerData
 from retoma._journal.fold import Fold
 from retoma._journal.frame import Frame
-from retoma._journal.records import DamagedRow, Opened, Record, Restored, from_row, unpack, unseal
+from retoma._journal.records import Opened, Record, Restored
+from retoma._journal.rows import DamagedRow, from_row, unpack, unseal
 from retoma.errors import CorruptJournalError, ResumeError
 
 _ROWS_PER_READ = 2000
@@ -53,18 +61,19 @@ class Reader:
 
     def start(self, until: int | None) -> Fold:
         """The newest sound snapshot up to `until`, or an empty thread. Snapshots are only a cache."""
-        fold = Fold(self.thread.id, self.thread.salt)
         self.snapshot_size = self.weight = self.unkept_weight = 0
         while found := self.backend.snapshot(self.thread, until):
-            try:
-                self.unkept_weight, state = unpack(unseal(*found))
-            except DamagedRow:
-                until = found[0] - 1
-            else:
+            seq, row = found
+            fold = Fold(self.thread.id, self.thread.salt)
+            with suppress(DamagedRow, NewerData):  # the records say the same, or say what is wrong
+                unkept_weight, state, *_ = unpack(unseal(seq, row))
                 fold.load(state)
-                self.snapshot_size = len(state)
-                break
-        return fold
+                if not _lacks_earlier_questions(fold):
+                    self.unkept_weight = unkept_weight
+                    self.snapshot_size = len(state)
+                    return fold
+            until = seq - 1
+        return Fold(self.thread.id, self.thread.salt)
 
     def entries(self, fold: Fold, until: int | None = None) -> Iterator[Entry]:
         """The checked records that follow `fold`, which the caller advances."""
@@ -210,6 +219,13 @@ class _Stretch:
                 twin.foresee(entry.record)
                 yield View(twin, twin.frames[stops[index]], False)
             fold.apply(*entry[:3])
+
+
+def _lacks_earlier_questions(fold: Fold) -> bool:
+    """A snapshot of format 1 has a task's answers, but only the questions of its latest pause."""
+    tasks = [task for frame in fold.frames.values() for task in frame.tasks.values()]
+    known = {key for task in tasks if task.progress for key in task.progress.questions}
+    return fold.run.outputs is None and not fold.answers.keys() <= known
 
 
 def _is_listed(frame: Frame) -> bool:

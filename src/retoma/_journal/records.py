@@ -1,22 +1,24 @@
-"""The records of a journal, and their form on disk. This file is the storage format.
+"""The records of a journal. Their names and their fields' names are the storage format; see `rows`.
 
-A row is a CRC-32 followed by the msgpack array `[kind, time in µs, *fields]`. The checksum starts from
-the row's sequence number, so a row in the wrong place is damaged too. Users' values appear only as
-bytes from the codec. A field may be added at the end of a record, with a default; none may move.
+A run reads like this, where a step's only task shares its record with the step:
 
-A *frame* is the state of one graph: 0 is the root, and a subgraph's is the sequence number of the
-record that opened it. Tasks are numbered within their frame. A *key* names a task, an effect or a
-question within its thread, and is the same on every replay.
+    Begin
+    Step                                   the input
+    Step                                   a checkpoint, and the tasks that come next
+      EffectStarted, EffectFinished ...    inside those tasks
+      Done, Done                           each task, as it finishes
+    Step
+    End
+
+A *frame* is the state of one graph: 0 is the root, and a subgraph's is the sequence number of the record
+that opened it. Tasks are numbered within their frame. A *key* names a task, an effect or a question
+within its thread, and is the same on every restart. Users' values appear only as bytes from the codec.
 """
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
-from zlib import crc32
-
-import msgpack
 
 FORMAT_VERSION = 1
 ROOT = 0
@@ -41,7 +43,7 @@ Asked: TypeAlias = tuple[str, bytes, bytes]
 
 
 class Submission(NamedTuple):
-    """A run that a worker is asked to make. It is a field of `End`, and is read back as a plain tuple."""
+    """A run that a worker is asked to make. It is a field of `End`."""
 
     key: str  # the same for a repeat
     graph: str  # a name to look up among a worker's graphs, never to import
@@ -55,7 +57,7 @@ class Submission(NamedTuple):
 
 
 class Turn(NamedTuple):
-    """A worker's go at the open submission. It is a field of `Begin`, and is read back as a plain tuple."""
+    """A worker's go at the open submission. It is a field of `Begin`."""
 
     outputs: str | Sequence[str]  # the state keys that make the graph's output
     progress: Sequence[int]  # changes whenever a task finishes
@@ -71,6 +73,7 @@ class Begin(NamedTuple):
     budget: dict[str, float] | None = None
     target: str | None = None  # where the command line found the graph
     turn: Turn | None = None
+    outputs: str | Sequence[str] | None = None  # the state key that is the graph's output, or those in it
 
 
 class End(NamedTuple):
@@ -80,37 +83,46 @@ class End(NamedTuple):
     error: dict[str, Any] | None = None
     submission: Submission | None = None  # with the status "queued": no run ended, and one is asked for
     verdict: str | None = None  # closes the open submission from outside a run: cancelled, failed or void
+    shown: dict[str, Patch | None] | None = None  # what the finished tasks of an unfinished step change
 
 
 class Step(NamedTuple):
     """A checkpoint: how the frame's values changed, and what runs next."""
 
-    frame: int
-    source: str
-    step: int
-    changes: dict[str, Change]  # if there are none, each write in `lone` is taken
-    next: Sequence[Target | int]  # a number carries that task over from the step before
-    lone: Sequence[Write] | None = None  # the writes of the step's only task, in place of a `Done`
+    frame: int = ROOT
+    source: str = "loop"  # or "input", or "update" for an edit
+    step: int = 0
+    changes: Mapping[str, Change] = {}  # if there are none, each of `task_writes` is taken as it is
+    next: Sequence[Target | int] = ()  # a number carries that task over from the step before
+    task_writes: Sequence[Write] | None = None  # those of the step's only task, in place of a `Done`
     joins: Sequence[tuple[str, Sequence[str], Sequence[str]]] = ()  # target, sources, those seen
     deferred: Sequence[str] = ()
-    gate: bool = False  # a breakpoint is due here
+    at_breakpoint: bool = False  # the run must stop before the next tasks
     input: Sequence[Write] | None = None  # the writes of the START task in `next`
     writers: Sequence[str] | None = None  # the nodes that an edit stands in for
     hidden: bool = False  # left out of history, unless the run ends here
-    absorbed: bool = False  # `changes` includes the writes of the finished tasks that it carries over
+    includes_finished: bool = False  # `changes` has the writes of the finished tasks that it carries over
     reduced: Sequence[str] | None = None  # the keys that have a reducer, if that is news
     answers: Sequence[str] = ()  # an edit came with the answers to these questions, and falls with them
+    started: int | None = None  # when the task of `task_writes` began, unless `Started` has said
+
+
+class Started(NamedTuple):
+    """These tasks have each begun an attempt. It rides along with other records, and costs no commit."""
+
+    tasks: Sequence[tuple[int, int, int]]  # frame, task, time in µs
 
 
 class Done(NamedTuple):
     """A task finished, or its node did and its routers have yet to."""
 
-    frame: int
-    task: int
-    writes: Sequence[Write] | None  # None when an earlier `Done` has them
-    goto: Sequence[Target]
-    routed: bool
-    escape: bytes | None = None  # commands for the parent graph
+    frame: int = ROOT
+    task: int = 0
+    writes: Sequence[Write] | None = None  # None when an earlier `Done` has them
+    goto: Sequence[Target] = ()
+    routed: bool = True
+    for_parent: bytes | None = None  # commands for the parent graph
+    started: int | None = None  # when it began, unless `Started` has said
 
 
 class Failed(NamedTuple):
@@ -120,7 +132,7 @@ class Failed(NamedTuple):
     task: int
     key: str
     name: str
-    fate: str  # retry, failed, handled (by the error handler), rejected (by a reducer) or paused
+    outcome: str  # retry, failed, handled (by the error handler), rejected (by a reducer) or paused
     error: dict[str, Any] | None
     retry_at: float | None = None
     attempt: int = 0  # its number, if it is retried
@@ -227,10 +239,18 @@ class Charged(NamedTuple):
     steps: int = 0
 
 
+class Skipped(NamedTuple):
+    """Stands for a record of a later release, which that release has marked as safe to pass over."""
+
+    kind: str
+    fields: Any
+
+
 Record: TypeAlias = (
     Begin
     | End
     | Step
+    | Started
     | Done
     | Failed
     | Paused
@@ -239,60 +259,10 @@ Record: TypeAlias = (
     | EffectFinished
     | Usage
     | Opened
+    | InputChanged
+    | Charged
     | Amended
     | Restored
     | Warned
-    | InputChanged
-    | Charged
+    | Skipped
 )
-
-_TYPES: tuple[Any, ...] = Record.__args__  # a record's kind is its place here
-_KINDS = {cls: kind for kind, cls in enumerate(_TYPES)}
-
-
-build = tuple.__new__
-"""Makes a named tuple from all its fields in half the time, for the two that every step needs."""
-
-
-class _Packer(threading.local):
-    def __init__(self) -> None:
-        self.pack = msgpack.Packer(unicode_errors="surrogatepass").pack
-
-
-_packer = _Packer()
-
-
-class DamagedRow(Exception):
-    """The bytes are not those that were written."""
-
-
-def pack(data: Any) -> bytes:
-    return _packer.pack(data)  # type: ignore[no-any-return]
-
-
-def unpack(data: bytes | memoryview) -> Any:
-    return msgpack.unpackb(data, use_list=False, strict_map_key=False, unicode_errors="surrogatepass")
-
-
-def seal(seq: int, body: bytes) -> bytes:
-    return crc32(body, seq).to_bytes(4) + body
-
-
-def unseal(seq: int, row: bytes) -> memoryview:
-    if (
-        type(row) is not bytes
-        or len(row) < 5
-        or crc32(body := memoryview(row)[4:], seq).to_bytes(4) != row[:4]
-    ):
-        raise DamagedRow
-    return body
-
-
-def to_row(seq: int, at: int, record: Record) -> bytes:
-    body = _packer.pack((_KINDS[type(record)], at) + record)  # noqa: RUF005 (unpacking costs a list)
-    return seal(seq, body)
-
-
-def from_row(seq: int, row: bytes) -> tuple[int, Record]:
-    kind, at, *fields = unpack(unseal(seq, row))
-    return at, _TYPES[kind](*fields)

@@ -48,6 +48,7 @@ class Run:
     """Whether its stream was closed while tasks were in flight. They stop as they would for a drain."""
     retry_waiting = False
     """Whether tasks that wait on unanswered questions run again, as when a pause is resumed with None."""
+    shown: dict[str, Any] | None = None
     unsaved_steps = 0
     _seed: str | None = None
 

@@ -169,7 +169,7 @@ class Timeline:
     def _on_step(self, record: r.Step) -> None:
         if record.source == "input" and record.frame == r.ROOT:
             self._inputs.append(self._now["seq"])
-        if record.lone is not None and (frame := self.fold.frames.get(record.frame)):
+        if record.task_writes is not None and (frame := self.fold.frames.get(record.frame)):
             self._ran((frame.id, next(iter(frame.tasks))), "finished")
 
     def _on_done(self, record: r.Done) -> None:
@@ -180,11 +180,11 @@ class Timeline:
         effect = self._settle(record.key, "failed")
         if record.error is None:
             return
-        self._ran(record[:2], record.fate)
+        self._ran(record[:2], record.outcome)
         self._attempt(
             record[:2],
             record.key,
-            record.fate,
+            record.outcome,
             effect=effect and effect["name"],
             retry_at=record.retry_at and timestamp(int(record.retry_at * 1e6)),
             **{name: record.error.get(name) for name in _ERROR_FIELDS},

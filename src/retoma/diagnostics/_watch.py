@@ -163,7 +163,7 @@ def _digest(value: Any) -> str:
 
 
 def _is_returned(task: Task, key: str, value: Any) -> bool:
-    if task.escape:
+    if task.for_parent:
         return True
     written = [write for name, write in task.writes or () if name == key]
     if task.level.plan.keys[key].concatenates:  # only what is written gets stored, after the old items

@@ -178,7 +178,7 @@ class _Span:
     def take(self, record: Record) -> None:
         if isinstance(record, End):
             self.set_status(record.status)
-        elif isinstance(record, Failed) and record.fate == "retry":
+        elif isinstance(record, Failed) and record.outcome == "retry":
             self._span.add_event("retry", {"retoma.attempt": record.attempt})
         elif isinstance(record, Usage):
             self._add("gen_ai.usage.input_tokens", record.input_tokens)

@@ -89,9 +89,9 @@ class Replay:
         frame = self.fold.frames.get(getattr(record, "frame", -1))
         if frame is None:
             return
-        if isinstance(record, r.Step) and record.lone is not None:
-            yield from self._update(seq, frame, next(iter(frame.tasks)), record.lone)
-        elif isinstance(record, r.Done) and record.writes is not None and not record.escape:
+        if isinstance(record, r.Step) and record.task_writes is not None:
+            yield from self._update(seq, frame, next(iter(frame.tasks)), record.task_writes)
+        elif isinstance(record, r.Done) and record.writes is not None and not record.for_parent:
             yield from self._update(seq, frame, record.task, record.writes)
         elif isinstance(record, r.EffectStarted) and record.is_task:
             self._tasks[record.key] = record.name
@@ -112,7 +112,9 @@ class Replay:
             and record.source != "input"
             and (frame := self.fold.frames.get(record.frame))
         ):
-            written = record.changes or record.lone or any(task.writes for task in frame.tasks.values())
+            written = (
+                record.changes or record.task_writes or any(task.writes for task in frame.tasks.values())
+            )
             return frame.id if written else None
         return None
 

@@ -100,7 +100,7 @@ def _stored(record: r.Record) -> list[tuple[str, Any]]:
     if isinstance(record, r.Step):
         return [
             *record.changes.items(),
-            *(write[:2] for write in (*(record.lone or ()), *(record.input or ()))),
+            *(write[:2] for write in (*(record.task_writes or ()), *(record.input or ()))),
         ]
     return [write[:2] for write in record.writes or ()] if isinstance(record, r.Done) else []
 

@@ -1,0 +1,103 @@
+"""A record's form on disk.
+
+    row = CRC-32 of the rest, then msgpack [kind, time in µs, {field: value}]
+
+The checksum starts from the row's sequence number, so a row in the wrong place is damaged too. `kind` is
+the name of the record's class, and `fields` says how the map may grow. A later release may add kinds. If
+older readers can safely skip one, its name ends with "?". Any other unknown kind is refused.
+
+A row of format 1 is [number of the kind, time in µs, *values].
+"""
+
+from __future__ import annotations
+
+import threading
+from typing import Any, get_args
+from zlib import crc32
+
+import msgpack
+
+from retoma._journal import records as r
+from retoma._journal.fields import NewerData, defaults_of, from_fields, to_fields
+
+_CLASSES = {cls.__name__: cls for cls in get_args(r.Record)}
+_FORMAT_1 = (
+    *(r.Begin, r.End, r.Step, r.Done, r.Failed, r.Paused, r.Answered),
+    *(r.EffectStarted, r.EffectFinished, r.Usage, r.Opened, r.Amended, r.Restored),
+)
+_LAYOUTS = {cls: list(defaults_of(cls).items()) for cls in _CLASSES.values()}
+
+# The fields that hold an object with fields of its own.
+_NESTED: dict[type, tuple[str, type]] = {r.Begin: ("turn", r.Turn), r.End: ("submission", r.Submission)}
+
+
+class DamagedRow(Exception):
+    """The bytes are not those that were written."""
+
+
+class _Packer(threading.local):
+    def __init__(self) -> None:
+        self.pack = msgpack.Packer(unicode_errors="surrogatepass").pack
+
+
+_packer = _Packer()
+
+
+def pack(data: Any) -> bytes:
+    return _packer.pack(data)  # type: ignore[no-any-return]
+
+
+def unpack(data: bytes | memoryview) -> Any:
+    return msgpack.unpackb(data, use_list=False, strict_map_key=False, unicode_errors="surrogatepass")
+
+
+def seal(seq: int, body: bytes) -> bytes:
+    return crc32(body, seq).to_bytes(4) + body
+
+
+def unseal(seq: int, row: bytes) -> memoryview:
+    if type(row) is not bytes or len(row) < 5:
+        raise DamagedRow
+    body = memoryview(row)[4:]
+    if crc32(body, seq).to_bytes(4) != row[:4]:
+        raise DamagedRow
+    return body
+
+
+def to_row(seq: int, at: int, record: r.Record) -> bytes:
+    if type(record) is r.Skipped:  # being copied, for the release that can read it
+        return seal(seq, pack((record.kind, at, record.fields)))
+    return seal(seq, _packer.pack((type(record).__name__, at, record_to_fields(record))))
+
+
+def from_row(seq: int, row: bytes) -> tuple[int, r.Record]:
+    kind, at, *rest = unpack(unseal(seq, row))
+    if type(kind) is int:
+        return at, record_from_fields(_FORMAT_1[kind], rest)
+    if kind in _CLASSES:
+        return at, record_from_fields(_CLASSES[kind], rest[0])
+    if kind.endswith("?"):
+        return at, r.Skipped(kind, rest[0])
+    raise NewerData(f"a record of the kind {kind!r}")
+
+
+def record_to_fields(record: r.Record) -> dict[str, Any]:
+    # As `to_fields`, but written for speed, since every step comes through here.
+    fields = {}
+    for (name, default), value in zip(_LAYOUTS[type(record)], record):  # noqa: B905
+        if value is not default and value != default:
+            fields[name] = value
+    if nested := _NESTED.get(type(record)):
+        name = nested[0]
+        if name in fields:
+            fields[name] = to_fields(fields[name])
+    return fields
+
+
+def record_from_fields(cls: Any, data: Any) -> Any:
+    record = from_fields(cls, data)
+    if nested := _NESTED.get(cls):
+        name, inner = nested
+        if (stored := getattr(record, name)) is not None:
+            return record._replace(**{name: from_fields(inner, stored)})
+    return record
