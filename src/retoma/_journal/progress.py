@@ -27,6 +27,7 @@ class Effect(NamedTuple):
     # When it was first started, and when it finished, by `Progress.clock`. 0 if unknown.
     began: int = 0
     ended: int = 0
+    has_failed: bool = False  # once, whatever its status is now
 
 
 class Subgraph(NamedTuple):
@@ -150,6 +151,7 @@ class Progress:
             origin=record.origin,
             model_call=record.model_call,
             began=before.began if before else self._tick(),
+            has_failed=before is not None and before.has_failed,
         )
 
     def _finish_effect(self, record: r.EffectFinished) -> None:
@@ -163,7 +165,8 @@ class Progress:
 
     def _fail(self, record: r.Failed) -> None:
         if effect := self.effects.get(record.key):
-            self.effects[record.key] = effect._replace(status="failed", result=None)
+            has_failed = effect.has_failed or record.fate == "failed"  # and was not just retried or paused
+            self.effects[record.key] = effect._replace(status="failed", result=None, has_failed=has_failed)
         if record.retry_at is not None:
             self.retries[record.key] = (record.attempt, record.retry_at)
         elif (before := self.retries.pop(record.key, None)) and record.outcome == "failed":

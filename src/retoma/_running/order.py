@@ -32,10 +32,13 @@ class FinishOrder:
         self._scope = scope
         self._lock = scope.task.run.lock
         progress = scope.task.progress
-        calls = [(key, effect.began, effect.ended) for key, effect in progress.effects_of(scope.key).items()]
+        effects = progress.effects_of(scope.key)
+        calls = [(key, effect.began, effect.ended) for key, effect in effects.items()]
         calls += [(call.key, call.began, call.ended) for call in progress.subgraphs_of(scope.key)]
         self._starts = {key: began for key, began, _ in calls if began}
         self._ends = {key: ended for key, _, ended in calls if ended}
+        # The code may have caught such a failure and gone on, so calls that come later ended sooner.
+        self._ended_on_a_later_try = {key for key, effect in effects.items() if effect.has_failed}
         self._to_come = sorted([*self._starts.values(), *self._ends.values()], reverse=True)
         self._happened: set[int] = set()
         self._waiting: list[tuple[int, Signal]] = []  # a heap, by the moment that each waits for
@@ -87,7 +90,7 @@ class FinishOrder:
                 return self._latest_start > moment  # then the two never ran at the same time
             if previous > began:
                 yield self._gap()
-            self._latest_start = began
+            self._latest_start = moment if key in self._ended_on_a_later_try else began
             self._latest_end = moment
             self._gap_is_due = True
             return True
