@@ -68,6 +68,7 @@ class SubgraphKeys:
     def __init__(self, scope: Scope) -> None:
         self._caller = scope.key
         self._log = scope.task.run.log
+        self._may_be_forgotten = scope.task.run.durability == "exit"
         self._progress = scope.task.progress
         self._used_keys: set[str] = set()
         self._numbers: Counter[str] = Counter()
@@ -76,6 +77,8 @@ class SubgraphKeys:
         self._taken: set[str] = set()
         for call in self._progress.subgraphs_of(scope.key):
             self._used_keys.add(call.key)
+            if call.frame is not None:  # its number is taken, whatever else its key holds
+                self._used_keys.add(f"{self._caller}>{number_of(call.key)}")
             self._by_digest[call.frame is not None, call.input].append(Match(call.key, _position(call), call))
             self._line_of(call).add(call)
 
@@ -94,6 +97,10 @@ class SubgraphKeys:
             # In format 1 a call that kept no steps had no record, and if it raced, was known by its input.
             by_input = digest and not keeps_steps and not in_order
             key = self._new_key(f"{self._caller}>{digest}" if by_input else self._caller)
+            if digest and keeps_steps and self._may_be_forgotten:
+                # A kill would leave no record of this call. By its number alone, another call would then
+                # get the idempotency keys of its effects, and a service would take that for a repeat.
+                key = f"{self._caller}>{digest}>{number_of(key)}"
             return self._note_taken(Match(key, _position(replaced) if replaced else number_of(key)))
         return self._note_taken(match)
 
