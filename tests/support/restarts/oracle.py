@@ -33,6 +33,7 @@ class Oracle:
         self.key_owners = {}
         self.streamed = set()
         self.changed = {}  # for each node that has restarted with other calls, the latest such start
+        self.respelt = {}  # the same, for each function or graph that it calls
         self.displaced = set()  # the labels whose subgraph call or answer went to another call
         self.answers_in_use = []  # that this start has given to a node
         self.has_input = False
@@ -53,16 +54,16 @@ class Oracle:
         return self.mode == "async"
 
     def _was_warned(self, node, about):
-        """Whether a warning names the node, and what it is `about`, since the node last changed its calls.
+        """Whether a warning names the node, and what it is `about`, since those calls last changed.
 
         One from an earlier start counts only if it is in the journal.
         """
         now = self.event.start
+        since = self.respelt.get(about, self.changed.get(node, now))
         said = [
             warning.message
             for warning in self.warnings
-            if warning.start == now
-            or (warning.start >= self.changed.get(node, now) and warning.message in self.stored)
+            if warning.start == now or (warning.start >= since and warning.message in self.stored)
         ]
         return not self.strict and any(repr(node) in message and repr(about) in message for message in said)
 
@@ -108,6 +109,11 @@ class Oracle:
         scripts = self.scripts[event.site]
         if (scripts and scripts[-1] != event.script) or event.node in self.plan.unrecorded:
             self.changed[event.node] = event.start
+        for _, name, *_ in event.script:
+            if event.node in self.plan.unrecorded or (
+                scripts and _named(name, scripts[-1]) != _named(name, event.script)
+            ):
+                self.respelt[name] = event.start
         scripts.append(event.script)
         if event.site in self.streamed:
             self._fault("repeated", f"node {event.site} ran again after its update was streamed")
@@ -229,6 +235,10 @@ class Oracle:
 
 def _spelling(call):
     return [outer["spelling"] for outer in call.within] + [call.spelling]
+
+
+def _named(name, script):
+    return [call for call in script if call[1] == name]
 
 
 def _names(call):

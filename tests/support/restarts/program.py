@@ -286,7 +286,7 @@ class Loop:
 
         async def quote(call):
             try:
-                arrived.append((await self._make(call))["for"])
+                await self._make(call, arrived.append)
             finally:
                 decided.set()
 
@@ -297,16 +297,19 @@ class Loop:
                 for job in [pool.submit(copy_context().run, finish, quote(call)) for call in calls]:
                     job.result()
         name = f"{self.step.name}_book"
-        booking = Call(f"{site}.{name}", "effect", self.node.name, name, arrived[0], None, calls[0].within)
+        booking = Call(
+            f"{site}.{name}", "effect", self.node.name, name, arrived[0]["for"], None, calls[0].within
+        )
         booking.function = self.book
         return [await self._make(booking)]
 
-    async def _make(self, call):
+    async def _make(self, call, on_result=lambda _: None):
         try:
             with making(call):
                 result = await self._invoke(call)
         except Down:
             return None
+        on_result(result)  # at once: no runtime can order what the caller dawdles over
         self.world.note("got", **call.describe(), result=result)
         if call.kind == "question" and self.step.twist == "shrinking":  # the answer closes the matter
             self.world.note("act", **{**call.describe(), "kind": "closing"}, result=None, key=None)
@@ -336,7 +339,7 @@ class Loop:
         for path in self.deploy.folder.rglob("*"):
             with suppress(OSError):  # a folder, or a file that has gone
                 path.read_bytes()
-        self.world.visit()
+        self.world.visit_once()
 
 
 async def _wait_for_its_turn(call, is_async):

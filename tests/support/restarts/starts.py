@@ -5,6 +5,7 @@ import gc
 import importlib
 import json
 import os
+import pkgutil
 import signal
 import socket
 import sys
@@ -12,14 +13,15 @@ import traceback
 import warnings
 from contextlib import suppress
 
-import retoma
-from retoma.cli import main as command
-from retoma.errors import RetomaWarning
-from retoma.types import Command
 from support.driving import config
 from support.restarts.plans import DIFFERENCES
 from support.restarts.program import WAIT_SECONDS, Deploy
 from support.restarts.world import Outage, World, read_events
+
+import retoma
+from retoma.cli import main as command
+from retoma.errors import RetomaWarning
+from retoma.types import Command
 
 MOST_STARTS = 80
 SHORT_PATIENCE_SECONDS = 0.3
@@ -30,8 +32,8 @@ def warm_up():
     with retoma.open_checkpointer(":memory:") as saver:
         builder = retoma.StateGraph(dict).add_node("node", lambda _: {}).add_edge(retoma.START, "node")
         builder.compile(saver).invoke({}, config())
-    for module in ("cli._dispatch", "cli._database", "cli.show", "cli.runs", "_journal.report"):
-        importlib.import_module(f"retoma.{module}")
+    for module in pkgutil.iter_modules(retoma.cli.__path__, "retoma.cli."):
+        importlib.import_module(module.name)
     gc.freeze()  # or each child's collector would copy the whole heap
 
 

@@ -21,7 +21,7 @@ class World:
 
     def __init__(self, plan, start, path, visit):
         self.start = start
-        self.visit = visit  # has another process open and close the database
+        self._visit, self._visits = visit, count()
         self.cancel = None  # set by an async run
         self._path = path
         self._file = os.open(path, os.O_WRONLY | os.O_APPEND)
@@ -39,6 +39,11 @@ class World:
 
     def acts(self):
         return [event for event in read_events(self._path) if event.what == "act"]
+
+    def visit_once(self):
+        """Have another process open and close the database."""
+        if next(self._visits) == 0:
+            self._visit()
 
     def receipt(self, label):
         """A result that names its call, and tells this act from any repeat of it."""
