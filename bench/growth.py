@@ -173,11 +173,11 @@ def _reading_history(trial: Trial) -> Figures:
 
 
 def _listing_threads(trial: Trial) -> Figures:
-    from retoma._threads import report  # what `retoma runs` calls, without the command's start-up
+    from retoma._threads.catalog import Threads  # what `retoma runs` calls, without the command's start-up
 
     def page(status: str | None, expected: int) -> float:
         with sqlite(trial) as saver:
-            seconds, found = timed(lambda: list(islice(report.threads(saver._backend, status), PAGE)))
+            seconds, found = timed(lambda: list(islice(Threads(saver._backend).each(status), PAGE)))
         assert len(found) == expected
         return seconds
 

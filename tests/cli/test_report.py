@@ -54,6 +54,7 @@ def test_a_node_is_reused_when_only_its_router_failed(saver):
         sequence("a").add_conditional_edges("a", fail).compile(saver).invoke({}, CONFIG)
     before = report(saver)
     assert (before.cut()["reuse"], before.cut()["run"], before.next()) == ({"a": 1}, {}, ["a"])
+    assert before.cut()["route"] == {"a": 1}
     sequence("a").compile(saver).invoke(None, CONFIG)
     assert report(saver).timeline.tally(before.fold.seq) == {"reused": 1, "ran": 0}
 
@@ -66,8 +67,9 @@ def test_a_subgraphs_question_is_listed_once_under_the_node_that_asked(saver):
     assert [(q["id"], q["node"], q["value"]) for q in found.questions()] == [
         (asked.id, "sub/y", {"sure": [1, 2]})
     ]
-    assert (found.cut()["reuse"], found.cut()["waiting"]) == ({"a": 1, "sub/x": 1}, {"sub": 1, "sub/y": 1})
-    assert found.cut(answered=[asked.id])["run"] == {"sub": 1, "sub/y": 1}
+    assert (found.cut()["reuse"], found.cut()["run"]) == ({"a": 1, "sub/x": 1}, {"sub/y": 1})
+    assert found.needs_answer and found.cut(answered=[])["waiting"] == {"sub/y": 1}
+    assert found.cut(answered=[asked.id])["run"] == {"sub/y": 1}
     app.invoke(Command(resume="yes"), CONFIG)
     found.timeline.catch_up()
     events = json.loads(json.dumps(found.timeline.events))

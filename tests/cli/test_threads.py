@@ -11,7 +11,7 @@ import pytest
 import retoma
 from retoma._io.drivers import run
 from retoma._runs.submitting import Order, submit
-from retoma.cli.prune import delete_unchanged
+from retoma._threads.catalog import Threads
 
 
 def thread(name):
@@ -180,13 +180,13 @@ def test_prune_shrinks_the_file_and_spares_a_fork(cli):
 def test_prune_spares_what_was_used_after_it_was_listed(saver):
     for name in ("idle", "paused", "reused", "held", "gone"):
         echo(saver).invoke({}, thread(name))
-    listed = list(saver._backend.all_threads("done"))
+    listed = list(Threads(saver._backend).done())
     echo(saver, interrupt_before=["echo"]).invoke({}, thread("paused"))
     echo(saver).invoke({}, thread("reused"))
     saver.delete_thread("gone")
     with closing(echo(saver).stream({}, thread("held"), stream_mode="values", durability="exit")) as held:
         next(held)
-        assert delete_unchanged(saver._backend, listed) == ["idle"]
+        assert Threads(saver._backend).delete_unchanged(listed) == ["idle"]
     assert {entry.id for entry in saver._backend.all_threads()} == {"paused", "reused", "held"}
 
 

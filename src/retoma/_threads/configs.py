@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
+from itertools import islice
 from typing import Any
 
 from retoma._journal import ids
@@ -43,22 +44,37 @@ def namespace_of(config: Mapping[str, Any]) -> str:
 def locate(backend: Backend, config: Mapping[str, Any]) -> View | None:
     """The checkpoint that a config names, or the head of its thread and namespace."""
     thread_id = thread_id_of(config)
-    reader, checkpoint_id = Reader.open(backend, thread_id), checkpoint_id_of(config)
-    if not checkpoint_id:
-        return reader.head(namespace_of(config)) if reader else None
+    if checkpoint_id := checkpoint_id_of(config):
+        return named(backend, thread_id, checkpoint_id)
+    reader = Reader.open(backend, thread_id)
+    return reader.head(namespace_of(config)) if reader else None
+
+
+def named(backend: Backend, thread_id: str, checkpoint_id: str) -> View:
+    reader = Reader.open(backend, thread_id)
     if reader is None:
         raise unknown_checkpoint(thread_id, checkpoint_id)
     return reader.view(checkpoint_id)
 
 
 def history(
-    backend: Backend, config: Mapping[str, Any], before: Mapping[str, Any] | None, limit: int | None
+    backend: Backend,
+    config: Mapping[str, Any],
+    metadata: Mapping[str, Any] | None,
+    before: Mapping[str, Any] | None,
+    limit: int | None,
 ) -> Iterator[View]:
-    """The checkpoints of a config's thread and namespace, or just the one that it names."""
-    if checkpoint_id_of(config):
-        yield from filter(None, [locate(backend, config)])
+    """The checkpoints of a config's thread and namespace with this metadata, or the one that it names."""
+    found: Iterable[View] = ()
+    if checkpoint_id := checkpoint_id_of(config):
+        found = [named(backend, thread_id_of(config), checkpoint_id)]
     elif reader := Reader.open(backend, thread_id_of(config)):
-        yield from reader.history(namespace_of(config), before=checkpoint_id_of(before), limit=limit)
+        found = reader.history(namespace_of(config), before=checkpoint_id_of(before), limit=limit)
+    yield from matching(found, metadata, limit)
+
+
+def matching(found: Iterable[View], wanted: Mapping[str, Any] | None, limit: int | None) -> Iterator[View]:
+    return islice((view for view in found if _has_metadata(view, wanted)), limit)
 
 
 def timestamp(at: int) -> str:
@@ -93,7 +109,7 @@ def metadata_of(fold: Fold, frame: Frame) -> dict[str, Any]:
     return {**own, **frame.checkpoint.metadata, **own}
 
 
-def matches(view: View, wanted: Mapping[str, Any] | None) -> bool:
+def _has_metadata(view: View, wanted: Mapping[str, Any] | None) -> bool:
     if not wanted:
         return True
     metadata = metadata_of(view.fold, view.frame)

@@ -1,70 +1,58 @@
-"""Threads as JSON data, for the command line and the inspector. None of it needs the user's code."""
+"""A thread with all that its latest input has led to, as JSON data for the command line and the inspector."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
-from retoma._journal import ids
-from retoma._journal.backend import Backend, Thread
+from retoma._journal.backend import Backend
 from retoma._journal.reader import Reader
 from retoma._threads import rules
 from retoma._threads.configs import timestamp
+from retoma._threads.cut import Cut
 from retoma._threads.status import Status
 from retoma._threads.timeline import Timeline
 from retoma._threads.views import Data, ThreadView, status_of
-from retoma.constants import START
-
-
-def threads(backend: Backend, status: str | None = None) -> Iterator[Data]:
-    """The most recently updated first. This reads no records."""
-    for thread in backend.all_threads("running" if status == "crashed" else status):
-        if (found := status_of(backend, thread)) == status or status is None:
-            yield entry(thread, found)
-
-
-def entry(thread: Thread, status: str) -> Data:
-    times = {"created": timestamp(thread.created), "updated": timestamp(thread.updated)}
-    return {"thread": thread.id, "status": status, **times}
 
 
 class Report(ThreadView):
     """A thread as it stands. Making one reads all its records, and raises if one is damaged."""
 
-    def __init__(self, reader: Reader, timeline: Timeline | None = None) -> None:
+    def __init__(self, reader: Reader, timeline: Timeline | None = None, until: int | None = None) -> None:
         """Given the timeline of an earlier report, it reads only the records added since."""
-        self._thread = reader.thread
+        self._created = reader.thread.created
         status = status_of(reader.backend, reader.thread)
-        if timeline:
-            timeline.catch_up()
         self.timeline = timeline or Timeline(reader)
+        self.timeline.catch_up(until)
         fold = self.timeline.fold
-        if fold.seq > reader.thread.seq and (fold.end or status != Status.CRASHED):  # it moved on meanwhile
-            status = rules.last_status(fold)
-        super().__init__(fold, status)
+        moved_on = fold.seq > reader.thread.seq and (fold.end or status != Status.CRASHED)
+        super().__init__(fold, None if moved_on or until is not None else status)
 
     @classmethod
-    def open(cls, backend: Backend, thread_id: str) -> Report | None:
+    def open(cls, backend: Backend, thread_id: str, *, until: int | None = None) -> Report | None:
         reader = Reader.open(backend, thread_id)
-        return cls(reader) if reader else None
+        return cls(reader, until=until) if reader else None
 
     def everything(self) -> Data:
         fold = self.fold
         return {
-            **entry(self._thread._replace(updated=fold.at), self.status),
-            "target": fold.run.target,
+            "thread": self.id,
+            "status": self.status,
+            "created": timestamp(self._created),
+            "updated": self.updated,
+            "target": self.target,
             "checkpoint": fold.root.checkpoint_id,
             "step": fold.root.checkpoint and fold.root.checkpoint.step,
             "values": self.values(plain=True),
             "next": self.next(),
             "tasks": self.tasks(),
             "questions": self.questions(),
-            "error": fold.end and fold.end.error,
+            "error": self.error,
             "warnings": self.warnings(),
             "attempts": self.attempts(),
             "effects": self.effects(),
             "spent": self.spent(),
-            "budget": fold.run.budget,
+            "budget": self.budget,
             "cut": self.cut(),
         }
 
@@ -78,7 +66,7 @@ class Report(ThreadView):
 
     def effects(self) -> list[Data]:
         """A `status` is finished, failed, running or in_doubt."""
-        unsettled = "running" if self.status == "running" else "in_doubt"
+        unsettled = "running" if self.status == Status.RUNNING else "in_doubt"
         return [
             {**effect, "status": unsettled} if effect["status"] == "started" else effect
             for effect in self.timeline.effects.values()
@@ -96,21 +84,27 @@ class Report(ThreadView):
             "nodes": self.timeline.usage,
         }
 
-    def cut(self, answered: Collection[str] = ()) -> Data:
-        """What a resume would do, with answers to these questions. Tasks are counted by node."""
-        run, waiting, unfinished = Counter[str](), Counter[str](), set()
-        for frame, number, task in self._pending():
-            if (state := rules.task_state(self.fold, task)) != "finished" and task.node != START:
-                name = {"node": self._path(frame, number), "task": self._task_id(frame, number)}
-                asked = (ids.public_id(self.fold.seed, q[0]) for q in self.fold.open_questions(task))
-                waits = state == "waiting" and not any(id in answered for id in asked)
-                (waiting if waits else run)[name["node"]] += 1
-                unfinished.add(name["task"])
-        effects = [effect for effect in self.effects() if effect["task"] in unfinished]
+    def tally(self, since: int) -> dict[str, int]:
+        """How many tasks its latest run reused, and how many it ran after record `since`."""
+        return self.timeline.tally(max(since, self.timeline.began))
+
+    def cut(self, answered: Collection[str] | None = None) -> Data:
+        """What `invoke(None)` would do, or else a resume with the answers to these questions."""
+        cut = Cut(self.fold, answered)
+        effects = [effect for effect in self.effects() if effect["id"] in cut.effects]
         return {
             "reuse": dict(Counter(self.timeline.finished())),
-            "run": dict(run),
-            "waiting": dict(waiting),
+            "run": dict(cut.run),
+            "route": dict(cut.route),
+            "waiting": dict(cut.waiting),
             "reuse_effects": [effect for effect in effects if effect["status"] == "finished"],
             "in_doubt": [effect for effect in effects if effect["status"] == "in_doubt"],
         }
+
+    @property
+    def needs_answer(self) -> bool:
+        """Whether all that is left of a paused thread waits on its questions."""
+        if self.status != Status.PAUSED or not rules.open_questions(self.fold):
+            return False
+        cut = Cut(self.fold, answered=())
+        return not (cut.run or cut.route)

@@ -79,6 +79,14 @@ def task_state(fold: Fold, task: StoredTask) -> TaskState:
     return TaskState.FAILED if task.progress.error else TaskState.PENDING
 
 
+def is_subgraph_node(task: StoredTask) -> bool:
+    """Whether a task has entered a graph that is itself the node, and so runs no code of its own."""
+    progress = task.progress
+    if progress is None or progress.handling:
+        return False
+    return any(not call.input for call in progress.subgraphs.values())  # any other call has a digest
+
+
 def listed(frame: Frame, nodes: Iterable[str] = ()) -> list[tuple[int, StoredTask]]:
     """A step's tasks by number: the Sends, then the rest in the order of the graph's `nodes`, if given."""
     places = {name: place for place, name in enumerate(nodes)} if len(frame.tasks) > 1 else {}

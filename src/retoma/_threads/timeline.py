@@ -14,7 +14,7 @@ from retoma._journal.codec import decode_plain
 from retoma._journal.fold import Fold
 from retoma._journal.reader import Reader
 from retoma._threads.configs import timestamp
-from retoma._threads.rules import node_path
+from retoma._threads.rules import is_subgraph_node, node_path
 from retoma._threads.views import Data
 from retoma.constants import START
 
@@ -29,11 +29,12 @@ class _Work(NamedTuple):
     place: Place
     node: str
     finished: bool
+    is_subgraph: bool = False  # then it is not counted, since the subgraph's tasks are
 
 
 class Timeline:
     def __init__(self, reader: Reader) -> None:
-        """Read the whole thread."""
+        """It is empty until `catch_up`."""
         self._reader = reader
         self.fold = Fold(reader.thread.id, reader.thread.salt)
         self.began = 0
@@ -42,7 +43,6 @@ class Timeline:
         self._inputs: list[int] = []
         self._branches: list[tuple[int, int]] = []  # a record that went back, and the one that it went to
         self._forget()
-        self.catch_up()
 
     def _forget(self) -> None:
         self.events: list[Data] = []
@@ -54,9 +54,9 @@ class Timeline:
         self._tasks: dict[Place, Data] = {}
         self._failures: Counter[str] = Counter()
 
-    def catch_up(self) -> None:
+    def catch_up(self, until: int | None = None) -> None:
         """Read the records that have been added since."""
-        for seq, at, record, _ in self._reader.entries(self.fold):
+        for seq, at, record, _ in self._reader.entries(self.fold, until):
             self._take(seq, at, record)
 
     def _take(self, seq: int, at: int, record: r.Record) -> None:
@@ -69,15 +69,18 @@ class Timeline:
 
     def finished(self) -> list[str]:
         """The node of each task of the current input that has finished, and will not run again."""
-        return [work.node for work in self._latest().values() if work.finished]
+        return [work.node for work in self._counted() if work.finished]
 
     def tally(self, since: int) -> dict[str, int]:
         """How many tasks the runs after record `since` took from the journal, and how many they ran."""
-        latest = self._latest().values()
+        latest = self._counted()
         return {
             "reused": sum(work.finished and work.seq <= since for work in latest),
             "ran": sum(work.seq > since for work in latest),
         }
+
+    def _counted(self) -> list[_Work]:
+        return [work for work in self._latest().values() if not work.is_subgraph]
 
     def _latest(self) -> dict[Place, _Work]:
         start = next((seq for seq in reversed(self._inputs) if self._leads_to_head(seq)), 0)
@@ -120,7 +123,9 @@ class Timeline:
             return
         if task.writes is None or outcome == "rejected":  # otherwise it was only its router
             node = node_path(self.fold, frame, task.node)
-            self._work.append(_Work(self._now["seq"], place, node, outcome == "finished"))
+            self._work.append(
+                _Work(self._now["seq"], place, node, outcome == "finished", is_subgraph_node(task))
+            )
             if outcome in ("finished", "paused"):
                 self._attempt(place, frame.task_key(place[1]), outcome)
 

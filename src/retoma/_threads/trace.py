@@ -31,7 +31,13 @@ class Trace(Timeline):
         self._due: dict[str, int] = {}  # by a task's key: the time of its next attempt
         self._usage: dict[str, Counter[str]] = defaultdict(Counter)  # by key, until its attempt ends
         self._asked: set[str] = set()
+        self._earlier_scalars: Data | None = None
         super().__init__(reader)
+
+    @property
+    def scalars(self) -> Data:
+        """What the journal has of the latest run's config. An edit begins like a run, but has none."""
+        return self.fold.run.metadata or self._earlier_scalars or {}
 
     def outcomes(self) -> dict[str, Counter[str]]:
         """By node, its tasks of the latest input: `done` or `unfinished` in this run, or `reused` by it."""
@@ -54,10 +60,8 @@ class Trace(Timeline):
 
     def _list(self, frame: Frame) -> None:
         if frame.checkpoint and not frame.checkpoint.hidden:
-            entry = CheckpointView(View(self.fold, frame, False)).entry()
-            entry.update(ran=Counter(entry["ran"]), next=Counter(entry["next"]))
-            entry["subgraph"] = node_path(self.fold, frame, "").removesuffix("/")
-            self.checkpoints.setdefault(entry["checkpoint"], entry)
+            made = CheckpointView(View(self.fold, frame, False))
+            self.checkpoints.setdefault(made.id, counted_entry(made))
 
     def _event(self, what: str, /, **fields: Any) -> None:
         super()._event(what, **fields)
@@ -83,6 +87,7 @@ class Trace(Timeline):
 
     def _on_begin(self, record: r.Begin) -> None:
         super()._on_begin(record)
+        self._earlier_scalars = None if record.fresh else self.scalars
         if record.fresh:
             self.taken = set()
 
@@ -127,6 +132,12 @@ class Trace(Timeline):
                 edge = (node_path(self.fold, frame, source), node_path(self.fold, frame, target))
                 self.edges[edge] = bool(known) or len(ran) == 1 or self.edges.get(edge, False)
                 self.taken.add(edge)
+
+
+def counted_entry(made: CheckpointView) -> Data:
+    """A checkpoint's line in a history, in a size that does not grow with its tasks."""
+    entry = made.entry()
+    return {**entry, "ran": Counter(entry["ran"]), "next": Counter(entry["next"]), "subgraph": made.subgraph}
 
 
 def _node_of(target: r.Target) -> str:

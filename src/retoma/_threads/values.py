@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from retoma._journal.codec import decode, decode_plain
+from retoma._journal.codec import decode, decode_plain, to_plain
 from retoma._journal.fold import Fold
 from retoma._journal.frame import Frame
 from retoma._journal.records import Turn, Write
@@ -30,6 +30,11 @@ def load(data: bytes | bytearray) -> Any:
         return decode(data)
     except SerializationError:
         return decode_plain(data)
+
+
+def as_plain(value: Any) -> Any:
+    """A live value as the JSON data that a reader would make of it, had it been stored."""
+    return to_plain(value)
 
 
 def whole_key(keys: Collection[str]) -> str | None:

@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any, TypeAlias, TypedDict
 
 from retoma._journal import ids
@@ -37,6 +38,20 @@ class TaskData(TypedDict):
     task: str
     status: TaskState
     writes: Data | None  # None until its node has finished
+
+
+@dataclass(frozen=True)
+class StoredValue:
+    """Two are equal if their encodings are."""
+
+    _data: bytes | bytearray
+
+    @property
+    def size(self) -> int:
+        return len(self._data)
+
+    def plain(self) -> Any:
+        return decode_plain(self._data)
 
 
 def status_of(backend: Backend, thread: Thread) -> Status:
@@ -81,6 +96,10 @@ class CheckpointView:
         """The state as it was made: objects, or `plain` JSON data."""
         return values.select(values.stored_state(self.frame, _decoder(plain), latest=False))
 
+    def stored_values(self) -> dict[str, StoredValue]:
+        """The same by key, for a reader that decodes only some."""
+        return {key: StoredValue(data) for key, data in self.frame.values.items()}
+
     def entry(self) -> Data:
         """Its line in a history."""
         return {
@@ -106,6 +125,15 @@ class ThreadView:
     def seq(self) -> int:
         """The number of its last record, which grows whenever anything happens on it."""
         return self.fold.seq
+
+    @property
+    def version(self) -> str:
+        """Differs whenever the thread does, even from a deleted one of the same id."""
+        return f"{self.fold.salt}.{self.seq}.{self.status}"
+
+    @property
+    def updated(self) -> str:
+        return timestamp(self.fold.at)
 
     @property
     def target(self) -> str | None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from itertools import islice
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 from retoma._io.drivers import Emit, Program, aiterate, arun, iterate, run
@@ -132,20 +131,24 @@ class BaseCheckpointSaver:
     def _list(
         self, config: _Config | None, wanted: _Config | None, before: _Config | None, limit: int | None
     ) -> Program[None]:
-        found = islice((v for v in self._views(config, before, limit) if configs.matches(v, wanted)), limit)
+        found = self._views(config, wanted, before, limit)
         while view := (yield from self._backend.read(lambda: next(found, None))):
             yield Emit(_as_tuple(view))
 
-    def _views(self, config: _Config | None, before: _Config | None, limit: int | None) -> Iterator[View]:
+    def _views(
+        self, config: _Config | None, wanted: _Config | None, before: _Config | None, limit: int | None
+    ) -> Iterator[View]:
+        if config and ("checkpoint_ns" in config.get("configurable", {}) or configs.checkpoint_id_of(config)):
+            return configs.history(self._backend, config, wanted, before, limit)
+        return configs.matching(self._in_all_namespaces(config, before), wanted, limit)
+
+    def _in_all_namespaces(self, config: _Config | None, before: _Config | None) -> Iterator[View]:
+        older_than = configs.checkpoint_id_of(before)
         if config is None:
             for thread in self._backend.all_threads():
-                yield from Reader(self._backend, thread).history_of_all(
-                    before=configs.checkpoint_id_of(before)
-                )
-        elif "checkpoint_ns" in config.get("configurable", {}) or configs.checkpoint_id_of(config):
-            yield from configs.history(self._backend, config, before, limit)
+                yield from Reader(self._backend, thread).history_of_all(before=older_than)
         elif reader := Reader.open(self._backend, configs.thread_id_of(config)):
-            yield from reader.history_of_all(before=configs.checkpoint_id_of(before))
+            yield from reader.history_of_all(before=older_than)
 
     def _copy(self, source: str, target: str) -> Program[None]:
         def copy(log: Log) -> Program[None]:

@@ -6,9 +6,11 @@ import os
 from itertools import islice
 from typing import TYPE_CHECKING, Self, TypeVar
 
-from retoma._journal.reader import Reader, View
 from retoma._reporting import nearest
+from retoma._threads.catalog import Listed, Threads
 from retoma._threads.report import Report
+from retoma._threads.views import CheckpointView, ThreadView
+from retoma.checkpoint._inside import backend_of
 from retoma.checkpoint._open import is_postgres, journal_exists, open_checkpointer, printable
 from retoma.checkpoint.memory import InMemorySaver
 from retoma.checkpoint.sqlite import SqliteSaver
@@ -35,7 +37,8 @@ class Database:
         )
         self.exists = create or journal_exists(db)
         self.saver = open_checkpointer(db) if self.exists else InMemorySaver()
-        self.backend = self.saver._backend
+        self.backend = backend_of(self.saver)
+        self.threads = Threads(self.backend)
         self._db = db
         self._context: tuple[str, ...] = ()
         self._store: PostgresStore | None = None
@@ -62,32 +65,38 @@ class Database:
         """Only then may a recorded target be loaded: others can write to a shared database."""
         return isinstance(self.saver, SqliteSaver)
 
-    def reader(self, thread: str) -> Reader:
-        if reader := Reader.open(self.backend, thread):
-            return reader
+    def find(self, thread: str) -> Listed:
+        if listed := self.threads.find(thread):
+            return listed
+        raise self._no_thread(thread)
+
+    def report(self, thread: str, *, until: int | None = None) -> Report:
+        if report := self.threads.report(thread, until=until):
+            return report
+        raise self._no_thread(thread)
+
+    def _no_thread(self, thread: str) -> UsageError:
         if not self.exists:
-            raise UsageError(
+            return UsageError(
                 f"There is no thread {thread!r}, because there is no journal at {self.name}. "
                 "Name the right one with --db or RETOMA_DB."
             )
-        recent = (other.id for other in islice(self.backend.all_threads(), _THREADS_TO_SUGGEST_FROM))
-        raise UsageError(
+        recent = (other.id for other in islice(self.threads.each(), _THREADS_TO_SUGGEST_FROM))
+        return UsageError(
             f"There is no thread {thread!r} in {self.name}.{nearest(thread, recent)}",
             ("To list the threads", self.command("runs")),
         )
 
-    def report(self, thread: str) -> Report:
-        return Report(self.reader(thread))
-
-    def view(self, thread: str, checkpoint: str | None, step: int | None) -> View | None:
-        """The checkpoint that --checkpoint or --step names, if one is given."""
-        if step is None:
-            return None if checkpoint is None else self.reader(thread).view(checkpoint)
-        if checkpoint is not None:
+    def checkpoint(self, thread: str, checkpoint: str | None, step: int | None) -> CheckpointView | None:
+        """The one that --checkpoint or --step names, if either is given."""
+        if checkpoint is not None and step is not None:
             raise UsageError("Give --checkpoint or --step, not both.")
-        for view in self.reader(thread).history("", limit=1):
-            if view.frame.checkpoint and view.frame.checkpoint.step == step:
-                return view
+        self.find(thread)
+        if step is None:
+            return None if checkpoint is None else self.threads.at(thread, checkpoint)
+        for found in self.threads.history(thread):
+            if found.step == step:
+                return found
         raise UsageError(
             f"Thread {thread!r} has no checkpoint at step {step}.",
             ("To list its checkpoints", self.command("history", thread)),
@@ -105,9 +114,9 @@ class Database:
         if given is not None:
             self._context = ("--context", given if given.startswith("@") else "JSON")
 
-    def resume_command(self, report: Report, *options: str) -> str:
+    def resume_command(self, thread: ThreadView, *options: str) -> str:
         """The command that continues a thread. Words in capitals are for the reader to replace."""
-        target = report.fold.run.target
+        target = thread.target
         if not (target and self.is_local):
             options = ("--target", target or "FILE.py:NAME", *options)
-        return self.command("resume", report.fold.thread_id, *self._context, *options)
+        return self.command("resume", thread.id, *self._context, *options)

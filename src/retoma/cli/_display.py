@@ -10,7 +10,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from retoma._journal.codec import to_plain
+from retoma._threads.values import as_plain
 from retoma.cli import _output as output
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ class Display:
 
     def render(self, values: Any) -> None:
         """Print the graph's output when the run is done. Not called under --json."""
-        output.out_json(to_plain(values))
+        output.out_json(as_plain(values))
 
     def came_to_nothing(self, values: Any) -> bool:
         """Whether a run that is done exits as a failure, because all its work was skipped or failed."""
@@ -51,7 +51,7 @@ class Display:
 
     def fields(self, values: Any) -> dict[str, Any]:
         """What the graph's output adds to the --json document, however the run ended. It may be None."""
-        return {"values": to_plain(values)}
+        return {"values": as_plain(values)}
 
 
 def display_for(target: str | None) -> Display:

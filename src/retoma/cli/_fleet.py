@@ -141,9 +141,7 @@ def dispatch(temporal: Temporal, database: Database, order: Order, *, wait: bool
 
 def _follow(temporal: Temporal, database: Database, handle: RunHandle) -> int:
     from retoma._io.drivers import run
-    from retoma._journal.reader import Reader
     from retoma._runs.outcomes import output_of
-    from retoma._threads.report import Report
     from retoma.cli._display import Display
     from retoma.cli._ending import Ending
 
@@ -157,12 +155,7 @@ def _follow(temporal: Temporal, database: Database, handle: RunHandle) -> int:
     end = fold.end
     assert end is not None
 
-    class AsItEnded(Reader):
-        def entries(self, start: Any, until: int | None = None) -> Any:
-            return super().entries(start, fold.seq)
-
-    report = Report(AsItEnded(database.backend, database.reader(handle.thread_id).thread))
-    report.status = report.ended or report.status
+    report = database.report(handle.thread_id, until=fold.seq)
     ending = Ending(_OnFleet(database, temporal), handle.thread_id, None, Display())  # type: ignore[arg-type]
     if end.verdict == "cancelled":
         output.note("The run was cancelled.")

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
+from retoma._threads.status import Status
 from retoma.cli import _output as output
 
 if TYPE_CHECKING:
@@ -18,16 +19,17 @@ if TYPE_CHECKING:
 
 _Data = Mapping[str, Any]
 _STYLES = {
-    **dict.fromkeys(("done", "finished"), "green"),
-    **dict.fromkeys(("failed", "crashed", "rejected", "in_doubt"), "red"),
-    **dict.fromkeys(("paused", "stopped", "retry", "handled"), "yellow"),
-    **dict.fromkeys(("running", "queued"), "cyan"),
+    **dict.fromkeys((Status.DONE, "finished"), "green"),
+    **dict.fromkeys((Status.FAILED, Status.CRASHED, "rejected", "in_doubt"), "red"),
+    **dict.fromkeys((Status.PAUSED, Status.STOPPED, "retry", "handled"), "yellow"),
+    **dict.fromkeys((Status.RUNNING, Status.QUEUED), "cyan"),
 }
-BUSY = {"running": "is running in another process", "queued": "is queued for a worker or a server"}
+BUSY = {Status.RUNNING: "is running in another process", Status.QUEUED: "is queued for a worker or a server"}
 DOUBT = (
     "A call that was cut off may have happened. A resume makes it again with the same idempotency key, "
     'or asks first if it has on_doubt="ask".'
 )
+_PARTS_OF_CUT = {"reuse": "reuse", "run": "run", "route": "ask the routers of", "waiting": "leave waiting"}
 _ANSWER_COMMANDS = 5
 _SPENT_BUDGET = re.compile(r"The budget of (\w+)=")
 
@@ -81,8 +83,8 @@ def print_cut(cut: _Data) -> None:
     """What a resume would do."""
     rows = [
         (verb, output.count(sum(cut[part].values()), "task"), nodes(cut[part]))
-        for verb, part in (("reuse", "reuse"), ("run", "run"), ("leave waiting", "waiting"))
-        if cut[part] or part != "waiting"
+        for part, verb in _PARTS_OF_CUT.items()
+        if cut[part] or part in ("reuse", "run")
     ]
     rows += [
         (verb, output.count(len(cut[part]), "effect"), effects(cut[part]))
@@ -106,9 +108,9 @@ def print_questions(questions: Sequence[_Data]) -> None:
 
 def ways_on(database: Database, report: Report) -> list[tuple[str, str]]:
     """The commands that continue a thread, each with its label."""
-    if report.status in ("done", *BUSY):
+    if report.status in (Status.DONE, *BUSY):
         return []
-    questions = report.questions() if report.status == "paused" else []
+    questions = report.questions() if report.status == Status.PAUSED else []
     if len(questions) == 1:
         return [("To answer", database.resume_command(report, "--answer", "JSON"))]
     if len(questions) > _ANSWER_COMMANDS:
@@ -136,7 +138,7 @@ def exceeded_limit(error: _Data | None) -> str | None:
 
 def _larger_budget(report: Report) -> tuple[str, ...]:
     """The flag that allows twice what was spent, if a budget is what ended the run."""
-    if not (name := exceeded_limit(report.fold.end.error if report.fold.end else None)):
+    if not (name := exceeded_limit(report.error)):
         return ()
     twice = 2 * report.spent()[name] or 1
     return f"--max-{name.replace('_', '-')}", f"{twice:.3g}" if name == "usd" else str(math.ceil(twice))

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from retoma._threads.status import Status
 from retoma.cli import _options as options
 from retoma.cli import _output as output
 from retoma.cli._display import Display
@@ -115,16 +116,14 @@ def _checked(folder: str, question: str) -> dict[str, str]:
 
 def _is_under_way(database: Database, thread: str, request: dict[str, Any], model: str | None) -> bool:
     """Whether the thread was cut off, or paused, in the middle of this very request."""
-    from retoma._threads.report import Report
-
-    if (report := Report.open(database.backend, thread)) is None:
+    if (report := database.threads.open(thread)) is None:
         return False
-    if not (report.fold.run.target or "").startswith("retoma.apps.ask:"):
+    if not (report.target or "").startswith("retoma.apps.ask:"):
         raise UsageError(f"Thread {thread!r} was not started by `retoma ask`. Choose another --thread.")
     state = report.values(plain=True)
     is_same = all(state.get(key) == value for key, value in request.items())
     has_same_model = "index" in report.next() or bool(state.get("model")) == bool(model)
-    return report.status != "done" and is_same and has_same_model
+    return report.status != Status.DONE and is_same and has_same_model
 
 
 class AskDisplay(Display):

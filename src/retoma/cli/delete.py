@@ -11,6 +11,6 @@ def delete(
     from retoma.cli._database import Database
 
     with Database(db) as database:
-        database.reader(thread)
+        database.find(thread)
         database.saver.delete_thread(thread)
     output.result({"deleted": [thread]}, lambda: output.out(f"Deleted thread {thread}."))

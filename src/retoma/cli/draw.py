@@ -63,10 +63,10 @@ def draw(
         sys.stdout.buffer.write(_render(graph, format or Format.ASCII))
         sys.stdout.buffer.flush()
     if json:
-        from retoma._journal.codec import to_plain
+        from retoma._threads.values import as_plain
 
         text = {"picture": _render(graph, format).decode()} if format and not output else {}
-        out.result({**to_plain(graph.to_json()), **text})
+        out.result({**as_plain(graph.to_json()), **text})
 
 
 def _render(graph: "Drawable", format: Format) -> bytes:

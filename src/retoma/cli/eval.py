@@ -68,7 +68,7 @@ def eval(
     _check_fit(cases, shared, graphs)
     thread, display = thread or new_thread_id(), EvaluationDisplay()
     with Database(db, create=True) as database:
-        if database.backend.thread(thread):
+        if database.threads.find(thread):
             raise UsageError(
                 f"Thread {thread!r} is taken. An evaluation needs a new one.",
                 ("To finish that one, or see its report", database.command("resume", thread)),
@@ -116,13 +116,15 @@ def _shared_input(text: str, folder: str | None) -> dict[str, Any]:
 def _check_fit(cases: list[Case], shared: dict[str, Any], graphs: dict[str, CompiledGraph]) -> None:
     from retoma._reporting import listed
     from retoma.diagnostics._evaluation.trial import accepts
+    from retoma.graph._inside import plan_of
 
     own = dict.fromkeys(key for case in cases for key in case["input"])
     has_documents = "folder" in own | shared or all("paragraph" in case for case in cases)
     for name, graph in graphs.items():
         if not any(accepts(graph, key) for key in own):
+            taken = sorted(plan_of(graph).input_keys)
             raise UsageError(
-                f"The cases give {listed(own)}, but {name} takes {listed(sorted(graph._plan.input_keys))}. "
+                f"The cases give {listed(own)}, but {name} takes {listed(taken)}. "
                 "Name a column or field after one of those."
             )
         if name.startswith("retoma.apps.ask:") and not has_documents:

@@ -27,23 +27,23 @@ def fork(
 
     The original is left alone. The copy's pending tasks are new ones, so their effects run again.
     """
-    from retoma._io.drivers import run
-    from retoma._journal import travel
     from retoma.cli._database import Database
     from retoma.cli._running import new_thread_id
 
     name = new or new_thread_id()
     with Database(db) as database:
-        status, view = database.reader(thread).thread.status, database.view(thread, checkpoint, step)
-        if status == "queued" and view is None:  # the copy would wait for a run that nobody was asked for
+        made = database.checkpoint(thread, checkpoint, step)
+        # The copy would wait for a run that nobody was asked for.
+        if made is None and database.find(thread).is_queued:
             raise UsageError(
                 f"Thread {thread!r} is queued. Wait for its run, or give --checkpoint or --step."
             )
-        if (taken := database.backend.thread(name)) and taken.seq:
+        if database.threads.find(name):
             raise UsageError(f"Thread {name!r} already exists. Give the copy another id.")
-        run(travel.fork(database.backend, thread, view.frame.checkpoint_id if view else None, name))
+        database.threads.fork(thread, made.id if made else None, name)
         report = database.report(name)
-        commands, at = words.ways_on(database, report), report.fold.root.checkpoint_id
+        commands = words.ways_on(database, report)
+    at = report.checkpoint and report.checkpoint.id
     output.note(f"Copied thread {thread} up to checkpoint {at}.")
     output.result(
         {

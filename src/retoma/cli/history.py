@@ -1,6 +1,5 @@
 """`retoma history`."""
 
-from itertools import islice
 from typing import Annotated
 
 import typer
@@ -21,14 +20,13 @@ def history(
     json: options.Json = False,
 ) -> None:
     """List a thread's checkpoints, newest first."""
-    from retoma._threads.views import CheckpointView
     from retoma.cli._database import Database
 
     with Database(db) as database:
-        views = islice(database.reader(thread).history("", before=before, limit=limit), limit)
+        database.find(thread)
         entries = [
             view.entry() | ({"values": view.values(plain=True)} if values else {})
-            for view in map(CheckpointView, views)
+            for view in database.threads.history(thread, before=before, limit=limit)
         ]
     header = ("STEP", "CHECKPOINT", "TIME", "AFTER", "NEXT", "STATE" if values else "")
     rows = (

@@ -4,22 +4,16 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
 from itertools import islice
 from typing import Annotated
 
 import typer
 
-from retoma._io.drivers import Request
-from retoma._journal.backend import Backend, Lease, Thread
 from retoma.cli import _options as options
 from retoma.cli import _output as output
 from retoma.cli._errors import UsageError
-from retoma.errors import ThreadBusyError
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
-_THREADS_PER_COMMIT = 200
 
 
 def prune(
@@ -51,14 +45,13 @@ def prune(
         raise UsageError("Say what to prune: --older-than AGE (such as 30d), --keep-last N, or both.")
     cutoff = (time.time() - (0 if older_than is None else _seconds(older_than))) * 1e6
     with Database(db) as database:
-        backend = database.backend
-        past_the_newest = islice(backend.all_threads("done"), keep_last, None)
+        threads = database.threads
+        past_the_newest = islice(threads.done(), keep_last, None)
         chosen = [thread for thread in past_the_newest if older_than is None or thread.updated < cutoff]
-        gone = (
-            [t.id for t in chosen if not backend.is_owned(t)]
-            if dry_run
-            else delete_unchanged(backend, chosen)
-        )
+        if dry_run:
+            gone = [thread.id for thread in chosen if not threads.is_in_use(thread)]
+        else:
+            gone = threads.delete_unchanged(chosen)
     in_use = len(chosen) - len(gone)
 
     def render() -> None:
@@ -78,34 +71,3 @@ def _seconds(age: str) -> float:
     if not (found := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", age.strip())):
         raise UsageError(f"--older-than takes a number and s, m, h, d or w, such as 30d, not {age!r}.")
     return float(found[1]) * _SECONDS[found[2]]
-
-
-def delete_unchanged(backend: Backend, threads: Sequence[Thread]) -> list[str]:
-    """Delete the threads that, once leased, are still as they were listed. Returns their ids."""
-    gone = []
-    for start in range(0, len(threads), _THREADS_PER_COMMIT):
-        gone += _delete_together(backend, threads[start : start + _THREADS_PER_COMMIT])
-    if gone:
-        backend.compact()
-    return gone
-
-
-def _delete_together(backend: Backend, threads: Sequence[Thread]) -> list[str]:
-    leases, unchanged = [Lease(thread.id) for thread in threads], set[str]()
-    try:
-        _write_each(leases, backend.acquire)
-        unchanged = {t.id for t, lease in zip(threads, leases, strict=True) if lease.thread == t}
-    finally:
-        _write_each(leases, lambda lease: backend.release(lease, delete=lease.thread_id in unchanged))
-    return [lease.thread_id for lease in leases if lease.thread_id in unchanged and not lease.error]
-
-
-def _write_each(leases: Sequence[Lease], write: Callable[[Lease], Request | None]) -> None:
-    """Send all before waiting on any, so that they share a commit. A busy thread is passed over."""
-    requests = []
-    for lease in leases:
-        with suppress(ThreadBusyError):
-            requests.append(write(lease))
-    for request in filter(None, requests):
-        with suppress(ThreadBusyError):
-            request.block()

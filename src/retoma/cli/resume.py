@@ -113,9 +113,7 @@ def _check_fleet_options(
 
 
 def _has_nothing_to_run(report: Report) -> bool:
-    if report.status == "paused":
-        return bool(report.questions()) and not report.cut()["run"]
-    return report.status == "done"
+    return report.needs_answer or report.status == "done"
 
 
 def _recorded_target(database: Database, report: Report) -> str:
@@ -157,7 +155,8 @@ def _answers(database: Database, report: Report, text: str | None, question: str
 
 
 def _show_cut(report: Report, answers: dict[str, Any]) -> None:
-    cut = report.cut(answered=answers)
+    # With no answer, this command does not run a thread that can only ask its questions again.
+    cut = report.cut(answered=answers if answers or report.needs_answer else None)
     questions = [question for question in report.questions() if question["id"] not in answers]
 
     def render() -> None:
@@ -166,5 +165,8 @@ def _show_cut(report: Report, answers: dict[str, Any]) -> None:
         words.print_questions(questions)
 
     facts = {"thread": report.fold.thread_id, "status": report.status, "target": report.fold.run.target}
-    counts = {"reused": sum(cut["reuse"].values()), "to_run": sum(cut["run"].values())}
+    counts = {
+        "reused": sum(cut["reuse"].values()),
+        "to_run": sum([*cut["run"].values(), *cut["route"].values()]),
+    }
     output.result({**facts, **counts, "next": report.next(), "cut": cut, "questions": questions}, render)

@@ -1,24 +1,14 @@
 """`retoma runs`."""
 
-from enum import StrEnum
 from itertools import islice
 from typing import Annotated
 
 import typer
 
+from retoma._threads.status import Status
 from retoma.cli import _options as options
 from retoma.cli import _output as output
 from retoma.cli import _words as words
-
-
-class Status(StrEnum):
-    QUEUED = "queued"
-    RUNNING = "running"
-    CRASHED = "crashed"
-    FAILED = "failed"
-    PAUSED = "paused"
-    STOPPED = "stopped"
-    DONE = "done"
 
 
 def runs(
@@ -30,12 +20,10 @@ def runs(
     json: options.Json = False,
 ) -> None:
     """List the threads and their statuses, most recently updated first."""
-    from retoma._threads import report
     from retoma.cli._database import Database
 
     with Database(db) as database:
-        found = report.threads(database.backend, status and status.value)
-        threads = list(islice(found, limit))
+        threads = [listed.entry() for listed in islice(database.threads.each(status), limit)]
     rows = [(t["thread"], words.status(t["status"]), words.moment(t["updated"])) for t in threads]
     output.result(threads, lambda: output.table(("THREAD", "STATUS", "UPDATED") if rows else (), rows))
     if not database.exists:

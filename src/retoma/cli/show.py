@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from retoma._threads.status import Status
 from retoma.cli import _options as options
 from retoma.cli import _output as output
 from retoma.cli import _words as words
@@ -26,12 +27,10 @@ def show(
 
     With --checkpoint or --step, show the state as it was there.
     """
-    from retoma._threads.views import CheckpointView
     from retoma.cli._database import Database
 
     with Database(db) as database:
-        if view := database.view(thread, checkpoint, step):
-            made = CheckpointView(view)
+        if made := database.checkpoint(thread, checkpoint, step):
             past = {"thread": thread, **made.entry(), "values": made.values(plain=True)}
             output.result(past, lambda: _print_checkpoint(past, full))
             return
@@ -82,10 +81,10 @@ def _print_thread(data: _Data, full: bool) -> None:
     _print_attempts(data["attempts"], full)
     _print_effects(data["effects"], full)
     _print_spending(data["spent"], data["budget"] or {})
-    if data["status"] not in ("done", *words.BUSY):
+    if data["status"] not in (Status.DONE, *words.BUSY):
         _heading("A resume would")
         words.print_cut(data["cut"])
-    if data["questions"] and data["status"] != "queued":  # an answer may be on its way
+    if data["questions"] and data["status"] != Status.QUEUED:  # an answer may be on its way
         output.out()
         words.print_questions(data["questions"])
 

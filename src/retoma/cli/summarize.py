@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from retoma._threads.status import Status
 from retoma.cli import _model
 from retoma.cli import _options as options
 from retoma.cli import _output as output
@@ -101,14 +102,12 @@ def _check_paths(paths: list[str], output_file: str | None) -> None:
 
 def _unfinished_request(database: Database, thread: str) -> dict[str, Any] | None:
     """What the thread was doing when it was cut off, if it was."""
-    from retoma._threads.report import Report
-
-    if (report := Report.open(database.backend, thread)) is None:
+    if (report := database.threads.open(thread)) is None:
         return None
-    if report.fold.run.target != TARGET:
+    if report.target != TARGET:
         raise UsageError(f"Thread {thread!r} was not started by `retoma summarize`. Choose another --thread.")
     state = report.values(plain=True)
-    return None if report.status == "done" else {key: state[key] for key in _REQUEST if key in state}
+    return None if report.status == Status.DONE else {key: state[key] for key in _REQUEST if key in state}
 
 
 def _essence(request: dict[str, Any]) -> list[str | None]:

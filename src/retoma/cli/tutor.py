@@ -135,9 +135,9 @@ def _locale_language() -> str:
 
 def _chat(graph: CompiledStateGraph, database: Database, settings: dict[str, Any]) -> int:
     """Each turn is a thread, so one that fails can be resumed while the chat goes on."""
-    from retoma._engine.options import TARGET_KEY
     from retoma.cli._ending import Ending
     from retoma.cli._running import new_thread_id
+    from retoma.graph._inside import found_at
 
     display, code = TutorDisplay(), int(Code.DONE)
     turns: list[dict[str, Any]] = []
@@ -147,7 +147,7 @@ def _chat(graph: CompiledStateGraph, database: Database, settings: dict[str, Any
             continue
         thread = new_thread_id()
         try:
-            values = graph.invoke({**settings, "message": message}, {"thread_id": thread, TARGET_KEY: TARGET})
+            values = found_at(graph, TARGET).invoke({**settings, "message": message}, {"thread_id": thread})
         except (Exception, KeyboardInterrupt) as error:
             output.result({"status": "error", "thread": thread, "turns": turns})
             code = Ending(database, thread, None, display).after_run(None, error)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from itertools import islice
 from types import GenericAlias
 from typing import TYPE_CHECKING, Any
 
@@ -259,9 +258,7 @@ class CompiledGraph(Runnable):
         self, config: Config, wanted: Config | None, before: Config | None, limit: int | None
     ) -> Program[None]:
         backend, config = self._journal(config)
-        found = islice(
-            (v for v in configs.history(backend, config, before, limit) if configs.matches(v, wanted)), limit
-        )
+        found = configs.history(backend, config, wanted, before, limit)
         while view := (yield from backend.read(lambda: next(found, None))):
             yield Emit(snapshots.snapshot(self._plan, view, latest=False))
 

@@ -2,7 +2,6 @@
 
 routes      the HTTP side
 lists       pages of threads, and the inbox
-watched     the threads that are being looked at, kept up to date a few records at a time
 overview    one thread as it stands
 pages       its timeline and its checkpoints
 state       the state at a checkpoint, and its changes

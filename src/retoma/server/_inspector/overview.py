@@ -6,9 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from retoma._journal.fold import Fold
-from retoma._threads.configs import timestamp
 from retoma._threads.report import Report
+from retoma._threads.status import Status, TaskState
 from retoma._threads.trace import Trace
 from retoma._threads.views import Data, ThreadView
 from retoma.server._context import Context
@@ -20,14 +19,10 @@ _URGENCY = ("failed", "retrying", "running", "waiting", "next", "done", "reused"
 """A node shows the first of these that any of its tasks is in."""
 
 
-def version(report: Report) -> str:
-    return f"{report.fold.salt}.{report.fold.seq}.{report.status}"
-
-
 def overview(context: Context, report: Report, trace: Trace, chosen: str | None) -> Data:
     """`chosen` is the graph that a person picked for a thread that names none."""
-    fold, nodes = report.fold, _nodes(report, trace)
-    graph = graph_of(context, fold)
+    nodes = _nodes(report, trace)
+    graph = graph_of(context, report)
     fitting = [] if graph["served"] else shapes.fitting(context, nodes)
     if chosen in fitting:
         graph = {"graph": chosen, "served": True}
@@ -35,17 +30,18 @@ def overview(context: Context, report: Report, trace: Trace, chosen: str | None)
     shape = shapes.declared(served) if served else shapes.inferred(trace, nodes)
     default_budget = served and served.graph.budget and asdict(served.graph.budget)
     return {
-        "thread": fold.thread_id,
-        "version": version(report),
+        "thread": report.id,
+        "version": report.version,
         "status": report.status,
-        "updated": timestamp(fold.at),
+        "updated": report.updated,
         **graph,
         "fitting": fitting,
         **asked(report),
-        "failure": fold.end and fold.end.error,
+        "needs_answer": report.needs_answer,
+        "failure": report.error,
         "next": Counter(report.next()),
         "spent": report.spent(),
-        "budget": fold.run.budget or default_budget,
+        "budget": report.budget or default_budget,
         "cut": _cut(report),
         "nodes": nodes,
         "shape": shape,
@@ -53,33 +49,39 @@ def overview(context: Context, report: Report, trace: Trace, chosen: str | None)
     }
 
 
-def graph_of(context: Context, fold: Fold) -> Data:
-    served, target = context.graph_of(fold.thread_id, fold.run.target), fold.run.target
+def graph_of(context: Context, thread: ThreadView) -> Data:
+    target = thread.target
+    served = context.graph_of(thread.id, target)
     name = served.name if served else target and target.replace("\\", "/").rpartition("/")[2]
     return {"graph": name, "served": served is not None}
 
 
-def asked(standing: ThreadView) -> Data:
-    questions = [] if standing.status == "queued" else standing.questions()  # an answer may be on its way
-    end = standing.fold.end
-    misfit = end.error["message"] if end and end.error and end.status == "paused" else None
+def asked(thread: ThreadView) -> Data:
+    questions = [] if thread.status == Status.QUEUED else thread.questions()  # an answer may be on its way
+    misfit = thread.error["message"] if thread.error and thread.ended == Status.PAUSED else None
     return {"questions": questions[:_MOST_QUESTIONS], "asked": len(questions), "misfit": misfit}
 
 
 def _nodes(report: Report, trace: Trace) -> Data:
     """By node path: its status, and how many of its tasks are in each."""
     counts = trace.outcomes()
-    for node, stored in report.states():
-        state: str = stored
-        if state == "failed" and report.status == "running" and not counts[node]["unfinished"]:
-            state = "pending"  # it failed in an earlier run, and this one has taken it up again
-        if state == "pending" or (state == "retrying" and report.status not in ("running", "failed")):
-            state = "running" if report.status == "running" else "next"
-        if state == "retrying" and report.status == "failed":
-            state = "failed"
-        counts[node][state] += 1
+    for node, state in report.states():
+        look = _look(state, report.status, tried_in_this_run=bool(counts[node]["unfinished"]))
+        counts[node][look] += 1
     tasks = {node: {s: found[s] for s in _URGENCY if found[s]} for node, found in counts.items()}
     return {node: {"status": next(iter(found)), "tasks": found} for node, found in tasks.items() if found}
+
+
+def _look(state: TaskState, status: Status, *, tried_in_this_run: bool) -> str:
+    """How a task of the current step is drawn, which also depends on its thread."""
+    is_running = status == Status.RUNNING
+    if state == TaskState.PENDING:
+        return "running" if is_running else "next"
+    if state == TaskState.FAILED and is_running and not tried_in_this_run:
+        return "running"  # it failed in an earlier run, and this one has taken it up again
+    if state == TaskState.RETRYING and not is_running:
+        return "failed" if status == Status.FAILED else "next"
+    return state
 
 
 def _cut(report: Report) -> Data:

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import json
 
+from retoma._threads.report import Report
+from retoma._threads.status import Status
 from retoma._threads.trace import Trace
 from retoma._threads.views import Data
-from retoma.server._errors import Refusal
 
 ROWS_PER_PAGE = 100
 _AROUND = 50
 _MOST_TEXT = 400
 
 
-def timeline(trace: Trace, status: str, end: int | None, node: str | None, errors: bool) -> Data:
+def timeline(report: Report, trace: Trace, end: int | None, node: str | None, errors: bool) -> Data:
     """The rows before number `end`. They count from the oldest, so a page stays put as a run goes on."""
     rows = trace.rows
     if node is not None:
@@ -22,7 +23,7 @@ def timeline(trace: Trace, status: str, end: int | None, node: str | None, error
         rows = [row for row in rows if row.get("class")]
     end = len(rows) if end is None else max(0, min(end, len(rows)))
     start = max(0, end - ROWS_PER_PAGE)
-    live_since = trace.began if status == "running" else trace.fold.seq
+    live_since = trace.began if report.status == Status.RUNNING else report.seq
     shown = [_row(row, row["seq"] > live_since) for row in reversed(rows[start:end])]
     return {"rows": shown, "start": start, "end": end, "total": len(rows), "size": ROWS_PER_PAGE}
 
@@ -59,6 +60,4 @@ def at_step(trace: Trace, step: int | None) -> str | None:
     for id, found in reversed(trace.checkpoints.items()):
         if not found["subgraph"] and step in (None, found["step"]):
             return id
-    if step is None:
-        return None
-    raise Refusal("not_found", f"Thread {trace.fold.thread_id!r} has no checkpoint at step {step}.")
+    return None

@@ -1,19 +1,24 @@
 """The page's files, and its read routes. A thread's id travels in the query, where any text fits."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 from fastapi import APIRouter, FastAPI, Query, Response
 
+from retoma._threads.catalog import Threads
+from retoma._threads.report import Report
+from retoma._threads.trace import Trace
 from retoma._threads.views import Data
+from retoma._threads.watched import Watched
 from retoma.server._context import Context
 from retoma.server._errors import Refusal
 from retoma.server._inspector import pages, settings, state
 from retoma.server._inspector.lists import Lists
-from retoma.server._inspector.overview import overview, version
+from retoma.server._inspector.overview import overview
 from retoma.server._inspector.shapes import schemas
-from retoma.server._inspector.watched import Watched
 from retoma.server._service import Writing
 
 _STATIC = Path(__file__).with_name("static")
@@ -58,6 +63,14 @@ def _json(data: Any) -> Response:
     return Response(json.dumps(data, separators=(",", ":")), media_type="application/json")
 
 
+@contextmanager
+def _open(watched: Watched, thread_id: str) -> Iterator[tuple[Report, Trace]]:
+    with watched.open(thread_id) as found:
+        if found is None:
+            raise Refusal("not_found", f"Nothing has run on a thread with the id {thread_id!r}.")
+        yield found
+
+
 def _list_routes(context: Context) -> APIRouter:
     router, lists = APIRouter(), Lists(context)
 
@@ -77,12 +90,12 @@ def _list_routes(context: Context) -> APIRouter:
 
 
 def _thread_routes(context: Context, watched: Watched) -> APIRouter:
-    router = APIRouter()
+    router, threads = APIRouter(), Threads(context.backend)
 
     @router.get("/thread")
     def standing(thread: _Id, unless: str | None = None, graph: str | None = None) -> Response:
-        with watched.open(thread) as (report, trace):
-            if version(report) == unless:
+        with _open(watched, thread) as (report, trace):
+            if report.version == unless:
                 return Response(status_code=204)
             return _json(overview(context, report, trace, graph))
 
@@ -90,28 +103,31 @@ def _thread_routes(context: Context, watched: Watched) -> APIRouter:
     def timeline(
         thread: _Id, end: int | None = None, node: str | None = None, errors: bool = False
     ) -> Response:
-        with watched.open(thread) as (report, trace):
-            return _json(pages.timeline(trace, report.status, end, node, errors))
+        with _open(watched, thread) as (report, trace):
+            return _json(pages.timeline(report, trace, end, node, errors))
 
     @router.get("/checkpoints")
     def checkpoints(thread: _Id, checkpoint: str | None = None) -> Response:
-        with watched.open(thread) as (_, trace):
+        with _open(watched, thread) as (_, trace):
             return _json(pages.checkpoints(trace, checkpoint))
 
     @router.get("/step")
     def at_step(thread: _Id, step: int) -> Response:
-        with watched.open(thread) as (_, trace):
-            return _json({"checkpoint": pages.at_step(trace, step)})
+        with _open(watched, thread) as (_, trace):
+            checkpoint = pages.at_step(trace, step)
+        if checkpoint is None:
+            raise Refusal("not_found", f"Thread {thread!r} has no checkpoint at step {step}.")
+        return _json({"checkpoint": checkpoint})
 
     @router.get("/state")
     def state_at(thread: _Id, checkpoint: str | None = None) -> Response:
-        with watched.open(thread) as (_, trace):
+        with _open(watched, thread) as (_, trace):
             checkpoint = checkpoint or pages.at_step(trace, None)
-        return _json(state.at(watched.reader(thread), checkpoint) if checkpoint else {})
+        return _json(state.at(threads, thread, checkpoint) if checkpoint else {})
 
     @router.get("/value")
     def value(thread: _Id, checkpoint: str, key: str) -> Response:
-        return _json({"value": state.value(watched.reader(thread), checkpoint, key)})
+        return _json({"value": state.value(threads, thread, checkpoint, key)})
 
     return router
 
@@ -126,13 +142,13 @@ def _draft_routes(watched: Watched) -> APIRouter:
         if runs := service.runs.of_thread(thread, None, 1):
             found = settings.of_request(runs[0].settings)
         else:
-            with watched.open(thread) as (_, watch):
-                found = settings.of_journal(watch, served)
+            with _open(watched, thread) as (_, trace):
+                found = settings.of_journal(trace, served)
         return _json({**found, "context": schemas(served)["context"]})
 
     @router.get("/editable")
     def editable(service: Writing, thread: _Id, graph: str) -> Response:
-        with watched.open(thread) as (report, _):
-            return _json(state.editable(service.graph(graph), report.fold.root))
+        with _open(watched, thread) as (report, _):
+            return _json(state.editable(service.graph(graph), report.checkpoint))
 
     return router

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from retoma._threads.trace import Trace
 from retoma._threads.views import Data
 from retoma.server._context import Served
-from retoma.server._inspector.watched import Watch
 
 _CARRIED = ("config", "context", "interrupt_before", "interrupt_after")
 _SET_FOR_EACH_RUN = ("run_id", "graph_id", "assistant_id", "thread_id")
@@ -18,9 +18,9 @@ def of_request(stored: Data) -> Data:
     }
 
 
-def of_journal(watch: Watch, served: Served) -> Data:
+def of_journal(trace: Trace, served: Served) -> Data:
     """For a fork, or a thread from Python or the command line. The journal has only a config's scalars."""
-    scalars = {name: value for name, value in watch.scalars.items() if name not in _SET_FOR_EACH_RUN}
+    scalars = {name: value for name, value in trace.scalars.items() if name not in _SET_FOR_EACH_RUN}
     return {
         "settings": {"config": {"configurable": scalars}} if scalars else {},
         "missing": ["context"] if served.graph.context_schema else [],

@@ -3,38 +3,32 @@
 from __future__ import annotations
 
 import json
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from retoma._journal.codec import decode_plain
-from retoma._journal.frame import Frame
-from retoma._journal.reader import Reader, View
-from retoma._threads.rules import node_path
-from retoma._threads.views import CheckpointView, Data
+from retoma._threads.catalog import Threads
+from retoma._threads.trace import counted_entry
+from retoma._threads.views import CheckpointView, Data, StoredValue
 from retoma.errors import ResumeError
+from retoma.graph._inside import plan_of
 from retoma.server._context import Served
 from retoma.server._errors import Refusal
 
 LARGE = 100_000
 """A value of more bytes than this is sent only when it is asked for."""
 _MOST_CHANGES = 50
-_Encoded = Mapping[str, bytes | bytearray]
+_State = Mapping[str, StoredValue]
 
 
-def at(reader: Reader, checkpoint_id: str) -> Data:
-    view = _view(reader, checkpoint_id)
-    found, values = CheckpointView(view).entry(), view.frame.values
-    before = _values_before(reader, found["parent"])
+def at(threads: Threads, thread_id: str, checkpoint_id: str) -> Data:
+    found = _checkpoint(threads, thread_id, checkpoint_id)
+    values, before = found.stored_values(), _values_before(threads, thread_id, found)
     changed = [] if before is None else list(_changes_of_state(before, values))
     return {
-        **found,
-        "ran": Counter(found["ran"]),
-        "next": Counter(found["next"]),
-        "subgraph": node_path(view.fold, view.frame, "").removesuffix("/"),
+        **counted_entry(found),
         "values": [
-            {"key": key, **({"bytes": len(data)} if len(data) > LARGE else {"value": decode_plain(data)})}
-            for key, data in values.items()
+            {"key": key, **({"bytes": stored.size} if stored.size > LARGE else {"value": stored.plain()})}
+            for key, stored in values.items()
         ],
         "compared": before is not None,
         "changed": len(changed),
@@ -42,18 +36,19 @@ def at(reader: Reader, checkpoint_id: str) -> Data:
     }
 
 
-def value(reader: Reader, checkpoint_id: str, key: str) -> Any:
-    if (data := _view(reader, checkpoint_id).frame.values.get(key)) is None:
+def value(threads: Threads, thread_id: str, checkpoint_id: str, key: str) -> Any:
+    values = _checkpoint(threads, thread_id, checkpoint_id).stored_values()
+    if key not in values:
         raise Refusal("not_found", f"The state at checkpoint {checkpoint_id} has no key {key!r}.")
-    return decode_plain(data)
+    return values[key].plain()
 
 
-def editable(served: Served, frame: Frame) -> Data:
+def editable(served: Served, latest: CheckpointView | None) -> Data:
     """A draft of an update to each key: its value or, where a reducer would add that again, an empty one."""
-    plan = served.graph._plan
+    plan, values = plan_of(served.graph), latest.stored_values() if latest else {}
 
     def draft(key: str) -> Any:
-        found = decode_plain(frame.values[key]) if key in frame.values else None
+        found = values[key].plain() if key in values else None
         return found if key in plan.plain or found is None else type(found)()
 
     if plan.root:
@@ -61,25 +56,23 @@ def editable(served: Served, frame: Frame) -> Data:
     return {"keys": {key: draft(key) for key in plan.keys if key not in plan.untracked}}
 
 
-def _view(reader: Reader, checkpoint_id: str) -> View:
+def _checkpoint(threads: Threads, thread_id: str, checkpoint_id: str) -> CheckpointView:
     try:
-        return reader.view(checkpoint_id)
+        return threads.at(thread_id, checkpoint_id)
     except ResumeError as error:
         raise Refusal("not_found", str(error)) from None
 
 
-def _values_before(reader: Reader, parent: str | None) -> _Encoded | None:
+def _values_before(threads: Threads, thread_id: str, made: CheckpointView) -> _State | None:
     try:
-        return reader.view(parent).frame.values if parent else {}
+        return threads.at(thread_id, made.parent).stored_values() if made.parent else {}
     except ResumeError:  # it was pruned
         return None
 
 
-def _changes_of_state(before: _Encoded, after: _Encoded) -> Iterator[Data]:
+def _changes_of_state(before: _State, after: _State) -> Iterator[Data]:
     differing = [key for key in {**before, **after} if before.get(key) != after.get(key)]
-    old, new = (
-        {key: decode_plain(side[key]) for key in differing if key in side} for side in (before, after)
-    )
+    old, new = ({key: side[key].plain() for key in differing if key in side} for side in (before, after))
     return changes(old, new)
 
 

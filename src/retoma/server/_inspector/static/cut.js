@@ -18,7 +18,8 @@ function describe(status, cut) {
   return [
     part("reused", "Will reuse", "Finished tasks, and finished effects of unfinished ones. None runs again.", reused),
     part("next", "Will run", "Each starts from its first line.", tasks(cut.run)),
-    total(cut.waiting) > 0 && part("waiting", "Waits for an answer", "Each runs once its question is answered.", tasks(cut.waiting)),
+    total(cut.route) > 0 && part("next", "Will route", "Each has finished. Its routers are asked where to go.", tasks(cut.route)),
+    total(cut.waiting) > 0 && part("waiting", "Will wait", "Each stays behind a question or a breakpoint.", tasks(cut.waiting)),
     part("doubt", "In doubt", DOUBT, effects(cut.in_doubt)),
   ];
 }

@@ -48,7 +48,7 @@ export function startForm(server) {
 }
 
 export function inputForm(server, thread) {
-  const pending = nodes({ ...thread.cut.run, ...thread.cut.waiting });
+  const pending = nodes({ ...thread.cut.run, ...thread.cut.route, ...thread.cut.waiting });
   lastSettings(thread).then((last) => {
     const fields = runFields(server.graphs.find(({ name }) => name === thread.graph), last);
     dialog({

@@ -4,7 +4,7 @@ import { attempt, cancel, resume } from "./actions.js";
 import { read } from "./api.js";
 import { cutPanel } from "./cut.js";
 import { h, region, show } from "./dom.js";
-import { className, count, dollars, duration, isActive, moment, number, total } from "./format.js";
+import { className, count, dollars, duration, isActive, moment, number } from "./format.js";
 import { editForm, forkForm, inputForm } from "./forms.js";
 import { graphPanel } from "./graph.js";
 import { adjust, place } from "./place.js";
@@ -47,7 +47,7 @@ export function threadView(id, server) {
     if (!thread) show(element, parts);
     thread = found;
     show(titles, heading(thread));
-    drawActions(thread.status, thread.served, thread.fitting, thread.asked, total(thread.cut.run) > 0);
+    drawActions(thread.status, thread.served, thread.fitting, thread.needs_answer);
     drawAlerts(thread.questions, thread.asked, thread.served, thread.graph, thread.failure, thread.status, isActive(thread.status) || thread.next);
     await moved();
   }
@@ -100,13 +100,13 @@ function heading({ thread, status, graph, spent, budget, updated }) {
 }
 
 function controls(current, server) {
-  const { status, served, fitting, asked, cut } = current();
+  const { status, served, fitting, needs_answer } = current();
   const pick = (graph) => button(`Use graph ${graph}`, () => adjust({ graph }), { title: "It has every node that ran here." });
   if (!served && fitting.length) return [h("small", null, "This thread names no served graph."), fitting.map(pick)];
   if (!served) return server.graphs.length > 0 && h("span.tag", null, "Its graph is not served here");
   const act = (action, done) => (event) => attempt(event, () => action(current()), done);
   if (isActive(status)) return button("Cancel run", act(cancel, "Cancelled. Finished work is kept."));
-  const resumable = status !== "done" && (!asked || total(cut.run) > 0);
+  const resumable = status !== "done" && !needs_answer;
   return [
     button("Edit state…", () => editForm(current())),
     button("Fork…", () => forkForm(current())),

@@ -10,31 +10,15 @@ from functools import lru_cache
 
 from retoma._journal.backend import Backend
 from retoma._journal.reader import Reader
-from retoma._journal.records import Begin
 from retoma._threads.report import Report
 from retoma._threads.trace import Trace
-from retoma._threads.views import Data
-from retoma.server._errors import Refusal
 
 _KEPT = 8
 
 
-class Watch(Trace):
-    _earlier: Data | None = None
-
-    @property
-    def scalars(self) -> Data:
-        """What the journal has of the latest run's config. An edit begins like a run, but has none."""
-        return self.fold.run.metadata or self._earlier or {}
-
-    def _on_begin(self, record: Begin) -> None:
-        super()._on_begin(record)
-        self._earlier = None if record.fresh else self.scalars
-
-
 @dataclass
 class _Slot:
-    trace: Watch | None = None
+    trace: Trace | None = None
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
@@ -43,18 +27,16 @@ class Watched:
         self._backend = backend
         self._slot = lru_cache(_KEPT)(lambda *identity: _Slot())
 
-    def reader(self, thread_id: str) -> Reader:
-        if reader := Reader.open(self._backend, thread_id):
-            return reader
-        raise Refusal("not_found", f"Nothing has run on a thread with the id {thread_id!r}.")
-
     @contextmanager
-    def open(self, thread_id: str) -> Iterator[tuple[Report, Watch]]:
-        """The thread as it stands. The trace changes under other requests once the block is left."""
-        reader = self.reader(thread_id)
+    def open(self, thread_id: str) -> Iterator[tuple[Report, Trace] | None]:
+        """The thread as it stands, if there is one. Other readers may change the trace after the block."""
+        reader = Reader.open(self._backend, thread_id)
+        if reader is None:
+            yield None
+            return
         # A thread that was deleted and made again has another salt, and a pruned one another first record.
         first = [seq for seq, _ in self._backend.rows(reader.thread, 0, None, 1)]
         slot = self._slot(thread_id, reader.thread.salt, *first)
         with slot.lock:
-            slot.trace = slot.trace or Watch(reader)
+            slot.trace = slot.trace or Trace(reader)
             yield Report(reader, slot.trace), slot.trace
