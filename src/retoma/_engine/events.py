@@ -15,6 +15,7 @@ from retoma._io.requests import Mailbox
 from retoma._journal import ids
 from retoma._reporting import listed, nearest
 from retoma._threads import configs
+from retoma._threads.values import result_of
 from retoma.constants import START, TAG_HIDDEN
 from retoma.types import Interrupt, StreamMode
 
@@ -231,7 +232,7 @@ class Events:
                 "id": task.id,
                 "name": task.name,
                 "error": task.error,
-                "result": snapshots.writes_as_dict(task.writes or ()),
+                "result": result_of(task.writes or ()),
                 "interrupts": [_as_dict(question.interrupt) for question in task.questions or ()],
             }
             self._task_event("task_result", payload)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from retoma._engine import loading, state
@@ -13,9 +14,12 @@ from retoma._journal.codec import decode
 from retoma._journal.fold import Fold
 from retoma._journal.frame import Frame, StoredTask
 from retoma._journal.reader import View
-from retoma._threads import configs
+from retoma._threads import configs, rules, values
 from retoma.constants import START
 from retoma.types import PregelTask, StateSnapshot
+
+_Inner = Callable[[View], StateSnapshot]
+"""Takes the snapshot of a subgraph."""
 
 
 def plan_at(plan: Plan, namespace: str) -> Plan | None:
@@ -29,34 +33,41 @@ def plan_at(plan: Plan, namespace: str) -> Plan | None:
     return found
 
 
-def snapshot(plan: Plan, view: View, *, latest: bool, subgraphs: bool = False) -> StateSnapshot:
+def state_of(plan: Plan | None, frame: Frame, *, latest: bool) -> dict[str, Any]:
+    """The values that the graph still has keys for. With `latest`, finished tasks' writes are among them."""
+    if plan is None:
+        return values.stored_state(frame, values.load, latest=latest)
+    stored = values.stored_state(frame, lambda data: data, latest=latest)
+    known = {name: decode(data) for name, data in stored.items() if name in plan.keys}
+    if not (latest and values.needs_reducers(frame)):
+        return known
+    finished = [_as_task(plan, frame, task) for task in frame.tasks.values() if task.routed]
+    return state.with_writes(plan, known, finished)
+
+
+def snapshot(root: Plan | None, view: View, *, latest: bool, subgraphs: bool = False) -> StateSnapshot:
     """With `latest`, the writes of finished tasks are shown in the values, and those tasks are not next."""
     fold, frame, _ = view
-    own = plan_at(plan, fold.namespace(frame))
-    values = {name: decode(data) for name, data in frame.values.items() if own is None or name in own.keys}
-    finished = [task for task in frame.tasks.values() if task.routed] if latest else []
-    if own and finished:
-        values = state.with_writes(own, values, [_as_task(own, frame, task) for task in finished])
+    plan = plan_at(root, fold.namespace(frame)) if root else None
     # A checkpoint that is asked for by name is a record, and shows its answered questions too.
-    taken = _describe(own, view._replace(is_head=latest), values, plan if subgraphs else None)
-    if finished and len(finished) < len(frame.tasks):
-        left = [task.node for _, task in _listed(own, frame) if not task.routed]
-        return taken._replace(next=tuple(_current_name(own, name) for name in left))
-    return taken
+    view = view._replace(is_head=latest)
+    inner = partial(snapshot, root, latest=latest, subgraphs=True) if subgraphs else None
+    taken = _describe(plan, view, state_of(plan, frame, latest=latest), inner)
+    left = rules.next_nodes(frame, plan.nodes if plan else (), latest=latest)
+    return taken._replace(next=tuple(_current_name(plan, name) for name in left))
 
 
-def of_running(plan: Plan, fold: Fold, frame: Frame, values: dict[str, Any]) -> StateSnapshot:
-    return _describe(plan, View(fold, frame, True), values, None)
+def of_running(plan: Plan, fold: Fold, frame: Frame, live: dict[str, Any]) -> StateSnapshot:
+    return _describe(plan, View(fold, frame, True), live, None)
 
 
-def _describe(plan: Plan | None, view: View, values: dict[str, Any], root: Plan | None) -> StateSnapshot:
+def _describe(plan: Plan | None, view: View, shown: dict[str, Any], inner: _Inner | None) -> StateSnapshot:
     fold, frame, _ = view
     assert frame.checkpoint is not None
-    tasks = tuple(
-        _task(plan, view, position, *entry, root) for position, entry in enumerate(_listed(plan, frame))
-    )
+    listed = rules.listed(frame, plan.nodes if plan else ())
+    tasks = tuple(_task(plan, view, position, *entry, inner) for position, entry in enumerate(listed))
     return StateSnapshot(
-        plan.show(values) if plan else values,
+        plan.show(shown) if plan else values.select(shown),
         tuple(task.name for task in tasks),
         configs.config_of(fold, frame),
         configs.metadata_of(fold, frame),
@@ -64,15 +75,6 @@ def _describe(plan: Plan | None, view: View, values: dict[str, Any], root: Plan 
         configs.parent_config_of(fold, frame),
         tasks,
         tuple(interrupt for task in tasks for interrupt in task.interrupts),
-    )
-
-
-def _listed(plan: Plan | None, frame: Frame) -> list[tuple[int, StoredTask]]:
-    """Sends, then nodes in the order in which they were added."""
-    places = {name: place for place, name in enumerate(plan.nodes)} if plan and len(frame.tasks) > 1 else {}
-    return sorted(
-        frame.tasks.items(),
-        key=lambda entry: places.get(entry[1].node, 0) if isinstance(entry[1].target, str) else -1,
     )
 
 
@@ -86,55 +88,55 @@ def _current_name(plan: Plan | None, name: str) -> str:
 
 
 def _task(
-    plan: Plan | None, view: View, position: int, number: int, stored: StoredTask, root: Plan | None
+    plan: Plan | None, view: View, position: int, number: int, stored: StoredTask, inner: _Inner | None
 ) -> PregelTask:
     fold, frame, is_head = view
     name, task_id = _current_name(plan, stored.node), ids.task_id(fold.seed, frame.task_key(number))
     node, progress = loading.find_node(plan, stored.node) if plan else None, stored.progress
     sent = not isinstance(stored.target, str) and not (plan and node is plan.entry)
     asked = fold.open_questions(stored) if is_head else progress.asked if progress else ()
+    read = decode if plan else values.load
     result = None
     if stored.writes is not None:
-        result = writes_as_dict(loading.load_writes(frame, stored))
+        result = values.result_of(values.stored_writes(frame, stored.writes, read))
         result = result.get(plan.root) if plan and plan.root else result
     return PregelTask(
         task_id,
         name,
         task_path(name, position if sent else None),
         progress.error["repr"] if progress and progress.error and not (is_head and stored.routed) else None,
-        tuple(configs.as_interrupt(fold.seed, question) for question in asked),
-        _subgraph_state(view, stored, node, task_id, root),
+        tuple(configs.as_interrupt(fold.seed, question, read) for question in asked),
+        _subgraph_state(view, stored, node, task_id, inner),
         result,
     )
 
 
 def _subgraph_state(
-    view: View, stored: StoredTask, node: Node | None, task_id: str, root: Plan | None
+    view: View, stored: StoredTask, node: Node | None, task_id: str, inner: _Inner | None
 ) -> Any:
+    """The snapshot of the subgraph that a task is in, if those are wanted, or else its config."""
     fold, frame, is_head = view
-    called = [inner for inner in fold.subgraphs(stored) if inner.checkpoint]
-    inner = next((inner for inner in called if inner.tasks), called[-1] if called else None)
-    if inner and root:
-        return snapshot(root, View(fold, inner, is_head), latest=is_head, subgraphs=True)
-    if inner is None and not (node and node.name != START and node.subgraph()):
+    called = [subgraph for subgraph in fold.subgraphs(stored) if subgraph.checkpoint]
+    current = next((subgraph for subgraph in called if subgraph.tasks), called[-1] if called else None)
+    if current and inner:
+        return inner(View(fold, current, is_head))
+    if current:
+        namespace = fold.namespace(current)
+    elif node and node.name != START and node.subgraph():
+        namespace = ids.namespace(fold.namespace(frame), stored.node, task_id)
+    else:
         return None
-    namespace = fold.namespace(inner) if inner else ids.namespace(fold.namespace(frame), stored.node, task_id)
     config = {"configurable": {"thread_id": fold.thread_id, "checkpoint_ns": namespace}}
-    return empty(config) if root else config
+    return empty(config) if inner else config
 
 
 def empty(config: Any) -> StateSnapshot:
     return StateSnapshot({}, (), config, None, None, None, (), ())
 
 
-def writes_as_dict(writes: Iterable[tuple[str, Any]]) -> dict[str, Any]:
-    grouped: dict[str, list[Any]] = {}
-    for name, value in writes:
-        grouped.setdefault(name, []).append(value)
-    return {name: values[0] if len(values) == 1 else {"$writes": values} for name, values in grouped.items()}
-
-
 def _as_task(plan: Plan, frame: Frame, stored: StoredTask) -> Task:
     task = Task(None, loading.find_node(plan, stored.node) or plan.entry, 0)  # type: ignore[arg-type]
-    task.writes = [write for write in loading.load_writes(frame, stored) if write[0] in plan.keys]
+    task.writes = [
+        write for write in values.stored_writes(frame, stored.writes, decode) if write[0] in plan.keys
+    ]
     return task

@@ -17,13 +17,10 @@ from retoma._journal.frame import Frame
 from retoma._journal.reader import Reader
 from retoma._journal.records import Turn
 from retoma._runs.submitting import Job
+from retoma._threads.replay import Gone as Gone
 from retoma._threads.values import WHOLE_STATE
-from retoma.errors import CorruptJournalError, RetomaError, SerializationError, StorageError, ThreadBusyError
+from retoma.errors import CorruptJournalError, SerializationError, StorageError, ThreadBusyError
 from retoma.types import Interrupt
-
-
-class Gone(RetomaError):
-    """The submission's records were deleted or pruned."""
 
 
 def is_passing(error: BaseException) -> bool:

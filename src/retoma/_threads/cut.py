@@ -37,14 +37,14 @@ class Cut:
         """`held` says that the task which called this graph stays waiting."""
         for number, task in frame.tasks.items():
             if not task.routed:
-                self._count(frame, number, task, held=held or frame.gate)
+                self._count(frame, number, task, held=held or frame.at_breakpoint)
 
     def _count(self, frame: Frame, number: int, task: StoredTask, *, held: bool) -> None:
         fold = self._fold
         waits = held or bool(rules.still_waiting(fold, task, asking_again=self._asking_again))
         calls = _calls_ahead(frame.task_key(number), task)
         self.effects.update(ids.public_id(fold.seed, key) for key in calls)
-        subgraphs = [inner for inner in fold.subgraphs(task) if inner.key in calls and inner.fed]
+        subgraphs = [inner for inner in fold.subgraphs(task) if inner.key in calls and inner.has_input]
         for inner in subgraphs:
             self._visit(inner, held=waits)
 

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 from retoma._journal.codec import decode, decode_plain, to_plain
 from retoma._journal.fold import Fold
 from retoma._journal.frame import Frame
-from retoma._journal.records import Turn, Write
+from retoma._journal.records import Write
 from retoma.constants import END
 from retoma.errors import SerializationError
 from retoma.types import Overwrite
@@ -61,7 +61,9 @@ def output(values: Mapping[str, Any], keys: Keys | None) -> Any:
 
 def output_keys(fold: Fold) -> Keys | None:
     """None where the run did not record them."""
-    return Turn(*fold.run.turn).outputs if fold.run.turn else None
+    if fold.run.outputs is None and fold.run.turn:  # only workers used to record them
+        return fold.run.turn.outputs
+    return fold.run.outputs
 
 
 def with_questions(shown: Any, questions: Sequence[Any]) -> Any:
@@ -73,7 +75,13 @@ def with_questions(shown: Any, questions: Sequence[Any]) -> Any:
 
 def stored_state(frame: Frame, read: Decode, *, latest: bool) -> dict[str, Any]:
     """The values at a checkpoint. The `latest` also has the writes of the tasks that have finished since."""
-    return {key: read(data) for key, data in frame.values.items()}
+    stored = frame.shown_values() if latest else frame.values
+    return {key: read(data) for key, data in stored.items()}
+
+
+def needs_reducers(frame: Frame) -> bool:
+    """Whether tasks have finished, and no run has recorded what their writes make of the state."""
+    return frame.shown is None and any(task.routed and task.writes for task in frame.tasks.values())
 
 
 def stored_writes(frame: Frame, writes: Iterable[Write] | None, read: Decode) -> list[tuple[str, Any]]:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypedDict
+from typing import Any, Protocol, TypeAlias, TypedDict
 
 from retoma._journal import ids
 from retoma._journal.backend import Backend, Thread
@@ -18,6 +18,7 @@ from retoma._journal.reader import View
 from retoma._threads import configs, rules, values
 from retoma._threads.configs import timestamp
 from retoma._threads.status import Status, TaskState
+from retoma._threads.values import Keys
 from retoma.constants import START
 from retoma.types import Interrupt
 
@@ -38,6 +39,19 @@ class TaskData(TypedDict):
     task: str
     status: TaskState
     writes: Data | None  # None until its node has finished
+
+
+class Schema(Protocol):
+    """What a graph knows and its journal may not. A reader that has the graph passes it."""
+
+    is_entrypoint: bool
+    output_keys: Keys
+
+    def state_keys(self, namespace: str) -> Keys | None:
+        """None for a subgraph that the graph's code does not show."""
+
+    def reduce(self, frame: Frame) -> dict[str, Any]:
+        """The state with the writes of the finished tasks, by the graph's own reducers."""
 
 
 @dataclass(frozen=True)
@@ -164,16 +178,31 @@ class ThreadView:
     def is_at_breakpoint(self) -> bool:
         return rules.is_at_breakpoint(self.fold)
 
-    def values(self, *, plain: bool = False) -> Any:
-        """The state, with the writes of the tasks that have finished: objects, or `plain` JSON data."""
-        return values.select(self._state(plain))
+    @property
+    def needs_schema(self) -> bool:
+        """Whether, without one, `values` and `output` lack the writes of finished tasks."""
+        return values.needs_reducers(self.fold.root)
 
-    def output(self, *, plain: bool = False) -> Any:
+    def values(self, schema: Schema | None = None, *, plain: bool = False) -> Any:
+        """The state, with the writes of the tasks that have finished: objects, or `plain` JSON data.
+
+        After a crash nobody has recorded what those writes make of it, so that takes the graph's `schema`.
+        """
+        return values.select(self._state(schema, plain), schema.state_keys("") if schema else None)
+
+    def output(self, schema: Schema | None = None, *, plain: bool = False) -> Any:
         """What `invoke` returned, questions aside."""
-        return values.output(self._state(plain), values.output_keys(self.fold))
+        keys = values.output_keys(self.fold)
+        if keys is None and schema:
+            keys = schema.output_keys
+        return values.output(self._state(schema, plain), keys)
 
-    def _state(self, plain: bool) -> dict[str, Any]:
-        return values.stored_state(self.fold.root, _decoder(plain), latest=True)
+    def _state(self, schema: Schema | None, plain: bool) -> dict[str, Any]:
+        root = self.fold.root
+        if schema is None or not self.needs_schema:
+            return values.stored_state(root, _decoder(plain), latest=True)
+        state = schema.reduce(root)
+        return {key: values.as_plain(value) for key, value in state.items()} if plain else state
 
     def next(self) -> list[str]:
         return rules.next_nodes(self.fold.root)

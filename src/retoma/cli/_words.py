@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from retoma.cli._database import Database
 
 _Data = Mapping[str, Any]
-_STYLES = {
+_STYLES: dict[str, str] = {
     **dict.fromkeys((Status.DONE, "finished"), "green"),
     **dict.fromkeys((Status.FAILED, Status.CRASHED, "rejected", "in_doubt"), "red"),
     **dict.fromkeys((Status.PAUSED, Status.STOPPED, "retry", "handled"), "yellow"),

@@ -13,6 +13,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from retoma._runs import outcomes
+from retoma._threads.views import ThreadView
 from retoma.server import _shapes as shapes
 from retoma.server._errors import Refusal
 from retoma.server._live import Chunk, Live, off_loop
@@ -57,18 +58,17 @@ async def events(
     if cursor.place < _METADATA:
         about = {"run_id": run.id, "thread_id": run.thread, "attempt": 1}
         yield cursor.send(Event(_METADATA, "metadata", shapes.dumps(about)))
-    served, replay = service.context.graphs.get(run.graph), None
+    replay = None
     try:
         async for now, live in service.watch(run):
             if now.job and replay is None:
-                plan = served.graph._plan if served else None
-                replay = await off_loop(Replay, service.context.backend, plan, now, modes, cursor.place)
+                replay = await off_loop(Replay, service.context, now, modes, cursor.place)
             while replay:
                 yield b"".join(map(cursor.send, await _news(replay, live, modes, cursor)))
-                if replay.caught_up:
+                if replay.records.caught_up:
                     break
             run = now
-        if replay and not replay.ended and not run.error:
+        if replay and not replay.records.ended and not run.error:
             raise outcomes.Gone
     except outcomes.Gone:
         replay, run = None, run._replace(error=run.error or _GONE)
@@ -88,7 +88,7 @@ async def _news(
         chunk
         for chunk in (live.chunks_after(cursor.chunk) if live else ())
         if chunk.mode in modes
-        and (chunk.after < replay.fold.seq or (replay.caught_up and chunk.number <= made))
+        and (chunk.after < replay.records.thread.seq or (replay.records.caught_up and chunk.number <= made))
     ]
     news: list[Event | Chunk] = [*found, *chunks]
     return sorted(news, key=_position)
@@ -106,7 +106,7 @@ def _output(service: Service, run: Run) -> object:
     fold = outcomes.as_it_ended(service.context.backend, run.job) if run.job and not run.error else None
     if fold is None:
         return {"__error__": run.error or _GONE}
-    return shapes.with_questions(shapes.values(fold.root, outcomes.output_keys(fold)), fold)
+    return shapes.output(ThreadView(fold))
 
 
 def locations(run: Run, rejoin_at: str | None = None) -> dict[str, str]:

@@ -11,31 +11,23 @@ from typing import Any
 from pydantic import BaseModel
 from starlette.responses import Response
 
-from retoma._engine import snapshots
-from retoma._engine.plan import Plan
-from retoma._engine.results import INTERRUPT
-from retoma._journal import ids
-from retoma._journal.codec import decode, decode_plain, to_plain
-from retoma._journal.fold import Fold
-from retoma._journal.frame import Frame, StoredTask
-from retoma._journal.reader import View
 from retoma._reporting import listed
-from retoma._runs.outcomes import state_keys
 from retoma._threads import configs
-from retoma.errors import SerializationError
+from retoma._threads.values import as_plain, with_questions
+from retoma._threads.views import Schema, ThreadView
 from retoma.retry._describe import describe
 from retoma.server._context import assistant_id
 from retoma.server._errors import not_supported
 from retoma.server._run_table import Run
 from retoma.server._thread_table import Head
-from retoma.types import PregelTask, StateSnapshot
+from retoma.types import Interrupt, PregelTask, StateSnapshot
 
 Json = dict[str, Any]
 _MAX_DEPTH = 100
 
 
 def plain(value: Any, depth: int = 0) -> Any:
-    """As `to_plain`, but a model or a message has all its fields and no "__type__", as clients expect."""
+    """As `as_plain`, but a model or a message has all its fields and no "__type__", as clients expect."""
     if value is None or type(value) is bool or (type(value) is str and value.isascii()):
         return value
     if type(value) in (int, float) and abs(value) < 2**63 and math.isfinite(value):
@@ -51,14 +43,7 @@ def plain(value: Any, depth: int = 0) -> Any:
             return {plain(key): plain(item, depth + 1) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return [plain(item, depth + 1) for item in value]
-    return to_plain(value)
-
-
-def stored(data: bytes | bytearray) -> Any:
-    try:
-        return plain(decode(data))
-    except SerializationError:  # its class belongs to a graph that is not served
-        return decode_plain(data)
+    return as_plain(value)
 
 
 def error_of(error: BaseException) -> Json:
@@ -78,71 +63,25 @@ def respond(data: Any, headers: Mapping[str, str] | None = None) -> Response:
     return Response(dumps(data), media_type="application/json", headers=headers)
 
 
-def values(frame: Frame, keys: str | Sequence[str] | None = None) -> Any:
-    """The state at a frame's checkpoint, or some keys of it."""
-    keys = keys or state_keys(frame)
-    if isinstance(keys, str):
-        return stored(frame.values[keys]) if keys in frame.values else None
-    return {key: stored(frame.values[key]) for key in keys if key in frame.values}
+def _question(asked: Interrupt) -> Json:
+    schema = {"response_schema": plain(asked.response_schema)} if asked.response_schema else {}
+    return {"id": asked.id, "value": plain(asked.value), **schema}
 
 
-def _asked(fold: Fold, task: StoredTask) -> list[Json]:
-    return [
-        _question(ids.public_id(fold.seed, key), stored(value), stored(schema))
-        for key, value, schema in fold.open_questions(task)
-    ]
+def questions(thread: ThreadView) -> list[Json]:
+    return [_question(asked) for asked in thread.interrupts()]
 
 
-def _question(question_id: str, value: Any, schema: Any) -> Json:
-    return {"id": question_id, "value": value, **({"response_schema": schema} if schema else {})}
-
-
-def questions(fold: Fold) -> list[Json]:
-    return [question for task in fold.root.tasks.values() for question in _asked(fold, task)]
-
-
-def with_questions(state: Any, fold: Fold) -> Any:
-    asked = questions(fold)
-    return {**(state if isinstance(state, dict) else {}), INTERRUPT: asked} if asked else state
-
-
-def state(plan: Plan | None, view: View, *, latest: bool, subgraphs: bool = False) -> Json:
-    """With no plan, it is what the journal says, which leaves out the writes of an unfinished step."""
-    if plan:
-        return _snapshot(snapshots.snapshot(plan, view, latest=latest, subgraphs=subgraphs))
-    fold, frame, _ = view
-    assert frame.checkpoint is not None
-    tasks = [_stored_task(fold, frame, number) for number in frame.tasks]
-    return {
-        "values": values(frame),
-        "next": [task["name"] for task in tasks],
-        "tasks": tasks,
-        "interrupts": [question for task in tasks for question in task["interrupts"]],
-        "metadata": plain(configs.metadata_of(fold, frame)),
-        "created_at": configs.timestamp(frame.checkpoint.at),
-        **_places(configs.config_of(fold, frame), configs.parent_config_of(fold, frame)),
-    }
+def output(thread: ThreadView, schema: Schema | None = None) -> Any:
+    """What `invoke` returned."""
+    return with_questions(plain(thread.output(schema)), questions(thread))
 
 
 def empty_state(thread_id: str) -> Json:
-    return _snapshot(snapshots.empty({"configurable": {"thread_id": thread_id}}))
+    return state(StateSnapshot({}, (), {"configurable": {"thread_id": thread_id}}, None, None, None, (), ()))
 
 
-def _stored_task(fold: Fold, frame: Frame, number: int) -> Json:
-    task = frame.tasks[number]
-    writes = [(key, stored(frame.resolve(key, value))) for key, value, _ in task.writes or ()]
-    return {
-        "id": ids.task_id(fold.seed, frame.task_key(number)),
-        "name": task.node,
-        "error": task.progress.error["repr"] if task.progress and task.progress.error else None,
-        "interrupts": _asked(fold, task),
-        "checkpoint": None,
-        "state": None,
-        "result": None if task.writes is None else snapshots.writes_as_dict(writes),
-    }
-
-
-def _snapshot(snapshot: StateSnapshot) -> Json:
+def state(snapshot: StateSnapshot) -> Json:
     tasks = [_task(task) for task in snapshot.tasks]
     return {
         "values": plain(snapshot.values),
@@ -162,9 +101,9 @@ def _task(task: PregelTask) -> Json:
         "name": task.name,
         "path": plain(task.path),
         "error": task.error,
-        "interrupts": [_question(i.id, plain(i.value), plain(i.response_schema)) for i in task.interrupts],
+        "interrupts": [_question(asked) for asked in task.interrupts],
         "checkpoint": checkpoint(inner.config if isinstance(inner, StateSnapshot) else inner),
-        "state": _snapshot(inner) if isinstance(inner, StateSnapshot) else None,
+        "state": state(inner) if isinstance(inner, StateSnapshot) else None,
         "result": plain(task.result),
     }
 
@@ -183,8 +122,8 @@ def _places(config: Any, parent_config: Any) -> Json:
     }
 
 
-def thread(head: Head, fold: Fold | None) -> Json:
-    tasks = fold.root.tasks.items() if fold else ()
+def thread(head: Head, found: ThreadView | None = None, schema: Schema | None = None) -> Json:
+    by_task = found.interrupts_by_task() if found else {}
     return {
         "thread_id": head.id,
         "created_at": configs.timestamp(head.created),
@@ -192,13 +131,9 @@ def thread(head: Head, fold: Fold | None) -> Json:
         "state_updated_at": configs.timestamp(head.updated),
         "metadata": head.metadata,
         "status": head.status,
-        "values": values(fold.root) if fold and fold.root.checkpoint else None,
-        "interrupts": {
-            ids.task_id(fold.seed, fold.root.task_key(number)): asked
-            for number, task in tasks
-            if fold and (asked := _asked(fold, task))
-        },
-        "error": brief(fold.end.error) if fold and fold.end and fold.end.error else None,
+        "values": plain(found.values(schema)) if found and found.checkpoint else None,
+        "interrupts": {task: [_question(one) for one in asked] for task, asked in by_task.items()},
+        "error": brief(found.error) if found and found.error else None,
     }
 
 

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from itertools import islice
 from typing import Any
 from uuid import uuid4
 
 from fastapi import APIRouter, Depends, Request, Response
 
-from retoma._engine.options import TARGET_KEY
-from retoma._io.drivers import run
-from retoma._journal import travel
-from retoma._journal.fold import Fold
-from retoma._journal.reader import Reader, View
-from retoma._threads import configs
+from retoma._threads.catalog import Threads
+from retoma._threads.views import CheckpointView
 from retoma.errors import CorruptJournalError, ResumeError, RetomaError
+from retoma.graph._inside import found_at
+from retoma.graph._reading import schema_of, snapshot_of
 from retoma.server import _settings
 from retoma.server import _shapes as shapes
 from retoma.server._bodies import (
@@ -66,7 +63,7 @@ def search_threads(service: Reading, body: ThreadSearch) -> Response:
     )
     heads = service.threads.search(search, body.limit + 1, body.offset)
     whole = not body.select or not _FROM_RECORDS.isdisjoint(body.select)
-    page = [_thread(service, head) if whole else shapes.thread(head, None) for head in heads[: body.limit]]
+    page = [_thread(service, head) if whole else shapes.thread(head) for head in heads[: body.limit]]
     more = {"X-Pagination-Next": str(body.offset + body.limit)} if len(heads) > body.limit else None
     return shapes.respond([shapes.selected(thread, body.select) for thread in page], more)
 
@@ -98,7 +95,7 @@ def copy_thread(service: Writing, thread_id: PathId, body: Copy | None = None) -
     target = body.thread_id or str(uuid4())
     if service.threads.get(target):
         raise _exists(target)
-    if source.journal and source.journal.status == "queued":
+    if (listed := _journal(service).find(thread_id)) and listed.is_queued:
         raise Refusal(
             "busy", f"A run is about to begin on thread {thread_id!r}. Copy it once that has begun."
         )
@@ -107,7 +104,7 @@ def copy_thread(service: Writing, thread_id: PathId, body: Copy | None = None) -
     if not service.threads.create(target, source.metadata):
         raise _exists(target)
     if source.journal:
-        run(travel.fork(service.context.backend, thread_id, body.checkpoint_id, target))
+        _journal(service).fork(thread_id, body.checkpoint_id, target)
         service.threads.update(target, {}, now())
     return get_thread(service, target)
 
@@ -128,14 +125,12 @@ def get_state_by_id(
 def get_state_at(service: Reading, thread_id: PathId, body: StateQuery) -> Response:
     """The state at a checkpoint, which may be a subgraph's."""
     service.thread(thread_id)
-    if (view := _locate(service, thread_id, body.place())) is None:
+    if (made := _locate(service, thread_id, body.place())) is None:
         return shapes.respond(shapes.empty_state(thread_id))
-    served, latest = (
-        service.graph_of(thread_id, view.fold),
-        view.is_head and "checkpoint_id" not in body.place(),
-    )
-    plan = served.graph._plan if served else None
-    return shapes.respond(shapes.state(plan, view, latest=latest, subgraphs=body.subgraphs))
+    served = service.context.graph_of(thread_id, made.thread.target)
+    latest = made.is_head and "checkpoint_id" not in body.place()
+    snapshot = snapshot_of(served.graph if served else None, made, latest=latest, subgraphs=body.subgraphs)
+    return shapes.respond(shapes.state(snapshot))
 
 
 @router.post("/{thread_id}/state")
@@ -144,9 +139,9 @@ async def update_state(service: Writing, thread_id: PathId, body: Edit) -> Respo
     await service.check_free(thread_id)
     served = await off_loop(_graph_to_edit, service, thread_id, body)
     _settings.check_state(served, body.values)
-    config = {"configurable": {"thread_id": thread_id, TARGET_KEY: served.target, **body.place()}}
+    config = {"configurable": {"thread_id": thread_id, **body.place()}}
     try:
-        edited = await served.graph.aupdate_state(config, body.values, body.as_node)
+        edited = await found_at(served.graph, served.target).aupdate_state(config, body.values, body.as_node)
     except RetomaError:
         raise
     except Exception as error:  # a reducer's or a router's
@@ -164,16 +159,20 @@ async def update_state(service: Writing, thread_id: PathId, body: Edit) -> Respo
 def get_history(service: Reading, thread_id: PathId, body: HistoryQuery) -> Response:
     """Checkpoints, newest first."""
     service.thread(thread_id)
-    config = {"configurable": {"thread_id": thread_id, **body.place()}}
-    before = {"configurable": {"checkpoint_id": _checkpoint_id(body.before)}}
-    history = configs.history(service.context.backend, config, before, body.limit)
+    history = _journal(service).history(
+        thread_id,
+        before=_checkpoint_id(body.before),
+        metadata=body.metadata,
+        limit=body.limit,
+        **body.place(),
+    )
     try:
-        found = list(islice((view for view in history if configs.matches(view, body.metadata)), body.limit))
+        found = list(history)
     except ResumeError as error:
         raise Refusal("not_found", str(error)) from None
-    served = service.graph_of(thread_id, found[0].fold) if found else None
-    plan = served.graph._plan if served else None
-    return shapes.respond([shapes.state(plan, view, latest=False) for view in found])
+    served = service.context.graph_of(thread_id, found[0].thread.target) if found else None
+    graph = served.graph if served else None
+    return shapes.respond([shapes.state(snapshot_of(graph, made, latest=False)) for made in found])
 
 
 def _exists(thread_id: str) -> Refusal:
@@ -186,20 +185,23 @@ def _checkpoint_id(before: str | Checkpoint | Config | None) -> Any:
     return before.checkpoint_id if isinstance(before, Checkpoint) else before
 
 
-def _fold(service: Service, head: Head) -> Fold | None:
-    return Reader(service.context.backend, head.journal).fold_until() if head.journal else None
+def _journal(service: Service) -> Threads:
+    return Threads(service.context.backend)
 
 
 def _thread(service: Service, head: Head) -> dict[str, Any]:
     try:
-        return shapes.thread(head, _fold(service, head))
+        found = _journal(service).open(head.id)
     except CorruptJournalError as error:  # one damaged thread must not hide a page of others
-        return {**shapes.thread(head, None), "status": "error", "error": shapes.error_of(error)}
+        return {**shapes.thread(head), "status": "error", "error": shapes.error_of(error)}
+    # Finding the graph costs a query, so a page of threads does it only for those that need it.
+    served = service.context.graph_of(head.id, found.target) if found and found.needs_schema else None
+    return shapes.thread(head, found, schema_of(served.graph) if served else None)
 
 
-def _locate(service: Service, thread_id: str, place: dict[str, Any]) -> View | None:
+def _locate(service: Service, thread_id: str, place: dict[str, Any]) -> CheckpointView | None:
     try:
-        return configs.locate(service.context.backend, {"configurable": {"thread_id": thread_id, **place}})
+        return _journal(service).checkpoint(thread_id, **place)
     except ResumeError as error:
         raise Refusal("not_found", str(error)) from None
 
@@ -207,7 +209,8 @@ def _locate(service: Service, thread_id: str, place: dict[str, Any]) -> View | N
 def _graph_to_edit(service: Service, thread_id: str, body: Edit) -> Served:
     if "checkpoint_id" in body.place():
         _locate(service, thread_id, body.place())
-    if served := service.graph_of(thread_id, _fold(service, service.thread(thread_id))):
+    found = _journal(service).open(service.thread(thread_id).id)
+    if served := service.context.graph_of(thread_id, found.target if found else None):
         return served
     raise Refusal(
         "conflict",

@@ -17,6 +17,7 @@ import httpx
 
 from retoma._journal.fold import Fold
 from retoma._threads import configs
+from retoma._threads.views import ThreadView
 from retoma.errors import RetomaError
 from retoma.server import _shapes as shapes
 from retoma.server._live import off_loop, within
@@ -79,7 +80,7 @@ def notice(run: Run, fold: Fold | None) -> Json:
     }
     waits = bool(fold and fold.end and fold.end.status == "paused" and run.status != "interrupted")
     if fold and waits:
-        data["interrupts"] = shapes.questions(fold)
+        data["interrupts"] = shapes.questions(ThreadView(fold))
         data["next"] = [task.node for task in fold.root.tasks.values() if not task.routed]
         data["answer_path"] = f"/threads/{quote(run.thread, safe='')}/runs"
     kind = "run.waiting" if waits else "run.finished"

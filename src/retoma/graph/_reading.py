@@ -1,0 +1,41 @@
+"""Reading a thread with the help of its graph, for the layers above."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from retoma._engine import snapshots
+from retoma._engine.plan import Plan
+from retoma._journal.frame import Frame
+from retoma._journal.reader import View
+from retoma._threads.values import Keys
+from retoma._threads.views import CheckpointView, Schema
+from retoma.constants import START
+from retoma.graph._runnable import Runnable
+from retoma.types import StateSnapshot
+
+
+def schema_of(graph: Runnable) -> Schema:
+    return _PlannedSchema(graph._plan)
+
+
+def snapshot_of(
+    graph: Runnable | None, made: CheckpointView, *, latest: bool, subgraphs: bool = False
+) -> StateSnapshot:
+    """As `get_state` gives it. With no graph, it has what the journal alone can tell."""
+    view = View(made.fold, made.frame, made.is_head)
+    return snapshots.snapshot(graph._plan if graph else None, view, latest=latest, subgraphs=subgraphs)
+
+
+class _PlannedSchema:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self.is_entrypoint = plan.entry.name != START
+        self.output_keys: Keys = plan.root or plan.output_keys
+
+    def state_keys(self, namespace: str) -> Keys | None:
+        plan = snapshots.plan_at(self._plan, namespace)
+        return (plan.root or list(plan.keys)) if plan else None
+
+    def reduce(self, frame: Frame) -> dict[str, Any]:
+        return snapshots.state_of(self._plan, frame, latest=True)
