@@ -56,12 +56,15 @@ class Schema(NamedTuple):
             return 0
         rows = execute("SELECT version FROM retoma_formats WHERE component = ?", [self.component])
         found: int = rows[0][0] if rows else 0
+        self.refuse_newer(found, where)
+        return found
+
+    def refuse_newer(self, found: int, where: str) -> None:
         if found > self.format:
             raise StorageError(
                 f"The {self.component} in {where} has format {found}, newer than format {self.format}, "
                 "which this release reads. Nothing was changed. Upgrade retoma."
             )
-        return found
 
     def migrate(self, execute: Execute, dialect: Dialect, where: str) -> None:
         """To be called in a transaction that keeps out any other that migrates."""

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from retoma._locks import RLock
 from retoma.cache._encoded import EncodedCache, Entry
 from retoma.cache.base import FullKey, Namespace, ValueT
 
@@ -19,7 +19,7 @@ class InMemoryCache(EncodedCache[ValueT]):
 
     def __init__(self, *, serde: None = None) -> None:
         super().__init__(serde=serde)
-        self._lock = threading.Lock()
+        self._lock = RLock()
         self._entries: dict[FullKey, Entry] = {}
         self._writes_until_sweep = 0
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from retoma._io.drivers import Request
 from retoma._io.threads import start_thread
 from retoma._journal.backend import Lease
+from retoma._locks import RLock
 from retoma.errors import StorageError
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ class Commits:
     def __init__(self, transact: Callable[[Sequence[Job]], None]) -> None:
         self._transact = transact
         self._queue: deque[Job] = deque()
-        self.writing = threading.RLock()
+        self.writing = RLock()
         self._busy = False
         self._has_worker = False  # a race may start a second, which does no harm
 

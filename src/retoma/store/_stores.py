@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from time import time
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
+from retoma._locks import RLock
 from retoma.errors import StorageError
 from retoma.store._batch import Batch, field_paths, seconds
 from retoma.store._table import Table
@@ -34,7 +35,7 @@ class TableStore(BaseStore):
         self._fields = field_paths(index.get("fields") or None, ["$"]) if index else None
         self._table = table
         self._sweeper: _Sweeper | None = None
-        self._sweeper_lock = threading.Lock()
+        self._sweeper_lock = RLock()
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         batch = Batch(ops, self._fields)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Collection, Generator, Mapping
 from itertools import islice
 
+from retoma._locks import RLock
 from retoma.store._batch import Batch
 from retoma.store._stores import SyncStore
 from retoma.store._table import Address, Namespace, Row
@@ -26,7 +26,7 @@ class InMemoryStore(SyncStore):
 
 class _MemoryTable:
     def __init__(self) -> None:
-        self._lock = threading.RLock()
+        self._lock = RLock()
         self._rows: dict[Namespace, dict[str, Row]] = {}
         self._writes_until_sweep = 0
 

@@ -24,5 +24,6 @@ def masked(address: str) -> str:
 def require_psycopg() -> None:
     try:
         import_module("psycopg")
+        import_module("psycopg_pool")
     except ImportError as error:
-        raise StorageError(f"Postgres needs psycopg 3. {install_hint('postgres')}") from error
+        raise StorageError(f"Postgres needs psycopg 3 and its pool. {install_hint('postgres')}") from error

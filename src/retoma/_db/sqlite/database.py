@@ -13,7 +13,6 @@ import os
 import re
 import sqlite3
 import sys
-import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -38,6 +37,7 @@ from retoma._db.sqlite.opening import (
     storage_errors,
 )
 from retoma._io import process
+from retoma._locks import RLock
 from retoma.errors import StorageError
 
 T = TypeVar("T")
@@ -56,7 +56,7 @@ class SqliteDatabase(Database):
         """Once it has been opened, the file's full path, or ":memory:"."""
         self._name = name
         self.schema = schema
-        self._lock = threading.RLock()  # the collector may close an abandoned stream at any point
+        self._lock = RLock()  # the collector may close an abandoned stream at any point
         self._uses = 0  # by the thread that has the lock
         self._guard: Guard | None = None  # with the connection, while there is one
         self._identity: descriptors.Identity | None = None
@@ -204,13 +204,13 @@ class SqliteDatabase(Database):
         """So that the same file is opened after a fork, whatever the working folder is by then."""
         self.path = file_of(conn)
         if self.path == MEMORY:
-            self._turn = threading.RLock()
+            self._turn = RLock()
             return
         options = self._name.partition("?")[2] if self._name.startswith("file:") else ""
         self._name = f"{Path(self.path).as_uri()}?{options}"
         self._identity = descriptors.identity_of(self.path)
         with descriptors.mutex:
-            self._turn = _TURNS.setdefault(self.path, threading.RLock())
+            self._turn = _TURNS.setdefault(self.path, RLock())
 
     def _disconnect(self) -> None:
         guard = self._guard
@@ -224,7 +224,7 @@ class SqliteDatabase(Database):
             self._disconnect()
 
     def _after_fork_in_child(self) -> None:
-        self._lock = threading.RLock()
+        self._lock = RLock()
         if self._guard and self.path != MEMORY:  # the fork could not wait for its transaction
             self._closer.detach()
             never_close(self._guard.conn)
@@ -277,9 +277,9 @@ def _touch(conn: sqlite3.Connection) -> None:
 
 _ALL: weakref.WeakSet[SqliteDatabase] = weakref.WeakSet()
 # A file's writers in this process queue here, since SQLite makes the loser of a race for it sleep.
-_TURNS: weakref.WeakValueDictionary[str, threading.RLock] = weakref.WeakValueDictionary()
-_forking = threading.RLock()
-_held_for_fork: list[threading.RLock] = []
+_TURNS: weakref.WeakValueDictionary[str, RLock] = weakref.WeakValueDictionary()
+_forking = RLock()
+_held_for_fork: list[RLock] = []
 
 
 def _before_fork() -> None:
@@ -301,7 +301,7 @@ def _after_fork_in_parent() -> None:
 
 def _after_fork_in_child() -> None:
     global _forking
-    _forking = threading.RLock()
+    _forking = RLock()
     _held_for_fork.clear()
     _TURNS.clear()
     descriptors.after_fork_in_child()

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import os
 import sys
-import threading
 from contextlib import suppress
 from typing import NamedTuple, TypeAlias
 
 from retoma._db.sqlite.locks import Range, best_lock
+from retoma._locks import RLock
 
 if sys.platform != "win32":
     import fcntl
@@ -27,7 +27,7 @@ class Descriptor(NamedTuple):
     in_use: Range  # what a connection keeps locked for as long as it has the file open
 
 
-mutex = threading.RLock()
+mutex = RLock()
 _borrowed: set[Descriptor] = set()
 _spare: set[Descriptor] = set()
 _inherited: set[Identity] = set()
@@ -129,7 +129,7 @@ def after_fork_in_child() -> None:
     SQLite takes that connection's locks for its own, though they stayed behind, so we take them for it.
     """
     global mutex
-    mutex = threading.RLock()
+    mutex = RLock()
     inherited = _borrowed | _spare
     _borrowed.clear()
     _spare.clear()

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import os
 import sys
-import threading
 import weakref
 from functools import partial
 from pathlib import Path
@@ -17,6 +16,7 @@ from pathlib import Path
 from retoma._db.sqlite import locks
 from retoma._db.sqlite.descriptors import Identity, identity_at, identity_of
 from retoma._db.sqlite.locks import Range, best_lock, succeeds
+from retoma._locks import RLock
 
 
 class Owners:
@@ -27,7 +27,7 @@ class Owners:
 
     def __init__(self) -> None:
         self._mine: dict[int, object] = {}
-        self._mutex = threading.RLock()
+        self._mutex = RLock()
 
     def take(self, number: int, owner: object, *, instead_of: object = None) -> bool:
         """`instead_of` is an owner in this process who is leaving, and whose lock passes straight on."""
@@ -71,7 +71,7 @@ class Owners:
 
     def _after_fork(self) -> None:
         self._mine = {}
-        self._mutex = threading.RLock()
+        self._mutex = RLock()
 
 
 class _FileOwners(Owners):
@@ -127,7 +127,7 @@ class _FileOwners(Owners):
 
 
 _FILES: weakref.WeakValueDictionary[Identity | None, _FileOwners] = weakref.WeakValueDictionary()
-_opening = threading.Lock()
+_opening = RLock()
 
 
 def owners_of(database: str) -> Owners:
@@ -142,7 +142,7 @@ def owners_of(database: str) -> Owners:
 
 def _after_fork() -> None:
     global _opening
-    _opening = threading.Lock()
+    _opening = RLock()
     for owners in _FILES.values():
         owners._after_fork()
 

@@ -5,18 +5,18 @@ from __future__ import annotations
 import inspect
 import os
 import sqlite3
-import threading
 import weakref
 from collections.abc import Callable
 from contextlib import closing
 from typing import Any, TypeVar, cast
 
 from retoma._db.sqlite.opening import MEMORY, file_of
+from retoma._locks import RLock
 from retoma.errors import StorageError
 
 T = TypeVar("T")
 _SHARED: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-_sharing = threading.Lock()
+_sharing = RLock()
 
 
 def location(conn: Any) -> str:

@@ -7,7 +7,6 @@ commit whose answer is late, or whose process was frozen, is acknowledged only a
 from __future__ import annotations
 
 import os
-import secrets
 import threading
 import time
 import weakref
@@ -18,7 +17,8 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from retoma._db.postgres.address import Address
-from retoma._db.postgres.database import Connection, PostgresDatabase, Unreachable
+from retoma._db.postgres.connections import Connection, Pool, Session, random_key
+from retoma._db.postgres.database import PostgresDatabase, Unreachable
 from retoma._io.drivers import Program, Request, arun, run
 from retoma._journal.backend import Batch, BatchLost, Lease, Moment, Thread, busy, fenced
 from retoma.checkpoint._commits import Commits, Job
@@ -70,8 +70,9 @@ class PostgresBackend(SqlBackend):
     """An epoch is random rather than counted: it stays unique when a failover forgets the last few."""
 
     def __init__(self, address: Address) -> None:
-        super().__init__(PostgresDatabase(address, SCHEMA, _READERS))
-        self._writer = PostgresDatabase(address, SCHEMA)
+        super().__init__(PostgresDatabase(Pool(address, _READERS), SCHEMA))
+        self._session = Session(address)
+        self._writer = PostgresDatabase(self._session, SCHEMA)
         self._closed = threading.Event()
         self._start_afresh()
         _OPEN.add(self)
@@ -79,7 +80,6 @@ class PostgresBackend(SqlBackend):
     def _start_afresh(self) -> None:
         """Also in a forked child, which owns nothing of its parent's."""
         self._commits = Commits(self._transact)
-        self._writer.lock_key = _random_key()
         self._changes: list[_Change] = []
         self._held: dict[int, Lease] = {}  # by epoch, as are the next two
         self._owed: dict[int, Lease] = {}  # let go here, which the database may not have heard
@@ -115,7 +115,7 @@ class PostgresBackend(SqlBackend):
                 f"Postgres cannot store the thread id {lease.thread_id[:80]!r}. Choose one of at most "
                 f"{_LONGEST_ID} bytes, with no NUL or lone surrogate."
             )
-        lease.epoch = _random_key()
+        lease.epoch = random_key()
         change = _Change("acquire", lease, {"salt": os.urandom(8).hex()})
         return self._commits.submit(lease, lambda: self._changes.append(change))
 
@@ -231,8 +231,7 @@ class PostgresBackend(SqlBackend):
                 change.lease.renewed = sent
 
     def _call(self, entries: list[Any], blobs: list[bytes], conn: Connection) -> Any:
-        lock_key = self._writer.lock_key if self._writer.direct else None
-        return call(conn, lock_key, entries, blobs)
+        return call(conn, self._session.lock_key, entries, blobs)
 
     def _hear(self, lease: Lease, answer: str | list[Any]) -> None:
         if isinstance(answer, str):
@@ -291,10 +290,6 @@ def _is_storable(thread_id: str) -> bool:
         return "\0" not in thread_id and len(thread_id.encode()) <= _LONGEST_ID
     except UnicodeError:
         return False
-
-
-def _random_key() -> int:
-    return secrets.randbits(62) + 1
 
 
 def _gap(thread_id: str) -> StorageError:

@@ -15,7 +15,8 @@ from psycopg import OperationalError, errors, generators
 from psycopg.pq import DiagnosticField, ExecStatus
 
 from retoma._db import Schema
-from retoma._db.postgres.database import DURABLE, Connection
+from retoma._db.postgres.connections import Connection
+from retoma._db.postgres.database import DURABLE
 from retoma.checkpoint import _sql as sql
 
 LEASE_SECONDS = 10

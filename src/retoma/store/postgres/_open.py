@@ -24,13 +24,14 @@ def postgres_table(conn: object, deserializer: object, pool: PoolConfig | None) 
     refuse_deserializer(deserializer)
     require_psycopg()
     from retoma._db.postgres.address import Address
+    from retoma._db.postgres.connections import Pool
     from retoma._db.postgres.database import PostgresDatabase
 
     pool = pool or {}
     size = pool.get("max_size") or max(pool.get("min_size", 0), _CONNECTIONS)
     if size < 1:
         raise ValueError(f"max_size of pool_config= must be 1 or more, not {size!r}.")
-    return SqlTable(PostgresDatabase(Address(conn, pool.get("kwargs")), SCHEMA, size))
+    return SqlTable(PostgresDatabase(Pool(Address(conn, pool.get("kwargs")), size), SCHEMA))
 
 
 def plain_index(index: Mapping[str, Any] | None) -> IndexConfig | None:
