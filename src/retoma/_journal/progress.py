@@ -165,7 +165,7 @@ class Progress:
 
     def _fail(self, record: r.Failed) -> None:
         if effect := self.effects.get(record.key):
-            has_failed = effect.has_failed or record.fate == "failed"  # and was not just retried or paused
+            has_failed = effect.has_failed or record.outcome == "failed"  # and was not just retried or paused
             self.effects[record.key] = effect._replace(status="failed", result=None, has_failed=has_failed)
         if record.retry_at is not None:
             self.retries[record.key] = (record.attempt, record.retry_at)
