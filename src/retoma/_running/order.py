@@ -66,6 +66,8 @@ class FinishOrder:
                 f"Node {self._scope.task.name!r} restarted, and called {name!r} too late for its result to "
                 "come in the same order as before. If it acts on which call ends first, it may act otherwise."
             )
+        if key in self._ended_on_a_later_try:  # the calls that it gave up waiting for may be next
+            self._patient = True
 
     def wait_for_all(self) -> Program[None]:
         """Hold back a call until the recorded ones have had their turns."""
@@ -90,8 +92,9 @@ class FinishOrder:
                 return self._latest_start > moment  # then the two never ran at the same time
             if previous > began:
                 yield self._gap()
-            self._latest_start = moment if key in self._ended_on_a_later_try else began
-            self._latest_end = moment
+            if key not in self._ended_on_a_later_try:
+                self._latest_start = began
+                self._latest_end = moment
             self._gap_is_due = True
             return True
         finally:
