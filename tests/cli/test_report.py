@@ -6,7 +6,7 @@ from typing import Annotated, TypedDict
 
 import pytest
 
-from retoma import START, Command, StateGraph, effect, interrupt, record_usage
+from retoma import START, Command, Send, StateGraph, effect, interrupt, record_usage
 from retoma._threads.report import Report
 from retoma._threads.views import status_of
 
@@ -93,3 +93,33 @@ def test_a_run_that_has_just_ended_is_not_a_crash(saver):
     backend, seen = saver._backend, []
     sequence("a", a=lambda state: seen.append(backend.thread("t"))).compile(saver).invoke({}, CONFIG)
     assert (seen[0].status, status_of(backend, seen[0])) == ("running", "done")
+
+
+def test_a_task_has_the_input_of_its_send_and_its_own_start(saver):
+    def work(item):
+        return fail(item) if item["n"] == 2 else {"log": [item["n"]]}
+
+    graph = StateGraph(State).add_node("work", work)
+    graph.add_conditional_edges(START, lambda state: [Send("work", {"n": n}) for n in range(4)])
+    with pytest.raises(ValueError, match="no"):
+        graph.compile(saver).invoke({}, {**CONFIG, "max_concurrency": 1})
+    found = report(saver)
+    tasks = found.tasks()
+    assert [task["input"] for task in tasks] == [{"n": n} for n in range(4)]
+    assert tasks[0]["started"] < tasks[1]["started"] < tasks[2]["started"] and tasks[3]["started"] is None
+    rows = [found.timeline.with_input(e) for e in found.timeline.events if e["type"] == "attempt"]
+    assert [(row["input"], row["started"]) for row in rows] == [(t["input"], t["started"]) for t in tasks[:3]]
+    assert rows[0]["started"] <= rows[0]["time"] <= rows[1]["started"]
+    assert [attempt["input"] for attempt in found.attempts()] == [{"n": 2}]
+
+
+def test_a_fan_out_of_subgraphs_is_counted_once(saver):
+    inner = sequence("x", "y", y=lambda state: {"log": [interrupt("?")]}).compile()
+    graph = StateGraph(State).add_node("sub", inner)
+    app = graph.add_conditional_edges(START, lambda state: [Send("sub", {"log": []})] * 3).compile(saver)
+    first, *_ = app.invoke({}, CONFIG)["__interrupt__"]
+    cut = report(saver).cut(answered=[first.id])
+    assert (cut["reuse"], cut["run"], cut["waiting"]) == ({"sub/x": 3}, {"sub/y": 1}, {"sub/y": 2})
+    since = report(saver).seq
+    app.invoke(Command(resume={first.id: 1}), CONFIG)
+    assert report(saver).tally(since) == {"reused": 3, "ran": 1}

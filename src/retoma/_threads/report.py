@@ -59,7 +59,7 @@ class Report(ThreadView):
     def attempts(self) -> list[Data]:
         """Each attempt of every task and effect that did not succeed at once."""
         return [
-            {name: value for name, value in event.items() if name != "type"}
+            {name: value for name, value in self.timeline.with_input(event).items() if name != "type"}
             for event in self.timeline.events
             if event["type"] == "attempt" and (event["attempt"] > 1 or event["kind"])
         ]

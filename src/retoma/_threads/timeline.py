@@ -15,7 +15,7 @@ from retoma._journal.fold import Fold
 from retoma._journal.reader import Reader
 from retoma._threads.configs import timestamp
 from retoma._threads.rules import is_subgraph_node, node_path
-from retoma._threads.views import Data
+from retoma._threads.views import Data, sent_input
 from retoma.constants import START
 
 Place = tuple[int, int]  # a frame, and a task's number in it
@@ -41,6 +41,7 @@ class Timeline:
         """The record that began the latest run."""
         self._work: list[_Work] = []
         self._inputs: list[int] = []
+        self._sends: dict[str, r.Target] = {}  # by task id; an input is decoded only for a row that is shown
         self._branches: list[tuple[int, int]] = []  # a record that went back, and the one that it went to
         self._forget()
 
@@ -52,6 +53,7 @@ class Timeline:
         self.usage: dict[str, Data] = {}
         """By node."""
         self._tasks: dict[Place, Data] = {}
+        self._calls_started: dict[str, int] = {}  # by an effect's key
         self._failures: Counter[str] = Counter()
 
     def catch_up(self, until: int | None = None) -> None:
@@ -60,12 +62,18 @@ class Timeline:
             self._take(seq, at, record)
 
     def _take(self, seq: int, at: int, record: r.Record) -> None:
+        self._at = at
         self._now: Data = {"seq": seq, "time": timestamp(at)}
         if rule := getattr(self, f"_on_{type(record).__name__.lower()}", None):
             rule(record)
         self.fold.apply(seq, at, record)
         if isinstance(record, r.Restored):
             self._take_stock()
+
+    def with_input(self, row: Data) -> Data:
+        """An event of a task that a Send made, with the `input` that the Send gave it."""
+        target = self._sends.get(row.get("task", ""))
+        return {**row, "input": sent_input(target)} if target else row
 
     def finished(self) -> list[str]:
         """The node of each task of the current input that has finished, and will not run again."""
@@ -100,9 +108,12 @@ class Timeline:
         """Remembered, because a call may outlive the task that made it."""
         fold = self.fold
         if (frame := fold.frames.get(place[0])) and (task := frame.tasks.get(place[1])):
+            task_id = ids.task_id(fold.seed, frame.task_key(place[1]))
+            if not isinstance(task.target, str):
+                self._sends[task_id] = task.target
             self._tasks[place] = {
                 "node": node_path(fold, frame, task.node),
-                "task": ids.task_id(fold.seed, frame.task_key(place[1])),
+                "task": task_id,
                 "step": frame.checkpoint.step + 1 if frame.checkpoint else None,
             }
         return self._tasks.get(place) or {"node": "?", "task": None, "step": None}
@@ -110,14 +121,15 @@ class Timeline:
     def _event(self, what: str, /, **fields: Any) -> None:
         self.events.append({"type": what, **self._now, **fields})
 
-    def _attempt(self, place: Place, key: str, outcome: str, **fields: Any) -> None:
+    def _attempt(self, place: Place, key: str, outcome: str, started: int | None, **fields: Any) -> None:
         number = self._failures[f"{self.fold.branch}:{key}"] + 1
         if outcome not in ("finished", "paused"):
             self._failures[f"{self.fold.branch}:{key}"] = number
         fields = {"effect": None, "retry_at": None, **dict.fromkeys(_ERROR_FIELDS), **fields}
+        fields["started"] = timestamp(started) if started else None
         self._event("attempt", **self._task(place), attempt=number, outcome=outcome, **fields)
 
-    def _ran(self, place: Place, outcome: str) -> None:
+    def _ran(self, place: Place, outcome: str, started: int | None = None) -> None:
         frame = self.fold.frames.get(place[0])
         if frame is None or (task := frame.tasks.get(place[1])) is None or task.node == START:
             return
@@ -127,7 +139,15 @@ class Timeline:
                 _Work(self._now["seq"], place, node, outcome == "finished", is_subgraph_node(task))
             )
             if outcome in ("finished", "paused"):
-                self._attempt(place, frame.task_key(place[1]), outcome)
+                self._attempt(place, frame.task_key(place[1]), outcome, started or task.started)
+
+    def _start_of(self, place: Place, key: str) -> int | None:
+        """When the current attempt of an effect or of a task's node began. A router's is not recorded."""
+        frame = self.fold.frames.get(place[0])
+        task = frame.tasks.get(place[1]) if frame else None
+        if frame and task and task.writes is None and key == frame.task_key(place[1]):
+            return task.started
+        return self._calls_started.get(key)
 
     def _spend(self, place: Place, **amounts: float) -> None:
         nothing = {"model_calls": 0, "input_tokens": 0, "output_tokens": 0, "usd": 0.0}
@@ -175,11 +195,11 @@ class Timeline:
         if record.source == "input" and record.frame == r.ROOT:
             self._inputs.append(self._now["seq"])
         if record.task_writes is not None and (frame := self.fold.frames.get(record.frame)):
-            self._ran((frame.id, next(iter(frame.tasks))), "finished")
+            self._ran((frame.id, next(iter(frame.tasks))), "finished", record.started)
 
     def _on_done(self, record: r.Done) -> None:
         if record.writes is not None:
-            self._ran(record[:2], "finished")
+            self._ran(record[:2], "finished", record.started)
 
     def _on_failed(self, record: r.Failed) -> None:
         effect = self._settle(record.key, "failed")
@@ -190,6 +210,7 @@ class Timeline:
             record[:2],
             record.key,
             record.outcome,
+            self._start_of(record[:2], record.key),
             effect=effect and effect["name"],
             retry_at=record.retry_at and timestamp(int(record.retry_at * 1e6)),
             **{name: record.error.get(name) for name in _ERROR_FIELDS},
@@ -209,13 +230,16 @@ class Timeline:
     def _on_effectstarted(self, record: r.EffectStarted) -> None:
         effect = self._effect(record[:2], record.key, record.name, "started")
         effect["calls"] += 1
+        self._calls_started[record.key] = self._at
         self._event("effect", **effect)
         if record.model_call:
             self._spend(record[:2], model_calls=1)
 
     def _on_effectfinished(self, record: r.EffectFinished) -> None:
         if effect := self._settle(record.key, "finished"):
-            self._attempt(record[:2], record.key, "finished", effect=effect["name"])
+            self._attempt(
+                record[:2], record.key, "finished", self._calls_started.get(record.key), effect=effect["name"]
+            )
 
     def _on_usage(self, record: r.Usage) -> None:
         self._spend(

@@ -27,7 +27,7 @@ class Trace(Timeline):
         """Between node paths. False where several nodes ran in a step, and any of them may have led on."""
         self.taken: set[tuple[str, str]] = set()
         """The edges of the latest input."""
-        self._calls: dict[str, tuple[Data, int]] = {}  # by an effect's key: its open row, and since when
+        self._calls: dict[str, Data] = {}  # by an effect's key: its open row
         self._due: dict[str, int] = {}  # by a task's key: the time of its next attempt
         self._usage: dict[str, Counter[str]] = defaultdict(Counter)  # by key, until its attempt ends
         self._asked: set[str] = set()
@@ -50,7 +50,6 @@ class Trace(Timeline):
         return counts
 
     def _take(self, seq: int, at: int, record: r.Record) -> None:
-        self._at = at
         super()._take(seq, at, record)
         if isinstance(record, r.Step) and record.frame in self.fold.frames:
             self._list(self.fold.frames[record.frame])
@@ -71,19 +70,22 @@ class Trace(Timeline):
             self._asked.add(fields["id"])
         self.rows.append(self.events[-1])
 
-    def _attempt(self, place: Place, key: str, outcome: str, **fields: Any) -> None:
-        super()._attempt(place, key, outcome, **fields)
+    def _attempt(self, place: Place, key: str, outcome: str, started: int | None, **fields: Any) -> None:
+        super()._attempt(place, key, outcome, started, **fields)
         row = self.rows[-1]
         if call := self._calls.pop(key, None):
-            call[0].update(self.rows.pop(), seq=call[0]["seq"], time=call[0]["time"])
-            row, began = call
-        else:
-            frame = self.fold.frames.get(place[0])
-            step = frame.checkpoint.at if frame and frame.checkpoint else 0
-            began = max(step, self.fold.began, self._due.pop(key, 0))
+            call.update(self.rows.pop(), seq=call["seq"], time=call["time"])
+            row = call
+        began = started or self._earliest_start(place, key)
         row.update(self._usage.pop(key, {}))
         if began >= self.fold.began:  # otherwise it was in doubt, and a person has given its result
             row["seconds"] = max(0, self._at - began) / 1e6
+
+    def _earliest_start(self, place: Place, key: str) -> int:
+        """For an attempt whose start is not on record: when it could first have begun."""
+        frame = self.fold.frames.get(place[0])
+        step = frame.checkpoint.at if frame and frame.checkpoint else 0
+        return max(step, self.fold.began, self._due.pop(key, 0))
 
     def _on_begin(self, record: r.Begin) -> None:
         super()._on_begin(record)
@@ -93,12 +95,12 @@ class Trace(Timeline):
 
     def _on_effectstarted(self, record: r.EffectStarted) -> None:
         super()._on_effectstarted(record)
-        self._calls[record.key] = (self.rows[-1], self._at)
+        self._calls[record.key] = self.rows[-1]
 
     def _on_failed(self, record: r.Failed) -> None:
         super()._on_failed(record)
         if call := self._calls.pop(record.key, None):  # it asked a question, which is no error
-            call[0]["status"] = "paused"
+            call["status"] = "paused"
         if record.retry_at:
             self._due[record.key] = int(record.retry_at * 1e6)
 

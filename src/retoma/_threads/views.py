@@ -15,6 +15,7 @@ from retoma._journal.codec import decode_plain
 from retoma._journal.fold import Fold
 from retoma._journal.frame import Frame, StoredTask
 from retoma._journal.reader import View
+from retoma._journal.records import Target
 from retoma._threads import configs, rules, values
 from retoma._threads.configs import timestamp
 from retoma._threads.status import Status, TaskState
@@ -38,6 +39,8 @@ class TaskData(TypedDict):
     node: str
     task: str
     status: TaskState
+    input: Any  # what a Send gave it, or None for a task that reads the state
+    started: str | None  # when its latest attempt began, if that is on record
     writes: Data | None  # None until its node has finished
 
 
@@ -252,6 +255,8 @@ class ThreadView:
                 "node": self._path(frame, number),
                 "task": self._task_id(frame, number),
                 "status": rules.task_state(self.fold, task),
+                "input": sent_input(task.target),
+                "started": timestamp(task.started) if task.started else None,
                 "writes": _writes(frame, task),
             }
             for frame, number, task in self._pending()
@@ -274,6 +279,10 @@ class ThreadView:
 
     def _task_id(self, frame: Frame, number: int) -> str:
         return ids.task_id(self.fold.seed, frame.task_key(number))
+
+
+def sent_input(target: Target) -> Any:
+    return None if isinstance(target, str) else decode_plain(target[1])
 
 
 def _writes(frame: Frame, task: StoredTask) -> Data | None:

@@ -24,8 +24,15 @@ def timeline(report: Report, trace: Trace, end: int | None, node: str | None, er
     end = len(rows) if end is None else max(0, min(end, len(rows)))
     start = max(0, end - ROWS_PER_PAGE)
     live_since = trace.began if report.status == Status.RUNNING else report.seq
-    shown = [_row(row, row["seq"] > live_since) for row in reversed(rows[start:end])]
+    shown = [_row(_with_input(trace, row), row["seq"] > live_since) for row in reversed(rows[start:end])]
     return {"rows": shown, "start": start, "end": end, "total": len(rows), "size": ROWS_PER_PAGE}
+
+
+def _with_input(trace: Trace, row: Data) -> Data:
+    """A Send may carry a whole state, so a long input is given as the start of its JSON text."""
+    row = trace.with_input(row)
+    text = json.dumps(row.get("input"), ensure_ascii=False)
+    return row if len(text) <= _MOST_TEXT else {**row, "input": _short(text)}
 
 
 def _row(row: Data, live: bool) -> Data:

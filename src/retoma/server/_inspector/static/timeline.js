@@ -8,6 +8,7 @@ import { latest } from "./poll.js";
 import { badge, button, empty, look, pager, problem } from "./widgets.js";
 
 const COLUMNS = ["Time", "Step", "Task", "Outcome", "Took", "Tokens", "Cost"];
+const INPUT_WIDTH = 40;
 
 export function timelinePanel(thread) {
   const [toolbar, rows] = [h("div.toolbar"), h("div.scroll", { tabindex: 0, role: "region", "aria-label": "Timeline" })];
@@ -63,13 +64,20 @@ function work(row, longest) {
   const cells = [
     time(row),
     h("td.dim", null, row.step),
-    h("td.what", null, name, row.attempt > 1 && h("span.tag", null, `attempt ${row.attempt}`)),
+    h("td.what", null, name, row.attempt > 1 && h("span.tag", null, `attempt ${row.attempt}`), sent(row)),
     h("td", null, badge(row.outcome)),
     h("td.took", null, row.seconds != null && [bar(row, longest), duration(row.seconds)]),
     h("td", { title: tokens ? `${number(row.input_tokens)} in, ${number(row.output_tokens)} out` : null }, tokens ? number(tokens) : null),
     h("td", null, row.usd ? dollars(row.usd) : null),
   ];
   return [h("tr", null, cells), row.class && reason(row)];
+}
+
+// What tells the tasks of a fan-out apart.
+function sent(row) {
+  if (row.effect || !("input" in row)) return null;
+  const text = typeof row.input === "string" ? row.input : JSON.stringify(row.input);
+  return h("span.dim", { title: text }, ` ${text.length > INPUT_WIDTH ? `${text.slice(0, INPUT_WIDTH)}…` : text}`);
 }
 
 function bar(row, longest) {
