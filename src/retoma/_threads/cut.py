@@ -31,7 +31,9 @@ class Cut:
         """The ids of the effects that all of these have on record, and will come to again."""
         self._asking_again = rules.asks_again(fold, answering=answered is not None)
         self._fold = _with_answers(fold, answered or ())
-        self._visit(fold.root, held=False)
+        # Answers that are all late, or repeated, leave a paused thread exactly as it is.
+        are_late = answered is not None and self._fold.answers == fold.answers
+        self._visit(fold.root, held=are_late and rules.is_paused(fold))
 
     def _visit(self, frame: Frame, *, held: bool) -> None:
         """`held` says that the task which called this graph stays waiting."""

@@ -7,7 +7,6 @@ from collections.abc import Collection
 
 from retoma._journal.backend import Backend
 from retoma._journal.reader import Reader
-from retoma._threads import rules
 from retoma._threads.configs import timestamp
 from retoma._threads.cut import Cut
 from retoma._threads.status import Status
@@ -100,11 +99,3 @@ class Report(ThreadView):
             "reuse_effects": [effect for effect in effects if effect["status"] == "finished"],
             "in_doubt": [effect for effect in effects if effect["status"] == "in_doubt"],
         }
-
-    @property
-    def needs_answer(self) -> bool:
-        """Whether all that is left of a paused thread waits on its questions."""
-        if self.status != Status.PAUSED or not rules.open_questions(self.fold):
-            return False
-        cut = Cut(self.fold, answered=())
-        return not (cut.run or cut.route)

@@ -182,6 +182,12 @@ class ThreadView:
         return rules.is_at_breakpoint(self.fold)
 
     @property
+    def needs_answer(self) -> bool:
+        """Whether all that is left of a paused thread waits on its questions."""
+        left = {rules.task_state(self.fold, task) for _, _, task in self._pending() if not task.routed}
+        return self.status == Status.PAUSED and left == {TaskState.WAITING}
+
+    @property
     def needs_schema(self) -> bool:
         """Whether, without one, `values` and `output` lack the writes of finished tasks."""
         return values.needs_reducers(self.fold.root)

@@ -26,6 +26,8 @@ class Ending:
         report = self._database.threads.report(self._thread)
         if report and report.ended:  # whoever holds the thread by now, this is how the run ended
             report.status = report.ended
+        if error and report and report.seq > self._since:  # a stream stops short of finished siblings' writes
+            values = report.output()
         if isinstance(error, KeyboardInterrupt | GraphDrained):
             return self._stopped(report, values, Code.TERMINATED if terminated else Code.INTERRUPTED)
         if error is None:

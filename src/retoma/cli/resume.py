@@ -85,7 +85,7 @@ def resume(
         check_idle(database, report)
         if answer is None and _has_nothing_to_run(report):
             ending = Ending(database, thread, report, display_for(report.fold.run.target))
-            return ending.as_it_stands(report, report.values(plain=True))
+            return ending.as_it_stands(report, report.output(plain=True))
         chosen = _targets.absolute(target) if target else _recorded_target(database, report)
         output.note(f"Loading {chosen}")
         return run_thread(
