@@ -49,10 +49,24 @@ class Inner(TypedDict, total=False):
 
 
 class Calls:
-    """The namespace of each task that has run, and the argument of each effect."""
+    """The namespace of each task that has run, and of each effect with its argument."""
 
     def __init__(self):
         self.tasks, self.effects = [], []
+
+    # For a subclass that watches more closely, or gets in the way.
+
+    def in_node(self, state):
+        self.tasks.append(namespace())
+
+    def in_router(self, state):
+        pass
+
+    def call(self, act, number):
+        return act(number)
+
+    def compile(self, graph):
+        return graph.compile()
 
 
 def namespace():
@@ -63,10 +77,10 @@ def digest(state):
     return crc32(repr(sorted(state.items())).encode())
 
 
-def random_graph(seed, calls, depth=0):
+def random_graph(seed, calls, depth=0, **schemas):
     chance = random.Random(seed)
     names = [f"n{depth}{i}" for i in range(chance.randint(2, 3 if depth else 6))]
-    graph = StateGraph(Inner if depth else State).add_edge(START, names[0])
+    graph = StateGraph(Inner if depth else State, **schemas).add_edge(START, names[0])
     graph.add_node("worker", _action(chance, calls, depth, "worker", lambda _: []))
     for index, name in enumerate(names):
         earlier, later = names[: index + 1], names[index + 1 :]
@@ -77,7 +91,7 @@ def random_graph(seed, calls, depth=0):
             action = _action(chance, calls, depth, name, choose if way == "command" else lambda _: [])
         graph.add_node(name, action, defer=index > 0 and chance.random() < 0.2)
         if way == "router":
-            graph.add_conditional_edges(name, choose)
+            graph.add_conditional_edges(name, _router(calls, choose))
         for target in later[:2] if way == "edge" or not index else chance.sample(later, len(later) // 2):
             graph.add_edge(name, target)
     if len(names) > 2 and chance.random() < 0.6:
@@ -99,13 +113,21 @@ def _chooser(chance, earlier, later, depth):
     return choose
 
 
+def _router(calls, choose):
+    def route(state):
+        calls.in_router(state)
+        return choose(state)
+
+    return route
+
+
 def _subgraph(chance, calls, depth):
-    inner = random_graph(chance.random(), calls, depth + 1).compile()
+    inner = calls.compile(random_graph(chance.random(), calls, depth + 1))
     if chance.random() < 0.5:
         return inner
 
     def call(state):
-        calls.tasks.append(namespace())
+        calls.in_node(state)
         return inner.invoke({"mixed": digest(state)})
 
     return call
@@ -119,14 +141,14 @@ def _action(chance, calls, depth, name, choose):
 
     @effect(name="act")
     def act(number):
-        calls.effects.append(number)
+        calls.effects.append((namespace(), number))
         return number + 1
 
     def action(state):
-        calls.tasks.append(namespace())
+        calls.in_node(state)
         number = digest(state) % 1000
         for turn in range(2):
-            number = act(number) if turn < effects else number
+            number = calls.call(act, number) if turn < effects else number
             number += interrupt(number) if turn < questions else 0
         values = {
             "log": [(name, number)],
