@@ -6,7 +6,7 @@ import httpx
 import pytest
 from langgraph_sdk.errors import UnprocessableEntityError
 
-from retoma.server._context import Served
+from retoma._runs.graphs import Served
 from retoma.server._errors import Refusal
 from retoma.server._settings import check_state
 

@@ -5,8 +5,8 @@ from contextlib import closing
 import pytest
 
 import retoma
-from retoma.server._sql import SCHEMA
-from retoma.server._thread_table import Search, ThreadTable, _tag
+from retoma._runs.tables import SCHEMA
+from retoma._runs.thread_table import Search, ThreadTable, _tag
 
 COUNT = 100_000
 

@@ -50,7 +50,7 @@ class Site:
         (self.folder / f"{thread}.{gate}").touch()
 
     def report(self, thread):
-        return Report.open(self.fleet._backend, thread)
+        return Report.open(self.fleet._saver._backend, thread)
 
     def history(self, handle):
         from retoma.temporal._connection import workflow_id

@@ -29,11 +29,15 @@ def test_only_attempts_that_vanish_with_no_commit_add_up(temporal):
     graph = StateGraph(dict).add_node("n", dict).add_edge(START, "n").compile(InMemorySaver())
     fates, counts = ["lost", "lost", "busy", "commits and is lost", "done"], []
 
+    def position():
+        thread = graph.checkpointer._backend.thread("t")
+        return thread.seq if thread else 0
+
     async def main(client):
         @activity.defn(name="turn")
         async def turn():
             losses, fate = Losses(), fates[len(counts)]
-            counts.append(await losses.count(client, graph.checkpointer._backend, "t"))
+            counts.append(await losses.count(client, position))
             if fate == "busy":
                 losses.withdraw()
             elif "commits" in fate:

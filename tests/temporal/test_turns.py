@@ -12,22 +12,25 @@ from support.temporal import until
 
 import retoma
 from retoma._io.drivers import run
-from retoma._runs.submitting import Order, read, submit
+from retoma._runs.crashes import ON_A_WORKER
+from retoma._runs.outcomes import EndedRun
+from retoma._runs.request import RunRequest
+from retoma._runs.submitting import read, submit
+from retoma._runs.worker import Attempt, Hosted
 from retoma.checkpoint.memory import InMemorySaver
 from retoma.errors import RetomaError, ThreadBusyError
 from retoma.graph import START, StateGraph
 from retoma.temporal import RunFailedError
 from retoma.temporal._fleet import result_of
-from retoma.temporal._turn import MAX_CRASHES, Attempt, Served
 from retoma.types import Command, RetryPolicy, interrupt
 
 ONE_TURN = """
 import sys, threading, retoma, fleet_flows
 from retoma._runs.submitting import Job
-from retoma.temporal._turn import Attempt, Served
+from retoma._runs.worker import Attempt, Hosted
 saver = retoma.open_checkpointer("runs.db")
 graph, job = fleet_flows.graph.compile(saver), Job("t", sys.argv[1], int(sys.argv[2]))
-Attempt(saver._backend, Served("graph", graph), job, threading.Lock()).play()
+Attempt(saver, Hosted("graph", graph), job, threading.Lock()).play()
 """
 
 
@@ -41,8 +44,8 @@ def one_node(node, **policies):
 
 def attempt(graph, input, **more):
     backend = graph.checkpointer._backend
-    job = run(submit(backend, Order("t", input, "graph", **more))).job
-    return Attempt(backend, Served("graph", graph), job, threading.Lock())
+    job = run(submit(backend, RunRequest("t", input, "graph", **more))).job
+    return Attempt(graph.checkpointer, Hosted("graph", graph), job, threading.Lock())
 
 
 @pytest.mark.parametrize("breakpoints", [[], ["node"]], ids=["question", "breakpoint"])
@@ -63,7 +66,7 @@ def test_an_answer_that_someone_else_overtook_reaches_no_later_question(saver):
     graph.invoke(Command(resume="theirs"), {"thread_id": "t"})
     queued.play()
     with pytest.raises(RunFailedError, match="answered already"):
-        result_of(read(saver._backend, "t"))
+        result_of(EndedRun(read(saver._backend, "t")))
     assert graph.invoke(Command(resume="next"), {"thread_id": "t"}) == {"log": ["theirs", "next"]}
 
 
@@ -71,23 +74,23 @@ def test_an_answer_keeps_the_context_but_not_the_breakpoints():
     builder = one_node(lambda state, runtime: {"log": [interrupt("ok?"), runtime.context]})
     builder.add_node("last", lambda state: {"log": ["last"]}).add_edge("node", "last")
     graph = builder.compile(InMemorySaver())
-    attempt(graph, {"log": []}, arguments={"context": {"user": "ana"}, "interrupt_before": ["last"]}).play()
+    attempt(graph, {"log": []}, context={"user": "ana"}, interrupt_before=["last"]).play()
     attempt(graph, Command(resume="yes")).play()
     assert graph.get_state({"thread_id": "t"}).values == {"log": ["yes", {"user": "ana"}, "last"]}
 
 
 def test_input_refused_before_its_run_began_is_kept_with_what_a_resume_does_not_replace():
     graph = one_node(lambda state, runtime: {"log": [runtime.context]}).compile(InMemorySaver())
-    attempt(graph, {"log": ["in"]}, arguments={"context": "mine", "interrupt_after": ["nowhere"]}).play()
+    attempt(graph, {"log": ["in"]}, context="mine", interrupt_after=["nowhere"]).play()
     with pytest.raises(RunFailedError, match="unknown node 'nowhere'"):
-        result_of(read(graph.checkpointer._backend, "t"))
-    attempt(graph, None, arguments={"interrupt_after": ["node"]}).play()
+        result_of(EndedRun(read(graph.checkpointer._backend, "t")))
+    attempt(graph, None, interrupt_after=["node"]).play()
     assert graph.get_state({"thread_id": "t"}).values == {"log": ["in", "mine"]}
 
 
 def test_a_run_that_keeps_killing_its_worker_fails(tmp_path):
     with retoma.open_checkpointer(tmp_path / "runs.db") as saver:
-        job = run(submit(saver._backend, Order("t", {"do": ["b:kill"]}, "graph"))).job
+        job = run(submit(saver._backend, RunRequest("t", {"do": ["b:kill"]}, "graph"))).job
         source = f"import sys; sys.path.append({str(Path(__file__).parent)!r})\n{ONE_TURN}"
 
         def turn():
@@ -96,22 +99,24 @@ def test_a_run_that_keeps_killing_its_worker_fails(tmp_path):
         assert [turn().returncode for _ in range(2)] == [-9, -9]
         another_suspect = threading.Lock()
         with another_suspect, pytest.raises(ThreadBusyError, match="another such run"):
-            Attempt(saver._backend, Served("graph", None), job, another_suspect).play()
-        assert [turn().returncode for _ in range(MAX_CRASHES - 1)] == [-9] * (MAX_CRASHES - 2) + [0]
+            Attempt(saver, Hosted("graph", None), job, another_suspect).play()
+        assert [turn().returncode for _ in range(ON_A_WORKER.limit - 1)] == [-9] * (ON_A_WORKER.limit - 2) + [
+            0
+        ]
         fold = read(saver._backend, "t")
     assert fold.end.status == "failed"
     with pytest.raises(RunFailedError, match="lost its worker 5 times in a row, in b"):
-        result_of(fold)
+        result_of(EndedRun(fold))
 
 
 def test_a_run_that_kills_its_workers_before_any_commit_fails_and_keeps_its_input():
     graph = one_node(lambda state: {"log": ["ran"]}).compile(InMemorySaver())
     turn = attempt(graph, {"log": ["in"]})
     with pytest.raises(RetomaError, match="even of reading it"):
-        turn.play(2 * MAX_CRASHES + 1)
-    assert turn.play(MAX_CRASHES) is None
+        turn.play(2 * ON_A_WORKER.limit + 1)
+    assert turn.play(ON_A_WORKER.limit) is None
     with pytest.raises(RunFailedError, match="5 times in a row, in __start__"):
-        result_of(read(graph.checkpointer._backend, "t"))
+        result_of(EndedRun(read(graph.checkpointer._backend, "t")))
     assert attempt(graph, None).play() is None
     assert graph.get_state({"thread_id": "t"}).values == {"log": ["in", "ran"]}
 

@@ -1,7 +1,26 @@
-"""Runs that are written to a thread first and made later, by a server or by a fleet's worker.
+"""The one way to accept work that is run later, for the server, the fleet and the command line.
 
-submitting   what is committed before a submission is acknowledged, and what is a repeat
-turn         one go at a submission, and how many goes were cut off
-outcomes     how it ended, read from the journal
-dispatch     what is asked of whoever hands submissions to workers, and cancelling through them
+The journal is the truth about a run: whether it has begun, how far it got, and how it ended. A run gets there
+as a *submission*, of which a thread has at most one open. One that must wait for that place waits in the
+*queue*, which needs no lease. Whatever else a row of the queue says is a copy of the journal, which anyone
+may bring up to date. So the two are never reconciled, and nobody waits for them to agree.
+
+request      what a caller asks for; `graphs` has the names that it uses
+submitting   writing a request to the journal, and what is a repeat
+turn         one go at a run
+crashes      what becomes of a run whose process keeps dying
+outcomes     how a run ended
+
+The local dispatcher, which is a server's:
+
+queue        the runs that it has accepted, and the notices that it owes; `tables` has their schema
+admission    whether a thread can take a run, and copying how one ended to its row
+local        which runs to begin, and taking over from a dead server
+carrier      seeing one run through
+live         a run that this process is seeing through
+
+The dispatcher of a fleet. It refuses a busy thread, so its runs go straight to the journal:
+
+remote       submitting, waiting and cancelling, through Temporal
+worker       when a worker lets go of a run, and when it keeps one apart
 """

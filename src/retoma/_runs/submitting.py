@@ -1,11 +1,15 @@
-"""Writing a submission to its thread, and closing one from outside a run."""
+"""Writing a request to its thread's journal, where it is called a submission, and closing one from outside.
+
+A thread has at most one open submission. Each has a key, which the thread remembers, so a request that is
+written twice, by a caller who repeats it or by a server that takes it over, is still one run.
+"""
 
 from __future__ import annotations
 
 import dataclasses
-import re
 import time
 from collections.abc import Mapping
+from enum import StrEnum
 from typing import Any, NamedTuple
 
 from retoma._engine import resuming
@@ -14,7 +18,7 @@ from retoma._engine.recorder import encode_for
 from retoma._io.drivers import Program
 from retoma._io.requests import Sleep
 from retoma._journal import ids
-from retoma._journal.backend import Backend
+from retoma._journal.backend import Backend, busy
 from retoma._journal.codec import decode, fingerprint
 from retoma._journal.fold import Fold
 from retoma._journal.inbox import Ticket
@@ -22,21 +26,29 @@ from retoma._journal.log import Log, holding
 from retoma._journal.reader import Reader
 from retoma._journal.records import End, Submission
 from retoma._reporting import listed, warn
+from retoma._runs.graphs import DEFAULT_TASK_QUEUE, Route, variable_of
+from retoma._runs.request import RunRequest
 from retoma._secrets import secret_values
-from retoma._threads import configs
+from retoma._threads import rules
+from retoma._threads.status import Status
 from retoma.errors import ResumeError, ThreadBusyError
-from retoma.types import Command, _Unset
 
-DEFAULT_QUEUE = "retoma"
-_NAME = re.compile(r"([\w.-]{1,100}:)?[\w.-]{1,100}")
 _STORED_CONFIG = frozenset(
     {"configurable", "metadata", "tags", "run_name", "recursion_limit", "max_concurrency"}
 )
 _LEASE_PATIENCE = 5.0  # seconds; another submitter holds a thread only for a commit
 
 
+class Closed(StrEnum):
+    """Why a submission was ended from outside a run. The values are stored."""
+
+    CANCELLED = "cancelled"
+    FAILED = "failed"
+    VOID = "void"  # its run found nothing to do
+
+
 class Job(NamedTuple):
-    """Which submission. This is all that a dispatcher is told."""
+    """Which submission. This is all that Temporal is told."""
 
     thread_id: str
     salt: str  # tells the thread from a deleted one of the same id
@@ -60,47 +72,8 @@ class Job(NamedTuple):
 
 class Receipt(NamedTuple):
     job: Job
-    submission: Submission | None  # None once it has ended
+    route: Route | None  # None once it has ended
     repeated: bool
-
-
-@dataclasses.dataclass(frozen=True)
-class Order:
-    """What a caller asks for. A None stands for whatever the thread's last submission had."""
-
-    thread_id: str
-    input: Any
-    graph: str | None = None
-    queue: str | None = None
-    key: str | None = None
-    config: Mapping[str, Any] | None = None
-    limits: Mapping[str, float | None] | None = None
-    restart: bool = False
-    arguments: Mapping[str, Any] | None = (
-        None  # more keywords of `invoke`; a context lasts as the config does
-    )
-
-    @property
-    def checkpoint(self) -> str | None:
-        return configs.checkpoint_id_of(merge_configs(self.config))
-
-    @property
-    def continues(self) -> bool:
-        """Whether it brings nothing, and only asks the thread to go on."""
-        return self.input is None and not self.checkpoint
-
-    @property
-    def fresh(self) -> bool:
-        return self.input is not None and not isinstance(self.input, Command)
-
-    @property
-    def answering(self) -> bool:
-        return isinstance(self.input, Command) and self.input.resume is not _Unset.UNSET
-
-
-def check_name(name: object) -> None:
-    if not isinstance(name, str) or not _NAME.fullmatch(name):
-        raise ValueError(f"A graph is named as its workers know it, such as 'agent', not {name!r}.")
 
 
 def read(backend: Backend, thread_id: str) -> Fold | None:
@@ -108,28 +81,70 @@ def read(backend: Backend, thread_id: str) -> Fold | None:
     return reader.fold_until() if reader else None
 
 
-def submit(backend: Backend, order: Order) -> Program[Receipt]:
-    """Commit the submission, unless the thread has it already."""
+def submit(backend: Backend, request: RunRequest) -> Program[Receipt]:
+    """Commit the submission for a worker to find, unless the thread has it already."""
 
     def write(log: Log) -> Program[Receipt]:
         yield from ()
-        if receipt := _earlier(log.fold, order, key):
+        if receipt := _earlier(log.fold, request, key):
             return receipt
-        log.end(End("queued", submission=_submission(log.fold, order, key)))
-        return _receipt(log.fold, log.fold.inbox.tickets[-1], repeated=False)
+        return Receipt(add(log, submission_for(log.fold, request)), route_of(log.fold), repeated=False)
 
-    key, deadline = _key(order), time.monotonic() + _LEASE_PATIENCE
+    key, deadline = _key(request), time.monotonic() + _LEASE_PATIENCE
     while True:
         # First without the lease, which a worker holds for as long as it runs.
-        fold = yield from backend.read(lambda: read(backend, order.thread_id))
-        if fold and (receipt := _earlier(fold, order, key)):
+        fold = yield from backend.read(lambda: read(backend, request.thread_id))
+        if fold and (receipt := _earlier(fold, request, key)):
             return receipt
         try:
-            return (yield from holding(backend, order.thread_id, write))
+            return (yield from holding(backend, request.thread_id, write))
         except ThreadBusyError:
             if time.monotonic() > deadline:
                 raise
         yield Sleep(0.05)
+
+
+def add(log: Log, submission: Submission) -> Job:
+    """Append it to the thread's records. It is on disk with the log's next commit."""
+    fold = log.fold
+    if fold.inbox.open:
+        raise busy(fold.thread_id)
+    log.end(End(Status.QUEUED.value, submission=submission))
+    return Job(fold.thread_id, fold.salt, fold.seq)
+
+
+def close(
+    backend: Backend, work: Job | RunRequest, why: Closed, error: dict[str, Any] | None = None
+) -> Program[None]:
+    """End a submission that no run has ended, if it is still open. This needs the thread's lease.
+
+    A request that the journal does not have yet is written first, so that a resume can take up its input.
+    """
+
+    def write(log: Log) -> Program[None]:
+        yield from ()
+        fold = log.fold
+        job = (
+            work if isinstance(work, Job) else Job.of(fold, work.key) or add(log, submission_for(fold, work))
+        )
+        if not job.is_open(fold):
+            return
+        if fold.end and not fold.inbox.taken:  # the thread is left as the submission found it
+            log.end(End(fold.end.status, error or fold.end.error, verdict=why.value))
+        else:
+            status = Status.FAILED if error else Status.STOPPED
+            log.end(End(status.value, error, verdict=why.value))
+
+    return holding(backend, work.thread_id, write)
+
+
+def route_of(fold: Fold) -> Route | None:
+    """That of the thread's open submission."""
+    latest = fold.inbox.latest
+    return Route(latest.graph, latest.queue) if latest and fold.inbox.open else None
+
+
+# What is a repeat
 
 
 def _stored_key(key: str) -> str:
@@ -140,67 +155,55 @@ def _with_key(fold: Fold, stored_key: str) -> Ticket | None:
     return next((ticket for ticket in reversed(fold.inbox.tickets) if ticket.key == stored_key), None)
 
 
-def _key(order: Order) -> str:
-    if order.key is not None:
-        return _stored_key(order.key)
-    _encode(order.input)  # for its error, which says whose value it is
-    graph = variable_of(order.graph) if order.fresh and order.graph else ""
-    return ids.digest(f"input:{graph}:{order.checkpoint}:{fingerprint(order.input)}")
+def _key(request: RunRequest) -> str:
+    if request.key is not None:
+        return _stored_key(request.key)
+    _encode(request.input)  # for its error, which says whose value it is
+    graph = variable_of(request.graph) if request.fresh and request.graph else ""
+    return ids.digest(f"input:{graph}:{request.checkpoint_id}:{fingerprint(request.input)}")
 
 
-def _encode(input: Any) -> bytes:
-    return encode_for(input, "A submission", "the thread")
-
-
-def _receipt(fold: Fold, ticket: Ticket, *, repeated: bool) -> Receipt:
+def _repeat_of(fold: Fold, ticket: Ticket) -> Receipt:
     job = Job(fold.thread_id, fold.salt, ticket.seq)
-    return Receipt(job, None if ticket.ended else fold.inbox.latest, repeated)
+    return Receipt(job, None if ticket.ended else route_of(fold), repeated=True)
 
 
-def _earlier(fold: Fold, order: Order, key: str) -> Receipt | None:
+def _earlier(fold: Fold, request: RunRequest, key: str) -> Receipt | None:
     """The submission that this one repeats, if any. Another that is still open is an error."""
     inbox, same = fold.inbox, _with_key(fold, key)
-    if same and (order.key is not None or not same.ended or not _applies_again(fold, order)):
-        if order.fresh and order.key is None and same != inbox.tickets[-1]:
+    if same and (request.key is not None or not same.ended or not _applies_again(fold, request, key)):
+        if request.fresh and request.key is None and same != inbox.tickets[-1]:
             warn(
                 f"Thread {fold.thread_id!r} had this input earlier, so it was taken for a repeat and did "
                 "not run. To run it again, give the submission a key of its own."
             )
-        return _receipt(fold, same, repeated=True)
-    if inbox.open and not order.continues:
+        return _repeat_of(fold, same)
+    if inbox.open and not request.continues:
         raise ThreadBusyError(
             f"Thread {fold.thread_id!r} has another submission that has not ended. Wait for it, or cancel it."
         )
     is_last_word = inbox.tickets and inbox.tickets[-1].ended == fold.seq
-    if order.continues and (inbox.open or (is_last_word and is_finished(fold))):
-        return _receipt(fold, inbox.tickets[-1], repeated=True)
+    if request.continues and (inbox.open or (is_last_word and is_finished(fold))):
+        return _repeat_of(fold, inbox.tickets[-1])
     return None
 
 
-def variable_of(name: str) -> str:
-    """A name may follow its module's, as in `flow:agent`."""
-    return name.rpartition(":")[2]
-
-
-def _applies_again(fold: Fold, order: Order) -> bool:
+def _applies_again(fold: Fold, request: RunRequest, key: str) -> bool:
     """Whether it is a plain resume, an answer that the thread waits for, or input that never ran."""
-    if order.fresh:
+    if request.fresh:
         unused = _unused_input(fold)
-        return bool(unused and unused.key == _key(order) and fold.end and fold.end.verdict == "failed")
-    if order.checkpoint or not order.answering:
-        return order.continues
-    if resuming._by_id(order.input.resume):
-        return any(ids.public_id(fold.seed, key) in order.input.resume for key in resuming._open_keys(fold))
-    return bool(resuming._open_keys(fold)) or _at_breakpoint(fold)
+        return bool(unused and unused.key == key and fold.end and fold.end.verdict == Closed.FAILED)
+    if request.checkpoint_id or not request.answering:
+        return request.continues
+    answer, asked = request.input.resume, rules.open_questions(fold)
+    if resuming._by_id(answer):
+        return any(ids.public_id(fold.seed, question[0]) in answer for question in asked)
+    return bool(asked) or rules.is_at_breakpoint(fold)
 
 
 def is_finished(fold: Fold) -> bool:
     """Whether there is nothing to continue."""
-    return bool(fold.end and fold.end.status == "done" and not _unused_input(fold))
-
-
-def _at_breakpoint(fold: Fold) -> bool:
-    return bool(fold.root.tasks and fold.end and fold.end.status == "paused")
+    return rules.last_status(fold) == Status.DONE and not _unused_input(fold)
 
 
 def _unused_input(fold: Fold) -> Submission | None:
@@ -209,59 +212,80 @@ def _unused_input(fold: Fold) -> Submission | None:
     return latest if latest and latest.fresh and not taken and tickets[-1].ended == fold.seq else None
 
 
-def _submission(fold: Fold, order: Order, key: str) -> Submission:
-    last, thread = fold.inbox.latest, fold.thread_id
-    unused = _unused_input(fold) if order.continues else None
-    can_open = order.input is not None and not order.answering
-    if not (can_open or unused or fold.root.checkpoint):
-        raise ResumeError(f"Thread {thread!r} has never run, so there is nothing to continue.")
-    if order.fresh and fold.root.tasks and not (order.restart or order.checkpoint):
+# What is stored
+
+
+def submission_for(fold: Fold, request: RunRequest, *, with_input: bool = True) -> Submission:
+    """The request, completed from the thread's last submission. Raises if the thread cannot take it."""
+    last = fold.inbox.latest
+    unused = _unused_input(fold) if request.continues else None
+    if not unused:
+        _check_fits(fold, request)
+    if not (graph := request.graph or (last and last.graph)):
         raise ResumeError(
-            f"Thread {thread!r} is unfinished. Resume it, choose another thread, or drop its pending work "
-            "with restart=True (--restart)."
+            f"Thread {fold.thread_id!r} was never submitted, so name its graph with name= (--target)."
         )
-    if not (graph := order.graph or (last and last.graph)):
-        raise ResumeError(f"Thread {thread!r} was never submitted, so name its graph with name= (--target).")
-    queue = order.queue or (last.queue if last and not order.fresh else DEFAULT_QUEUE)
-    followed = last if order.config is None and not order.fresh else None
-    config = followed.config if followed else _stored_config(order.config)
+    continued = None if request.fresh else last
+    followed = continued if request.config is None else None
+    # Breakpoints are for one run. So they are kept only with input that has not had its run yet.
     kept = arguments_of(unused or followed)
-    keywords = {name: kept[name] for name in kept if unused or name == "context"} | {
-        **(order.arguments or {})
-    }
-    arguments = _without_secrets(keywords) if keywords else None
-    limits = {**(unused.limits if unused else {}), **(order.limits or {})}
-    if unused:
-        return Submission(key, graph, queue, True, unused.input, config, limits, arguments, unused.checkpoint)
-    input = order.input
-    if order.answering and not order.checkpoint:
-        input = dataclasses.replace(input, resume=addressed(fold, input.resume, may_repeat=True))
-    return Submission(
-        key, graph, queue, order.fresh, _encode(input), config, limits, arguments, order.checkpoint
+    arguments = {name: kept[name] for name in kept if unused or name == "context"} | request.arguments
+    submission = Submission(
+        key=_key(request),
+        graph=graph,
+        queue=request.task_queue or (continued.queue if continued else DEFAULT_TASK_QUEUE),
+        fresh=request.fresh,
+        input=_encode(_input_of(fold, request)) if with_input else None,
+        config=followed.config if followed else _stored_config(request.config),
+        limits={**(unused.limits if unused else {}), **(request.limits or {})},
+        arguments=_without_secrets(arguments) if arguments else None,
+        checkpoint=request.checkpoint_id,
     )
+    if unused:
+        return submission._replace(fresh=True, input=unused.input, checkpoint=unused.checkpoint)
+    return submission
+
+
+def _check_fits(fold: Fold, request: RunRequest) -> None:
+    if (request.input is None or request.answering) and not fold.root.checkpoint:
+        raise ResumeError(f"Thread {fold.thread_id!r} has never run, so there is nothing to continue.")
+    if request.fresh and fold.root.tasks and not (request.restart or request.checkpoint_id):
+        raise ResumeError(
+            f"Thread {fold.thread_id!r} is unfinished. Resume it, choose another thread, or drop its pending "
+            "work with restart=True (--restart)."
+        )
+
+
+def _input_of(fold: Fold, request: RunRequest) -> Any:
+    if request.answering and not request.checkpoint_id:
+        return addressed(fold, request.input, may_repeat=True)
+    return request.input
 
 
 def arguments_of(submission: Submission | None) -> dict[str, Any]:
     return decode(submission.arguments) if submission and submission.arguments else {}
 
 
-def addressed(fold: Fold, answer: Any, *, may_repeat: bool) -> Any:
-    """The answer under its question's id, so that it cannot reach one that is asked later.
+def addressed(fold: Fold, command: Any, *, may_repeat: bool) -> Any:
+    """The command with its answer under its question's id, so that it cannot reach one that is asked later.
 
     With `may_repeat`, the answer that a question has had already passes, and only continues the thread.
     """
-    thread, by_id = fold.thread_id, resuming._by_id(answer)
-    if not (by_id or resuming._open_keys(fold) or _at_breakpoint(fold)):
+    thread, answer = fold.thread_id, command.resume
+    by_id = resuming._by_id(answer)
+    if not (by_id or rules.open_questions(fold) or rules.is_at_breakpoint(fold)):
         raise ResumeError(
             f"Thread {thread!r} has no open question, so this answer did not act. "
             "Someone else may have answered first."
         )
-    answers = resuming.address(fold, answer, warn, was_paused=bool(fold.end and fold.end.status == "paused"))
+    answers = resuming.address(fold, answer, warn, was_paused=rules.is_paused(fold))
     if answers is None and not may_repeat:
         raise ResumeError(
             f"That question on thread {thread!r} has been answered already, so this did not act."
         )
-    return {ids.public_id(fold.seed, key): answer for key in answers} if answers and not by_id else answer
+    if by_id or not answers:
+        return command
+    return dataclasses.replace(command, resume={ids.public_id(fold.seed, key): answer for key in answers})
 
 
 def _stored_config(given: Mapping[str, Any] | None) -> bytes:
@@ -286,17 +310,5 @@ def _without_secrets(settings: Mapping[str, Any]) -> bytes:
     return _encode(dict(settings))
 
 
-def close(backend: Backend, job: Job, verdict: str, error: dict[str, Any] | None = None) -> Program[None]:
-    """End a submission that no run has ended, if it is still open. This needs the thread's lease."""
-
-    def write(log: Log) -> Program[None]:
-        yield from ()
-        fold = log.fold
-        if not job.is_open(fold):
-            return
-        if fold.end and not fold.inbox.taken:  # the thread is left as the submission found it
-            log.end(End(fold.end.status, error or fold.end.error, verdict=verdict))
-        else:
-            log.end(End("failed" if error else "stopped", error, verdict=verdict))
-
-    return holding(backend, job.thread_id, write)
+def _encode(value: Any) -> bytes:
+    return encode_for(value, "A submission", "the thread")

@@ -12,9 +12,12 @@ from retoma.cli import _output as output
 from retoma.cli._errors import Code, UsageError
 
 if TYPE_CHECKING:
-    from retoma._runs.submitting import Order
+    from retoma._runs.outcomes import EndedRun
+    from retoma._runs.remote import RemoteDispatcher
+    from retoma._runs.request import RunRequest
+    from retoma._threads.views import ThreadView
     from retoma.cli._database import Database
-    from retoma.temporal import Fleet, RunHandle
+    from retoma.temporal._connection import Connection
 
 DEFAULT_ADDRESS = "localhost:7233"
 
@@ -55,22 +58,20 @@ class Temporal:
     private_key: Path | None
     api_key: str | None
 
-    def open(self, database: Database) -> Fleet:
-        from retoma.temporal import Fleet
-
-        return Fleet(
-            self.address,
-            database.saver,
-            namespace=self.namespace,
-            task_queue=self.queue,
-            tls=self._tls(),
-            api_key=self.api_key,
-        )
-
-    def _tls(self) -> Any:
+    def connection(self) -> Connection:
         from retoma.temporal._errors import require_sdk
 
         require_sdk()
+        from retoma.temporal._connection import Connection
+
+        return Connection(self.address, self.namespace, self._tls(), self.api_key)
+
+    def dispatcher(self, database: Database) -> RemoteDispatcher:
+        from retoma._runs.remote import RemoteDispatcher
+
+        return RemoteDispatcher(database.saver, self.connection())
+
+    def _tls(self) -> Any:
         from temporalio.service import TLSConfig
 
         if bool(self.cert) != bool(self.private_key):
@@ -92,7 +93,7 @@ class Temporal:
 
 def graph_name(target: str) -> str:
     """`flow:agent` for `app/flow.py:agent` and for `app.flow:agent`. Nothing is imported."""
-    from retoma._runs.submitting import check_name
+    from retoma._runs.graphs import check_name
 
     where, _, name = target.rpartition(":")
     module = Path(where).stem if where.lower().endswith(".py") else Path(where).name.rpartition(".")[2]
@@ -105,7 +106,7 @@ def graph_name(target: str) -> str:
 
 def graph_names(targets: list[str]) -> dict[str, str]:
     """By target. Runs reach a worker by the variable's name, so no two may share one."""
-    from retoma._runs.submitting import variable_of
+    from retoma._runs.graphs import variable_of
 
     names = {target: graph_name(target) for target in targets}
     variables = [variable_of(name) for name in names.values()]
@@ -116,54 +117,51 @@ def graph_names(targets: list[str]) -> dict[str, str]:
     return names
 
 
-def dispatch(temporal: Temporal, database: Database, order: Order, *, wait: bool) -> int:
+def dispatch(temporal: Temporal, database: Database, request: RunRequest, *, wait: bool) -> int:
     """Submit, say so, and with `wait` print the outcome. Returns the exit code."""
     from retoma._io.drivers import run
 
-    handle = run(temporal.open(database)._submit(order))
-    thread = (handle.thread_id, "bold")
-    if handle.repeated:
-        output.note("Thread ", thread, " has had this submission already, so nothing new was started.")
-        if order.fresh and not handle._submission:
+    dispatcher, thread = temporal.dispatcher(database), request.thread_id
+    job, route, repeated = run(dispatcher.submit(request))
+    if repeated:
+        output.note(
+            "Thread ", (thread, "bold"), " has had this submission already, so nothing new was started."
+        )
+        if request.fresh and not route:
             output.note("To run the same input again, give it a --key of its own.")
     else:
-        output.note("Submitted thread ", thread)
-    if handle._submission and handle._lacks_workers():
-        graph, queue = handle._submission.graph, handle._submission.queue
+        output.note("Submitted thread ", (thread, "bold"))
+    if route and run(dispatcher.lacks_workers(route)):
+        graph, queue = route
         output.warn(f"No worker on the task queue {queue!r} has the graph {graph!r}. The run waits for one.")
-    if wait:
-        return _follow(temporal, database, handle)
-    document = {"thread": handle.thread_id, "status": "submitted", "repeated": handle.repeated}
-    output.result(document, lambda: output.out(handle.thread_id))
-    output.hint("To look at it", database.command("show", handle.thread_id))
-    return Code.DONE
+    if not wait:
+        output.result(
+            {"thread": thread, "status": "submitted", "repeated": repeated}, lambda: output.out(thread)
+        )
+        output.hint("To look at it", database.command("show", thread))
+        return Code.DONE
+    try:
+        ended = run(dispatcher.wait(job))
+    except KeyboardInterrupt:
+        output.hint("The run goes on. To stop it", database.command("cancel", thread, *temporal.words()))
+        raise
+    return _say_outcome(temporal, database, ended)
 
 
-def _follow(temporal: Temporal, database: Database, handle: RunHandle) -> int:
-    from retoma._io.drivers import run
-    from retoma._runs.outcomes import output_of
+def _say_outcome(temporal: Temporal, database: Database, ended: EndedRun) -> int:
+    from retoma._threads.status import Status
     from retoma.cli._display import Display
     from retoma.cli._ending import Ending
 
-    try:
-        fold = run(handle._wait(None))
-    except KeyboardInterrupt:
-        output.hint(
-            "The run goes on. To stop it", database.command("cancel", handle.thread_id, *temporal.words())
-        )
-        raise
-    end = fold.end
-    assert end is not None
-
-    report = database.report(handle.thread_id, until=fold.seq)
-    ending = Ending(_OnFleet(database, temporal), handle.thread_id, None, Display())  # type: ignore[arg-type]
-    if end.verdict == "cancelled":
+    report = database.report(ended.id, until=ended.seq)
+    ending = Ending(_OnFleet(database, temporal), ended.id, None, Display())  # type: ignore[arg-type]
+    if ended.cancelled:
         output.note("The run was cancelled.")
-        return ending._say(report, output_of(fold), None, Code.FAILED)
-    if end.error:
-        code = Code.USAGE if end.status == "paused" else Code.FAILED
-        return ending._say(report, output_of(fold), end.error, code)
-    return ending.as_it_stands(report, output_of(fold))
+        return ending._say(report, ended.output(), None, Code.FAILED)
+    if ended.error:
+        code = Code.USAGE if ended.status == Status.PAUSED else Code.FAILED
+        return ending._say(report, ended.output(), ended.error, code)
+    return ending.as_it_stands(report, ended.output())
 
 
 @dataclass
@@ -173,5 +171,5 @@ class _OnFleet:
     database: Database
     temporal: Temporal
 
-    def resume_command(self, report: Any, *options: str) -> str:
-        return self.database.command("resume", report.fold.thread_id, *self.temporal.words(), *options)
+    def resume_command(self, thread: ThreadView, *options: str) -> str:
+        return self.database.command("resume", thread.id, *self.temporal.words(), *options)

@@ -11,9 +11,10 @@ from contextlib import aclosing, closing, contextmanager
 from typing import Any, cast
 
 from retoma import _targets
-from retoma._engine.options import TARGET_KEY
-from retoma._engine.results import INTERRUPT
 from retoma._threads.report import Report
+from retoma._threads.rules import is_new_input
+from retoma._threads.status import Status
+from retoma._threads.values import INTERRUPT
 from retoma.budget import _with_limits
 from retoma.cli import _output as output
 from retoma.cli import _words as words
@@ -22,8 +23,8 @@ from retoma.cli._display import Display
 from retoma.cli._ending import Ending
 from retoma.cli._errors import CommandError, UsageError
 from retoma.graph._compiled import CompiledGraph
+from retoma.graph._inside import found_at, plan_of
 from retoma.runtime import RunControl
-from retoma.types import Command
 
 
 def new_thread_id() -> str:
@@ -50,8 +51,8 @@ def run_thread(
     unfinished thread is refused without `restart`. `target` is recorded for `retoma resume`. `limits`
     replace those of the thread's budget, or the graph's, and leave its others.
     """
-    display, before = display or Display(), Report.open(database.backend, thread)
-    fresh = input is not None and not isinstance(input, Command)
+    display, before = display or Display(), database.threads.report(thread)
+    fresh = is_new_input(input, None)
     if before:
         _check_free(database, before, fresh, restart)
     elif fresh:
@@ -63,9 +64,9 @@ def run_thread(
         (thread, "bold"),
         f", whose unfinished tasks have {output.count(kept, 'finished effect')}" if kept else "",
     )
-    stream = _Stream(database.bind(graph, target), display)
-    config = {**(config or {}), "thread_id": thread, TARGET_KEY: target}
-    budget = _with_limits(graph.budget, resumed.fold.run.budget if resumed else None, limits)
+    stream = _Stream(found_at(database.bind(graph, target), target), display)
+    config = {**(config or {}), "thread_id": thread}
+    budget = _with_limits(graph.budget, resumed.budget if resumed else None, limits)
     control, error = RunControl(), None
     try:
         with _draining(control), display.running(resumed):
@@ -77,7 +78,7 @@ def run_thread(
 
 
 def check_idle(database: Database, report: Report) -> None:
-    thread = report.fold.thread_id
+    thread = report.id
     if report.status in words.BUSY:
         raise CommandError(
             f"Thread {thread!r} {words.BUSY[report.status]}. Wait for that run to end.",
@@ -86,9 +87,9 @@ def check_idle(database: Database, report: Report) -> None:
 
 
 def _check_free(database: Database, before: Report, fresh: bool, restart: bool) -> None:
-    thread = before.fold.thread_id
+    thread = before.id
     check_idle(database, before)
-    if not fresh or before.status == "done":
+    if not fresh or before.status == Status.DONE:
         return
     if not restart:
         raise UsageError(
@@ -102,7 +103,7 @@ def _check_free(database: Database, before: Report, fresh: bool, restart: bool) 
 
 def _check_input(graph: CompiledGraph, input: Any) -> None:
     """Refuse what a first node's pydantic schema would: once it is recorded, no resume can mend it."""
-    plan, pydantic = graph._plan, sys.modules.get("pydantic")
+    plan, pydantic = plan_of(graph), sys.modules.get("pydantic")
     if not (pydantic and isinstance(input, dict)):
         return
     as_given = plan.plain - {name for name, key in plan.keys.items() if key.prepare}
@@ -145,7 +146,7 @@ class _Stream:
 
     @property
     def values(self) -> Any:
-        plan = self._graph._plan
+        plan = plan_of(self._graph)
         if plan.root is None and isinstance(self._state, dict) and self._state.keys() <= plan.keys.keys():
             return plan.show(self._state, plan.output_keys)
         return self._state

@@ -19,17 +19,21 @@ def cancel(
     json: options.Json = False,
 ) -> None:
     """Stop a submitted run once its tasks in flight finish. It can be resumed."""
+    from retoma._io.drivers import run
+    from retoma._threads.status import Status
     from retoma.cli._database import Database
 
     server = fleet.Temporal(temporal, namespace, None, tls, tls_ca, tls_cert, tls_key, api_key)
     with Database(db) as database:
-        before = database.report(thread)
-        if before.status == "running":
-            if not before.fold.inbox.open:
+        is_running = database.find(thread).status == Status.RUNNING
+        dispatcher = server.dispatcher(database)
+        job = run(dispatcher.find(thread))
+        if is_running:
+            if job is None and database.find(thread).status == Status.RUNNING:
                 raise CommandError(f"Thread {thread!r} is not running on a worker. Send its process SIGTERM.")
             output.note("Waiting for the tasks in flight to finish.")
-        cancelled = server.open(database).cancel(thread)
-        status = database.report(thread).status
+        cancelled = job is not None and run(dispatcher.cancel(job, None))
+        status = database.find(thread).status
         said = f"Cancelled thread {thread}." if cancelled else f"Nothing to cancel: {thread} is {status}."
         output.result({"thread": thread, "status": status, "cancelled": cancelled}, lambda: output.out(said))
         if cancelled:

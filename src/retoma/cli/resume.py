@@ -60,6 +60,7 @@ def resume(
 ) -> int:
     """Continue a thread, reusing all its finished work."""
     from retoma import _targets
+    from retoma._threads.status import Status
     from retoma.cli._database import Database
     from retoma.cli._display import display_for
     from retoma.cli._ending import Ending
@@ -76,15 +77,16 @@ def resume(
             _show_cut(report, answers)
             return 0
         if temporal is not None:
-            from retoma._runs.submitting import Order
+            from retoma._runs.request import RunRequest
 
             server = fleet.Temporal(temporal, namespace, task_queue, tls, tls_ca, tls_cert, tls_key, api_key)
             input = None if answer is None else Command[Any](resume=answers)
-            order = Order(thread, input, target and fleet.graph_name(target), task_queue, key, limits=limits)
-            return fleet.dispatch(server, database, order, wait=wait)
+            graph = target and fleet.graph_name(target)
+            request = RunRequest(thread, input, graph, task_queue, key, limits=limits)
+            return fleet.dispatch(server, database, request, wait=wait)
         check_idle(database, report)
-        if answer is None and _has_nothing_to_run(report):
-            ending = Ending(database, thread, report, display_for(report.fold.run.target))
+        if answer is None and (report.needs_answer or report.status == Status.DONE):
+            ending = Ending(database, thread, report, display_for(report.target))
             return ending.as_it_stands(report, report.output(plain=True))
         chosen = _targets.absolute(target) if target else _recorded_target(database, report)
         output.note(f"Loading {chosen}")
@@ -112,16 +114,12 @@ def _check_fleet_options(
         raise UsageError("--temporal takes no --context. Give workers their settings in their environment.")
 
 
-def _has_nothing_to_run(report: Report) -> bool:
-    return report.needs_answer or report.status == "done"
-
-
 def _recorded_target(database: Database, report: Report) -> str:
-    if (target := report.fold.run.target) and database.is_local:
+    if (target := report.target) and database.is_local:
         return target
     why = "is in a shared database" if target else "was not started by `retoma run`"
     raise UsageError(
-        f"Thread {report.fold.thread_id!r} {why}, so name its graph with --target.",
+        f"Thread {report.id!r} {why}, so name its graph with --target.",
         ("To continue", database.resume_command(report)),
     )
 
@@ -132,7 +130,7 @@ def _answers(database: Database, report: Report, text: str | None, question: str
         if question is not None:
             raise UsageError("--question needs an --answer.")
         return {}
-    thread, answer = report.fold.thread_id, options.read_json(text, "--answer")
+    thread, answer = report.id, options.read_json(text, "--answer")
     waiting = [asked["id"] for asked in report.questions()]
     taken = report.answered()
     if not waiting and not taken:
@@ -160,11 +158,11 @@ def _show_cut(report: Report, answers: dict[str, Any]) -> None:
     questions = [question for question in report.questions() if question["id"] not in answers]
 
     def render() -> None:
-        output.out(f"Thread {report.fold.thread_id} is ", words.status(report.status), ". A resume would:")
+        output.out(f"Thread {report.id} is ", words.status(report.status), ". A resume would:")
         words.print_cut(cut)
         words.print_questions(questions)
 
-    facts = {"thread": report.fold.thread_id, "status": report.status, "target": report.fold.run.target}
+    facts = {"thread": report.id, "status": report.status, "target": report.target}
     counts = {
         "reused": sum(cut["reuse"].values()),
         "to_run": sum([*cut["run"].values(), *cut["route"].values()]),

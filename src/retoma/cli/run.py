@@ -29,15 +29,15 @@ def run(
     TARGET names a builder, a compiled graph or a function that returns one.
     """
     from retoma import _targets
-    from retoma._engine.aliases import by_name
     from retoma.cli._database import Database
     from retoma.cli._running import new_thread_id, run_thread
+    from retoma.graph._inside import input_by_name
 
     value, shared = options.read_input(input), options.read_context(context)
     recorded = _targets.absolute(target)
     graph = _targets.load(target)
     if isinstance(value, dict):  # so that it is checked, by key, before it is recorded
-        value = dict(by_name(value.items(), graph._plan.aliases, graph._plan.input_keys))
+        value = input_by_name(graph, value)
     with Database(db, create=True) as database:
         database.remind_of_context(context)
         return run_thread(

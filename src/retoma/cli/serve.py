@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from retoma.server._safety import Safety
     from retoma.server._webhook import Webhook
 
-_LIBRARIES = ("fastapi", "uvicorn", "httpx", "dotenv")
+_LIBRARIES = ("fastapi", "uvicorn", "httpx", "dotenv", "sse_starlette")
 _SHORTEST_TOKEN = 16
 
 
@@ -78,13 +78,12 @@ def serve(
     """
     if missing := [name for name in _LIBRARIES if find_spec(name) is None]:
         raise CommandError(f"retoma serve needs {', '.join(missing)}. {install_hint('server')}")
-    from retoma.checkpoint._sql import SqlBackend
+    from retoma._runs.carrier import Workers
     from retoma.cli._database import Database
+    from retoma.graph._inside import found_at
     from retoma.server import _graphs, _process
     from retoma.server._context import Context
-    from retoma.server._orders import Workers
     from retoma.server._service import Service
-    from retoma.server._sql import SCHEMA
 
     _show_log()
     graphs = _graphs.load(targets or [])  # first, since a langgraph.json may set the token
@@ -93,7 +92,7 @@ def serve(
     if not graphs and (temporal or hook):
         raise UsageError("With no graph the server is read-only, so --temporal and --webhook have no use.")
     with _listen(host, port) as listener, Database(db, create=bool(graphs)) as database:
-        if not isinstance(database.backend, SqlBackend):
+        if not database.exists:
             raise UsageError(
                 f"There is no journal at {database.name} to inspect. Name one with --db, or name a graph to "
                 "serve, as in agent.py:graph or langgraph.json."
@@ -103,11 +102,12 @@ def serve(
             remote = fleet.Temporal(temporal, namespace, task_queue, tls, tls_ca, tls_cert, tls_key, api_key)
             known = fleet.graph_names([served.target for served in graphs.values()])
             names = {name: known[served.target] for name, served in graphs.items()}
-            workers = Workers(remote.open(database)._temporal, task_queue, names)
-        graphs = {n: g._replace(graph=database.bind(g.graph, g.target)) for n, g in graphs.items()}
-        with closing(database.backend.database.beside(SCHEMA, read_only=not graphs)) as sql:
-            context = Context(database.saver, graphs, database.name)
-            service = Service(context, sql, concurrency=concurrency, workers=workers, webhook=hook)
+            workers = Workers(remote.dispatcher(database), task_queue, names)
+        for name, served in graphs.items():
+            graph = found_at(database.bind(served.graph, served.target), served.target)
+            graphs[name] = served._replace(graph=graph)
+        context = Context(database.saver, graphs, database.name)
+        with closing(Service(context, concurrency=concurrency, workers=workers, webhook=hook)) as service:
             output.note(f"Serving {', '.join(graphs) or 'a read-only inspector'} on {database.name}")
             _process.serve(service, safety, listener, output.note)
 

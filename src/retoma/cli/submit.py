@@ -39,12 +39,12 @@ def submit(
 
     The graph's code is not needed here. Repeating a submission to the same thread starts nothing new.
     """
-    from retoma._runs.submitting import Order
+    from retoma._runs.request import RunRequest
     from retoma.cli._database import Database
     from retoma.cli._running import new_thread_id
 
     server = fleet.Temporal(temporal, namespace, task_queue, tls, tls_ca, tls_cert, tls_key, api_key)
-    order = Order(
+    request = RunRequest(
         thread or new_thread_id(),
         options.read_input(input),
         fleet.graph_name(target),
@@ -54,4 +54,4 @@ def submit(
         restart=restart,
     )
     with Database(db, create=True) as database:
-        return fleet.dispatch(server, database, order, wait=wait)
+        return fleet.dispatch(server, database, request, wait=wait)

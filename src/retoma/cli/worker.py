@@ -42,14 +42,14 @@ def worker(
     import asyncio
 
     from retoma import _targets
-    from retoma._runs.submitting import DEFAULT_QUEUE
+    from retoma._runs.graphs import DEFAULT_TASK_QUEUE
     from retoma.cli._database import Database
 
     server = fleet.Temporal(temporal, namespace, task_queue, tls, tls_ca, tls_cert, tls_key, api_key)
-    names, queue = fleet.graph_names(targets), task_queue or DEFAULT_QUEUE
+    names, queue = fleet.graph_names(targets), task_queue or DEFAULT_TASK_QUEUE
     loaded = {target: _targets.load(target) for target in names}
     with Database(db, create=True) as database:
-        connection = server.open(database)._temporal
+        connection = server.connection()
         from retoma.temporal._worker import FleetWorker  # only now is the SDK known to be there
 
         _set_up_logging()

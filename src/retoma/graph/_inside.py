@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from retoma._engine.aliases import by_name
 from retoma._engine.events import Stream
 from retoma._engine.options import TARGET_KEY
 from retoma._engine.plan import Plan
 from retoma._engine.runs import CLAIM_KEY
 from retoma._io.drivers import Program
+from retoma._secrets import secret_values
 from retoma.graph._runnable import Config, RunArguments, Runnable
+from retoma.types import All
 
 G = TypeVar("G", bound=Runnable)
 
@@ -27,6 +30,23 @@ def found_at(graph: G, target: str | None) -> G:
 def claiming(graph: G, claim: Callable[[Any], Any]) -> G:
     """A copy whose runs call `claim` with the log once they hold the thread, and record what it returns."""
     return graph.with_config({CLAIM_KEY: claim})
+
+
+def masking(graph: G, context: Any) -> G:
+    """A copy whose runs keep the secrets of `context` out of what they store, as they do a config's."""
+    secrets = secret_values({"configurable": context})
+    return graph.with_config({"__retoma_secrets": secrets}) if secrets else graph
+
+
+def check_breakpoints(graph: Runnable, *given: All | Sequence[str] | None) -> None:
+    """Raise the `ValueError` that a run would, for a node that the graph does not have."""
+    for names in given:
+        graph._breakpoints(names)
+
+
+def input_by_name(graph: Runnable, input: dict[str, Any]) -> dict[str, Any]:
+    """With the state's own keys in place of their aliases."""
+    return dict(by_name(input.items(), graph._plan.aliases, graph._plan.input_keys))
 
 
 def as_program(

@@ -8,6 +8,7 @@ from typing import Any
 from fastapi import FastAPI
 from starlette.middleware.cors import CORSMiddleware
 
+from retoma._threads.catalog import Threads
 from retoma.server import _assistant_routes, _errors, _inspector, _run_routes, _thread_routes
 from retoma.server._safety import Guard, Safety
 from retoma.server._service import Service
@@ -24,7 +25,7 @@ def create_app(service: Service, safety: Safety) -> FastAPI:
     @app.get("/ok", tags=["server"])
     def health() -> dict[str, bool]:
         """Whether the server is up and can read its database. This needs no token."""
-        service.context.backend.threads(None, 1)
+        Threads(service.context.backend).count_paused(1)
         return {"ok": True}
 
     for routes in (_assistant_routes, _thread_routes, _run_routes):

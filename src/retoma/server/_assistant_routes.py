@@ -7,11 +7,11 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
+from retoma._runs.graphs import Served
 from retoma._threads import configs
 from retoma.graph import _json_schemas
 from retoma.server import _shapes as shapes
 from retoma.server._bodies import AssistantSearch, PathId
-from retoma.server._context import Served
 from retoma.server._errors import Refusal
 from retoma.server._service import Reading, Service
 

@@ -4,27 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
-from uuid import NAMESPACE_URL, uuid5
+from typing import TYPE_CHECKING
+
+from retoma.checkpoint._inside import backend_of
 
 if TYPE_CHECKING:
     from retoma._journal.backend import Backend
+    from retoma._runs.graphs import Served
     from retoma.checkpoint.base import BaseCheckpointSaver
-    from retoma.graph._compiled import CompiledGraph
-
-
-def assistant_id(name: str) -> str:
-    return str(uuid5(NAMESPACE_URL, f"retoma:graph:{name}"))
-
-
-class Served(NamedTuple):
-    name: str
-    target: str  # as `_targets.absolute` gives it, and as the journal records it
-    graph: CompiledGraph  # on the server's checkpointer
-
-    @property
-    def assistant_id(self) -> str:
-        return assistant_id(self.name)
 
 
 @dataclass(frozen=True)
@@ -39,7 +26,7 @@ class Context:
 
     @property
     def backend(self) -> Backend:
-        return self.saver._backend
+        return backend_of(self.saver)
 
     @property
     def read_only(self) -> bool:

@@ -13,6 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 
 from retoma import errors
+from retoma._runs.admission import NoSuchThread
 from retoma._secrets import redact
 
 logger = logging.getLogger("retoma.server")
@@ -32,6 +33,7 @@ _STATUSES = {
     "unavailable": 503,
 }
 _CODES = (
+    (NoSuchThread, "not_found"),
     (errors.ThreadBusyError, "busy"),
     (errors.ResumeError, "conflict"),
     (errors.CorruptJournalError, "damaged"),

@@ -14,8 +14,8 @@ from dotenv import load_dotenv
 
 from retoma import _targets
 from retoma._reporting import listed
+from retoma._runs.graphs import Served
 from retoma._targets import TargetError
-from retoma.server._context import Served
 
 logger = logging.getLogger("retoma.server")
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import NamedTuple
 
+from retoma._runs.queue import QueuedRun
 from retoma._threads import replay
 from retoma._threads.status import Status
 from retoma._threads.values import INTERRUPT, with_questions
 from retoma.graph._reading import schema_of
 from retoma.server import _shapes as shapes
 from retoma.server._context import Context
-from retoma.server._run_table import Run
 
 Place = tuple[int, int]
 """A record's number, and that of an event among those that the record gives."""
@@ -25,17 +25,17 @@ class Event(NamedTuple):
 
 
 class Replay:
-    def __init__(self, context: Context, run: Run, modes: Collection[str], after: Place) -> None:
+    def __init__(self, context: Context, run: QueuedRun, modes: Collection[str], after: Place) -> None:
         assert run.job is not None
         served = context.graphs.get(run.graph)
         self._schema = schema_of(served.graph) if served else None
-        self._modes, self._after, self._subgraphs = modes, after, run.settings["stream_subgraphs"]
+        self._modes, self._after, self._subgraphs = modes, after, run.request.stream_subgraphs
         self.records = replay.Replay(
             context.backend,
             run.thread,
             run.job.seq,
             run.job.is_open,
-            goes_back=bool(run.settings["checkpoint_id"]),
+            goes_back=bool(run.request.checkpoint_id),
             schema=self._schema,
         )
 
@@ -43,7 +43,7 @@ class Replay:
         """The events of the next few records."""
         return [_event(chunk) for chunk in self.records.read() if self._is_wanted(chunk)]
 
-    def ending(self, run: Run) -> list[Event]:
+    def ending(self, run: QueuedRun) -> list[Event]:
         """Kept until the run's row has ended too, so that whoever reads a question can answer it at once."""
         thread = self.records.thread
         if run.error or thread.ended != Status.PAUSED:
@@ -65,5 +65,5 @@ def _event(chunk: replay.Chunk) -> Event:
     return Event((chunk.seq, _ORDER[chunk.mode]), name, shapes.dumps(shapes.plain(chunk.data())))
 
 
-def failure(run: Run, place: Place, after: Place) -> list[Event]:
+def failure(run: QueuedRun, place: Place, after: Place) -> list[Event]:
     return [Event(place, "error", shapes.dumps(run.error))] if run.error and place > after else []

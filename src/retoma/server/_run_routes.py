@@ -10,15 +10,14 @@ from uuid import uuid4
 from fastapi import APIRouter, Header, Query, Response
 from pydantic import TypeAdapter, ValidationError
 
-from retoma._io.drivers import arun
-from retoma._runs import dispatch, submitting
+from retoma._runs.live import off_loop
+from retoma._runs.queue import QueuedRun
+from retoma._runs.request import JOURNALED
 from retoma.server import _following as following
 from retoma.server import _shapes as shapes
 from retoma.server._bodies import Limit, Modes, Offset, PathId, RunBody, RunStatus
 from retoma.server._errors import Refusal, not_supported
-from retoma.server._following import Cursor, LongResponse, locations
-from retoma.server._live import JOURNALED, off_loop
-from retoma.server._run_table import Run
+from retoma.server._following import Cursor, locations, long_response
 from retoma.server._service import Reading, Service, Writing
 
 router = APIRouter(tags=["runs"])
@@ -116,7 +115,7 @@ async def cancel_run(
         raise not_supported("action=rollback", "Cancel the run, and go on from an earlier checkpoint.")
     run = await off_loop(service.run, thread_id, run_id)
     if not run.active:
-        raise Refusal("conflict", f"Run {run_id} has ended already, with the status {run.status!r}.")
+        raise Refusal("conflict", f"Run {run_id} has ended already, with the status {run.status.value!r}.")
     await _cancel(service, [run], wait)
 
 
@@ -124,35 +123,28 @@ async def cancel_run(
 async def cancel_thread(service: Writing, thread_id: PathId, wait: bool = False) -> None:
     """Cancel the thread's run, and those that wait behind it."""
     await off_loop(service.thread, thread_id)
-    if runs := await off_loop(service.runs.active, thread_id):
+    if runs := await off_loop(service.runs.open_on, thread_id):
         await _cancel(service, runs, wait)
-        return
-    backend = service.context.backend
-    job = submitting.Job.of(await off_loop(submitting.read, backend, thread_id))  # from `retoma submit`
-    if job is None:
+    elif not await service.dispatcher.cancel_submitted(thread_id):
         raise Refusal(
             "conflict",
             f"Thread {thread_id!r} has no run that a server or a worker could cancel. "
             "A run in another process is stopped there.",
         )
-    if workers := service.runner.workers:
-        await arun(dispatch.cancel(backend, workers.dispatcher, job, None))
-    else:
-        await arun(submitting.close(backend, job, "cancelled"))
 
 
-async def _cancel(service: Service, runs: list[Run], wait: bool) -> None:
-    await service.runner.cancel(runs)
+async def _cancel(service: Service, runs: list[QueuedRun], wait: bool) -> None:
+    await service.dispatcher.cancel(runs)
     for run in runs if wait else ():
-        await service.ended(run)
+        await service.dispatcher.wait(run)
 
 
 def _on_new_thread(body: RunBody) -> tuple[str, RunBody]:
     return str(uuid4()), body.model_copy(update={"if_not_exists": "create"})
 
 
-def _modes_to_join(run: Run, asked: list[str]) -> list[str]:
-    offered: list[str] = run.settings["stream_mode"]
+def _modes_to_join(run: QueuedRun, asked: list[str]) -> list[str]:
+    offered = list(run.request.stream_modes)
     try:
         modes: list[str] = [*TypeAdapter(Modes).validate_python(asked)]
     except ValidationError as error:
@@ -162,21 +154,23 @@ def _modes_to_join(run: Run, asked: list[str]) -> list[str]:
     return modes or offered
 
 
-def _result(service: Service, run: Run, cancels: bool) -> Response:
+def _result(service: Service, run: QueuedRun, cancels: bool) -> Response:
     pieces = following.result(service, run)
-    return LongResponse(pieces, "application/json", locations(run, "join"), _canceller(service, run, cancels))
+    return long_response(
+        pieces, "application/json", locations(run, "join"), _canceller(service, run, cancels)
+    )
 
 
-def _stream(service: Service, run: Run, modes: list[str], cursor: Cursor, cancels: bool) -> Response:
+def _stream(service: Service, run: QueuedRun, modes: list[str], cursor: Cursor, cancels: bool) -> Response:
     pieces = following.events(service, run, modes, cursor)
     # A client that rejoins by itself asks for this location as it stands, with none of its own options.
     headers = locations(run, f"stream?{urlencode({'stream_mode': modes}, doseq=True)}")
-    return LongResponse(pieces, "text/event-stream", headers, _canceller(service, run, cancels))
+    return long_response(pieces, "text/event-stream", headers, _canceller(service, run, cancels))
 
 
-def _canceller(service: Service, run: Run, cancels: bool) -> Callable[[], Awaitable[None]] | None:
-    async def cancel() -> None:
-        if not service.runner.stopping:  # then it is the server that hangs up
-            await service.runner.cancel([run])
+def _canceller(service: Service, run: QueuedRun, cancels: bool) -> Callable[[object], Awaitable[None]] | None:
+    async def cancel(_: object) -> None:
+        if not service.dispatcher.stopping:  # then it is the server that hangs up
+            await service.dispatcher.cancel([run])
 
     return cancel if cancels and not service.context.read_only else None

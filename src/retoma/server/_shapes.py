@@ -12,14 +12,15 @@ from pydantic import BaseModel
 from starlette.responses import Response
 
 from retoma._reporting import listed
+from retoma._runs.admission import brief
+from retoma._runs.graphs import assistant_id
+from retoma._runs.queue import QueuedRun
+from retoma._runs.thread_table import Head
 from retoma._threads import configs
 from retoma._threads.values import as_plain, with_questions
 from retoma._threads.views import Schema, ThreadView
 from retoma.retry._describe import describe
-from retoma.server._context import assistant_id
 from retoma.server._errors import not_supported
-from retoma.server._run_table import Run
-from retoma.server._thread_table import Head
 from retoma.types import Interrupt, PregelTask, StateSnapshot
 
 Json = dict[str, Any]
@@ -48,11 +49,6 @@ def plain(value: Any, depth: int = 0) -> Any:
 
 def error_of(error: BaseException) -> Json:
     return brief(describe(error))
-
-
-def brief(facts: Mapping[str, Any]) -> Json:
-    """A stored error, as clients expect one."""
-    return {"error": facts["class"].rpartition(".")[2], "message": facts["message"]}
 
 
 def dumps(data: Any) -> bytes:
@@ -137,7 +133,7 @@ def thread(head: Head, found: ThreadView | None = None, schema: Schema | None = 
     }
 
 
-def run(run: Run) -> Json:
+def run(run: QueuedRun) -> Json:
     return {
         "run_id": run.id,
         "thread_id": run.thread,
@@ -145,10 +141,10 @@ def run(run: Run) -> Json:
         "created_at": configs.timestamp(run.created),
         "updated_at": configs.timestamp(run.updated),
         "status": run.status,
-        "metadata": run.settings["metadata"],
-        "multitask_strategy": run.settings["multitask_strategy"],
+        "metadata": run.request.metadata,
+        "multitask_strategy": "enqueue" if run.request.enqueue else "reject",
         "error": run.error,
-        "withheld": run.settings["withheld"],
+        "withheld": run.request.withheld,
     }
 
 

@@ -7,6 +7,9 @@ from uuid import uuid4
 
 from fastapi import APIRouter, Depends, Request, Response
 
+from retoma._runs.graphs import Served
+from retoma._runs.live import off_loop
+from retoma._runs.thread_table import Head, Search, now
 from retoma._threads.catalog import Threads
 from retoma._threads.views import CheckpointView
 from retoma.errors import CorruptJournalError, ResumeError, RetomaError
@@ -26,11 +29,8 @@ from retoma.server._bodies import (
     ThreadPatch,
     ThreadSearch,
 )
-from retoma.server._context import Served
 from retoma.server._errors import Refusal, not_supported
-from retoma.server._live import off_loop
 from retoma.server._service import Reading, Service, Writing
-from retoma.server._thread_table import Head, Search, now
 
 router = APIRouter(prefix="/threads", tags=["threads"])
 

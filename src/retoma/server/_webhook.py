@@ -15,13 +15,13 @@ from urllib.parse import quote
 
 import httpx
 
-from retoma._journal.fold import Fold
+from retoma._runs.live import off_loop, within
+from retoma._runs.outcomes import EndedRun
+from retoma._runs.queue import Json, Notice, Queue, QueuedRun
 from retoma._threads import configs
-from retoma._threads.views import ThreadView
+from retoma._threads.status import Status
 from retoma.errors import RetomaError
 from retoma.server import _shapes as shapes
-from retoma.server._live import off_loop, within
-from retoma.server._run_table import Json, Notice, Run, RunTable
 
 logger = logging.getLogger("retoma.server")
 
@@ -68,31 +68,28 @@ class Webhook:
         }
 
 
-def notice(run: Run, fold: Fold | None) -> Json:
+def notice(run: QueuedRun, ended: EndedRun | None) -> Json:
     """It holds the questions, and no state: the receiver can fetch that if it has the token."""
-    data = {
+    data: Json = {
         "run_id": run.id,
         "thread_id": run.thread,
         "assistant_id": run.graph,
         "status": run.status,
         "error": run.error,
-        "metadata": run.settings["metadata"],
+        "metadata": run.request.metadata,
     }
-    waits = bool(fold and fold.end and fold.end.status == "paused" and run.status != "interrupted")
-    if fold and waits:
-        data["interrupts"] = shapes.questions(ThreadView(fold))
-        data["next"] = [task.node for task in fold.root.tasks.values() if not task.routed]
+    kind = "run.finished"
+    if ended and ended.status == Status.PAUSED and not ended.cancelled:
+        kind = "run.waiting"
+        data["interrupts"] = shapes.questions(ended)
+        data["next"] = ended.next()
         data["answer_path"] = f"/threads/{quote(run.thread, safe='')}/runs"
-    kind = "run.waiting" if waits else "run.finished"
     return {"type": kind, "timestamp": configs.timestamp(run.updated), "data": data}
 
 
 class Courier:
-    def __init__(self, webhook: Webhook, runs: RunTable) -> None:
-        self._webhook, self._runs, self._wake = webhook, runs, asyncio.Event()
-
-    def wake(self) -> None:
-        self._wake.set()
+    def __init__(self, webhook: Webhook, runs: Queue, wake: asyncio.Event) -> None:
+        self._webhook, self._runs, self._wake = webhook, runs, wake
 
     async def keep_delivering(self) -> None:
         async with httpx.AsyncClient(timeout=_TIMEOUT) as client:

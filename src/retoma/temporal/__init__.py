@@ -3,7 +3,6 @@
 _fleet        `Fleet` and `RunHandle`
 _connection   the calls to Temporal
 _workflow     the workflow, and all that Temporal's history holds
-_turn         when a worker lets go of a run, and when it gives up
 _losses       counting the lost workers that left no record
 _worker       polling, heartbeats and draining
 """

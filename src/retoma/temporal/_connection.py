@@ -15,8 +15,8 @@ from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.exceptions import TemporalError
 from temporalio.service import RPCError, RPCStatusCode, TLSConfig
 
-from retoma._journal.records import Submission
-from retoma._runs.submitting import Job, variable_of
+from retoma._runs.graphs import Route, variable_of
+from retoma._runs.submitting import Job
 from retoma._secrets import redact
 from retoma.temporal._errors import FleetError
 from retoma.temporal._workflow import WORKFLOW, WORKFLOW_TASK_TIMEOUT
@@ -24,9 +24,9 @@ from retoma.temporal._workflow import WORKFLOW, WORKFLOW_TASK_TIMEOUT
 _RPC_TIMEOUT = timedelta(seconds=15)
 
 
-def task_queue(queue: str, graph: str) -> str:
+def task_queue(route: Route) -> str:
     """Each graph has its own, so that a run reaches only the workers that have its graph."""
-    return f"{queue}/{variable_of(graph)}"
+    return f"{route.task_queue}/{variable_of(route.graph)}"
 
 
 def workflow_id(job: Job) -> str:
@@ -61,7 +61,7 @@ class Connection:
                 )
         return self._client
 
-    async def start(self, job: Job, submission: Submission) -> None:
+    async def start(self, job: Job, route: Route) -> None:
         """Starting twice is harmless: the journal says whether there is anything left to do."""
         client = await self.client()
         with self.errors(f"Thread {job.thread_id!r} keeps the submission: repeat it to have it run."):
@@ -69,7 +69,7 @@ class Connection:
                 WORKFLOW,
                 args=list(job),
                 id=workflow_id(job),
-                task_queue=task_queue(submission.queue, submission.graph),
+                task_queue=task_queue(route),
                 id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
                 task_timeout=WORKFLOW_TASK_TIMEOUT,
                 rpc_timeout=_RPC_TIMEOUT,
@@ -84,11 +84,11 @@ class Connection:
                 if error.status != RPCStatusCode.NOT_FOUND:
                     raise
 
-    async def has_workers(self, submission: Submission) -> bool:
+    async def has_workers(self, route: Route) -> bool:
         """Whether any has asked for this graph's runs in the last few minutes."""
         request = DescribeTaskQueueRequest(
             namespace=self._namespace,
-            task_queue=TaskQueue(name=task_queue(submission.queue, submission.graph)),
+            task_queue=TaskQueue(name=task_queue(route)),
             task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
         )
         service = (await self.client()).workflow_service

@@ -6,10 +6,11 @@ from importlib.util import find_spec
 from typing import Any
 
 from retoma._reporting import install_hint
+from retoma._runs.outcomes import DispatchError
 from retoma.errors import RetomaError
 
 
-class FleetError(RetomaError):
+class FleetError(DispatchError):
     """Temporal could not be used, or a submission is no longer in the journal."""
 
 

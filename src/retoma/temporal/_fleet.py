@@ -1,26 +1,24 @@
-"""`Fleet` and `RunHandle`. Each rule is one program, which the sync and the async methods both drive."""
+"""`Fleet` and `RunHandle`: the sync and async methods drive the same programs of `_runs.remote`."""
 
 from __future__ import annotations
 
 import dataclasses
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack
 
-from retoma._engine.results import INTERRUPT
 from retoma._io.drivers import Program, arun, run
-from retoma._journal.fold import Fold
 from retoma._reporting import listed
-from retoma._runs import dispatch, outcomes, submitting
-from retoma._runs.dispatch import call
-from retoma._runs.submitting import Job, Order, Receipt
+from retoma._runs.graphs import check_name
+from retoma._runs.live import off_loop
+from retoma._runs.outcomes import EndedRun, Gone
+from retoma._runs.remote import RemoteDispatcher
+from retoma._runs.request import RunRequest, checkpoint_id_in
+from retoma._runs.submitting import Receipt
 from retoma._threads import configs
 from retoma.budget import Budget
 from retoma.checkpoint._open import open_checkpointer
 from retoma.checkpoint.base import BaseCheckpointSaver
-from retoma.errors import ResumeError
 from retoma.temporal._errors import FleetError, RunCancelledError, RunFailedError, require_sdk
 from retoma.types import All, Command, _Unset
 
@@ -63,9 +61,11 @@ class Fleet:
         require_sdk()
         from retoma.temporal._connection import Connection
 
-        self._temporal, self._queue = Connection(address, namespace, tls, api_key), task_queue
+        connection = Connection(address, namespace, tls, api_key)
+        self._queue = task_queue
         self._saver = db if isinstance(db, BaseCheckpointSaver) else open_checkpointer(db)
-        self._backend, self._owns_saver = self._saver._backend, self._saver is not db
+        self._owns_saver = self._saver is not db
+        self._dispatcher = RemoteDispatcher(self._saver, connection)
 
     def submit(
         self, name: str, input: Any, *, thread_id: str, restart: bool = False, **more: Unpack[SubmitArguments]
@@ -74,12 +74,12 @@ class Fleet:
 
         `input` is what `invoke` takes. An unfinished thread takes new input only with `restart`.
         """
-        return run(self._submit(self._order(thread_id, input, name, more, restart)))
+        return run(self._submit(self._request(thread_id, input, name, more, restart)))
 
     async def asubmit(
         self, name: str, input: Any, *, thread_id: str, restart: bool = False, **more: Unpack[SubmitArguments]
     ) -> RunHandle:
-        return await arun(self._submit(self._order(thread_id, input, name, more, restart)))
+        return await arun(self._submit(self._request(thread_id, input, name, more, restart)))
 
     def resume(
         self,
@@ -93,7 +93,7 @@ class Fleet:
 
         `answer` is what `Command(resume=...)` takes. With none, a run that is still going is just joined.
         """
-        return run(self._submit(self._order(thread_id, _answering(answer), name, more)))
+        return run(self._submit(self._request(thread_id, _answering(answer), name, more)))
 
     async def aresume(
         self,
@@ -103,7 +103,7 @@ class Fleet:
         name: str | None = None,
         **more: Unpack[SubmitArguments],
     ) -> RunHandle:
-        return await arun(self._submit(self._order(thread_id, _answering(answer), name, more)))
+        return await arun(self._submit(self._request(thread_id, _answering(answer), name, more)))
 
     def cancel(self, thread_id: str, *, key: str | None = None, timeout: float | None = None) -> bool:
         """Stop the thread's run once its tasks in flight finish, and wait for that. It can be resumed.
@@ -131,45 +131,45 @@ class Fleet:
         return self
 
     async def __aexit__(self, *error: object) -> None:
-        await arun(self._backend.read(self.close))
+        await off_loop(self.close)
 
-    def _order(
+    def _request(
         self, thread_id: str, input: Any, name: str | None, more: SubmitArguments, restart: bool = False
-    ) -> Order:
+    ) -> RunRequest:
         known = SubmitArguments.__annotations__.keys()
         if unknown := more.keys() - known:
             raise TypeError(f"Unexpected keyword {min(unknown)!r}. A submission takes {listed(known)}.")
         if not isinstance(budget := more.get("budget"), Budget | None):
             raise TypeError(f"budget= takes a retoma.Budget, not {budget!r}.")
         if name is not None:
-            submitting.check_name(name)
-        limits = dataclasses.asdict(budget) if budget else None
-        breakpoints = {k: v for k, v in more.items() if k.startswith("interrupt_") and v}
-        key, config = more.get("key"), more.get("config")
-        return Order(_checked(thread_id), input, name, self._queue, key, config, limits, restart, breakpoints)
+            check_name(name)
+        return RunRequest(
+            _checked(thread_id),
+            input,
+            graph=name,
+            task_queue=self._queue,
+            key=more.get("key"),
+            config=more.get("config"),
+            checkpoint_id=checkpoint_id_in(more.get("config")),
+            limits=dataclasses.asdict(budget) if budget else None,
+            interrupt_before=more.get("interrupt_before") or None,
+            interrupt_after=more.get("interrupt_after") or None,
+            restart=restart,
+        )
 
-    def _submit(self, order: Order) -> Program[RunHandle]:
-        yield call(self._temporal.client)  # so that a wrong address leaves nothing in the journal
-        receipt = yield from submitting.submit(self._backend, order)
-        if receipt.submission:
-            yield call(self._temporal.start, receipt.job, receipt.submission)
-        return RunHandle(self, receipt)
+    def _submit(self, request: RunRequest) -> Program[RunHandle]:
+        return RunHandle(self._dispatcher, (yield from self._dispatcher.submit(request)))
 
     def _cancel_thread(self, thread_id: str, key: str | None, timeout: float | None) -> Program[bool]:
-        fold = yield from self._backend.read(partial(submitting.read, self._backend, _checked(thread_id)))
-        if fold is None:
-            raise ResumeError(f"There is no thread {thread_id!r} to cancel.")
-        return (job := Job.of(fold, key)) is not None and (yield from self._cancel(job, timeout))
-
-    def _cancel(self, job: Job, timeout: float | None) -> Program[bool]:
-        return _as_fleet(dispatch.cancel(self._backend, self._temporal, job, timeout))
+        job = yield from self._dispatcher.find(_checked(thread_id), key)
+        return job is not None and (yield from _as_fleet(self._dispatcher.cancel(job, timeout)))
 
 
 class RunHandle:
     """One submission. `repeated` says that the thread had it already, so that nothing new was started."""
 
-    def __init__(self, fleet: Fleet, receipt: Receipt) -> None:
-        self._fleet, self._job, self._submission = fleet, receipt.job, receipt.submission
+    def __init__(self, dispatcher: RemoteDispatcher, receipt: Receipt) -> None:
+        self._dispatcher, self._job = dispatcher, receipt.job
         self.thread_id, self.repeated = receipt.job.thread_id, receipt.repeated
 
     def result(self, timeout: float | None = None) -> Any:
@@ -177,29 +177,20 @@ class RunHandle:
 
         Raises `RunFailedError`, `RunCancelledError`, or `TimeoutError`, after which the run goes on.
         """
-        return result_of(run(self._wait(timeout)))
+        return result_of(run(_as_fleet(self._dispatcher.wait(self._job, timeout))))
 
     async def aresult(self, timeout: float | None = None) -> Any:
-        return result_of(await arun(self._wait(timeout)))
+        return result_of(await arun(_as_fleet(self._dispatcher.wait(self._job, timeout))))
 
     def cancel(self, timeout: float | None = None) -> bool:
         """As `Fleet.cancel`, but it leaves a later submission to the thread alone."""
-        return run(self._fleet._cancel(self._job, timeout))
+        return run(_as_fleet(self._dispatcher.cancel(self._job, timeout)))
 
     async def acancel(self, timeout: float | None = None) -> bool:
-        return await arun(self._fleet._cancel(self._job, timeout))
+        return await arun(_as_fleet(self._dispatcher.cancel(self._job, timeout)))
 
     def __repr__(self) -> str:
         return f"RunHandle(thread_id={self.thread_id!r}, repeated={self.repeated})"
-
-    def _wait(self, timeout: float | None) -> Program[Fold]:
-        return _as_fleet(outcomes.wait_for_end(self._fleet._backend, self._job, timeout))
-
-    def _lacks_workers(self) -> bool:
-        with suppress(FleetError):
-            if self._submission:
-                return not call(self._fleet._temporal.has_workers, self._submission).block()
-        return False
 
 
 def _checked(thread_id: str) -> str:
@@ -215,15 +206,14 @@ def _answering(answer: Any) -> Command[Any] | None:
 def _as_fleet(program: Program[T]) -> Program[T]:
     try:
         return (yield from program)
-    except outcomes.Gone as error:
+    except Gone as error:
         raise FleetError(str(error)) from None
 
 
-def result_of(fold: Fold) -> Any:
+def result_of(ended: EndedRun) -> Any:
     """What `invoke` would have returned or raised."""
-    if outcomes.was_cancelled(fold):
-        raise RunCancelledError(f"The run on thread {fold.thread_id!r} was cancelled. It can be resumed.")
-    if fold.end and fold.end.error:
-        raise RunFailedError(fold.thread_id, fold.end.error)
-    value, interrupts = outcomes.output_of(fold), outcomes.interrupts_of(fold)
-    return {**(value if isinstance(value, dict) else {}), INTERRUPT: interrupts} if interrupts else value
+    if ended.cancelled:
+        raise RunCancelledError(f"The run on thread {ended.id!r} was cancelled. It can be resumed.")
+    if ended.error:
+        raise RunFailedError(ended.id, ended.error)
+    return ended.result()

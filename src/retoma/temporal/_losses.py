@@ -5,6 +5,7 @@ The count travels in the activity's heartbeats, whose last details Temporal give
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 
@@ -12,8 +13,7 @@ from temporalio import activity
 from temporalio.client import Client
 from temporalio.exceptions import TemporalError
 
-from retoma._io.drivers import arun
-from retoma._journal.backend import Backend
+from retoma._runs.live import off_loop
 
 _RPC_TIMEOUT = timedelta(seconds=3)
 
@@ -26,12 +26,11 @@ class Losses:
         self._count: int = count
         self._is_counted = False
 
-    async def count(self, client: Client, backend: Backend, thread_id: str) -> int:
+    async def count(self, client: Client, position: Callable[[], int]) -> int:
         """Those in a row so far. From here on this attempt counts as lost, unless it calls `withdraw`."""
         if self._info.attempt == 1:
             return 0
-        thread = await arun(backend.read(lambda: backend.thread(thread_id)))
-        seq = thread.seq if thread else 0
+        seq = await off_loop(position)
         self._seq, self._count = seq, self._count + 1 if seq == self._seq else 1
         self._is_counted = True
         with suppress(TemporalError):  # `beat` does not wait, so a process could die before it is sent

@@ -10,7 +10,6 @@ import logging
 import threading
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from functools import partial
 
 from temporalio import activity
 from temporalio.client import Client
@@ -18,18 +17,19 @@ from temporalio.exceptions import ApplicationError
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from retoma import _targets
-from retoma._io.drivers import Program, arun, run
-from retoma._io.requests import Blocking
-from retoma._runs import submitting
+from retoma._io.drivers import Program, arun
+from retoma._runs.graphs import Route
+from retoma._runs.live import off_loop
 from retoma._runs.outcomes import is_passing
 from retoma._runs.submitting import Job
+from retoma._runs.worker import Attempt, Hosted
+from retoma._runs.worker import cancel as cancel_job
 from retoma._secrets import redact
 from retoma.checkpoint.base import BaseCheckpointSaver
 from retoma.errors import ThreadBusyError
 from retoma.graph._compiled import CompiledGraph
 from retoma.temporal._connection import Connection, task_queue
 from retoma.temporal._losses import Losses
-from retoma.temporal._turn import Attempt, Served
 from retoma.temporal._workflow import CANCEL, HEARTBEAT, RUN, SubmissionWorkflow
 
 logger = logging.getLogger("retoma.temporal")
@@ -45,18 +45,18 @@ class FleetWorker:
         queue: str,
         concurrency: int,
     ) -> None:
-        self._backend, self._temporal = saver._backend, temporal
+        self._saver, self._temporal = saver, temporal
         self._queue, self._concurrency = queue, concurrency
         self._suspects, self._graph_loop = threading.Lock(), _GraphLoop()
-        self._served = [
-            self._serve(name, graph.copy({"checkpointer": saver})) for name, graph in graphs.items()
+        self._hosted = [
+            self._host(name, graph.copy({"checkpointer": saver})) for name, graph in graphs.items()
         ]
 
     async def run(self, stop: asyncio.Event, on_ready: Callable[[], None]) -> None:
         """Work until `stop` is set, then let the tasks in flight finish and hand their runs on."""
         client = await self._temporal.client()
         with self._temporal.errors("Check the namespace, and this worker's rights in it."):
-            workers = [self._poller(client, served) for served in self._served]
+            workers = [self._poller(client, hosted) for hosted in self._hosted]
             polling = [asyncio.create_task(worker.run()) for worker in workers]
             stopping = asyncio.create_task(stop.wait())
             on_ready()
@@ -68,30 +68,28 @@ class FleetWorker:
             draining.cancel()
             await asyncio.gather(*polling)
 
-    def _serve(self, name: str, graph: CompiledGraph) -> Served:
-        return Served(name, graph, self._graph_loop.drive if _targets.needs_asyncio(graph) else None)
+    def _host(self, name: str, graph: CompiledGraph) -> Hosted:
+        return Hosted(name, graph, self._graph_loop.drive if _targets.needs_asyncio(graph) else None)
 
-    def _poller(self, client: Client, served: Served) -> Worker:
+    def _poller(self, client: Client, hosted: Hosted) -> Worker:
         @activity.defn(name=RUN)
         async def take_turn(thread_id: str, salt: str, seq: int) -> float | None:
-            attempt = Attempt(self._backend, served, Job(thread_id, salt, seq), self._suspects)
+            attempt = Attempt(self._saver, hosted, Job(thread_id, salt, seq), self._suspects)
             losses = Losses()
 
             async def play() -> float | None:
-                count = await losses.count(client, self._backend, thread_id)
-                seconds: float | None = await Blocking(partial(attempt.play, count)).wait()
-                return seconds
+                return await off_loop(attempt.play, await losses.count(client, attempt.position))
 
             return await _heartbeating(thread_id, play(), losses, attempt)
 
         @activity.defn(name=CANCEL)
         async def cancel(thread_id: str, salt: str, seq: int) -> float | None:
-            closing = Blocking(partial(self._cancel, Job(thread_id, salt, seq))).wait()
+            closing = off_loop(cancel_job, self._saver, Job(thread_id, salt, seq))
             return await _heartbeating(thread_id, closing, Losses())
 
         return Worker(
             client,
-            task_queue=task_queue(self._queue, served.name),
+            task_queue=task_queue(Route(hosted.name, self._queue)),
             workflows=[SubmissionWorkflow],
             activities=[take_turn, cancel],
             workflow_runner=UnsandboxedWorkflowRunner(),
@@ -104,10 +102,6 @@ class FleetWorker:
             disable_eager_activity_execution=True,
             build_id="retoma",  # the default hashes every loaded module
         )
-
-    def _cancel(self, job: Job) -> None:
-        if job.is_open(submitting.read(self._backend, job.thread_id)):
-            run(submitting.close(self._backend, job, "cancelled"))
 
 
 async def _heartbeating(

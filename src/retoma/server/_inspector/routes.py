@@ -140,7 +140,7 @@ def _draft_routes(watched: Watched) -> APIRouter:
     def last_settings(service: Writing, thread: _Id, graph: str) -> Response:
         served = service.graph(graph)
         if runs := service.runs.of_thread(thread, None, 1):
-            found = settings.of_request(runs[0].settings)
+            found = settings.of_request(runs[0].request)
         else:
             with _open(watched, thread) as (_, trace):
                 found = settings.of_journal(trace, served)

@@ -8,10 +8,11 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
+from retoma._runs.graphs import Served
 from retoma._threads.trace import Trace
 from retoma._threads.views import Data
 from retoma.constants import END, START
-from retoma.server._context import Context, Served
+from retoma.server._context import Context
 
 
 def declared(served: Served) -> Data:

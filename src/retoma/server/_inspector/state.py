@@ -6,12 +6,12 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from retoma._runs.graphs import Served
 from retoma._threads.catalog import Threads
 from retoma._threads.trace import counted_entry
 from retoma._threads.views import CheckpointView, Data, StoredValue
 from retoma.errors import ResumeError
 from retoma.graph._inside import plan_of
-from retoma.server._context import Served
 from retoma.server._errors import Refusal
 
 LARGE = 100_000

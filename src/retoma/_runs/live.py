@@ -6,24 +6,26 @@ import asyncio
 import os
 import threading
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import Any, NamedTuple, ParamSpec, TypeAlias, TypeVar
 
 from retoma._engine.events import Stream
 from retoma._io.requests import Blocking
+from retoma._runs.outcomes import EndedRun
+from retoma._runs.queue import QueuedRun
+from retoma._runs.request import JOURNALED
 from retoma._runs.turn import Turn
-from retoma.server import _shapes as shapes
-from retoma.server._run_table import Run
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-JOURNALED = frozenset({"values", "updates"})
-"""The stream modes that are read from the journal."""
 _CHUNKS_KEPT = 10_000
+
+Encode: TypeAlias = Callable[[tuple[str, ...], str, Any], Iterable[tuple[str, str, bytes]]]
+"""From the engine's namespace, mode and data to the mode, event and data of each chunk for a client."""
 
 
 async def off_loop(call: Callable[P, T], *args: P.args, **keywords: P.kwargs) -> T:
@@ -46,18 +48,23 @@ class Chunk(NamedTuple):
 
 
 class Live:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: QueuedRun) -> None:
         self.run = run
+        self.ended: EndedRun | None = None
+        """Its outcome, if its last turn left that in memory."""
         self.turn: Turn | None = None
         """The latest, if the run is made in this process."""
         self.attempt: asyncio.Task[object] | None = None
+        self.cancelled = run.cancelled
         self.epoch = os.urandom(4).hex()
         """Tells these chunks' numbers from those of another process."""
         self.count = 0
         self.bell = asyncio.Event()
         """Set, and replaced, whenever there may be something new. Take it before looking."""
         self._chunks: deque[Chunk] = deque(maxlen=_CHUNKS_KEPT)
-        self._lock, self._loop, self._ringing = threading.Lock(), asyncio.get_running_loop(), False
+        self._lock = threading.Lock()
+        self._loop = asyncio.get_running_loop()
+        self._ringing = False
 
     def ring(self) -> None:
         """From any thread."""
@@ -72,19 +79,24 @@ class Live:
         bell.set()
 
     def cancel(self) -> None:
-        if not self.run.cancelled:
-            self.run = self.run._replace(cancelled=True)
+        if not self.cancelled:
+            self.cancelled = True
             if self.turn:
                 self.turn.control.request_drain("cancelled")
             if self.attempt:
                 self.attempt.cancel()
 
-    def add(self, mode: str, event: str, data: Any) -> None:
-        encoded = shapes.dumps(shapes.plain(data))  # at once, before a node can change it
+    def drain(self) -> None:
+        if self.turn:
+            self.turn.control.request_drain("the server is stopping")
+        elif self.attempt:  # it only waits for a worker
+            self.attempt.cancel()
+
+    def add(self, mode: str, event: str, data: bytes) -> None:
         with self._lock:
             self.count += 1
             log = self.turn.log if self.turn else None
-            self._chunks.append(Chunk(self.count, log.fold.seq if log else 0, mode, event, encoded))
+            self._chunks.append(Chunk(self.count, log.fold.seq if log else 0, mode, event, data))
 
     def chunks_after(self, number: int) -> list[Chunk]:
         with self._lock:
@@ -94,30 +106,15 @@ class Live:
 class Feed(Stream):
     """Takes the engine's chunks as they are made, so that a run never waits for a client."""
 
-    def __init__(self, live: Live) -> None:
-        self._live, self._asked = live, set(live.run.settings["stream_mode"]) - JOURNALED
-        modes = {mode.removesuffix("-tuple") for mode in self._asked}
-        super().__init__([*modes, "updates"], live.run.settings["stream_subgraphs"], "v1", ())
-        self._so_far: dict[str, Any] = {}
+    def __init__(self, live: Live, encode: Encode) -> None:
+        request = live.run.request
+        modes = {mode.removesuffix("-tuple") for mode in request.stream_modes} - JOURNALED
+        # An update is not kept, but it tells followers that the journal has more.
+        super().__init__([*modes, "updates"], request.stream_subgraphs, "v1", ())
+        self._live, self._encode = live, encode
 
     def put(self, namespace: tuple[str, ...], mode: str, data: Any) -> None:
-        for asked, event, payload in self._events(mode, data):
-            self._live.add(asked, "|".join([event, *namespace]), payload)
+        if mode not in JOURNALED:
+            for chunk in self._encode(namespace, mode, data):  # at once, before a node can change it
+                self._live.add(*chunk)
         self._live.ring()
-
-    def _events(self, mode: str, data: Any) -> Iterator[tuple[str, str, Any]]:
-        if mode != "messages":
-            yield from [(mode, mode, data)] if mode in self._asked else []
-            return
-        if "messages-tuple" in self._asked:
-            yield "messages-tuple", "messages", data
-        if "messages" in self._asked:
-            yield from (("messages", *event) for event in self._growing(*data))
-
-    def _growing(self, message: Any, metadata: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-        """The protocol's `messages` mode sends all of a message so far, in place of each token."""
-        earlier, is_token = self._so_far.get(message.id), type(message).__name__.endswith("Chunk")
-        if earlier is None:
-            yield "messages/metadata", {str(message.id): {"metadata": metadata}}
-        whole = self._so_far[message.id] = earlier + message if earlier and is_token else message
-        yield "messages/partial" if is_token else "messages/complete", [whole]

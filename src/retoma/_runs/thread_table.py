@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from retoma._db import Database, Execute, marks
 from retoma._journal import ids
 from retoma._journal.backend import Thread
+from retoma._runs.tables import ACTIVE
 from retoma._threads.views import status_of
 from retoma.checkpoint._sql import THREAD, SqlBackend
-from retoma.server._sql import ACTIVE
 
 _STATUSES = {
     "done": "idle",
@@ -36,6 +36,10 @@ class Head(NamedTuple):
     updated: int
     metadata: dict[str, Any]
     journal: Thread | None
+
+    @property
+    def is_busy(self) -> bool:
+        return self.status == "busy"
 
 
 class Search(NamedTuple):

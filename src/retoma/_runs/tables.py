@@ -1,8 +1,8 @@
-"""The server's own tables, which sit beside the journal in SQLite or Postgres."""
+"""The tables of the queue and of a server's threads, which sit beside the journal in SQLite or Postgres."""
 
 from __future__ import annotations
 
-from retoma._db import Schema
+from retoma._db import Only, Schema
 
 ACTIVE = "status IN ('pending', 'running')"
 _TABLES = (
@@ -24,4 +24,26 @@ _TABLES = (
         id TEXT PRIMARY KEY, body TEXT NOT NULL, attempts INTEGER NOT NULL, due BIGINT NOT NULL)""",
     "CREATE INDEX retoma_server_notices_by_time ON retoma_server_notices (due)",
 )
-SCHEMA = Schema("server", [_TABLES])
+
+# A row learns of its submission only when its run ends. If a server dies and the thread is then deleted,
+# nothing else would tell the run from one that never began, and it would be made again. So deleting a thread
+# gives its running row a submission that no thread has.
+_MARK_DELETED = """UPDATE retoma_server_runs SET salt = OLD.salt, seq = 0
+    WHERE thread = OLD.id AND status = 'running' AND salt IS NULL;"""
+_ON_DELETE = (
+    "CREATE TRIGGER retoma_server_deleted AFTER DELETE ON retoma_threads FOR EACH ROW WHEN (OLD.seq > 0)"
+)
+_ONE_QUEUE = (
+    "ALTER TABLE retoma_server_runs RENAME COLUMN owner TO server",
+    "ALTER TABLE retoma_server_runs RENAME COLUMN strikes TO deaths",
+    # It counted only the deaths on probation, which begins after two.
+    "UPDATE retoma_server_runs SET deaths = deaths + 2 WHERE deaths > 0",
+    Only("sqlite", f"{_ON_DELETE} BEGIN {_MARK_DELETED} END"),
+    Only(
+        "postgres",
+        f"""CREATE FUNCTION retoma_server_deleted() RETURNS trigger LANGUAGE plpgsql
+        SET search_path FROM CURRENT AS $$ BEGIN {_MARK_DELETED} RETURN NULL; END $$""",
+    ),
+    Only("postgres", f"{_ON_DELETE} EXECUTE FUNCTION retoma_server_deleted()"),
+)
+SCHEMA = Schema("server", [_TABLES, _ONE_QUEUE], readable_from=1)

@@ -8,22 +8,24 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from retoma._io.drivers import Program, run
-from retoma._journal.backend import Backend
 from retoma._journal.fold import Fold
 from retoma._journal.frame import StoredTask
 from retoma._journal.progress import Progress
 from retoma._runs import submitting
-from retoma._runs.submitting import Job
-from retoma._runs.turn import SUSPECT_AFTER, Turn, crashes, given_up, progress
+from retoma._runs.crashes import ON_A_WORKER, SUSPECT_AFTER, progress, recorded_deaths
+from retoma._runs.submitting import Closed, Job
+from retoma._runs.turn import Turn
+from retoma._threads import rules
+from retoma.checkpoint._inside import backend_of
+from retoma.checkpoint.base import BaseCheckpointSaver
 from retoma.errors import RetomaError, ThreadBusyError
 from retoma.graph._compiled import CompiledGraph
 
 LONG_BACK_OFF = 10.0
 """A run whose tasks all wait for longer than this many seconds gives its worker back."""
-MAX_CRASHES = 5
 
 
-class Served(NamedTuple):
+class Hosted(NamedTuple):
     """A graph that a worker was given."""
 
     name: str  # as in `flow:agent`
@@ -38,11 +40,19 @@ class Attempt:
     together are not all given up on together.
     """
 
-    def __init__(self, backend: Backend, served: Served, job: Job, suspects: threading.Lock) -> None:
-        self._backend, self._served, self._job, self._suspects = backend, served, job, suspects
-        self._turn = Turn(backend, served.graph, job)
+    def __init__(
+        self, saver: BaseCheckpointSaver, hosted: Hosted, job: Job, suspects: threading.Lock
+    ) -> None:
+        self._backend = backend_of(saver)
+        self._hosted, self._job, self._suspects = hosted, job, suspects
+        self._turn = Turn(self._backend, hosted.graph, job)
         self.control = self._turn.control
         self._probation: list[tuple[int, ...]] = []  # while it holds `suspects`: its progress at the start
+
+    def position(self) -> int:
+        """Where the thread stands, as far as that can be told without reading its records."""
+        thread = self._backend.thread(self._job.thread_id)
+        return thread.seq if thread else 0
 
     def play(self, losses: int = 0) -> float | None:
         """The seconds until the submission wants a worker again, or None once it has ended.
@@ -50,7 +60,7 @@ class Attempt:
         `losses` is how many workers in a row it has lost with no commit in between, which the journal
         cannot tell.
         """
-        if losses > 2 * MAX_CRASHES:
+        if losses > 2 * ON_A_WORKER.limit:
             raise RetomaError(
                 "Its workers die even of reading it, so it is left as it is. Resume it once they have "
                 "more memory."
@@ -59,15 +69,15 @@ class Attempt:
             return None
         if wait := _back_off(fold):
             return wait
-        losses = max(losses, crashes(fold))
-        if refusal := self._refusal(fold, losses):
+        deaths = ON_A_WORKER.deaths(recorded_deaths(fold), losses)
+        if refusal := self._wrong_graph(fold) or ON_A_WORKER.refusal(fold, deaths):
             run(self._turn.fail(refusal))
             return None
-        if losses >= SUSPECT_AFTER:
+        if deaths >= SUSPECT_AFTER:
             if not self._suspects.acquire(blocking=False):
                 raise ThreadBusyError("It has lost several workers, and waits for another such run.")
             self._probation.append(progress(fold))
-        on_loop = self._served.on_loop
+        on_loop = self._hosted.on_loop
         try:
             ended = (on_loop or run)(self._turn.play(fold, is_async=on_loop is not None))
         finally:
@@ -96,16 +106,20 @@ class Attempt:
         fold = submitting.read(self._backend, self._job.thread_id)
         return fold if self._job.is_open(fold) else None
 
-    def _refusal(self, fold: Fold, losses: int) -> RetomaError | None:
+    def _wrong_graph(self, fold: Fold) -> RetomaError | None:
         assert fold.inbox.latest is not None
-        if ":" in (wanted := fold.inbox.latest.graph) and wanted != self._served.name:
+        if ":" in (wanted := fold.inbox.latest.graph) and wanted != self._hosted.name:
             return RetomaError(
                 f"Thread {self._job.thread_id!r} was submitted to {wanted}, but the worker's graph of that "
-                f"name is {self._served.name}. Give each its own name or task queue."
+                f"name is {self._hosted.name}. Give each its own name or task queue."
             )
-        if losses >= MAX_CRASHES:
-            return given_up(fold, f"lost its worker {MAX_CRASHES} times in a row")
         return None
+
+
+def cancel(saver: BaseCheckpointSaver, job: Job) -> None:
+    backend = backend_of(saver)
+    if job.is_open(submitting.read(backend, job.thread_id)):  # otherwise a later run may hold the thread
+        run(submitting.close(backend, job, Closed.CANCELLED))
 
 
 def _back_off(fold: Fold) -> float:
@@ -120,7 +134,7 @@ def _back_off(fold: Fold) -> float:
 
 def _dues(fold: Fold, task: StoredTask, now: float) -> Iterator[float]:
     so_far = task.progress
-    if task.routed or (so_far and so_far.waiting and len(fold.open_questions(task)) == len(so_far.asked)):
+    if task.routed or rules.still_waiting(fold, task, asking_again=False):
         return
     retries = {key: due for key, (_, due) in so_far.retries.items() if due > now} if so_far else {}
     inner = [task for frame in fold.subgraphs(task) for task in frame.tasks.values()]

@@ -1,0 +1,208 @@
+"""A run's way into the queue and out of it: whether its thread can take it, and copying how it ended.
+
+Everything here blocks.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from retoma._journal.backend import Backend
+from retoma._journal.fold import Fold
+from retoma._journal.reader import Reader
+from retoma._journal.records import Begin
+from retoma._reporting import listed
+from retoma._runs import outcomes, submitting
+from retoma._runs.outcomes import EndedRun, Gone
+from retoma._runs.queue import Json, Queue, QueuedRun, RunStatus
+from retoma._runs.request import RunRequest
+from retoma._runs.submitting import Job
+from retoma._runs.thread_table import Head, ThreadTable, now
+from retoma._threads.configs import timestamp
+from retoma.errors import ResumeError, RetomaError, ThreadBusyError
+from retoma.retry._describe import describe
+
+logger = logging.getLogger("retoma.server")
+
+CANCELLED = {"error": "RunCancelledError", "message": "The run was cancelled. Its thread can be resumed."}
+
+WriteNotice = Callable[[QueuedRun, EndedRun | None], Json]
+"""What a webhook is to be told of a run that has ended."""
+
+
+class NoSuchThread(RetomaError):
+    def __init__(self, thread_id: str) -> None:
+        super().__init__(f"There is no thread {thread_id!r}.")
+
+
+class NeedsServer(RetomaError):
+    """A request asks for what no worker can give. The message lists that."""
+
+
+class Accepted(NamedTuple):
+    """A run, with what its next turn needs."""
+
+    run: QueuedRun
+    input: Any
+    fold: Fold | None  # its thread, if that has records and was read
+
+
+@dataclass(frozen=True)
+class Admission:
+    backend: Backend
+    threads: ThreadTable
+    queue: Queue
+    server: str
+    notice: WriteNotice
+    notifies: bool
+    on_fleet: bool
+
+    def admit(self, request: RunRequest, has_room: bool) -> Accepted:
+        """Commit the run, whose id is the request's key, or raise why not.
+
+        It is added only if no other has been since it was judged. So of two answers at once, the second is
+        judged again, and finds the thread busy.
+        """
+        assert request.key and request.graph
+        while True:
+            latest = self.queue.latest_id(request.thread_id)
+            head = self.threads.get(request.thread_id)
+            if head is None and not request.create_thread:
+                raise NoSuchThread(request.thread_id)
+            waits = bool(head and head.is_busy and request.enqueue and request.fresh)
+            if head and not waits:
+                self.check_free(head, is_approval=not request.fresh)
+            completed, fold = self._completed(request)
+            if self.on_fleet and completed.local_only:
+                raise NeedsServer(listed(completed.local_only))
+            stored, created = replace(completed, input=None, secrets=None), now()
+            status = RunStatus.RUNNING if has_room and not waits else RunStatus.PENDING
+            run = QueuedRun(
+                request.key, request.graph, stored, created, created, status, notify=self.notifies
+            )
+            if self.queue.add(run, completed.input, self.server, follows=None if waits else latest):
+                return Accepted(run, completed.input, fold)
+
+    def check_free(self, head: Head, *, is_approval: bool = False) -> None:
+        if not head.is_busy:
+            return
+        runs = self.queue.open_on(head.id)
+        # Whoever has seen the journal's question may answer it, although the row does not say so yet.
+        if runs and not self._has_ended(runs[0]):
+            raise _busy(head.id, runs[0], is_approval)
+        if (again := self.threads.get(head.id)) and again.is_busy:
+            raise _busy(head.id, next(iter(self.queue.open_on(head.id)), None), is_approval)
+
+    def _has_ended(self, run: QueuedRun) -> bool:
+        return run.status == RunStatus.RUNNING and not self.catch_up(run)[0].active
+
+    # The copy in a row
+
+    def catch_up(self, run: QueuedRun) -> tuple[QueuedRun, Fold | None]:
+        """The run as the journal has it, and its thread. If it has ended there, its row is ended too."""
+        # The journal first: if the thread has been deleted by now, the row then says so.
+        fold = submitting.read(self.backend, run.thread)
+        stored = self.queue.get(run.id) or deleted(run)
+        if not stored.active:
+            return stored, fold
+        run = stored._replace(job=Job.of(fold, run.id) or stored.job or run.job)
+        try:
+            ended = outcomes.if_ended(self.backend, run.job, fold) if run.job else None
+        except Gone as error:
+            return self.fail(run, error), fold
+        return self.end(run, ended) if ended else run, fold
+
+    def end(self, run: QueuedRun, ended: EndedRun | None) -> QueuedRun:
+        """With no outcome, it was cancelled before it got into the journal."""
+        if ended is None or ended.cancelled:
+            return self._write(run, RunStatus.INTERRUPTED, CANCELLED, ended)
+        if ended.error:
+            return self._write(run, RunStatus.ERROR, brief(ended.error), ended)
+        return self._write(run, RunStatus.SUCCESS, None, ended)
+
+    def fail(self, run: QueuedRun, error: BaseException) -> QueuedRun:
+        """For an error that the journal cannot hold."""
+        facts = gone(str(error)) if isinstance(error, Gone) else brief(describe(error))
+        return self._write(run, RunStatus.ERROR, facts, None)
+
+    def _write(
+        self, run: QueuedRun, status: RunStatus, error: Json | None, ended: EndedRun | None
+    ) -> QueuedRun:
+        run = run._replace(status=status, error=error, updated=now())
+        notice = self.notice(run, ended) if run.notify or self.notifies else None
+        if not self.queue.end(run, notice):
+            return self.queue.get(run.id) or run  # someone else was quicker
+        if error and status == RunStatus.ERROR:
+            logger.warning("Run %s on thread %r failed. %s: %s", run.id, run.thread, *error.values())
+        return run
+
+    # A request that depends on its thread
+
+    def _completed(self, request: RunRequest) -> tuple[RunRequest, Fold | None]:
+        """With its answer addressed, and with what it inherits. Raises if it has nothing to act on."""
+        if request.fresh and not request.checkpoint_id:
+            return request, None
+        thread_id = request.thread_id
+        if (reader := Reader.open(self.backend, thread_id)) is None:
+            if request.input is None or request.answering or request.checkpoint_id:
+                raise ResumeError(f"Thread {thread_id!r} has never run. Start it with an `input`.")
+            return request, None  # a command that only steers may open a thread
+        fold = reader.fold_until()
+        if not request.checkpoint_id or reader.view(request.checkpoint_id).is_head:
+            if request.answering:
+                request = replace(request, input=submitting.addressed(fold, request.input, may_repeat=False))
+            elif request.input is None and submitting.is_finished(fold):
+                raise ResumeError(
+                    f"Thread {thread_id!r} has finished, so there was nothing to continue. "
+                    "Someone else may have continued it first."
+                )
+        return request if request.fresh else self._inheriting(request, reader, fold), fold
+
+    def _inheriting(self, request: RunRequest, reader: Reader, fold: Fold) -> RunRequest:
+        """With the last run's config and context, where it gives none. Their secrets were never stored."""
+        names = [name for name in ("config", "context") if getattr(request, name) is None]
+        last = self.queue.last_begun(request.thread_id) if names else None
+        if not (
+            last and last.job and last.graph == request.graph and _has_same_input(reader, fold, last.job)
+        ):
+            return request
+        lost = [place for place in last.request.withheld if place.partition(".")[0] in names]
+        inherited = {name: getattr(last.request, name) for name in names}
+        return replace(request, **inherited, withheld=[*lost, *request.withheld])
+
+
+def _has_same_input(reader: Reader, head: Fold, job: Job) -> bool:
+    """Whether the thread is still on this run's work. Python and the command line can give it other input."""
+    if (ticket := job.ticket(head)) is None:
+        return False
+    if ticket.ended in (0, head.seq):
+        return True
+    since = reader.entries(reader.fold_until(ticket.ended))
+    return not any(isinstance(entry.record, Begin) and entry.record.fresh for entry in since)
+
+
+def brief(facts: Mapping[str, Any]) -> Json:
+    """A described error, as a row holds it."""
+    return {"error": facts["class"].rpartition(".")[2], "message": facts["message"]}
+
+
+def gone(message: str) -> Json:
+    return {"error": "RunGoneError", "message": message}
+
+
+def deleted(run: QueuedRun) -> QueuedRun:
+    """A run whose row is no more."""
+    return run._replace(status=RunStatus.ERROR, error=gone("The thread was deleted."))
+
+
+def _busy(thread_id: str, run: QueuedRun | None, is_approval: bool) -> ThreadBusyError:
+    who = f"run {run.id}, accepted at {timestamp(run.created)}" if run else "another process"
+    advice = (
+        "Someone else has answered or continued it first, or it is not waiting yet, so this did not act."
+        if is_approval
+        else "Wait for it or cancel it. New input can also wait its turn, with multitask_strategy='enqueue'."
+    )
+    return ThreadBusyError(f"Thread {thread_id!r} is busy with {who}. {advice}")

@@ -1,0 +1,172 @@
+"""Seeing one of a server's runs through: turn after turn, here or on a fleet, until it has ended."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from retoma._engine.options import merge_configs
+from retoma._io.drivers import arun
+from retoma._journal.backend import Backend
+from retoma._journal.fold import Fold
+from retoma._reporting import listed
+from retoma._runs import crashes, outcomes, submitting
+from retoma._runs.admission import Accepted, Admission
+from retoma._runs.graphs import Served, labels_of
+from retoma._runs.live import Encode, Feed, Live, off_loop
+from retoma._runs.outcomes import DispatchError
+from retoma._runs.queue import Queue, QueuedRun, RunStatus
+from retoma._runs.remote import RemoteDispatcher
+from retoma._runs.request import RunRequest, Secrets
+from retoma._runs.submitting import Closed, Job
+from retoma._runs.turn import Turn
+from retoma._secrets import redact
+from retoma.errors import RetomaError
+from retoma.retry._describe import describe
+
+logger = logging.getLogger("retoma.server")
+
+_PAUSE = 0.5  # seconds between tries, while a thread is busy or something is down
+_CANCEL_PATIENCE = 1.0  # seconds for a worker to stop, before looking whether this server should
+
+
+class Workers(NamedTuple):
+    """The fleet that a server hands its runs to."""
+
+    dispatcher: RemoteDispatcher
+    task_queue: str | None
+    names: Mapping[str, str]  # from a served graph's name to the one that workers know
+
+
+class Site(NamedTuple):
+    """What all the runs of a server share."""
+
+    backend: Backend
+    queue: Queue
+    admission: Admission
+    graphs: Mapping[str, Served]
+    workers: Workers | None
+    encoder: Callable[[RunRequest], Encode]
+
+
+class Carrier:
+    def __init__(self, site: Site, run: QueuedRun, secrets: Secrets | None, deaths: int) -> None:
+        self._site, self._secrets, self._deaths = site, secrets, deaths
+        self.live = Live(run)
+        self._stopping = False
+
+    def drain(self) -> None:
+        """Let the tasks in flight finish, and leave the run open."""
+        self._stopping = True
+        self.live.drain()
+
+    async def carry(self, accepted: Accepted | None) -> None:
+        """A run that was `accepted` just now is not in the journal, so its first turn has nothing to read."""
+        live, said = self.live, None
+        while live.run.active and not self._stopping:
+            first, accepted = accepted, None
+            try:
+                await self._advance(first)
+            except RetomaError as error:  # a busy thread, or an outage of the database or of Temporal
+                if (why := redact(str(error))) != said:
+                    logger.warning("Run %s waits: %s", live.run.id, why)
+                said = why
+                await asyncio.sleep(_PAUSE)
+
+    async def _advance(self, accepted: Accepted | None) -> None:
+        live = self.live
+        try:
+            live.run, input, fold = accepted or await off_loop(self._look)
+            if live.run.active and not self._stopping:
+                await self._take_turn(input, fold or Fold(live.run.thread, ""))
+        except Exception as error:
+            if isinstance(error, DispatchError) or outcomes.is_passing(error):
+                raise
+            live.run = await off_loop(self._site.admission.fail, live.run, error)
+
+    def _look(self) -> Accepted:
+        """The run as it stands. Its input is read only if the journal does not have it."""
+        queue = self._site.queue
+        run, fold = self._site.admission.catch_up(self.live.run)
+        if not run.active or run.job or run.cancelled:
+            return Accepted(run, None, fold)
+        if run.status == RunStatus.PENDING:
+            run = queue.start(run)
+        return Accepted(run, queue.input_of(run.id), fold)
+
+    async def _take_turn(self, input: Any, fold: Fold) -> None:
+        run = self.live.run
+        # One that was accepted without --temporal may need what only this process can give.
+        workers = None if run.request.local_only else self._site.workers
+        work = run.job or _for_journal(run, input, workers)
+        if self.live.cancelled or run.cancelled:
+            await self._cancel(workers)
+        elif refusal := crashes.ON_A_SERVER.refusal(fold, self._deaths):
+            await arun(submitting.close(self._site.backend, work, Closed.FAILED, describe(refusal)))
+        elif workers:
+            await self._attempt(self._on_fleet(workers.dispatcher, work, fold))
+        else:
+            await self._here(work, fold)
+
+    async def _cancel(self, workers: Workers | None) -> None:
+        run = self.live.run
+        if run.job is None:
+            self.live.run = await off_loop(self._site.admission.end, run, None)
+        elif workers:
+            with suppress(TimeoutError):
+                await arun(workers.dispatcher.cancel(run.job, _CANCEL_PATIENCE))
+        else:
+            await arun(submitting.close(self._site.backend, run.job, Closed.CANCELLED))
+
+    async def _on_fleet(self, fleet: RemoteDispatcher, work: Job | RunRequest, fold: Fold) -> None:
+        if isinstance(work, Job):  # the server that submitted it may have died before it told Temporal
+            await arun(fleet.start(work, submitting.route_of(fold)))
+        else:
+            work = (await arun(fleet.submit(work))).job
+        self.live.run = self.live.run._replace(job=work)
+        self.live.ring()
+        await arun(fleet.wait(work))
+
+    async def _here(self, work: Job | RunRequest, fold: Fold) -> None:
+        live, site = self.live, self._site
+        run = live.run
+        if self._secrets is None:
+            warn_of_lost(run.id, run.request.withheld)
+        # Nothing is awaited between the check for a drain and here, so no drain can miss the turn.
+        live.turn = turn = Turn(site.backend, site.graphs[run.graph].graph, work, self._secrets)
+        feed = Feed(live, site.encoder(run.request))
+        await self._attempt(arun(turn.play(fold, is_async=True, stream=feed)))
+        if ended := turn.ended():
+            live.ended = ended
+            live.run = await off_loop(site.admission.end, run._replace(job=turn.job), ended)
+
+    async def _attempt(self, work: Coroutine[Any, Any, object]) -> None:
+        """As a task of its own, which is what a cancellation stops."""
+        self.live.attempt = attempt = asyncio.create_task(work)
+        await asyncio.wait([attempt])
+        if not attempt.cancelled():
+            attempt.result()
+
+
+def _for_journal(run: QueuedRun, input: Any, workers: Workers | None) -> RunRequest:
+    """Its turn has come, so new input no longer asks whether it may drop the thread's pending work."""
+    request = run.request
+    labels = {"run_id": run.id, **labels_of(run.graph)}
+    return replace(
+        request,
+        input=input,
+        graph=workers.names.get(run.graph, run.graph) if workers else run.graph,
+        task_queue=workers.task_queue if workers else None,
+        config=merge_configs({"metadata": request.metadata}, request.config, {"metadata": labels}),
+        restart=True,
+    )
+
+
+def warn_of_lost(run_id: str, places: Any) -> None:
+    if places:
+        lost = listed(places)
+        logger.warning("Run %s goes on without %s, which looked secret and was not stored.", run_id, lost)

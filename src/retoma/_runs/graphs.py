@@ -1,0 +1,51 @@
+"""How a request names its graph."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING, NamedTuple
+from uuid import NAMESPACE_URL, uuid5
+
+if TYPE_CHECKING:
+    from retoma.graph._compiled import CompiledGraph
+
+DEFAULT_TASK_QUEUE = "retoma"
+_NAME = re.compile(r"([\w.-]{1,100}:)?[\w.-]{1,100}")
+
+
+class Route(NamedTuple):
+    """Which workers a submission is for."""
+
+    graph: str
+    task_queue: str
+
+
+class Served(NamedTuple):
+    """A graph that a server was given."""
+
+    name: str
+    target: str  # as `_targets.absolute` gives it, and as the journal records it
+    graph: CompiledGraph  # on the server's checkpointer
+
+    @property
+    def assistant_id(self) -> str:
+        return assistant_id(self.name)
+
+
+def assistant_id(name: str) -> str:
+    return str(uuid5(NAMESPACE_URL, f"retoma:graph:{name}"))
+
+
+def labels_of(name: str) -> dict[str, str]:
+    """What a served graph adds to the metadata of its runs and threads."""
+    return {"graph_id": name, "assistant_id": assistant_id(name)}
+
+
+def check_name(name: object) -> None:
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise ValueError(f"A graph is named as its workers know it, such as 'agent', not {name!r}.")
+
+
+def variable_of(name: str) -> str:
+    """A name may follow its module's, as in `flow:agent`."""
+    return name.rpartition(":")[2]

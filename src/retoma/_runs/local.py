@@ -1,0 +1,343 @@
+"""The local dispatcher: each run in its turn on its thread, whatever becomes of clients and servers.
+
+Each row of the queue names the server that sees it through. A server holds the lease of a thread that has no
+records, so that others can tell whether it lives, and they take over the rows of one that does not. Even if
+two servers both take a run for theirs, the thread's lease and the run's key in the journal keep it one run.
+
+A run that finds its thread free and its server with room begins as it is accepted. The others wait for a
+loop, which looks at the queue when one of them may be able to begin, and once a second for what other servers
+did.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import suppress
+from copy import copy
+from dataclasses import replace
+from typing import NamedTuple
+from uuid import uuid4
+
+from retoma._db.sqlite import MEMORY
+from retoma._io.drivers import arun
+from retoma._journal.log import Log
+from retoma._runs import crashes, outcomes, submitting, tables
+from retoma._runs.admission import Accepted, Admission, WriteNotice, deleted
+from retoma._runs.carrier import Carrier, Site, Workers, warn_of_lost
+from retoma._runs.crashes import ON_A_SERVER, SUSPECT_AFTER
+from retoma._runs.graphs import Served
+from retoma._runs.live import Encode, Live, off_loop, within
+from retoma._runs.outcomes import EndedRun, Gone
+from retoma._runs.queue import Entry, Queue, QueuedRun, RunStatus
+from retoma._runs.request import RunRequest, Secrets
+from retoma._runs.submitting import Closed, Job
+from retoma._runs.thread_table import ThreadTable
+from retoma._secrets import redact
+from retoma._threads.status import Status
+from retoma._threads.views import status_of
+from retoma.checkpoint._inside import backend_of
+from retoma.checkpoint._sql import SqlBackend
+from retoma.checkpoint.base import BaseCheckpointSaver
+from retoma.checkpoint.sqlite._backend import SqliteBackend
+from retoma.errors import ResumeError, RetomaError, StorageError, ThreadBusyError
+
+logger = logging.getLogger("retoma.server")
+
+_SERVER_PREFIX = "retoma:server:"
+_TICK = 1.0  # seconds between looks at what other servers have done
+_LINGER = 30.0  # seconds for which an ended run's chunks can still be fetched
+_FIRST_PROBATION = 2.0  # seconds; it doubles with each further death
+
+
+class _Suspect(NamedTuple):
+    run: QueuedRun
+    deaths: int
+    seconds: float  # of probation
+    progress: tuple[int, ...] | None
+
+
+class LocalDispatcher:
+    """With no graphs it only reads, and creates no tables."""
+
+    def __init__(
+        self,
+        saver: BaseCheckpointSaver,
+        graphs: Mapping[str, Served],
+        *,
+        concurrency: int,
+        workers: Workers | None,
+        encoder: Callable[[RunRequest], Encode],
+        notice: WriteNotice,
+        notifies: bool,
+    ) -> None:
+        backend = backend_of(saver)
+        if not isinstance(backend, SqlBackend) or (
+            isinstance(backend, SqliteBackend) and backend.path == MEMORY
+        ):
+            raise StorageError(
+                "The server keeps what it accepts on disk. Give --db a file or a Postgres URL."
+            )
+        self._backend, self._graphs, self._concurrency = backend, graphs, concurrency
+        self._id = f"{_SERVER_PREFIX}{uuid4()}"
+        self._lease = Log(backend, self._id)
+        self._database = backend.database.beside(tables.SCHEMA, read_only=not graphs)
+        self.threads = ThreadTable(self._database, backend)
+        self.queue = Queue(self._database)
+        self.admission = Admission(
+            backend, self.threads, self.queue, self._id, notice, notifies=notifies, on_fleet=bool(workers)
+        )
+        self._site = Site(backend, self.queue, self.admission, graphs, workers, encoder)
+        self.stopping = False
+        self.run_ended = asyncio.Event()
+
+        # This server's runs by id, in the order in which they pass through these:
+        self._admitting: dict[str, bool] = {}  # whether room is kept for it
+        self._waiting: dict[str, Secrets | None] = {}
+        self._suspects: list[_Suspect] = []
+        self._carriers: dict[str, tuple[Carrier, asyncio.Task[None]]] = {}
+        self._lingering: dict[str, Live] = {}
+        self._wake = asyncio.Event()
+        self._loop: asyncio.Task[None] | None = None
+
+    async def start(self) -> None:
+        await self._drop_dead_leases()
+        await arun(self._lease.open())
+        self._suspects = await off_loop(self._take_over)
+        self._loop = asyncio.create_task(self._keep_dispatching())
+        for request in await off_loop(self._crashed_threads):
+            with suppress(ThreadBusyError, ResumeError):  # someone else was quicker
+                await self.accept(request)
+                logger.warning("Continuing thread %r, whose process had died.", request.thread_id)
+
+    async def drain(self) -> None:
+        """Let the tasks in flight finish. Their runs stay in the queue, for the next server."""
+        assert self._loop is not None
+        self.stopping = True
+        self._loop.cancel()
+        for carrier, _ in self._carriers.values():
+            carrier.drain()
+        await asyncio.wait([self._loop, *(task for _, task in self._carriers.values())])
+        await arun(self._lease.close(keep=False))
+
+    def close(self) -> None:
+        self._database.close()
+
+    # What a server asks
+
+    async def accept(self, request: RunRequest) -> QueuedRun:
+        """Once this returns, the run is in the database."""
+        run_id = str(uuid4())
+        has_room = self._room() > len(self._waiting) and not (self._suspects or self.stopping)
+        self._admitting[run_id] = has_room
+        try:
+            accepted = await off_loop(self.admission.admit, replace(request, key=run_id), has_room)
+        finally:
+            del self._admitting[run_id]
+            self._wake_if_any_wait()
+        run = accepted.run
+        if request.secrets:  # otherwise its turn says so
+            warn_of_lost(run_id, [place for place in run.request.withheld if place not in request.withheld])
+        self._waiting[run_id] = request.secrets
+        if run.status == RunStatus.RUNNING and not (self._suspects or self.stopping):
+            self._launch(run, accepted=accepted)
+        else:
+            self._wake.set()
+        return run
+
+    async def cancel(self, runs: Sequence[QueuedRun]) -> None:
+        """Whichever server has them stops them."""
+        await off_loop(self.queue.cancel, [run.id for run in runs])
+        self._wake.set()
+
+    async def cancel_submitted(self, thread_id: str) -> bool:
+        """Cancel a run that came from a fleet's client, and has no row. False if there is none."""
+        if (job := Job.of(await off_loop(submitting.read, self._backend, thread_id))) is None:
+            return False
+        if workers := self._site.workers:
+            await arun(workers.dispatcher.cancel(job, None))
+        else:
+            await arun(submitting.close(self._backend, job, Closed.CANCELLED))
+        return True
+
+    async def watch(self, run: QueuedRun) -> AsyncIterator[tuple[QueuedRun, Live | None]]:
+        """The run, whenever it may have moved on. The last time, it has ended."""
+        live, nap = None, 0.005
+        while True:
+            if live is None or live.run.active:  # one that has ended is kept, for its outcome
+                live = self._live(run.id)
+            if live:
+                bell, run = live.bell, live.run
+            else:
+                stored = await off_loop(self.queue.get, run.id)
+                bell, run = asyncio.Event(), stored or deleted(run)
+            yield run, live
+            if not run.active:
+                return
+            nap = min(nap * 1.5, 0.25)
+            rings = live and not self._site.workers  # otherwise only the database tells
+            await within(_TICK if rings else nap, bell.wait())
+
+    def _live(self, run_id: str) -> Live | None:
+        return self._carriers[run_id][0].live if run_id in self._carriers else self._lingering.get(run_id)
+
+    async def wait(self, run: QueuedRun) -> tuple[QueuedRun, Live | None]:
+        async for latest in self.watch(run):
+            last = latest
+        return last
+
+    async def outcome(self, run: QueuedRun) -> tuple[QueuedRun, EndedRun | None]:
+        """Once it has ended. There is no outcome if it has an error, or if its records are gone."""
+        run, live = await self.wait(run)
+        if run.error:
+            return run, None
+        return run, live.ended if live and live.ended else await off_loop(self._read_outcome, run)
+
+    def _read_outcome(self, run: QueuedRun) -> EndedRun | None:
+        with suppress(Gone):
+            return run.job and outcomes.if_ended(
+                self._backend, run.job, submitting.read(self._backend, run.thread)
+            )
+        return None
+
+    def job_of(self, run: QueuedRun) -> Job | None:
+        """Its submission, if the journal has it by now. This blocks."""
+        if run.job or run.status != RunStatus.RUNNING:
+            return run.job
+        return Job.of(submitting.read(self._backend, run.thread), run.id)
+
+    # Which runs to begin
+
+    def _room(self) -> int:
+        return self._concurrency - len(self._carriers) - sum(self._admitting.values())
+
+    def _wake_if_any_wait(self) -> None:
+        if self._waiting:
+            self._wake.set()
+
+    async def _keep_dispatching(self) -> None:
+        clock = asyncio.get_running_loop().time
+        take_over_at = clock() + _TICK
+        while True:
+            self._wake.clear()
+            try:
+                if clock() >= take_over_at and not self._suspects:
+                    self._suspects = await off_loop(self._take_over)
+                    take_over_at = clock() + _TICK
+                while self._suspects:
+                    await self._put_on_probation(self._suspects[0])
+                    del self._suspects[0]
+                await self._dispatch()
+            except Exception as error:  # nothing would run again if this loop ended
+                is_bug = not isinstance(error, RetomaError)
+                logger.error("Cannot look for runs: %s", redact(str(error)), exc_info=is_bug)
+                await asyncio.sleep(_TICK)
+            await within(_TICK, self._wake.wait())
+
+    async def _dispatch(self) -> None:
+        known = {*self._waiting}
+        entries = await off_loop(self.queue.entries, self._id)
+        for run_id in known - {entry.id for entry in entries}:  # another server has taken it
+            self._waiting.pop(run_id, None)
+        for entry in entries:
+            if entry.id in self._carriers:
+                if entry.cancelled:
+                    self._carriers[entry.id][0].live.cancel()
+            elif entry.id not in self._admitting:
+                self._waiting.setdefault(entry.id, None)
+                if entry.cancelled or (entry.is_first and self._room() > 0):
+                    await self._begin(entry)
+
+    async def _begin(self, entry: Entry) -> None:
+        run = await off_loop(self.queue.get, entry.id)
+        if not (run and run.active):
+            self._waiting.pop(entry.id, None)
+        elif run.cancelled or self._room() > 0:
+            self._launch(run, deaths=entry.deaths)
+
+    def _launch(self, run: QueuedRun, *, accepted: Accepted | None = None, deaths: int = 0) -> Live:
+        if run.id not in self._carriers:
+            carrier = Carrier(self._site, run, self._waiting.pop(run.id, None), deaths)
+            task = asyncio.create_task(carrier.carry(accepted))
+            task.add_done_callback(lambda _: self._let_go(carrier.live))
+            self._carriers[run.id] = carrier, task
+        return self._carriers[run.id][0].live
+
+    def _let_go(self, live: Live) -> None:
+        run_id = live.run.id
+        del self._carriers[run_id]
+        live.turn = live.attempt = None
+        live.ring()
+        if live.count and not live.run.active:
+            self._lingering[run_id] = chunks = copy(live)
+            chunks.ended = None  # a whole state is too much to keep for a client that may never come
+            asyncio.get_running_loop().call_later(_LINGER, self._lingering.pop, run_id, None)
+        self.run_ended.set()
+        self._wake_if_any_wait()
+
+    # What dead processes have left
+
+    async def _drop_dead_leases(self) -> None:
+        for server in await off_loop(self.queue.leases, _SERVER_PREFIX):
+            log = Log(self._backend, server)
+            with suppress(RetomaError):  # it lives
+                await arun(log.open())
+            with suppress(RetomaError):
+                await arun(log.close(keep=False))
+
+    def _take_over(self) -> list[_Suspect]:
+        """Make the dead servers' runs this one's. Returns the suspects among them, the likeliest first."""
+        taken: set[str] = set()
+        for server in self.queue.servers() - {self._id}:
+            lease = self._backend.thread(server)
+            if not (lease and self._backend.is_owned(lease)):
+                taken |= self.queue.take_over(server, self._id, list(self._graphs))
+        entries = self.queue.entries(self._id) if taken else []
+        started = [entry for entry in entries if entry.id in taken and entry.is_running]
+        suspects = [suspect for entry in started if (suspect := self._as_suspect(entry))]
+        return sorted(suspects, key=lambda suspect: -suspect.deaths)
+
+    def _as_suspect(self, entry: Entry) -> _Suspect | None:
+        with suppress(RetomaError):  # the run itself will meet it, and report it
+            if (run := self.queue.get(entry.id)) and (run.request.local_only or not self._site.workers):
+                run, fold = self.admission.catch_up(run)
+                # Code that ends the process while the input is taken leaves no record to count.
+                has_begun = run.job and fold and fold.inbox.taken
+                recorded = crashes.recorded_deaths(fold) if fold and has_begun else SUSPECT_AFTER
+                deaths = ON_A_SERVER.deaths(recorded, entry.deaths)
+                if run.active and deaths >= SUSPECT_AFTER:
+                    seconds = _FIRST_PROBATION * 2 ** min(max(recorded - SUSPECT_AFTER, 0), 12)
+                    return _Suspect(run, deaths, seconds, crashes.progress(fold) if fold else None)
+        return None
+
+    async def _put_on_probation(self, suspect: _Suspect) -> None:
+        """Start nothing beside it for a while, so that if the server dies, the blame is this run's alone."""
+        run = suspect.run
+        if suspect.deaths >= ON_A_SERVER.limit:
+            self._launch(run, deaths=suspect.deaths)
+            return
+        await off_loop(self.queue.note_deaths, run.id, suspect.deaths + 1)
+        try:
+            await within(suspect.seconds, self._finishes_a_task(self._launch(run), suspect))
+        finally:
+            await off_loop(self.queue.note_deaths, run.id, 0)
+
+    async def _finishes_a_task(self, live: Live, suspect: _Suspect) -> None:
+        while live.run.id in self._carriers:
+            await within(0.1, live.bell.wait())
+            fold = await off_loop(submitting.read, self._backend, live.run.thread)
+            if fold and crashes.progress(fold) != suspect.progress:
+                return
+
+    def _crashed_threads(self) -> list[RunRequest]:
+        """Those that `retoma run` began on a served graph. Nothing says which graph any other belongs to."""
+        names = {served.target: served.name for served in self._graphs.values()}
+        found = []
+        for thread in self._backend.all_threads(Status.RUNNING):
+            if status_of(self._backend, thread) == Status.CRASHED and not self.queue.open_on(thread.id):
+                with suppress(RetomaError):  # a damaged thread says so to whoever opens it
+                    fold = submitting.read(self._backend, thread.id)
+                    if fold and not fold.inbox.open and (name := names.get(fold.run.target or "")):
+                        found.append(RunRequest(thread.id, None, name))
+        return found

@@ -1,0 +1,306 @@
+"""The runs that servers have accepted, in the order of their turns, and the notices that they owe.
+
+A row is written three times at most: when its run is accepted, when its turn comes, and when it has ended. A
+run that can begin at once is accepted as running, which makes that two.
+
+    pending   it waits behind another on its thread, or for room on its server
+    running   it has been started. Whether the journal has it yet is the journal's to say
+    success, error, interrupted   a copy of how it ended. Its input is dropped, since the journal has it
+
+Accepting a run takes no lease, so it works while any process runs the thread.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from retoma._db import Database, Execute, marks
+from retoma._runs import thread_table as threads
+from retoma._runs.graphs import labels_of
+from retoma._runs.request import RunRequest
+from retoma._runs.submitting import Job
+from retoma._runs.tables import ACTIVE
+from retoma._runs.thread_table import now
+from retoma._threads.rules import brings_answers
+from retoma.types import Command, Send
+
+Json = dict[str, Any]
+_COLUMNS = "id, thread, graph, settings, created, updated, status, salt, seq, error, cancelled"
+
+
+class RunStatus(StrEnum):
+    """The values are stored and shown."""
+
+    PENDING = "pending"
+    RUNNING = "running"
+    SUCCESS = "success"  # also when it paused
+    ERROR = "error"
+    INTERRUPTED = "interrupted"  # cancelled
+
+
+class QueuedRun(NamedTuple):
+    id: str
+    graph: str
+    request: RunRequest  # without its input and its secrets
+    created: int
+    updated: int
+    status: RunStatus = RunStatus.PENDING
+    job: Job | None = None  # its submission, once that is known to be in the journal
+    error: Json | None = None
+    cancelled: bool = False
+    notify: bool = False  # the server that accepted it has a webhook
+
+    @property
+    def thread(self) -> str:
+        return self.request.thread_id
+
+    @property
+    def active(self) -> bool:
+        return self.status in (RunStatus.PENDING, RunStatus.RUNNING)
+
+
+class Entry(NamedTuple):
+    """What a dispatcher needs to choose among its runs."""
+
+    id: str
+    is_first: bool  # on its thread
+    is_running: bool
+    cancelled: bool
+    deaths: int  # see `crashes.py`
+
+
+class Notice(NamedTuple):
+    id: str
+    body: str
+    attempts: int
+
+
+class Queue:
+    """Every method blocks. Every write is safe to repeat."""
+
+    def __init__(self, database: Database) -> None:
+        self._db = database
+
+    def _select(self, where: str, args: Sequence[Any]) -> list[QueuedRun]:
+        rows = self._db.query(f"SELECT {_COLUMNS} FROM retoma_server_runs WHERE {where}", args)
+        return [_as_run(row) for row in rows]
+
+    def get(self, run_id: str) -> QueuedRun | None:
+        return next(iter(self._select("id = ?", [run_id])), None)
+
+    def input_of(self, run_id: str) -> Any:
+        """Raises `KeyError` once the run has ended."""
+        rows = self._db.query("SELECT given FROM retoma_server_runs WHERE id = ?", [run_id])
+        if not (rows and rows[0][0]):
+            raise KeyError(run_id)
+        return as_input(**json.loads(rows[0][0]))
+
+    def of_thread(self, thread_id: str, status: str | None, limit: int, offset: int = 0) -> list[QueuedRun]:
+        """Newest first."""
+        where, args = ("thread = ? AND status = ?", [status]) if status else ("thread = ?", [])
+        return self._select(
+            f"{where} ORDER BY number DESC LIMIT ? OFFSET ?", [thread_id, *args, limit, offset]
+        )
+
+    def latest_id(self, thread_id: str) -> str:
+        """Empty if the thread has no run."""
+        return _latest_id(self._db.query, thread_id)
+
+    def last_begun(self, thread_id: str) -> QueuedRun | None:
+        """The newest that got into the journal."""
+        where = "thread = ? AND salt IS NOT NULL ORDER BY number DESC LIMIT 1"
+        return next(iter(self._select(where, [thread_id])), None)
+
+    def open_on(self, thread_id: str) -> list[QueuedRun]:
+        """Oldest first."""
+        return self._select(f"thread = ? AND {ACTIVE} ORDER BY number", [thread_id])
+
+    def entries(self, server: str) -> list[Entry]:
+        """A server's runs that have not ended, oldest first."""
+        columns = "id, thread, server, status, cancelled, deaths"
+        rows = self._db.query(f"SELECT {columns} FROM retoma_server_runs WHERE {ACTIVE} ORDER BY number")
+        first = {thread: run_id for run_id, thread, *_ in reversed(rows)}
+        return [
+            Entry(run_id, first[thread] == run_id, status == RunStatus.RUNNING, bool(cancelled), deaths)
+            for run_id, thread, whose, status, cancelled, deaths in rows
+            if whose == server
+        ]
+
+    def add(self, run: QueuedRun, input: Any, server: str, *, follows: str | None) -> bool:
+        """Only if `follows` is still the thread's `latest_id`. With None, it is added anyway."""
+        values = {
+            "id": run.id,
+            "thread": run.thread,
+            "graph": run.graph,
+            "server": server,
+            "created": run.created,
+            "updated": run.updated,
+            "status": run.status.value,
+            "settings": json.dumps(_settings_of(run)),
+            "given": json.dumps(_given(input)),
+        }
+
+        def work(execute: Execute) -> bool:
+            threads.forget_if_deleted(execute, run.thread)
+            threads.lock(execute, run.thread, run.created)
+            if execute("SELECT 1 FROM retoma_server_runs WHERE id = ?", [run.id]):
+                return True
+            if follows is not None and _latest_id(execute, run.thread) not in ("", follows):
+                return False
+            row = list(values.values())
+            execute(f"INSERT INTO retoma_server_runs ({', '.join(values)}) VALUES {marks(row)}", row)
+            threads.merge_metadata(execute, run.thread, labels_of(run.graph))
+            return True
+
+        return self._db.write(work)
+
+    def start(self, run: QueuedRun) -> QueuedRun:
+        run = run._replace(status=RunStatus.RUNNING, updated=now())
+        change, where = "status = 'running', updated = ?", "id = ? AND status = 'pending'"
+        self._db.execute(f"UPDATE retoma_server_runs SET {change} WHERE {where}", [run.updated, run.id])
+        return run
+
+    def end(self, run: QueuedRun, notice: Json | None) -> bool:
+        """Whether this call ended it. The notice is owed from the same commit on, so no crash can lose it."""
+        salt, seq = (run.job.salt, run.job.seq) if run.job else (None, None)
+        change = "status = ?, error = ?, updated = ?, salt = ?, seq = ?, given = NULL"
+        args = [run.status.value, run.error and json.dumps(run.error), run.updated, salt, seq, run.id]
+
+        def work(execute: Execute) -> bool:
+            threads.mark_if_used(execute, run.thread)
+            sql = f"UPDATE retoma_server_runs SET {change} WHERE id = ? AND {ACTIVE} RETURNING 1"
+            ended = bool(execute(sql, args))
+            if ended and notice:
+                row = [run.id, json.dumps(notice), run.updated]
+                execute("INSERT INTO retoma_server_notices VALUES (?, ?, 0, ?)", row)
+            return ended
+
+        return self._db.write(work)
+
+    def cancel(self, run_ids: Sequence[str]) -> None:
+        where = f"id IN {marks(run_ids)} AND {ACTIVE}"
+        self._db.execute(f"UPDATE retoma_server_runs SET cancelled = 1 WHERE {where}", run_ids)
+
+    def note_deaths(self, run_id: str, deaths: int) -> None:
+        self._db.execute("UPDATE retoma_server_runs SET deaths = ? WHERE id = ?", [deaths, run_id])
+
+    # Servers
+
+    def servers(self) -> set[str]:
+        """Those that have runs which have not ended."""
+        sql = f"SELECT DISTINCT server FROM retoma_server_runs WHERE {ACTIVE}"
+        return {server for (server,) in self._db.query(sql)}
+
+    def leases(self, prefix: str) -> list[str]:
+        sql = "SELECT id FROM retoma_threads WHERE status = 'new' AND id LIKE ?"
+        return [name for (name,) in self._db.query(sql, [f"{prefix}%"])]
+
+    def take_over(self, dead: str, server: str, graphs: Sequence[str]) -> set[str]:
+        """A dead server's runs of these graphs, and any of its runs that only waits to be cancelled."""
+        where = f"{ACTIVE} AND server = ? AND (graph IN {marks(graphs)} OR cancelled = 1)"
+        if runs := self._select(where, [dead, *graphs]):
+            self._db.execute(
+                f"UPDATE retoma_server_runs SET server = ? WHERE {where}", [server, dead, *graphs]
+            )
+        return {run.id for run in runs}
+
+    # Notices
+
+    def due_notices(self, limit: int) -> list[Notice]:
+        sql = "SELECT id, body, attempts FROM retoma_server_notices WHERE due <= ? ORDER BY due LIMIT ?"
+        return [Notice(*row) for row in self._db.query(sql, [now(), limit])]
+
+    def postpone(self, notice: Notice, seconds: float) -> None:
+        args = [notice.attempts + 1, now() + int(seconds * 1e6), notice.id]
+        self._db.execute("UPDATE retoma_server_notices SET attempts = ?, due = ? WHERE id = ?", args)
+
+    def delivered(self, notice: Notice) -> None:
+        self._db.execute("DELETE FROM retoma_server_notices WHERE id = ?", [notice.id])
+
+
+def _latest_id(execute: Execute, thread_id: str) -> str:
+    rows = execute(
+        "SELECT id FROM retoma_server_runs WHERE thread = ? ORDER BY number DESC LIMIT 1", [thread_id]
+    )
+    return str(rows[0][0]) if rows else ""
+
+
+# A request as a row holds it. The names in `settings` and `given` are part of the storage format.
+
+
+def _settings_of(run: QueuedRun) -> Json:
+    request = run.request
+    return {
+        "config": request.config or {},
+        "context": request.context,
+        "checkpoint_id": request.checkpoint_id,
+        "budget": request.limits,
+        "interrupt_before": request.interrupt_before,
+        "interrupt_after": request.interrupt_after,
+        "multitask_strategy": "enqueue" if request.enqueue else "reject",
+        "metadata": request.metadata,
+        "stream_mode": request.stream_modes,
+        "stream_subgraphs": request.stream_subgraphs,
+        "withheld": request.withheld,
+        "notify": run.notify,
+    }
+
+
+def _as_run(row: Sequence[Any]) -> QueuedRun:
+    stored = dict(zip(_COLUMNS.split(", "), row, strict=True))
+    settings = json.loads(stored["settings"])
+    request = RunRequest(
+        stored["thread"],
+        None,
+        graph=stored["graph"],
+        key=stored["id"],
+        config=settings["config"],
+        context=settings["context"],
+        checkpoint_id=settings["checkpoint_id"],
+        limits=settings["budget"],
+        interrupt_before=settings["interrupt_before"],
+        interrupt_after=settings["interrupt_after"],
+        enqueue=settings["multitask_strategy"] == "enqueue",
+        metadata=settings["metadata"],
+        stream_modes=settings["stream_mode"],
+        stream_subgraphs=settings["stream_subgraphs"],
+        withheld=settings["withheld"],
+    )
+    return QueuedRun(
+        stored["id"],
+        stored["graph"],
+        request,
+        stored["created"],
+        stored["updated"],
+        status=RunStatus(stored["status"]),
+        job=Job(stored["thread"], stored["salt"], stored["seq"]) if stored["salt"] else None,
+        error=stored["error"] and json.loads(stored["error"]),
+        cancelled=bool(stored["cancelled"]),
+        notify=settings.get("notify", False),
+    )
+
+
+def as_input(input: Any, command: Mapping[str, Any] | None) -> Any:
+    """What `invoke` takes, from JSON."""
+    if not command:
+        return input
+    goto = [
+        to if isinstance(to, str) else Send(to["node"], to.get("input")) for to in command.get("goto", ())
+    ]
+    update = command.get("update")
+    if isinstance(update, list):
+        update = [tuple(pair) for pair in update]
+    answer = {"resume": command["resume"]} if "resume" in command else {}
+    return Command(update=update, goto=goto, **answer)
+
+
+def _given(input: Any) -> Json:
+    if not isinstance(input, Command):
+        return {"input": input, "command": None}
+    targets: Any = input.goto
+    goto = [{"node": to.node, "input": to.arg} if isinstance(to, Send) else to for to in targets]
+    answer = {"resume": input.resume} if brings_answers(input) else {}
+    return {"input": None, "command": {"update": input.update, "goto": goto, **answer}}

@@ -1,0 +1,79 @@
+"""What a caller asks for. The server, the fleet and the command line each make one, and nothing else."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from retoma._engine.options import merge_configs
+from retoma._threads import configs, rules
+from retoma.types import All
+
+JOURNALED = frozenset({"values", "updates"})
+"""The stream modes that are read from the journal."""
+
+
+class Secrets(NamedTuple):
+    """A request's whole config and context, where the stored ones lack something. They stay in memory."""
+
+    config: Mapping[str, Any] | None = None
+    context: Any = None
+
+
+@dataclass(frozen=True)
+class RunRequest:
+    """A None stands for whatever the thread's last run had."""
+
+    thread_id: str
+    input: Any  # what `invoke` takes
+    graph: str | None = None  # a name to look up, never to import
+    task_queue: str | None = None
+    key: str | None = None  # requests to one thread with the same key are one run; by default, the input
+    config: Mapping[str, Any] | None = None
+    context: Any = None
+    checkpoint_id: str | None = None  # the one to go back to first
+    limits: Mapping[str, float | None] | None = None
+    interrupt_before: All | Sequence[str] | None = None
+    interrupt_after: All | Sequence[str] | None = None
+    restart: bool = False  # new input may drop an unfinished thread's pending work
+
+    # Only a server's queue uses the rest.
+    enqueue: bool = False  # new input waits for a busy thread, and is not refused
+    create_thread: bool = True
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    stream_modes: Sequence[str] = ("values",)
+    stream_subgraphs: bool = False
+    withheld: Sequence[str] = ()  # the places of the secrets that `config` and `context` lack
+    secrets: Secrets | None = field(default=None, repr=False)
+
+    @property
+    def fresh(self) -> bool:
+        """Whether its input is new to any thread and any kind of graph, which a command is not."""
+        return rules.is_new_input(self.input, None, is_entrypoint=True)
+
+    @property
+    def answering(self) -> bool:
+        return rules.brings_answers(self.input)
+
+    @property
+    def continues(self) -> bool:
+        """Whether it brings nothing, and only asks the thread to go on."""
+        return self.input is None and not self.checkpoint_id
+
+    @property
+    def local_only(self) -> list[str]:
+        """What it asks for that a submission cannot carry to a worker."""
+        modes = [f"stream_mode={mode}" for mode in self.stream_modes if mode not in JOURNALED]
+        return [*self.withheld, *modes]
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The keywords of `invoke` that it gives."""
+        names = ("context", "interrupt_before", "interrupt_after")
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+
+
+def checkpoint_id_in(config: Mapping[str, Any] | None) -> str | None:
+    """Wherever `invoke` would find it."""
+    return configs.checkpoint_id_of(merge_configs(config))

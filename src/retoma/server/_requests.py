@@ -1,0 +1,50 @@
+"""From the body of a route to the request that `_runs` takes."""
+
+from __future__ import annotations
+
+from retoma._runs.graphs import Served
+from retoma._runs.queue import as_input
+from retoma._runs.request import RunRequest, Secrets
+from retoma.graph._inside import check_breakpoints
+from retoma.server import _settings
+from retoma.server._bodies import RunBody
+from retoma.server._errors import Refusal
+
+
+def as_request(thread_id: str, served: Served, body: RunBody) -> RunRequest:
+    command = body.command.model_dump(exclude_unset=True) if body.command else None
+    _check(served, body, command)
+    config = body.config.model_dump(exclude_defaults=True) if "config" in body.model_fields_set else None
+    withheld: list[str] = []
+    stored_config = _settings.without_secrets(config, "config", withheld)
+    stored_context = _settings.without_secrets(body.context, "context", withheld)
+    return RunRequest(
+        thread_id,
+        as_input(body.input, command),
+        graph=served.name,
+        config=stored_config,
+        context=stored_context,
+        checkpoint_id=body.place().get("checkpoint_id"),
+        limits=body.budget.model_dump(exclude_none=True),
+        interrupt_before=body.interrupt_before,
+        interrupt_after=body.interrupt_after,
+        enqueue=body.multitask_strategy == "enqueue",
+        create_thread=body.if_not_exists == "create",
+        metadata=_settings.masked(body.metadata),
+        stream_modes=body.stream_mode,
+        stream_subgraphs=body.stream_subgraphs,
+        withheld=withheld,
+        secrets=Secrets(config, body.context) if withheld else None,
+    )
+
+
+def _check(served: Served, body: RunBody, command: object) -> None:
+    _settings.check(body.config.configurable, "config.configurable")
+    _settings.check(body.context, "context")
+    _settings.check_state(served, [body.input, command])
+    if body.checkpoint.checkpoint_ns and "checkpoint_id" not in body.place():
+        raise Refusal("invalid", "A run from a subgraph's checkpoint needs its `checkpoint_id`.")
+    try:
+        check_breakpoints(served.graph, body.interrupt_before, body.interrupt_after)
+    except ValueError as error:
+        raise Refusal("invalid", str(error)) from None
