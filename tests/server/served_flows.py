@@ -20,6 +20,10 @@ class State(TypedDict, total=False):
     log: Annotated[list, operator.add]
 
 
+class Lethal(TypedDict):
+    name: Annotated[str, lambda old, new: os.kill(os.getpid(), signal.SIGKILL)]
+
+
 @dataclass
 class Manner:
     tone: str
@@ -94,6 +98,13 @@ def functional(number: int) -> int:
     return double(double(number).result()).result()
 
 
+@entrypoint()
+async def talkative(state: dict) -> None:
+    get_stream_writer()("waiting")
+    await wait(state)
+    get_stream_writer()("released")
+
+
 def chat():
     from langchain_core.language_models import GenericFakeChatModel
 
@@ -111,6 +122,7 @@ approval = chain("a", "ask", "b", ask=ask)
 gated_approval = chain("ask", "wait", "again", ask=ask, wait=wait, again=ask)
 flaky = chain("a", "flake", flake=flake)
 killer = chain("die", die=die)
+early_killer = StateGraph(Lethal).add_node("a", step("a")).add_edge(START, "a")
 configured = chain("peek", peek=peek)
 gated_configured = chain("wait", "peek", wait=wait, peek=peek)
 asking_configured = chain("ask", "peek", "again", "look", ask=ask, peek=peek, again=ask, look=peek)
