@@ -12,6 +12,11 @@ from support import postgres
 from support.serving import Server, until
 
 import retoma
+from retoma._io import drivers
+from retoma._journal.log import holding
+from retoma._journal.records import End
+from retoma._runs.request import RunRequest
+from retoma._runs.submitting import submit
 
 FAULTY = [f"{Path(__file__).with_name('faulty_flows.py')}:{name}" for name in ("plain", "approval")]
 SECRET = {"RETOMA_WEBHOOK_SECRET": "the secret of these tests"}
@@ -103,6 +108,22 @@ def test_an_entrypoint_streams_before_its_first_commit(tmp_path, served):
         assert [next(parts).event, next(parts).data] == ["metadata", "waiting"]
         server.release("t")
         assert [part.data for part in parts] == ["released"]
+
+
+def test_a_run_that_continues_takes_up_the_submission_that_a_worker_left(sqlite_server, name):
+    runs = sqlite_server.client.runs
+    created = runs.create(name, "plain", input={}, interrupt_before=["b"], if_not_exists="create")
+    assert created["status"] == "pending"
+    runs.join(name, created["run_id"])
+
+    def drained(log):
+        yield from ()
+        log.end(End("stopped"))
+
+    with retoma.open_checkpointer(sqlite_server.db) as saver:
+        drivers.run(submit(saver._backend, RunRequest(name, None)))
+        drivers.run(holding(saver._backend, name, drained))
+    assert runs.wait(name, "plain")["log"] == ["a", "b"]
 
 
 def test_the_journal_holds_the_input_once(sqlite_server, name):

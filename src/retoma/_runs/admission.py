@@ -72,7 +72,7 @@ class Admission:
             head = self.threads.get(request.thread_id)
             if head is None and not request.create_thread:
                 raise NoSuchThread(request.thread_id)
-            waits = bool(head and head.is_busy and request.enqueue and request.fresh)
+            waits = bool(head and head.is_busy and request.when_busy == "enqueue" and request.fresh)
             if head and not waits:
                 self.check_free(head, is_approval=not request.fresh)
             completed, fold = self._completed(request)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -105,6 +105,8 @@ class Carrier:
         work = run.job or _for_journal(run, input, workers)
         if self.live.cancelled or run.cancelled:
             await self._cancel(workers)
+        elif isinstance(work, RunRequest) and work.continues and (other := Job.of(fold)):
+            await self._follow(other)  # what there is to continue is a submission that a worker has left open
         elif refusal := crashes.ON_A_SERVER.refusal(fold, self._deaths):
             await arun(submitting.close(self._site.backend, work, Closed.FAILED, describe(refusal)))
         elif workers:
@@ -127,9 +129,13 @@ class Carrier:
             await arun(fleet.start(work, submitting.route_of(fold)))
         else:
             work = (await arun(fleet.submit(work))).job
-        self.live.run = self.live.run._replace(job=work)
-        self.live.ring()
+            await self._follow(work)
         await arun(fleet.wait(work))
+
+    async def _follow(self, job: Job) -> None:
+        """Make a submission this run's. The row must say so, since it may be under another key."""
+        self.live.run = await off_loop(self._site.queue.start, self.live.run._replace(job=job))
+        self.live.ring()
 
     async def _here(self, work: Job | RunRequest, fold: Fold) -> None:
         live, site = self.live, self._site
@@ -166,7 +172,7 @@ def _for_journal(run: QueuedRun, input: Any, workers: Workers | None) -> RunRequ
     )
 
 
-def warn_of_lost(run_id: str, places: Any) -> None:
+def warn_of_lost(run_id: str, places: Sequence[str]) -> None:
     if places:
         lost = listed(places)
         logger.warning("Run %s goes on without %s, which looked secret and was not stored.", run_id, lost)

@@ -158,21 +158,17 @@ class Queue:
         return self._db.write(work)
 
     def start(self, run: QueuedRun) -> QueuedRun:
+        """Mark it as running, and note its submission if it has one."""
         run = run._replace(status=RunStatus.RUNNING, updated=now())
-        change, where = "status = 'running', updated = ?", "id = ? AND status = 'pending'"
-        self._db.execute(f"UPDATE retoma_server_runs SET {change} WHERE {where}", [run.updated, run.id])
+        self._db.write(lambda execute: _update(execute, run))
         return run
 
     def end(self, run: QueuedRun, notice: Json | None) -> bool:
         """Whether this call ended it. The notice is owed from the same commit on, so no crash can lose it."""
-        salt, seq = (run.job.salt, run.job.seq) if run.job else (None, None)
-        change = "status = ?, error = ?, updated = ?, salt = ?, seq = ?, given = NULL"
-        args = [run.status.value, run.error and json.dumps(run.error), run.updated, salt, seq, run.id]
 
         def work(execute: Execute) -> bool:
             threads.mark_if_used(execute, run.thread)
-            sql = f"UPDATE retoma_server_runs SET {change} WHERE id = ? AND {ACTIVE} RETURNING 1"
-            ended = bool(execute(sql, args))
+            ended = _update(execute, run)
             if ended and notice:
                 row = [run.id, json.dumps(notice), run.updated]
                 execute("INSERT INTO retoma_server_notices VALUES (?, ?, 0, ?)", row)
@@ -221,6 +217,18 @@ class Queue:
         self._db.execute("DELETE FROM retoma_server_notices WHERE id = ?", [notice.id])
 
 
+def _update(execute: Execute, run: QueuedRun) -> bool:
+    """False if the row has ended already, or is gone."""
+    salt, seq = (run.job.salt, run.job.seq) if run.job else (None, None)
+    change = "status = ?, error = ?, updated = ?, salt = COALESCE(?, salt), seq = COALESCE(?, seq)"
+    if not run.active:
+        change += ", given = NULL"
+    args = [run.status.value, run.error and json.dumps(run.error), run.updated, salt, seq, run.id]
+    return bool(
+        execute(f"UPDATE retoma_server_runs SET {change} WHERE id = ? AND {ACTIVE} RETURNING 1", args)
+    )
+
+
 def _latest_id(execute: Execute, thread_id: str) -> str:
     rows = execute(
         "SELECT id FROM retoma_server_runs WHERE thread = ? ORDER BY number DESC LIMIT 1", [thread_id]
@@ -231,44 +239,30 @@ def _latest_id(execute: Execute, thread_id: str) -> str:
 # A request as a row holds it. The names in `settings` and `given` are part of the storage format.
 
 
+_SETTINGS = {
+    "config": "config",
+    "context": "context",
+    "checkpoint_id": "checkpoint_id",
+    "limits": "budget",
+    "interrupt_before": "interrupt_before",
+    "interrupt_after": "interrupt_after",
+    "when_busy": "multitask_strategy",
+    "metadata": "metadata",
+    "stream_modes": "stream_mode",
+    "stream_subgraphs": "stream_subgraphs",
+    "withheld": "withheld",
+}
+
+
 def _settings_of(run: QueuedRun) -> Json:
-    request = run.request
-    return {
-        "config": request.config or {},
-        "context": request.context,
-        "checkpoint_id": request.checkpoint_id,
-        "budget": request.limits,
-        "interrupt_before": request.interrupt_before,
-        "interrupt_after": request.interrupt_after,
-        "multitask_strategy": "enqueue" if request.enqueue else "reject",
-        "metadata": request.metadata,
-        "stream_mode": request.stream_modes,
-        "stream_subgraphs": request.stream_subgraphs,
-        "withheld": request.withheld,
-        "notify": run.notify,
-    }
+    return {name: getattr(run.request, field) for field, name in _SETTINGS.items()} | {"notify": run.notify}
 
 
 def _as_run(row: Sequence[Any]) -> QueuedRun:
     stored = dict(zip(_COLUMNS.split(", "), row, strict=True))
     settings = json.loads(stored["settings"])
-    request = RunRequest(
-        stored["thread"],
-        None,
-        graph=stored["graph"],
-        key=stored["id"],
-        config=settings["config"],
-        context=settings["context"],
-        checkpoint_id=settings["checkpoint_id"],
-        limits=settings["budget"],
-        interrupt_before=settings["interrupt_before"],
-        interrupt_after=settings["interrupt_after"],
-        enqueue=settings["multitask_strategy"] == "enqueue",
-        metadata=settings["metadata"],
-        stream_modes=settings["stream_mode"],
-        stream_subgraphs=settings["stream_subgraphs"],
-        withheld=settings["withheld"],
-    )
+    fields = {field: settings[name] for field, name in _SETTINGS.items()}
+    request = RunRequest(stored["thread"], None, stored["graph"], key=stored["id"], **fields)
     return QueuedRun(
         stored["id"],
         stored["graph"],

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from retoma._engine.options import merge_configs
 from retoma._threads import configs, rules
@@ -39,7 +39,7 @@ class RunRequest:
     restart: bool = False  # new input may drop an unfinished thread's pending work
 
     # Only a server's queue uses the rest.
-    enqueue: bool = False  # new input waits for a busy thread, and is not refused
+    when_busy: Literal["reject", "enqueue"] = "reject"  # only new input can wait for a busy thread
     create_thread: bool = True
     metadata: Mapping[str, Any] = field(default_factory=dict)
     stream_modes: Sequence[str] = ("values",)

@@ -28,7 +28,7 @@ def as_request(thread_id: str, served: Served, body: RunBody) -> RunRequest:
         limits=body.budget.model_dump(exclude_none=True),
         interrupt_before=body.interrupt_before,
         interrupt_after=body.interrupt_after,
-        enqueue=body.multitask_strategy == "enqueue",
+        when_busy=body.multitask_strategy,
         create_thread=body.if_not_exists == "create",
         metadata=_settings.masked(body.metadata),
         stream_modes=body.stream_mode,

@@ -10,6 +10,7 @@ from uuid import uuid4
 from fastapi import APIRouter, Header, Query, Response
 from pydantic import TypeAdapter, ValidationError
 
+from retoma._runs import queue
 from retoma._runs.live import off_loop
 from retoma._runs.queue import QueuedRun
 from retoma._runs.request import JOURNALED
@@ -30,7 +31,8 @@ _Several = Annotated[list[str] | None, Query()]
 async def create_run(service: Writing, thread_id: PathId, body: RunBody) -> Response:
     """Start, answer or continue a thread. The run is in the database before the reply."""
     run = await service.accept(thread_id, body)
-    return shapes.respond(shapes.run(run), locations(run))
+    # Clients expect a new run to be pending, however soon it begins.
+    return shapes.respond(shapes.run(run._replace(status=queue.RunStatus.PENDING)), locations(run))
 
 
 @router.post(f"{_RUNS}/wait")

@@ -142,7 +142,7 @@ def run(run: QueuedRun) -> Json:
         "updated_at": configs.timestamp(run.updated),
         "status": run.status,
         "metadata": run.request.metadata,
-        "multitask_strategy": "enqueue" if run.request.enqueue else "reject",
+        "multitask_strategy": run.request.when_busy,
         "error": run.error,
         "withheld": run.request.withheld,
     }
