@@ -8,7 +8,6 @@ from typing import Any
 from fastapi import FastAPI
 from starlette.middleware.cors import CORSMiddleware
 
-from retoma._threads.catalog import Threads
 from retoma.server import _assistant_routes, _errors, _inspector, _run_routes, _thread_routes
 from retoma.server._safety import Guard, Safety
 from retoma.server._service import Service
@@ -25,7 +24,7 @@ def create_app(service: Service, safety: Safety) -> FastAPI:
     @app.get("/ok", tags=["server"])
     def health() -> dict[str, bool]:
         """Whether the server is up and can read its database. This needs no token."""
-        Threads(service.context.backend).count_paused(1)
+        service.context.threads.count_paused(1)
         return {"ok": True}
 
     for routes in (_assistant_routes, _thread_routes, _run_routes):

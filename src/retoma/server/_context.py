@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from retoma._threads.catalog import Threads
 from retoma.checkpoint._inside import backend_of
 
 if TYPE_CHECKING:
-    from retoma._journal.backend import Backend
     from retoma._runs.graphs import Served
     from retoma.checkpoint.base import BaseCheckpointSaver
 
@@ -25,8 +25,8 @@ class Context:
     """The graph that the API was told a thread belongs to."""
 
     @property
-    def backend(self) -> Backend:
-        return backend_of(self.saver)
+    def threads(self) -> Threads:
+        return Threads(backend_of(self.saver))
 
     @property
     def read_only(self) -> bool:

@@ -9,6 +9,7 @@ from retoma._runs.queue import QueuedRun
 from retoma._threads import replay
 from retoma._threads.status import Status
 from retoma._threads.values import INTERRUPT, with_questions
+from retoma.checkpoint._inside import backend_of
 from retoma.graph._reading import schema_of
 from retoma.server import _shapes as shapes
 from retoma.server._context import Context
@@ -31,7 +32,7 @@ class Replay:
         self._schema = schema_of(served.graph) if served else None
         self._modes, self._after, self._subgraphs = modes, after, run.request.stream_subgraphs
         self.records = replay.Replay(
-            context.backend,
+            backend_of(context.saver),
             run.thread,
             run.job.seq,
             run.job.is_open,

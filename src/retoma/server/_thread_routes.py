@@ -186,7 +186,7 @@ def _checkpoint_id(before: str | Checkpoint | Config | None) -> Any:
 
 
 def _journal(service: Service) -> Threads:
-    return Threads(service.context.backend)
+    return service.context.threads
 
 
 def _thread(service: Service, head: Head) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from functools import lru_cache
 
-from retoma._threads.catalog import Listed, Threads
+from retoma._threads.catalog import Listed
 from retoma._threads.status import Status
 from retoma._threads.views import Data
 from retoma.errors import CorruptJournalError
@@ -19,7 +19,7 @@ _MOST_COUNTED = 100
 
 class Lists:
     def __init__(self, context: Context) -> None:
-        self._context, self._threads = context, Threads(context.backend)
+        self._context, self._threads = context, context.threads
         self._settled = lru_cache(4 * THREADS_PER_PAGE)(self._read)
 
     def threads(self, status: str | None, before: str | None) -> Data:

@@ -8,11 +8,11 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, FastAPI, Query, Response
 
-from retoma._threads.catalog import Threads
 from retoma._threads.report import Report
 from retoma._threads.trace import Trace
 from retoma._threads.views import Data
 from retoma._threads.watched import Watched
+from retoma.checkpoint._inside import backend_of
 from retoma.server._context import Context
 from retoma.server._errors import Refusal
 from retoma.server._inspector import pages, settings, state
@@ -35,7 +35,7 @@ _Cursor = Annotated[str | None, Query(pattern=r"^[0-9]{1,18}\.[0-9]{1,18}$")]
 
 def mount(app: FastAPI, context: Context) -> None:
     app.include_router(_files(), include_in_schema=False)
-    watched = Watched(context.backend)
+    watched = Watched(backend_of(context.saver))
     for router in (_list_routes(context), _thread_routes(context, watched), _draft_routes(watched)):
         app.include_router(router, prefix="/inspector", include_in_schema=False)
 
@@ -90,7 +90,7 @@ def _list_routes(context: Context) -> APIRouter:
 
 
 def _thread_routes(context: Context, watched: Watched) -> APIRouter:
-    router, threads = APIRouter(), Threads(context.backend)
+    router, threads = APIRouter(), context.threads
 
     @router.get("/thread")
     def standing(thread: _Id, unless: str | None = None, graph: str | None = None) -> Response:
