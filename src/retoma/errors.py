@@ -117,17 +117,11 @@ class StrictModeError(RetomaError):
 class BudgetExceededError(RetomaError):
     """The run reached a limit of its `Budget`. It resumes under a larger one."""
 
-    def __init__(self, limit: str, allowed: float, spent: float, graph: str | None = None) -> None:
+    def __init__(self, limit: str, allowed: float, spent: float) -> None:
         super().__init__(limit, allowed, spent)
         self.limit, self.allowed, self.spent = limit, allowed, spent
-        self._graph = graph  # a subgraph, if the budget is its own
 
     def __str__(self) -> str:
-        if self._graph:
-            return (
-                f"Subgraph {self._graph!r} has used up its own budget of {self.limit}={self.allowed:g} "
-                f"({self.spent:g} spent). Finished work is kept: give that graph a larger budget, and resume."
-            )
         return (
             f"The budget of {self.limit}={self.allowed:g} is used up ({self.spent:g} spent). "
             "Finished work is kept: resume the thread with a larger budget."

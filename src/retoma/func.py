@@ -11,7 +11,7 @@ from typing import Any, Generic, ParamSpec, TypeVar, get_args, get_origin, overl
 
 from retoma._annotations import signature
 from retoma._engine import futures
-from retoma._engine.perform import cache_namespace
+from retoma._engine.caching import cache_namespace
 from retoma._engine.plan import Key, Node, Plan
 from retoma._engine.task import PREVIOUS
 from retoma._journal.codec import note_types

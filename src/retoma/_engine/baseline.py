@@ -18,9 +18,9 @@ from retoma.errors import SerializationError
 class Baseline:
     def __init__(self, task: Task) -> None:
         self._task = task
-        plan = task.level.plan
+        plan = task.graph.plan
         self._values: dict[str, _Found] = {}
-        for name, value in list(task.level.values.items()):
+        for name, value in list(task.graph.values.items()):
             key = plan.keys[name]
             if name not in plan.untracked and not isinstance(value, str | bytes | int | float):
                 self._values[name] = _Found(value, grows=key.appends or key.concatenates)
@@ -37,18 +37,17 @@ class Baseline:
         return (
             own
             if own and own.value is value
-            else _Found(value, opaque=name in self._task.level.plan.untracked)
+            else _Found(value, opaque=name in self._task.graph.plan.untracked)
         )
 
-    def restore(self) -> None:
+    def restore(self, *, alone: bool) -> None:
         """Undo what a failed attempt has mutated."""
-        task, level = self._task, self._task.level
+        task, graph = self._task, self._task.graph
         for name, found in self._values.items():
-            if not found.is_in(level.values[name]):
-                level.values[name] = found.copy()
-                level.stale_previews = True
-                if len(level.tasks) > 1:
-                    level.doubt(undone(name, level, task), task.name)
+            if not found.is_in(graph.values[name]):
+                graph.put_back(name, found.copy())
+                if not alone:  # a sibling may have made the change
+                    graph.doubt(undone(name, graph, task), task.name)
         if task.send and isinstance(self._arg, dict):
             task.send = replace(task.send, arg={name: found.fresh() for name, found in self._arg.items()})
         elif task.send and isinstance(self._arg, _Found):

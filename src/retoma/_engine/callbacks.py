@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import AsyncIterator, Callable, Iterator
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
@@ -15,61 +15,70 @@ from langchain_core.runnables.config import (
 )
 
 from retoma._current import CURRENT
+from retoma._engine.request import RunRequest
+from retoma._engine.streams import Outlet
 from retoma._engine.task import Task, task_of
 from retoma._io.drivers import Program
 from retoma._io.requests import Either
+from retoma._running.hooks import Hook
 from retoma._running.scope import Scope
 from retoma.constants import TAG_NOSTREAM
 from retoma.errors import GraphBubbleUp
 from retoma.types import Overwrite
 
-if TYPE_CHECKING:
-    from retoma._engine.events import Events
-
 T = TypeVar("T")
 
 
-class Tracer:
+class Tracer(Hook):
     """One graph's callback run, and those of its tasks beneath it."""
 
-    def __init__(self, config: dict[str, Any]) -> None:
-        self._config = config
-        self._run: Any = None
+    _run: Any = None
 
-    def graph(self, name: str, input: Any, work: Program[T]) -> Program[T]:
+    def graph(self, request: RunRequest, work: Program[T]) -> Program[T]:
         def bind(run: Any) -> None:
             self._run = run
 
-        config = self._config
-        return _span(config, config.get("run_name") or name, input, work, bind, run_id=config.get("run_id"))
+        config = request.config
+        name = config.get("run_name") or request.plan.name
+        return _span(config, name, request.input, work, bind, run_id=config.get("run_id"))
 
-    def task(self, task: Task, scope: Scope, name: str, input: Any, work: Program[T]) -> Program[T]:
-        """An attempt of a node, of a router or of an `@task`."""
-        events = task.level.events
-        streams = events is not None and "messages" in events.modes
+    def attempt(self, scope: Scope, name: str, input: Any, work: Program[T]) -> Program[T]:
+        task = task_of(scope)
+        outlet = task.graph.outlet
+        token_outlet = outlet if outlet and "messages" in outlet.modes else None
         # A router, and whatever it calls, reads messages that its node has written and not yet streamed.
-        if streams and events and not any(task_of(outer).writes for outer in scope.outwards()):
-            events.have_seen(_messages_in(input))
+        if token_outlet and not any(task_of(outer).writes for outer in scope.outwards()):
+            token_outlet.have_seen(_messages_in(input))
 
         def bind(run: Any) -> None:
             manager = scope.callbacks = run.get_child()
             for handler in [h for h in manager.handlers if isinstance(h, _Activity)]:  # an outer task's
                 manager.remove_handler(handler)
-            manager.add_handler(_Tokens(scope, events) if streams and events else _Activity(scope))
-            if events and "tools" in events.modes:
-                manager.add_handler(_Tools(scope, events))
+            manager.add_handler(_Tokens(scope, token_outlet) if token_outlet else _Activity(scope))
+            if outlet and "tools" in outlet.modes:
+                manager.add_handler(_Tools(scope, outlet))
 
-        config = task.config(scope) | {"callbacks": self._run.get_child()}
-        if scope.parent:
-            config = scope.parent.config()
-        return _span(config, name, input, work, bind, tag=f"graph:step:{task.level.step + 1}")
+        config = (
+            scope.parent.config() if scope.parent else task.config() | {"callbacks": self._run.get_child()}
+        )
+        return _span(config, name, input, work, bind, tag=f"graph:step:{task.graph.step + 1}")
 
-    def returned(self, task: Task, events: Events, step: int) -> None:
+    def task_call(self, scope: Scope, name: str, input: Any, work: Program[T]) -> Program[T]:
+        scope.metadata = {"langgraph_node": name}
+        return self.attempt(scope, name, input, work)
+
+    def streaming(self, task: Task, step: int) -> None:
         """Stream the messages that a finished task wrote, unless they have been streamed or read before."""
-        metadata = None
-        for message in _messages_in([value for _, value in task.writes or ()]):
-            metadata = metadata or {**task.metadata(), "langgraph_step": step}
-            events.send_message(message, metadata, quietly=task.handed_off)
+        outlet = task.graph.outlet
+        if outlet is None or "messages" not in outlet.modes:
+            return
+        messages = list(_messages_in([value for _, value in task.writes or ()]))
+        if task.handed_off:  # they are a subgraph's, which has had its own chance to stream them
+            outlet.have_seen(messages)
+        elif messages:
+            metadata = {**task.metadata(), "langgraph_step": step}
+            for message in messages:
+                outlet.send_message(message, metadata)
 
 
 def _span(
@@ -152,9 +161,9 @@ class _Activity(BaseCallbackHandler):
 class _Tokens(_Activity):
     """Sends chat models' tokens to the `messages` stream."""
 
-    def __init__(self, scope: Scope, events: Events) -> None:
+    def __init__(self, scope: Scope, outlet: Outlet) -> None:
         super().__init__(scope)
-        self._events = events
+        self._outlet = outlet
         self._calls: dict[UUID, dict[str, Any]] = {}
 
     def on_chat_model_start(self, *args: Any, **call: Any) -> None:
@@ -172,13 +181,13 @@ class _Tokens(_Activity):
         self._touch()
         message = getattr(call.get("chunk"), "message", None)
         if message is not None and (metadata := self._calls.get(call["run_id"])):
-            self._events.send_message(message, metadata, again=True)
+            self._outlet.send_token(message, metadata)
 
     def on_llm_end(self, *args: Any, **call: Any) -> None:
         self._touch()
         if metadata := self._calls.pop(call["run_id"], None):
             for generation in args[0].generations[0][:1] if args[0].generations else ():
-                self._events.send_message(generation.message, metadata)
+                self._outlet.send_message(generation.message, metadata)
 
     def on_llm_error(self, *args: Any, **call: Any) -> None:
         self._calls.pop(call["run_id"], None)
@@ -195,16 +204,16 @@ class _Tokens(_Activity):
 class _Tools(_Activity):
     """Sends the start and the end of each tool call to the `tools` stream."""
 
-    def __init__(self, scope: Scope, events: Events) -> None:
+    def __init__(self, scope: Scope, outlet: Outlet) -> None:
         super().__init__(scope)
-        self._events = events
+        self._outlet = outlet
         self._calls: dict[UUID, str] = {}
 
     def on_tool_start(self, *args: Any, **call: Any) -> None:
         if TAG_NOSTREAM not in (call.get("tags") or ()):
             self._calls[call["run_id"]] = call_id = call.get("tool_call_id") or str(call["run_id"])
             name, input = call.get("name") or (args[0] or {}).get("name"), call.get("inputs")
-            self._events.send(
+            self._outlet.send(
                 "tools", {"event": "tool-started", "tool_call_id": call_id, "tool_name": name, "input": input}
             )
 
@@ -217,7 +226,7 @@ class _Tools(_Activity):
 
     def _end(self, run_id: UUID, event: str, **details: Any) -> None:
         if call_id := self._calls.pop(run_id, None):
-            self._events.send("tools", {"event": event, "tool_call_id": call_id, **details})
+            self._outlet.send("tools", {"event": event, "tool_call_id": call_id, **details})
 
 
 def _attempts(innermost: Scope) -> dict[str, int]:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from retoma._engine.plan import Plan
+from retoma._engine.running import RunningGraph
 from retoma._io.drivers import Program
 from retoma._journal import patch
 from retoma._journal import records as r
@@ -17,26 +17,23 @@ from retoma._journal.log import Log
 from retoma._reporting import listed, nearest
 from retoma.errors import CorruptJournalError
 
-if TYPE_CHECKING:
-    from retoma._engine.scheduler import Scheduler
 
-
-def check(level: Scheduler, plan: Plan, frame: Frame) -> None:
+def check(graph: RunningGraph, plan: Plan, frame: Frame) -> None:
     """Say what `plan` would ignore or overwrite of a frame's values and of its finished tasks' writes."""
     held = {name for name, data in frame.values.items() if patch.length(data) != 0} | _written(frame).keys()
-    where = f"thread {level.config['configurable']['thread_id']!r}"
+    where = f"thread {graph.thread_id!r}"
     if frame.parent:
         where = f"the subgraph of node {frame.parent[2]!r} in {where}"
     if lacking := sorted(name for name in held if not _stores(plan, name)):
         _say(
-            level,
+            graph,
             f"The state of {where} has data for {listed(lacking)}, which this graph's state does not keep."
             f"{nearest(lacking[0], plan.keys.keys() - held)} The data stays stored, but no node sees it. "
             "If a key was renamed, declare the old one too, and move its value with update_state.",
         )
     if replaced := sorted(held & plan.plain.intersection(frame.reduced) - plan.untracked):
         _say(
-            level,
+            graph,
             f"The state of {where} was built with a reducer for {listed(replaced)}, and this graph has none. "
             "The next write will replace all that was gathered there. To keep it, put the reducer back.",
         )
@@ -59,15 +56,15 @@ def recall_reducers(log: Log) -> Program[None]:
         yield from log.backend.read(replay)
 
 
-def _say(level: Scheduler, message: str) -> None:
-    run = level.run
+def _say(graph: RunningGraph, message: str) -> None:
+    run = graph.run
     if message in run.warned:
         return
     if run.log and message in run.log.fold.warnings:
         # Someone chose to go on. The data stays for good, and must not stop a strict graph for good.
         run.warn(message)
     else:
-        level.doubt(message)
+        graph.doubt(message)
 
 
 def _stores(plan: Plan, name: str) -> bool:

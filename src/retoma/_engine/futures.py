@@ -12,12 +12,12 @@ from typing import Any
 
 from retoma._annotations import signature
 from retoma._current import current
+from retoma._engine.caching import CacheSlot
+from retoma._engine.events import Events
 from retoma._engine.options import max_concurrency
-from retoma._engine.perform import cache_slot
 from retoma._engine.task import task_of
 from retoma._io.crew import DEFAULT_THREADS
 from retoma._io.drivers import Program, Request, arun, run
-from retoma._io.requests import Either
 from retoma._reporting import warn
 from retoma._running.action import Action, Call, as_program, with_timeout
 from retoma._running.effect import EffectCall, Rules
@@ -40,7 +40,7 @@ def start(spec: TaskSpec, args: tuple[Any, ...], keywords: dict[str, Any]) -> An
     scope: Scope = current(f"Task {spec.rules.name!r}")
     call = _TaskCall(spec, scope, args, keywords)
     # Each caller has its own limit, so that tasks which wait on tasks cannot starve one another.
-    width = max_concurrency(call.task.level.config)
+    width = max_concurrency(call.task.graph.config)
     future = _on_loop(call, width) if scope.may_await() else _on_thread(call, width)
     future.add_done_callback(lambda _: call.effect.flight.end())
     return future
@@ -56,7 +56,9 @@ class _TaskCall:
         self.effect = EffectCall(scope, spec.rules, identity)
 
     def perform(self) -> Program[Any]:
-        events, name, result, failure = self.task.level.events, self.spec.rules.name, None, None
+        graph, name = self.task.graph, self.spec.rules.name
+        events = Events(graph, graph.outlet) if graph.outlet else None
+        result = failure = None
         if events:
             events.call_started(self.effect.key, name, (self.args, self.keywords))
         try:
@@ -70,26 +72,23 @@ class _TaskCall:
         return result
 
     def _body(self, inner: Scope) -> Program[Any]:
-        spec, options = self.spec, self.task.level.options
+        spec, graph, name = self.spec, self.task.graph, self.spec.rules.name
         self.effect.changed_arguments = spec.callee.watch_arguments(self.args, self.keywords)
-        cache = options.cache if spec.cache else None
-        if cache is not None and spec.cache:
-            slot = cache_slot(spec.action, spec.cache, self.args, self.keywords)
-            if hit := (yield Either(cache.get, cache.aget, [slot])):
+        slot = None
+        if spec.cache and graph.request.cache is not None:
+            slot = CacheSlot(graph.request.cache, spec.action, spec.cache, self.args, self.keywords)
+            if cached := (yield from slot.get()):
                 self.cached = True
-                return hit[slot]
-        work: Request | Program[Any] = Call(
-            _unshadowed(spec.action, self.args), inner, self.args, self.keywords
-        )
+                return cached[0]
+        call: Request = Call(_unshadowed(spec.action, self.args), inner, self.args, self.keywords)
         if spec.timeout:
-            work = with_timeout(work, inner, spec.rules.name, spec.timeout)
-        work = as_program(work)
-        if options.tracer:
-            inner.metadata = {"langgraph_node": spec.rules.name}
-            work = options.tracer.task(self.task, inner, spec.rules.name, self.args or self.keywords, work)
+            call = with_timeout(call, inner, name, spec.timeout)
+        work = as_program(call)
+        for hook in graph.hooks:
+            work = hook.task_call(inner, name, self.args or self.keywords, work)
         result = yield from work
-        if cache is not None and spec.cache and inner.questions is None and not inner.answered:
-            yield Either(cache.set, cache.aset, {slot: (result, spec.cache.ttl)})
+        if slot and inner.questions is None and not inner.answered:  # an answer is for one thread only
+            yield from slot.set(result)
         return result
 
 

@@ -1,51 +1,57 @@
-"""Taking a thread for a run, and letting go of it however the run ends."""
+"""Taking a thread for a run, and letting go of it however the run ends.
+
+A run that fails before it has committed anything leaves no trace: its records are dropped. Once it has,
+its end is recorded with why. Its last chunks are handed out only after the thread is free, so that
+whoever reads a question can answer it at once.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
-from retoma._engine.options import Options
+from retoma._engine.request import RunRequest
 from retoma._io.drivers import Program, T
 from retoma._journal.backend import Backend
 from retoma._journal.log import Log, RunOver
 from retoma._journal.records import End
 from retoma._running.run import Run
 from retoma._threads import configs
+from retoma._threads.status import Status
 from retoma.errors import GraphDrained, is_invalid_resume
 
 
 def hold_and_run(
-    options: Options, backend: Backend | None, enter: Callable[[Run], Program[Program[T]]]
+    request: RunRequest, backend: Backend | None, work: Callable[[Run], Program[T]]
 ) -> Program[T]:
-    """`enter` gets the run ready, and returns its work."""
-    log = Log(backend, configs.thread_id_of(options.config)) if backend else None
+    log = Log(backend, configs.thread_id_of(request.config)) if backend else None
+    budget = request.budget or request.default_budget
     run = Run(
-        options.config, log, options.durability, options.budget or options.default_budget, options.control
+        request.config, log, request.durability, budget, request.control, request.hooks, request.secrets
     )
-    program = _run_to_the_end(options, run, enter)
-    return (yield from log.hold(program) if log else program)
+    program = _run_to_the_end(request, run, work)
+    return log.hold(program) if log else program
 
 
-def _run_to_the_end(options: Options, run: Run, enter: Callable[[Run], Program[Program[T]]]) -> Program[T]:
+def _run_to_the_end(request: RunRequest, run: Run, work: Callable[[Run], Program[T]]) -> Program[T]:
     log = run.log
     try:
         if log:
             yield from log.open()
-        outcome = yield from (yield from enter(run))
+        outcome = yield from work(run)
         yield from _let_go(run)
     except BaseException as error:
+        is_error = isinstance(error, Exception)  # Ctrl-C and cancellation must arrive as themselves
         try:
             if not run.over:
                 yield from _let_go(run, error)
         except Exception:
-            if isinstance(error, Exception):  # Ctrl-C and cancellation must arrive as themselves
+            if is_error:
                 raise
-        if isinstance(error, Exception) and options.stream and not (log and log.lease.error):
-            yield from options.stream.deliver()
+        if is_error and request.stream and not (log and log.lease.error):
+            yield from request.stream.deliver()
         raise
-    # Only now, so that whoever reads a question can answer it at once.
-    if options.stream:
-        yield from options.stream.deliver()
+    if request.stream:
+        yield from request.stream.deliver()
     return outcome
 
 
@@ -64,9 +70,11 @@ def _record_failure(run: Run, error: BaseException) -> None:
     if log is None or not run.accepted or log.lease.error or log.fold.end:
         return
     if isinstance(error, GraphDrained) or not isinstance(error, Exception):
-        end = End("stopped")
+        end = End(Status.STOPPED)
+    elif is_invalid_resume(error):  # the question is open again
+        end = End(Status.PAUSED, run.describe(error))
     else:
-        end = End("paused" if is_invalid_resume(error) else "failed", run.describe(error))
+        end = End(Status.FAILED, run.describe(error))
     try:
         log.end(end._replace(shown=run.shown))
     except RunOver:  # interrupted in the middle of a record: it will look like a crash, and resume like one

@@ -1,26 +1,26 @@
-"""From a frame of the journal back to live tasks, on code that may have changed since."""
+"""From a frame of the journal back to live values and tasks, on code that may have changed since."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+import builtins
+from collections.abc import Iterable
+from typing import Any
 
 from retoma._engine import drift
+from retoma._engine.agenda import Agenda
 from retoma._engine.plan import Node, Plan
-from retoma._engine.state import Writes
-from retoma._engine.task import Task
+from retoma._engine.running import RunningGraph
+from retoma._engine.task import FINISHED, Task, Writes
 from retoma._journal.codec import decode
 from retoma._journal.fold import Fold
 from retoma._journal.frame import Frame, StoredTask
 from retoma._journal.records import Target
 from retoma._reporting import nearest
 from retoma._running.scope import Question
-from retoma._threads import configs
+from retoma._threads import configs, rules, values
 from retoma.constants import START
-from retoma.errors import NodeError, ResumeError
-from retoma.types import Overwrite, Send
-
-if TYPE_CHECKING:
-    from retoma._engine.scheduler import Scheduler
+from retoma.errors import NodeError, ResumeError, SerializationError
+from retoma.types import Send
 
 
 def find_node(plan: Plan, name: str) -> Node | None:
@@ -29,104 +29,113 @@ def find_node(plan: Plan, name: str) -> Node | None:
     return plan.nodes.get(plan.renamed.get(name, name))
 
 
-def load_tasks(level: Scheduler, frame: Frame) -> None:
-    level.at_breakpoint = frame.at_breakpoint
-    level.agenda.deferred = {_need(level, name).name for name in frame.deferred}
-    level.tasks = [_load_task(level, frame, number, stored) for number, stored in frame.tasks.items()]
-    for position, task in enumerate(task for task in level.tasks if task.send):
+def load_values(graph: RunningGraph, frame: Frame) -> None:
+    plan = graph.plan
+    for name, data in frame.values.items():
+        if name in plan.keys and name not in plan.untracked:
+            try:
+                graph.values[name] = decode(data)
+            except SerializationError as error:
+                raise SerializationError(
+                    f"Cannot read key {name!r} of thread {graph.thread_id!r}. {error}"
+                ) from None
+
+
+def load_joins(graph: RunningGraph, agenda: Agenda, frame: Frame, *, required: bool) -> None:
+    """A join that the code no longer has is an error if it is `required`, and is otherwise dropped."""
+    plan = graph.plan
+    for target, sources, seen in frame.joins:
+        name = plan.renamed.get(target, target)
+        finished = _renamed(plan, seen)
+        fitting = [join for join in plan.joins if join.target == name and finished <= join.sources]
+        unchanged = [join for join in fitting if join.sources == _renamed(plan, sources)]
+        if fitting:
+            agenda.joins[(unchanged or fitting)[0]] = finished
+        elif required and frame.tasks:
+            raise _missing(graph, f"a join of {sorted(sources)} into {target!r}", target, plan)
+
+
+def load_tasks(graph: RunningGraph, agenda: Agenda, fold: Fold, frame: Frame) -> None:
+    agenda.at_breakpoint = frame.at_breakpoint
+    agenda.deferred = {_need(graph, name).name for name in frame.deferred}
+    agenda.tasks = [_load_task(graph, fold, frame, number) for number in frame.tasks]
+    for position, task in enumerate(task for task in agenda.tasks if task.send):
         task.position = position
 
 
-def check_subgraphs(level: Scheduler, fold: Fold, plan: Plan, frame: Frame) -> None:
+def check_subgraphs(graph: RunningGraph, fold: Fold, plan: Plan, frame: Frame) -> None:
     """Refuse now, before an answer is spent, what a graph that is a node would refuse on being entered."""
     for stored in frame.tasks.values():
-        if (node := find_node(plan, stored.node)) is None:
-            raise _missing(level, f"node {stored.node!r}", stored.node, plan)
-        if stored.writes is None and node.action.program and (graph := node.subgraph()):
+        node = find_node(plan, stored.node)
+        if node is None:
+            raise _missing(graph, f"node {stored.node!r}", stored.node, plan)
+        if stored.writes is None and node.action.program and (inner_plan := node.subgraph()):
             for inner in fold.subgraphs(stored):
-                drift.check(level, graph, inner)
-                check_subgraphs(level, fold, graph, inner)
-
-
-def load_joins(level: Scheduler, frame: Frame, *, strict: bool) -> None:
-    plan = level.plan
-    for target, sources, seen in frame.joins:
-        name, before, done = plan.renamed.get(target, target), _renamed(plan, sources), _renamed(plan, seen)
-        fitting = [join for join in plan.joins if join.target == name and done <= join.sources]
-        if fitting:
-            level.agenda.joins[max(fitting, key=lambda join: join.sources == before)] = done
-        elif strict and frame.tasks:
-            raise _missing(level, f"a join of {sorted(sources)} into {target!r}", target, plan)
-
-
-def _renamed(plan: Plan, names: Any) -> set[str]:
-    return {plan.renamed.get(name, name) for name in names}
-
-
-def _need(level: Scheduler, name: str) -> Node:
-    if (node := find_node(level.plan, name)) is None:
-        raise _missing(level, f"node {name!r}", name, level.plan)
-    return node
-
-
-def _missing(level: Scheduler, what: str, name: str, plan: Plan) -> ResumeError:
-    return ResumeError(
-        f"Thread {level.config['configurable']['thread_id']!r} has pending work for {what}, which this "
-        f"graph does not have.{nearest(name, plan.nodes)} If a node was renamed, compile with "
-        f"renamed={{{name!r}: 'its new name'}}. To give up that work, invoke the thread with new input."
-    )
-
-
-def _load_target(level: Scheduler, target: Target) -> str | Send:
-    if isinstance(target, str):
-        return _need(level, target).name
-    name, arg, timeout = target
-    return Send(_need(level, name).name, decode(arg), timeout=decode(timeout) if timeout else None)
+                drift.check(graph, inner_plan, inner)
+                check_subgraphs(graph, fold, inner_plan, inner)
 
 
 def load_writes(frame: Frame, stored: StoredTask) -> Writes:
-    values = [(name, decode(frame.resolve(name, data)), forced) for name, data, forced in stored.writes or ()]
-    return [(name, Overwrite(value) if forced else value) for name, value, forced in values]
+    return values.stored_writes(frame, stored.writes, decode)
 
 
-def _load_task(level: Scheduler, frame: Frame, number: int, stored: StoredTask) -> Task:
-    task = Task(level, _need(level, stored.node), number)
-    task.resumed = True
-    if not stored.routed and isinstance(target := _load_target(level, stored.target), Send):
-        task.send = target
-    elif not isinstance(stored.target, str):  # finished, so its input is not needed
-        task.send = Send(task.name, None)
+def _load_task(graph: RunningGraph, fold: Fold, frame: Frame, number: int) -> Task:
+    stored = frame.tasks[number]
+    task = Task(graph, _need(graph, stored.node), number)
+    if not isinstance(stored.target, str):
+        # A finished task needs no input, which may no longer be readable.
+        task.send = Send(task.name, None) if stored.routed else _load_send(graph, stored.target)
     if stored.writes is not None:
-        task.writes = [write for write in load_writes(frame, stored) if write[0] in level.plan.keys]
-        task.goto = [_load_target(level, target) for target in stored.goto]
-        task.packed, task.packed_goto = stored.writes, stored.goto
+        task.writes = [write for write in load_writes(frame, stored) if write[0] in graph.plan.keys]
+        task.goto = [_load_target(graph, target) for target in stored.goto]
         task.for_parent = decode(stored.for_parent) if stored.for_parent else None
-        task.routed, task.recorded, task.cached = stored.routed, True, True
-    if (progress := stored.progress) and progress.handling and task.node.handler:
-        task.failure = NodeError(task.name, _stand_in(progress.handling))
+        task.packed = stored.writes
+        task.packed_goto = stored.goto
+        task.recorded = task.reused = True
+        if stored.routed:
+            task.move_to(FINISHED)
+    if stored.progress and stored.progress.handling and task.node.handler:
+        task.handling = NodeError(task.name, _rebuilt_error(stored.progress.handling))
         task.node = task.node.handler
+    if asked := rules.still_waiting(fold, stored, asking_again=graph.run.asks_again):
+        task.pause([Question(question[0], configs.as_interrupt(fold.seed, question)) for question in asked])
     return task
 
 
-def _stand_in(error: dict[str, Any]) -> Exception:
-    """Errors are stored as text, so a handler that restarts gets one with the same name and message."""
-    import builtins
+def _load_target(graph: RunningGraph, target: Target) -> str | Send:
+    return _need(graph, target).name if isinstance(target, str) else _load_send(graph, target)
 
+
+def _load_send(graph: RunningGraph, target: tuple[str, bytes, bytes | None]) -> Send:
+    name, arg, timeout = target
+    return Send(_need(graph, name).name, decode(arg), timeout=decode(timeout) if timeout else None)
+
+
+def _rebuilt_error(error: dict[str, Any]) -> Exception:
+    """Errors are stored as text, so a handler that restarts gets one with the same name and message."""
     name = error["class"].rpartition(".")[2]
-    base = getattr(builtins, name, None)
-    kind = type(name, (base if isinstance(base, type) and issubclass(base, Exception) else Exception,), {})
+    builtin = getattr(builtins, name, None)
+    base = builtin if isinstance(builtin, type) and issubclass(builtin, Exception) else Exception
     try:
-        return kind(error["message"])  # type: ignore[no-any-return]
-    except TypeError:
+        return type(name, (base,), {})(error["message"])  # type: ignore[no-any-return]
+    except TypeError:  # it takes other arguments, as UnicodeDecodeError does
         return Exception(error["repr"])
 
 
-def still_waiting(task: Task) -> list[Question] | None:
-    """The questions of a task that paused, if none of them has been answered since."""
-    stored, run = task.stored, task.run
-    if stored is None or not (progress := stored.progress) or not progress.waiting or run.retry_waiting:
-        return None
-    assert run.log is not None
-    if not progress.asked or len(run.log.fold.open_questions(stored)) < len(progress.asked):
-        return None
-    return [Question(question[0], configs.as_interrupt(run.seed, question)) for question in progress.asked]
+def _renamed(plan: Plan, names: Iterable[str]) -> set[str]:
+    return {plan.renamed.get(name, name) for name in names}
+
+
+def _need(graph: RunningGraph, name: str) -> Node:
+    node = find_node(graph.plan, name)
+    if node is None:
+        raise _missing(graph, f"node {name!r}", name, graph.plan)
+    return node
+
+
+def _missing(graph: RunningGraph, what: str, name: str, plan: Plan) -> ResumeError:
+    return ResumeError(
+        f"Thread {graph.thread_id!r} has pending work for {what}, which this graph does not have."
+        f"{nearest(name, plan.nodes)} If a node was renamed, compile with "
+        f"renamed={{{name!r}: 'its new name'}}. To give up that work, invoke the thread with new input."
+    )

@@ -15,9 +15,10 @@ step compares the length and the newest items. The older ones wait until the run
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from retoma._engine.task import Task
+from retoma._engine.running import RunningGraph
+from retoma._engine.task import FINISHED, Task
 from retoma._journal import patch
 from retoma._journal import records as r
 from retoma._journal.codec import decode, encode
@@ -27,16 +28,16 @@ from retoma.channels.base import _EMPTY
 from retoma.constants import START
 from retoma.errors import SerializationError
 
-if TYPE_CHECKING:
-    from retoma._engine.scheduler import Scheduler
-
 IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes})
 
 
 class Mutations:
-    def __init__(self, level: Scheduler, log: Log, frame: Frame) -> None:
-        self._level, self._log, self._frame = level, log, frame
-        self._plan, self._values = level.plan, level.values
+    def __init__(self, graph: RunningGraph, log: Log, frame: Frame) -> None:
+        self._graph = graph
+        self._log = log
+        self._frame = frame
+        self._plan = graph.plan
+        self._values = graph.values
         self.watched: dict[str, range | None] = {}
         """The stored values that code could mutate. For a growing list, the places of its newest items."""
         self._partly_compared: set[str] = set()  # lists whose older items a finished step may have mutated
@@ -65,8 +66,7 @@ class Mutations:
             data = encode(self._values[name][newest.start : newest.stop])
         except SerializationError:
             return False
-        _, header_size, _ = patch._header(data)
-        return self._frame.values[name].endswith(data[header_size:])
+        return self._frame.values[name].endswith(patch.elements_of(data))
 
     def _difference(self, name: str, value: Any) -> bytes | None:
         """The value's encoding, if that is not the stored one."""
@@ -118,7 +118,7 @@ class Mutations:
         for name in changes:
             self.watch(name, self._values[name])
 
-    def outdate(self, previewed: set[str]) -> bool:
+    def outdate_previews(self, previewed: set[str]) -> bool:
         """Whether a sibling may have mutated one of these keys since a copy was reduced for a router."""
         for name in self.watched.keys() & (previewed - self._plan.plain):
             newest = self.watched[name]
@@ -135,7 +135,7 @@ class Mutations:
             self.warn(name)
 
     def warn(self, name: str) -> None:
-        self._level.warn_once(
+        self._graph.warn_once(
             ("mutated", name),
             f"State key {name!r} was mutated in place and not returned. The change is stored, but a crash "
             "or a node that restarts could lose one like it. Return a new value instead.",
@@ -143,48 +143,47 @@ class Mutations:
 
     # Undoing those of a task that starts again
 
-    def before_retry(self, task: Task) -> None:
+    def before_retry(self, task: Task, *, alone: bool) -> None:
         """Give a task that failed the state that its step found."""
-        level = self._level
-        with level.run.lock:  # its siblings may be at this too
-            doubtful = set(self.watched if len(level.tasks) > 1 else self._partly_compared)
+        graph = self._graph
+        with graph.run.lock:  # its siblings may be at this too
+            doubtful = set(self._partly_compared if alone else self.watched)
             put_back = self._undo(self.watched)
             self._partly_compared.clear()
         for name in put_back:
-            level.stale_previews = True
             if name in doubtful:
-                level.doubt(undone(name, level, task), task.name)
+                graph.doubt(undone(name, graph, task), task.name)
 
-    def after_stop(self, ran: Sequence[Task], *, may_raise: bool) -> None:
-        """The run is leaving a step unfinished. Of its tasks, those in `ran` got to run."""
-        level = self._level
-        restarting = [task for task in ran if not task.routed]
-        written = {name for task in level.tasks for name, _, _ in task.packed or ()} if ran else set()
+    def after_stop(self, tasks: Sequence[Task], ran: Sequence[Task], *, may_raise: bool) -> None:
+        """The run is leaving a step unfinished. Of its `tasks`, those in `ran` got to run."""
+        graph = self._graph
+        restarting = [task for task in ran if task.phase is not FINISHED]
+        written = {name for task in tasks for name, _, _ in task.packed or ()} if ran else set()
         doubtful = set(self._partly_compared)
-        if any(task.writes is not None and not task.cached and task.name != START for task in ran):
+        if any(task.writes is not None and not task.reused and task.name != START for task in ran):
             doubtful.update(self.watched)
-        doubtful -= {name for name in doubtful & written if self._is_written(name)}
+        doubtful -= {name for name in doubtful & written if self._is_written(name, tasks)}
         if restarting:
             put_back = self._undo(self.watched)
         else:
             put_back = self._undo(self.watched.keys() & written)  # their reducers will run again
             self._partly_compared.update(self.watched if ran else ())
             self.keep_all()
-        say = level.doubt if may_raise else level.run.warn
+        say = graph.doubt if may_raise else graph.run.warn
         for name in put_back:
             if name in doubtful:
-                say(undone(name, level, (restarting or ran)[0]))
+                say(undone(name, graph, (restarting or ran)[0]))
 
-    def _is_written(self, name: str) -> bool:
+    def _is_written(self, name: str, tasks: Sequence[Task]) -> bool:
         """Whether the step's writes account for a key's live value, so that undoing it loses nothing."""
-        writes = [write for task in self._level.tasks for write in task.packed or () if write[0] == name]
+        writes = [write for task in tasks for write in task.packed or () if write[0] == name]
         key, value = self._plan.keys[name], self._values[name]
         if not self._is_mutated(name):
             return True
         try:
             if name in self._plan.plain or any(forced for _, _, forced in writes):
                 # Another value replaces it, mutation and all. The same one may have changed since its write.
-                live = [write for task in self._level.tasks for to, write in task.writes or () if to == name]
+                live = [write for task in tasks for to, write in task.writes or () if to == name]
                 if not any(write is value for write in live):
                     return True
                 return encode(value) == self._frame.resolve(name, writes[-1][1])
@@ -197,7 +196,7 @@ class Mutations:
     def _undo(self, names: Iterable[str]) -> list[str]:
         mutated = [name for name in sorted(names) if self._is_mutated(name)]
         for name in mutated:
-            self._values[name] = decode(self._frame.values[name])
+            self._graph.put_back(name, decode(self._frame.values[name]))
             self.watch(name, self._values[name])
         return mutated
 
@@ -208,8 +207,8 @@ class Mutations:
             return True
 
 
-def undone(name: str, level: Scheduler, task: Task) -> str:
-    thread = level.config["configurable"].get("thread_id")
+def undone(name: str, graph: RunningGraph, task: Task) -> str:
+    thread = graph.thread_id
     where = f"State key {name!r}" if thread is None else f"State key {name!r} of thread {thread!r}"
     return (
         f"{where} was mutated in place. The change is undone, so that node {task.name!r} cannot make it "

@@ -1,20 +1,12 @@
-"""How one call of a graph is to run, and how a subgraph inherits that from its caller."""
+"""LangChain's config dicts: merging them, and reading the settings that the engine obeys."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import Any
 
 from retoma._current import SCOPE_KEY
-from retoma._running.budgets import SubgraphBudget
-from retoma.budget import Budget
-from retoma.runtime import RunControl
-
-if TYPE_CHECKING:
-    from retoma._engine.callbacks import Tracer
-    from retoma._engine.events import Stream
 
 _TOP_LEVEL = frozenset(
     {"tags", "metadata", "callbacks", "recursion_limit", "max_concurrency", "run_name", "run_id"}
@@ -22,29 +14,6 @@ _TOP_LEVEL = frozenset(
 PLACE = frozenset({"checkpoint_ns", "checkpoint_id", "checkpoint_map", SCOPE_KEY})
 TARGET_KEY = "__retoma_target"
 """Under `configurable`: where the command line found the graph, so that it can find it again."""
-WATCH_KEY = "__retoma_watch"
-"""Under `configurable`: an observer that wraps the program of each attempt of a node or a router."""
-
-
-@dataclass(slots=True)
-class Options:
-    config: dict[str, Any]
-    is_async: bool
-    checkpointer: Any = None
-    context: Any = None
-    store: Any = None
-    cache: Any = None
-    control: RunControl | None = None
-    durability: str = "sync"
-    budget: Budget | None = None  # given to this call, and kept for its resumes
-    default_budget: Budget | None = None
-    before: Collection[str] = ()
-    after: Collection[str] = ()
-    output_keys: str | Sequence[str] | None = None
-    stream: Stream | None = None
-    tracer: Tracer | None = None
-    subgraph_budgets: Sequence[SubgraphBudget] = ()  # its own, if it is a subgraph, and its callers'
-    strict: bool = False  # stop, where a run would otherwise warn that it may repeat or misdirect work
 
 
 def merge_configs(*configs: Mapping[str, Any] | None) -> dict[str, Any]:

@@ -18,15 +18,15 @@ from retoma._journal.records import Change, Step
 _NO_SCHEMA = encode(None)
 
 
-def take_back_edit(log: Log) -> None:
-    """Undo the latest edit, if an answer that it came with has been refused."""
+def take_back_edit(log: Log) -> bool:
+    """Undo the latest edit, if an answer that it came with has been refused. Says whether it did."""
     fold, frame = log.fold, log.fold.root
     if frame.undo is None or frame.checkpoint is None:
-        return
+        return False
     undo = frame.undo
     reopened = {question[0] for task in frame.tasks.values() for question in fold.open_questions(task)}
     if reopened.isdisjoint(undo.answers):
-        return
+        return False
     changes: dict[str, Change] = dict(undo.values)
     kept = [number for number, task in frame.tasks.items() if number in undo.tasks or task.writes is not None]
     log.append(
@@ -43,12 +43,13 @@ def take_back_edit(log: Log) -> None:
             hidden=True,
         )
     )
+    return True
 
 
-def in_turns(frame: Frame | None, due: Sequence[Task]) -> list[Sequence[Task]]:
+def in_groups(frame: Frame | None, due: Sequence[Task]) -> list[Sequence[Task]]:
     """Tasks whose answer may be refused run first, so that no other acts on an edit that is taken back."""
     if frame is None or frame.undo is None:
-        return [due]
+        return [due] if due else []
     answers = frame.undo.answers
     first, others = [], []
     for task in due:
@@ -57,4 +58,4 @@ def in_turns(frame: Frame | None, due: Sequence[Task]) -> list[Sequence[Task]]:
             first.append(task)
         else:
             others.append(task)
-    return [turn for turn in (first, others) if turn]
+    return [group for group in (first, others) if group]

@@ -6,17 +6,15 @@ import dataclasses
 import inspect
 from collections.abc import Iterable, Mapping
 from enum import Enum
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from retoma._engine.aliases import by_name
 from retoma._engine.plan import Plan, Router
+from retoma._engine.task import Task
 from retoma._reporting import listed, nearest
 from retoma.constants import END, START
 from retoma.errors import InvalidUpdateError
 from retoma.types import Command, Overwrite, Send, _Unset
-
-if TYPE_CHECKING:
-    from retoma._engine.task import Task
 
 INTERRUPT = "__interrupt__"
 _WRAPPERS = frozenset({Overwrite, dict})  # a dict may be an Overwrite written as JSON
@@ -28,21 +26,29 @@ def take_result(plan: Plan, task: Task, result: Any) -> None:
         result = task.node.as_update(result)
         task.writes = list(result.items())
         return
-    plain = type(result) is dict and plan.plain.issuperset(result) and not (task.is_input or plan.root)
-    if plain and _WRAPPERS.isdisjoint(map(type, result.values())):  # nothing to check, unwrap or reduce
-        task.writes, task.preview = [*result.items()], result.copy()
-        return
     if type(result) is dict:
+        only_plain_keys = plan.plain.issuperset(result) and not (task.is_input or plan.root)
+        if only_plain_keys and _WRAPPERS.isdisjoint(map(type, result.values())):
+            # The usual result, which has nothing to check, unwrap or reduce.
+            task.writes = list(result.items())
+            task.preview = result.copy()
+        else:
+            task.writes = _writes(plan, task, result)
+    elif isinstance(result, Command):
+        _take_commands(plan, task, [result])
+    elif isinstance(result, Send):
+        _take_commands(plan, task, [Command(goto=result)])
+    elif isinstance(result, list | tuple) and any(isinstance(part, Command) for part in result):
+        _take_commands(plan, task, result)
+    else:
         task.writes = _writes(plan, task, result)
-        return
-    if isinstance(result, Command | Send):
-        result = [result if isinstance(result, Command) else Command(goto=result)]
-    elif not (isinstance(result, list | tuple) and any(isinstance(part, Command) for part in result)):
-        task.writes = _writes(plan, task, result)
-        return
+
+
+def _take_commands(plan: Plan, task: Task, result: Iterable[Any]) -> None:
+    """`result` may have plain updates among its commands."""
     writes: list[tuple[str, Any]] = []
     goto: list[str | Send] = []
-    escape: list[Command[Any]] = []
+    for_parent: list[Command[Any]] = []
     for part in result:
         if not isinstance(part, Command):
             writes += _writes(plan, task, part)
@@ -51,13 +57,15 @@ def take_result(plan: Plan, task: Task, result: Any) -> None:
                 f"Node {task.name!r} returned Command(resume=...). An answer is given to invoke instead."
             )
         elif part.graph == Command.PARENT:
-            escape.append(dataclasses.replace(part, graph=None))
+            for_parent.append(dataclasses.replace(part, graph=None))
         elif part.graph is None:
             writes += _writes(plan, task, part.update)
             goto += _targets(plan, f"The Command from {_source(task)}", _as_list(part.goto))
         else:
             raise InvalidUpdateError(f"Command(graph=...) takes None or Command.PARENT, not {part.graph!r}.")
-    task.writes, task.goto, task.for_parent = writes, goto, escape or None
+    task.writes = writes
+    task.goto = goto
+    task.for_parent = for_parent or None
 
 
 def routes(plan: Plan, task: Task, router: Router, result: Any) -> list[str | Send]:
@@ -170,7 +178,7 @@ def _fields(task: Task, update: Any) -> Iterable[tuple[str, Any]]:
 
 def _cleared(task: Task, update: Any, name: str) -> bool:
     """Whether the node set a field of its own input to None, and returned that input."""
-    return update is task.received and task.level.values.get(name) is not None
+    return update is task.received and task.graph.values.get(name) is not None
 
 
 def _is_pair(item: Any) -> bool:
@@ -179,12 +187,12 @@ def _is_pair(item: Any) -> bool:
 
 def _report_unknown(plan: Plan, task: Task, name: Any) -> None:
     # A subgraph and its parent pass each other their whole states, and share only some keys.
-    crossing = task.level.caller is not None if task.is_input else task.node.subgraph() is not None
+    crossing = task.caller is not None if task.is_input else task.node.subgraph() is not None
     if crossing or name in plan.managed or name == INTERRUPT:
         return
     known = plan.input_keys if task.is_input else plan.keys
     schema = "input schema" if name in plan.keys else "state"
-    task.level.warn_once(
+    task.graph.warn_once(
         (task.name, name),
         f"The key {name!r} from {_source(task)} is not in the {schema}, and was dropped."
         + nearest(name, known),

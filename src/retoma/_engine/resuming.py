@@ -6,13 +6,14 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from retoma._engine.recorder import encode_for
 from retoma._journal import ids, travel
+from retoma._journal.codec import encode_for
 from retoma._journal.fold import Fold
 from retoma._journal.log import Log
 from retoma._journal.records import Answered, Restored
 from retoma._reporting import listed
 from retoma._running.run import Run
+from retoma._threads import rules
 from retoma.errors import ResumeError, UnknownInterruptError
 
 Answers = dict[str, bytes]
@@ -29,7 +30,7 @@ def _encode(answer: Any) -> bytes:
 
 
 def _open_keys(fold: Fold) -> list[str]:
-    return [question[0] for task in fold.root.tasks.values() for question in fold.open_questions(task)]
+    return [key for key, _, _ in rules.open_questions(fold)]
 
 
 def _ids(fold: Fold, keys: Iterable[str]) -> dict[str, str]:

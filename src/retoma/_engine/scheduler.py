@@ -1,409 +1,352 @@
-"""The step loop of one graph. A subgraph has a scheduler of its own, within the same run."""
+"""The step loop of one graph. A subgraph has a scheduler of its own, within the same run.
+
+A step goes like this:
+
+1. The pending tasks run side by side. All read the same values, and none sees another's writes.
+2. When all have finished, their writes are merged, and the agenda chooses the next tasks.
+3. That is recorded and committed, and only then do the values change and the streams hear of it.
+
+If a task pauses or fails, the step stays unfinished. Whatever its siblings finished is in the journal, and
+the loop ends by raising why. A later run loads the same step, and runs only what is left of it.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from retoma._engine import defaults, drift, leftovers, loading, refusals, results, state
+from retoma._engine import drift, leftovers, loading, refusals, results, state
 from retoma._engine.agenda import Agenda
-from retoma._engine.options import WATCH_KEY, Options, max_concurrency, recursion_limit
-from retoma._engine.perform import perform, perform_observed, record_stop
-from retoma._engine.plan import Plan
+from retoma._engine.defaults import Defaults
+from retoma._engine.events import Events
+from retoma._engine.options import max_concurrency, recursion_limit
+from retoma._engine.perform import Performer
 from retoma._engine.recorder import Recorder
-from retoma._engine.task import Task, task_of
+from retoma._engine.running import RunningGraph
+from retoma._engine.task import FAILED, FINISHED, PAUSED, Task
 from retoma._io.crew import DEFAULT_THREADS, Crew
 from retoma._io.drivers import Closed, Program
 from retoma._io.requests import Breathe, Mailbox
-from retoma._journal import ids
-from retoma._journal.frame import Frame
 from retoma._journal.log import RunOver
-from retoma._reporting import issue_warning, listed
-from retoma._running.run import Run
-from retoma._running.scope import Question, Scope, is_fault
+from retoma._reporting import listed
+from retoma._running.scope import Question, is_fault
+from retoma._threads.values import output
 from retoma.channels.base import _EMPTY
 from retoma.constants import START
 from retoma.errors import GraphDrained, GraphInterrupt, GraphRecursionError, ParentCommand
 from retoma.types import Command, Send
 
-if TYPE_CHECKING:
-    from retoma._engine.events import Events
-
-
-_STEPS_PER_BREATH = 32
+_STEPS_PER_BREATH = 32  # steps that never wait would otherwise keep an event loop to themselves
 
 
 class Scheduler:
-    has_output = False
-    is_observed = False  # by callbacks, the drill or an observer
-    questions: Sequence[Question] = ()
-    answered: Sequence[str] = ()  # the keys of the questions that this run came to answer
-    lacks_defaults = False  # a default factory waits for values that a later step writes
-    unkept_defaults: frozenset[str] = frozenset()  # the keys whose factory makes what cannot be stored
-    stale_previews = False  # a retry has put back values that the step's tasks may have reduced onto
-    _ran: Sequence[Task] | None = ()
-    """The tasks of this step that have got to run. None while values and journal are being moved on."""
-    # For a subgraph: the call that it serves.
-    key = suffix = ""
-    name: str | None = None
-
-    def __init__(
-        self, plan: Plan, options: Options, run: Run, frame: Frame | None, caller: Scope | None
-    ) -> None:
-        self.plan, self.options, self.config = plan, options, options.config
-        self.run, self.frame, self.caller = run, frame, caller
-        self.values: dict[str, Any] = {}
-        self.tasks: Sequence[Task] = ()
-        self.agenda = Agenda(plan)
-        self.events: Events | None = None
+    def __init__(self, graph: RunningGraph) -> None:
+        frame, log = graph.frame, graph.run.log
+        self.graph = graph
+        self.agenda = Agenda(graph.plan, frame.task_count if frame else 0)
+        self.defaults = Defaults(graph)
+        self.events = Events(graph, graph.outlet) if graph.outlet else None
         self.recorder: Recorder | None = None
-        self.at_breakpoint = False
-        """Whether the run must stop at a breakpoint before the pending tasks."""
-        self.step, self.task_count = -2, 0
-        if frame and run.log:
-            self.recorder = Recorder(self, run.log, frame)
-            self.task_count = frame.task_count
-            if frame.checkpoint:
-                self.step = frame.checkpoint.step
-                self.recorder.load_values()
-        self.last_step = self.step + 2 + recursion_limit(self.config)
+        if frame and log:
+            loading.load_values(graph, frame)
+            self.recorder = Recorder(graph, self.agenda, log, frame)
+        self.performer = Performer(graph, self.recorder, self.events)
+        self._perform = self.performer.perform_in_hooks if graph.hooks else self.performer.perform
+        self._has_output = False  # an output key has been written, so `invoke` has something to return
+        self._shown: dict[str, Any] | None = None  # see `_shown_values`
+        self._at_work: set[Task] = set()  # those that a worker is at, and will record itself
+        self._ran: Sequence[Task] | None = ()
+        """The tasks of this step that have got to run. None while values and journal are being moved on."""
 
-    # What tasks may ask
-
-    @cached_property
-    def namespace(self) -> str:
-        if self.caller is None:
-            return ""
-        return self.name or task_of(self.caller).namespace + self.suffix
-
-    @cached_property
-    def metadata(self) -> dict[str, Any]:
-        """What every task's config carries."""
-        metadata = dict(self.config.get("metadata") or {})
-        for name in ("thread_id", "run_id", "assistant_id", "graph_id"):
-            if (value := self.config["configurable"].get(name)) is not None:
-                metadata.setdefault(name, value)
-        return metadata
-
-    @property
-    def checkpoint_id(self) -> str:
-        return (self.frame and self.frame.checkpoint_id) or ids.task_id(
-            self.run.seed, f"{self.key}@{self.step}"
-        )
-
-    def checkpoint_map(self) -> dict[str, str]:
-        outer = task_of(self.caller).level.checkpoint_map() if self.caller else {}
-        return {**outer, self.namespace: self.checkpoint_id}
-
-    def readable(self, written: dict[str, Any] | None = None) -> dict[str, Any]:
-        """The values that a node reads; or a router, with those that its node has `written`."""
-        values = self.values
-        if written:
-            values = {**values, **written}
-            if self.plan.can_empty:
-                state.update(values, written)
-        if managed := self.plan.managed:
-            values = {
-                **values,
-                **{name: read(self.last_step - self.step - 1) for name, read in managed.items()},
-            }
-        return values
-
-    def warn_once(self, about: Hashable, message: str, node: str | None = None) -> None:
-        """Warn of a slip in the graph's code: in every thread that it affects, but only once on screen."""
-        self.run.keep_warning(message, node)
-        if about not in self.plan.warned:
-            self.plan.warned.add(about)
-            issue_warning(message)
-
-    def doubt(self, message: str, node: str | None = None) -> None:
-        self.run.doubt(message, node, strict=self.options.strict)
-
-    # Ways in
+    # Two ways to get the first tasks
 
     def start(self, input: Any) -> None:
         """Begin at START, over whatever values the thread holds."""
-        plan, frame = self.plan, self.frame
+        graph, plan, frame = self.graph, self.graph.plan, self.graph.frame
         changed: Sequence[str] = ()
         if frame and frame.checkpoint:
-            drift.check(self, plan, frame)
-            loading.load_joins(self, frame, strict=False)
-            changed = leftovers.settle(self, frame)
-        self.step += 1
-        (task,) = self.tasks = self.new_tasks(
-            [START if plan.entry.name == START else Send(plan.entry.name, input)]
+            drift.check(graph, plan, frame)
+            loading.load_joins(graph, self.agenda, frame, required=False)
+            changed = leftovers.settle(graph, frame)
+        graph.step += 1
+
+        # A state graph's input is the result of a task named START. An entrypoint gets it as its argument.
+        is_entrypoint = plan.entry.name != START
+        self.agenda.tasks = self.agenda.new_tasks(
+            graph, [Send(plan.entry.name, input) if is_entrypoint else START]
         )
-        if task.send is None:
-            task.is_input = not isinstance(input, Command)  # which may write any key
+        (task,) = self.agenda.tasks
+        if not is_entrypoint:
+            task.is_input = not isinstance(input, Command)  # a command may write any key
             results.take_result(plan, task, input)
-        # An instance of the state class brings the defaults itself.
-        complete = not (isinstance(input, (dict, Command)) or plan.root)
+
+        is_instance = not (isinstance(input, dict | Command) or plan.root)  # and so brings its own defaults
         if plan.factories:
-            defaults.make(self, task, complete=complete)
-        state.start_values(plan, self.values, defaults=not complete)
+            self.defaults.make(task, complete=is_instance)
+        state.start_values(plan, graph.values, defaults=not is_instance)
         if self.recorder:
             self.recorder.input(task, changed)
         if self.events:
-            self.events.started_run(task)
-        if task.send is None:
-            task.preview = state.preview(plan, self.values, task)
+            self.events.took_input()
+        if not is_entrypoint:  # input that a reducer refuses must be an error before anything is committed
+            task.preview = state.preview(plan, graph.values, task)
 
     def load(self) -> None:
         """Take up the pending tasks of the stored checkpoint."""
-        if self.frame:
-            drift.check(self, self.plan, self.frame)
-            loading.load_joins(self, self.frame, strict=True)
-            loading.load_tasks(self, self.frame)
-        if self.plan.factories and self.tasks:  # a deploy may have added a field
+        graph, plan, frame = self.graph, self.graph.plan, self.graph.frame
+        if frame and graph.run.log:
+            drift.check(graph, plan, frame)
+            loading.load_joins(graph, self.agenda, frame, required=True)
+            loading.load_tasks(graph, self.agenda, graph.run.log.fold, frame)
+        if plan.factories and self.agenda.tasks:  # a deploy may have added a field
             self._add_defaults()
-        state.start_values(self.plan, self.values, but=[factory.name for factory in self.plan.factories])
-        self.has_output = self.plan.entry.name == START or not self.tasks
+        state.start_values(plan, graph.values, but=[factory.name for factory in plan.factories])
+        # What an entrypoint returned last time is not the output of a run that has yet to finish.
+        self._has_output = plan.entry.name == START or not self.agenda.tasks
 
     def _add_defaults(self) -> None:
-        input = next((task for task in self.tasks if task.name == START), None)
-        made = defaults.make(self, input)
+        input = next((task for task in self.agenda.tasks if task.name == START), None)
+        made = self.defaults.make(input)
         if self.recorder:
             self.recorder.amend(made)
-
-    def new_tasks(self, targets: Sequence[str | Send]) -> list[Task]:
-        nodes, tasks, sends = self.plan.nodes, [], 0
-        for target in targets:
-            self.task_count += 1
-            if isinstance(target, Send):
-                task = Task(self, nodes[target.node], self.task_count)
-                task.send, task.position, sends = target, sends, sends + 1
-            else:
-                task = Task(self, nodes.get(target) or self.plan.entry, self.task_count)
-            tasks.append(task)
-        return tasks
 
     # The loop
 
     def steps(self) -> Program[None]:
         """Run until nothing is left, or raise why not: an error, a pause, a drain or a handoff."""
-        run, events, recorder = self.run, self.events, self.recorder
-        self.is_observed = bool(
-            self.options.tracer or run.observer or WATCH_KEY in run.config["configurable"]
-        )
-        # A subgraph with no frame would lose its finished steps by stopping, so it goes on.
-        drains = self.caller is None or self.frame is not None
-        inline = events is None or not events.live
-        entry, control = self.plan.entry, run.control
-        perform_task = perform_observed if self.is_observed else perform
+        graph, agenda, events = self.graph, self.agenda, self.events
+        may_run_inline = events is None or not events.come_mid_task
         try:
-            while True:
-                tasks = self.tasks
-                if self.at_breakpoint or self.step >= self.last_step:
-                    self._halt()
-                if not tasks:
-                    break
-                first = tasks[0]
-                if first.node is not entry:
-                    if drains and (control._reason is not None or run.deserted):
-                        run.check_drain()
-                    if run.budget or self.options.subgraph_budgets:
-                        first.check_budgets("steps")
+            while tasks := self._next_tasks():
+                for hook in graph.hooks:
+                    hook.step(tasks)
                 if events:
                     yield from events.starting(tasks)
-                if len(tasks) == 1 and inline and not (first.resumed and self._waits(first)):
+
+                put_back = graph.values_put_back
+                if len(tasks) == 1 and may_run_inline and tasks[0].phase is not PAUSED:
                     self._ran = tasks
-                    yield from perform_task(first, True)
+                    yield from self._perform(tasks[0], True)
                 else:
-                    yield from self._in_parallel(tasks)
-                merged = self._commit(tasks)
+                    yield from self._run_side_by_side(tasks)
+                merged = self._finish_step(tasks, previews_hold=graph.values_put_back == put_back)
+
                 # The root's last step shares its commit with the end of the run.
-                if recorder and (self.tasks or self.caller) and (sent := run.commit()):
+                if self.recorder and (agenda.tasks or graph.outer) and (sent := graph.run.commit()):
                     yield sent
                 if events:
                     events.stepped(tasks, merged)
-                if not self.step % _STEPS_PER_BREATH and self.step > 0:
+                if graph.step > 0 and graph.step % _STEPS_PER_BREATH == 0:
                     yield Breathe()
         except BaseException as stop:
-            if recorder and not (run.log and run.log.lease.error):
-                with suppress(RunOver):
-                    self._save(recorder, stop)
+            with suppress(RunOver):  # a subgraph's thread may outlive the run
+                self._keep_unfinished_step(stop)
             raise
-        if recorder:
-            recorder.mutations.keep_all()
-        if self.agenda.joins:
-            self.agenda.warn_of_unfired_joins(self.warn_once)
+        if self.recorder:
+            self.recorder.mutations.keep_all()
+        if agenda.joins:
+            agenda.warn_of_unfired_joins(graph)
 
-    def _halt(self) -> None:
-        if self.at_breakpoint:
+    def _next_tasks(self) -> Sequence[Task]:
+        """The pending tasks, unless there is a reason to stop before them."""
+        graph, run, tasks = self.graph, self.graph.run, self.agenda.tasks
+        if self.agenda.at_breakpoint:
             if self.events:
                 self.events.at_breakpoint()
             raise GraphInterrupt(())
-        raise GraphRecursionError(
-            f"Recursion limit of {recursion_limit(self.config)} reached, with "
-            f"{listed(task.name for task in self.tasks)} still to run. If the graph needs more steps, raise "
-            'it with {"recursion_limit": N} in the config; with a checkpointer, invoking with None goes on.'
-        )
+        if graph.step >= graph.last_step:
+            raise GraphRecursionError(
+                f"Recursion limit of {recursion_limit(graph.config)} reached, with "
+                f"{listed(task.name for task in tasks)} still to run. If the graph needs more steps, raise "
+                'it with {"recursion_limit": N} in the config; with a checkpointer, invoking with None '
+                "goes on."
+            )
+        if tasks and tasks[0].node is not graph.plan.entry:  # the input is always taken
+            # A subgraph with no frame would lose its finished steps by stopping, so it goes on.
+            if (run.control.drain_requested or run.deserted) and (graph.outer is None or graph.frame):
+                run.check_drain()
+            if run.budget or graph.budgets:
+                tasks[0].check_budgets("steps")
+        return tasks
 
-    def _waits(self, task: Task) -> bool:
-        """Whether a task stays paused, because none of its questions has been answered."""
-        if task.resumed:
-            task.questions = loading.still_waiting(task)
-        return task.questions is not None
-
-    def _in_parallel(self, tasks: Sequence[Task]) -> Program[None]:
-        due = [task for task in tasks if not task.routed and not self._waits(task)]
+    def _run_side_by_side(self, tasks: Sequence[Task]) -> Program[None]:
+        due = [task for task in tasks if task.phase not in (FINISHED, PAUSED)]
         ran: list[Task] = []
         self._ran = ran
-        for turn in refusals.in_turns(self.frame, due) if due else ():
-            yield from self._run_tasks(turn, ran)
-            if any(task.error for task in turn):
+        for group in refusals.in_groups(self.graph.frame, due):
+            yield from self._run_group(group, ran, alone=len(tasks) == 1)
+            if any(task.phase is FAILED for task in group):
                 return
 
-    def _run_tasks(self, due: Sequence[Task], ran: list[Task]) -> Program[None]:
+    def _run_group(self, tasks: Sequence[Task], ran: list[Task], *, alone: bool) -> Program[None]:
         """Run tasks side by side, and add each to `ran` as it starts."""
-        alone, run, threads = len(self.tasks) == 1, self.run, not self.options.is_async
-        drains = self.frame is not None
+        graph, stream = self.graph, self.graph.request.stream
+        uses_threads = not graph.request.is_async
 
         def work(task: Task) -> Program[bool]:
+            """Says whether more tasks may start."""
             try:
-                if task.writes is None:
+                if task.writes is None and (graph.run.budget or graph.budgets):
                     task.check_budgets()
             except Exception as error:
-                task.error = error
+                task.fail(error)
                 return False
-            task.in_hand = True
+            self._at_work.add(task)
             ran.append(task)
             try:
-                go_on = yield from (perform_observed if self.is_observed else perform)(task, alone)
-                return go_on and not (drains and run.control.drain_requested)
+                yield from self._perform(task, alone)
             finally:
-                task.in_hand = False
+                self._at_work.discard(task)
+            return task.phase is not FAILED and not (graph.frame and graph.run.control.drain_requested)
 
-        width, stream = max_concurrency(self.config), self.options.stream
-        # The caller's thread cannot both run a node and hand out the chunks that the node sends meanwhile.
-        if threads and width == 1 and not (self.events and self.events.live):
-            for task in due:
-                go_on = yield from work(task)
+        width = max_concurrency(graph.config)
+        # One at a time keeps nodes on the caller's thread, unless that has to hand out chunks meanwhile.
+        if uses_threads and width == 1 and not (self.events and self.events.come_mid_task):
+            for task in tasks:
+                may_go_on = yield from work(task)
                 if stream:
                     yield from stream.deliver()
-                if not go_on:
+                if not may_go_on:
                     break
             return
+
         if width is None:
-            width = DEFAULT_THREADS if threads or any(task.node.needs_thread for task in due) else len(due)
-        crew = Crew(due, work, width)
+            needs_threads = uses_threads or any(task.node.needs_thread for task in tasks)
+            width = DEFAULT_THREADS if needs_threads else len(tasks)
+        crew = Crew(tasks, work, width)
         try:
-            yield from crew.run(stream.mailbox if stream else Mailbox(), threads=threads)
+            yield from crew.run(stream.mailbox if stream else Mailbox(), threads=uses_threads)
         except Closed:
-            if threads:  # they cannot be stopped, so keep what they finish
-                run.deserted = run.deserted or self.caller is None
+            if uses_threads:  # they cannot be stopped, so keep what they finish
+                graph.run.deserted = graph.run.deserted or graph.outer is None
                 yield from crew.wait()
             raise
 
-    def _commit(self, tasks: Sequence[Task]) -> dict[str, Any]:
-        """Apply a step's writes and choose the next step's tasks."""
+    # A step that finishes
+
+    def _finish_step(self, tasks: Sequence[Task], *, previews_hold: bool) -> dict[str, Any]:
+        """Apply a step's writes and choose the next step's tasks. Returns the new value of each key."""
         for task in tasks:
-            if not task.routed or task.for_parent:
+            if task.phase is not FINISHED or task.for_parent:
                 raise self._why_unfinished(tasks)
-        plan, values = self.plan, self.values
+        graph, plan, agenda, recorder = self.graph, self.graph.plan, self.agenda, self.recorder
         merged = tasks[0].preview if len(tasks) == 1 else None
         if merged is None:
-            merged = self._merge(tasks)
+            merged = self._merge(tasks, previews_hold)
         for name in plan.fleeting:
-            if name in values:
+            if name in graph.values:
                 merged.setdefault(name, _EMPTY)
-        targets = self.agenda.advance(tasks)
+
+        targets = agenda.advance(tasks)
         self._ran = None
-        self.tasks = self.new_tasks(targets)
-        self.step += 1
-        if self.options.before or self.options.after:
-            self.at_breakpoint = self._is_breakpoint(tasks)
-        if self.recorder:
+        agenda.tasks = agenda.new_tasks(graph, targets)
+        graph.step += 1
+        if graph.request.before or graph.request.after:
+            agenda.at_breakpoint = self._is_breakpoint(tasks)
+        if recorder:
             try:
-                self.recorder.step(tasks, merged, targets)
+                recorder.step(tasks, merged, targets)
             except BaseException:
-                self.tasks = tasks
+                agenda.tasks = tasks  # so that their results are kept
                 raise
-        elif self.run.budget and tasks[0].node is not plan.entry:
-            self.run.unsaved_steps += 1
-        if self.options.subgraph_budgets and tasks[0].node is not plan.entry:
-            for budget in self.options.subgraph_budgets:
-                budget.charge(steps=1)
+        if (graph.run.budget or graph.budgets) and tasks[0].node is not plan.entry:
+            self._charge_step()
         if plan.can_empty:
-            state.update(values, merged)
+            state.update(graph.values, merged)
         else:
-            values.update(merged)
+            graph.values.update(merged)
         self._ran = ()
-        if self.recorder and (len(tasks) > 1 or tasks[0].node.routers):
-            self.recorder.mutations.keep(merged)  # routers and siblings ran after the writes were encoded
-        if self.lacks_defaults:
+
+        if recorder and (len(tasks) > 1 or tasks[0].node.routers):
+            recorder.mutations.keep(merged)  # routers and siblings ran after the writes were encoded
+        if self.defaults.are_lacking:
             self._add_defaults()
-        if not self.has_output:
-            self.has_output = not merged.keys().isdisjoint(plan.output_keys)
+        self._has_output = self._has_output or not merged.keys().isdisjoint(plan.output_keys)
         return merged
 
-    def _is_breakpoint(self, finished: Sequence[Task]) -> bool:
-        before, after = self.options.before, self.options.after
-        return any(task.name in after for task in finished) or any(task.name in before for task in self.tasks)
-
-    def _merge(self, tasks: Sequence[Task]) -> dict[str, Any]:
+    def _merge(self, tasks: Sequence[Task], previews_hold: bool) -> dict[str, Any]:
         previewed = {name for task in tasks if task.node.routers for name in task.preview or ()}
-        if self.stale_previews or (self.recorder and self.recorder.mutations.outdate(previewed)):
-            self.stale_previews = False
+        if not previews_hold or (self.recorder and self.recorder.mutations.outdate_previews(previewed)):
             for task in tasks:
                 task.preview = None
         try:
-            return state.merge(self.plan, self.values, tasks)
+            return state.merge(self.graph.plan, self.graph.values, tasks)
         except Exception as error:
             for task in tasks:
                 if task.rejected:
-                    record_stop(task, error)
+                    self.performer.record_stop(task, error)
             raise
 
+    def _is_breakpoint(self, finished: Sequence[Task]) -> bool:
+        request = self.graph.request
+        if any(task.name in request.after for task in finished):
+            return True
+        return any(task.name in request.before for task in self.agenda.tasks)
+
+    def _charge_step(self) -> None:
+        if self.recorder is None:  # otherwise the fold has counted it
+            self.graph.run.unsaved_steps += 1
+        for budget in self.graph.budgets:
+            budget.charge(steps=1)
+
+    # A step that does not
+
     def _why_unfinished(self, tasks: Sequence[Task]) -> Exception:
+        """An error beats a pause, a pause beats a drain, and a handoff needs every task to have finished."""
+        phases = {task.phase for task in tasks}
         if self.events:
             self.events.unfinished(tasks)
+            if PAUSED in phases and FAILED not in phases and self.graph.outer is None and self._writers():
+                self.events.paused_with(self._shown_values())
         errors = [task.error for task in tasks if task.error and not isinstance(task.error, GraphDrained)]
         if errors:
             return next((error for error in errors if is_fault(error)), errors[0])
-        if any(task.questions is not None for task in tasks):
-            self.questions = [question for task in tasks for question in task.questions or ()]
-            return GraphInterrupt(tuple(question.interrupt for question in self.questions))
-        if not all(task.routed for task in tasks):
-            return GraphDrained(self.run.control.drain_reason or "shutdown")
+        if PAUSED in phases:
+            return GraphInterrupt(tuple(question.interrupt for question in self.questions()))
+        if phases != {FINISHED}:
+            return GraphDrained(self.graph.run.control.drain_reason or "shutdown")
         commands = [command for task in tasks for command in task.for_parent or ()]
         handoff = ParentCommand(commands[0])
         handoff.commands = commands  # type: ignore[attr-defined]
         return handoff
 
-    def _save(self, recorder: Recorder, stop: BaseException) -> None:
-        """On the way out of an unfinished step, keep every node that has finished."""
-        for task in self.tasks:
-            finished = task.writes is not None and task.packed is not None and not task.in_hand
-            if (
-                finished
-                and task.stored
-                and (not task.recorded or task.for_parent or task.routed != task.stored.routed)
-            ):
-                recorder.done(task)
+    def _keep_unfinished_step(self, stop: BaseException) -> None:
+        """On the way out, record every node that has finished, and what readers should show."""
+        recorder, run, tasks = self.recorder, self.graph.run, self.agenda.tasks
+        if recorder is None or run.log is None or run.log.lease.error:
+            return
+        is_root = self.graph.outer is None
+        is_error = isinstance(stop, Exception)  # Ctrl-C and cancellation must arrive as themselves, and soon
+        for task in tasks:
+            if task not in self._at_work:
+                recorder.keep_result(task)
         try:
             if self._ran is not None:
-                # Ctrl-C and cancellation must arrive as themselves.
-                recorder.mutations.after_stop(self._ran, may_raise=isinstance(stop, Exception))
+                recorder.mutations.after_stop(tasks, self._ran, may_raise=is_error)
         finally:
-            if self.caller is None and self.run.log:
-                refusals.take_back_edit(self.run.log)
-        writers = [task for task in self.tasks if task.routed and task.writes]
-        if writers and self.caller is None and isinstance(stop, Exception):
-            self.run.shown = recorder.shown(self.pending_values(), writers)
+            edit_was_undone = is_root and refusals.take_back_edit(run.log)
+        self._shown = None  # mutations may have been undone
+        if is_root and is_error and not edit_was_undone and (writers := self._writers()):
+            run.shown = recorder.shown(self._shown_values(), writers)
 
     # Results
 
-    def pending_values(self) -> dict[str, Any]:
-        """The state with the writes of the tasks that have finished in an unfinished step."""
-        finished = [task for task in self.tasks if task.routed and task.writes]
-        return state.with_writes(self.plan, self.values, finished)
+    def questions(self) -> list[Question]:
+        return [question for task in self.agenda.tasks for question in task.questions]
 
     def output(self) -> Any:
-        values = self.pending_values() if self.tasks else self.values
-        if not (self.has_output or values is not self.values):
+        plan = self.graph.plan
+        values = self._shown_values() if self.agenda.tasks else self.graph.values
+        if values is self.graph.values and not self._has_output:
             return None
-        shown = self.plan.show(values, self.options.output_keys or self.plan.root or self.plan.output_keys)
-        return shown if shown or self.plan.root or isinstance(self.options.output_keys, str) else None
+        return output(values, self.graph.request.output_keys or plan.root or plan.output_keys)
+
+    def _writers(self) -> list[Task]:
+        return [task for task in self.agenda.tasks if task.phase is FINISHED and task.writes]
+
+    def _shown_values(self) -> dict[str, Any]:
+        """The state with the writes of the tasks that have finished in an unfinished step."""
+        if self._shown is None:
+            self._shown = state.with_writes(self.graph.plan, self.graph.values, self._writers())
+        return self._shown

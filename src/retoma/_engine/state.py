@@ -1,23 +1,27 @@
-"""The live values of one graph, and how writes change them."""
+"""How writes change a graph's values: channels, reducers and `Overwrite`.
+
+A reducer runs once for each write. A router must see its own node's writes and not its siblings', so those
+are reduced first, as the task's *preview*. The step reuses that for a key's first writer, and reduces the
+later writers' in order on top of it.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from copy import deepcopy
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from retoma._engine.plan import Key, Plan
+from retoma._engine.task import Task
 from retoma._reporting import listed
 from retoma.channels import BinaryOperatorAggregate
 from retoma.channels.base import _EMPTY
 from retoma.errors import InvalidUpdateError
 from retoma.types import Overwrite
 
-if TYPE_CHECKING:
-    from retoma._engine.task import Task
-
-Writes = Sequence[tuple[str, Any]]
+_KeyWrites = list[tuple[Task, Any]]
+"""The writes to one key, in order, each with its writer."""
 
 
 def start_values(
@@ -25,23 +29,18 @@ def start_values(
 ) -> None:
     """Give each reducer key that has no value its starting one."""
     for key in plan.keys.values():
-        if (
-            key.name not in values
-            and key.name not in but
-            and (make := (defaults and key.default) or key.zero)
-        ):
+        make = (defaults and key.default) or key.zero
+        if make and key.name not in values and key.name not in but:
             values[key.name] = make()
 
 
 def preview(plan: Plan, values: dict[str, Any], task: Task, *, shared: bool = False) -> dict[str, Any]:
     """The new value of each key that one task wrote. If other tasks read `values`, they stay untouched."""
-    grouped: dict[str, list[tuple[Task, Any]]] = {}
-    for name, value in task.writes or ():
-        grouped.setdefault(name, []).append((task, value))
     merged = {}
-    for name, writes in grouped.items():
-        if name in plan.plain and len(writes) == 1 and type(writes[0][1]) is not Overwrite:
-            merged[name] = writes[0][1]
+    for name, writes in _by_key((task,)).items():
+        _, first = writes[0]
+        if name in plan.plain and len(writes) == 1 and type(first) is not Overwrite:
+            merged[name] = first
         else:
             old = values.get(name, _EMPTY)
             merged[name] = _merge_key(plan.keys[name], copy_containers(old) if shared else old, writes)
@@ -50,21 +49,14 @@ def preview(plan: Plan, values: dict[str, Any], task: Task, *, shared: bool = Fa
 
 def merge(plan: Plan, values: dict[str, Any], tasks: Sequence[Task]) -> dict[str, Any]:
     """The new value of each key that these tasks wrote, taking their writes in order."""
-    grouped: dict[str, list[tuple[Task, Any]]] = {}
-    for task in tasks:
-        for name, value in task.writes or ():
-            grouped.setdefault(name, []).append((task, value))
     merged = {}
-    for name, writes in grouped.items():
-        key, old, first = plan.keys[name], values.get(name, _EMPTY), writes[0][0]
-        if (
-            first.preview is not None
-            and _is_stepwise(key)
-            and not key.concatenates  # adding again costs less than checking that the value is the same
-            and not any(type(w) is Overwrite for _, w in writes)
-        ):
-            # A router has seen the first task's writes reduced already.
-            old, writes = first.preview[name], [write for write in writes if write[0] is not first]
+    for name, writes in _by_key(tasks).items():
+        key = plan.keys[name]
+        old = values.get(name, _EMPTY)
+        first, _ = writes[0]
+        if first.preview is not None and _can_build_on_a_preview(key, writes):
+            old = first.preview[name]
+            writes = [(task, write) for task, write in writes if task is not first]
         merged[name] = _merge_key(key, old, writes)
     return merged
 
@@ -73,7 +65,7 @@ def with_writes(plan: Plan, values: dict[str, Any], tasks: Sequence[Task]) -> di
     """For display: the state as it would be if these tasks were the whole step."""
     if not tasks:
         return values
-    written = {name for task in tasks for name, _ in task.writes or ()}
+    written = _by_key(tasks)
     shown = {name: copy_containers(value) if name in written else value for name, value in values.items()}
     for task in tasks:
         task.preview = None
@@ -92,13 +84,27 @@ def update(values: dict[str, Any], merged: dict[str, Any]) -> None:
             values[name] = value
 
 
-def _is_stepwise(key: Key) -> bool:
-    return isinstance(key.channel, BinaryOperatorAggregate)
+def _by_key(tasks: Sequence[Task]) -> dict[str, _KeyWrites]:
+    grouped: dict[str, _KeyWrites] = {}
+    for task in tasks:
+        for name, value in task.writes or ():
+            grouped.setdefault(name, []).append((task, value))
+    return grouped
 
 
-def _merge_key(key: Key, value: Any, writes: list[tuple[Task, Any]]) -> Any:
+def _can_build_on_a_preview(key: Key, writes: _KeyWrites) -> bool:
+    if key.concatenates:  # adding again costs less than checking that the value is still the same
+        return False
+    takes_one_at_a_time = isinstance(key.channel, BinaryOperatorAggregate)
+    return takes_one_at_a_time and not any(type(write) is Overwrite for _, write in writes)
+
+
+def _merge_key(key: Key, value: Any, writes: _KeyWrites) -> Any:
     channel = key.channel
-    overwrites = [(task, write.value) for task, write in writes if type(write) is Overwrite]
+    overwrites = []
+    for task, write in writes:
+        if type(write) is Overwrite:
+            overwrites.append((task, write.value))
     if len(overwrites) > 1:
         raise _conflict(key, overwrites, "Overwrite value", "Let only one of them overwrite it.")
     if len(writes) > 1 and channel._exclusive:
@@ -106,7 +112,7 @@ def _merge_key(key: Key, value: Any, writes: list[tuple[Task, Any]]) -> Any:
         raise _conflict(key, writes, "value", fix)
     if overwrites:
         return overwrites[0][1]
-    if not _is_stepwise(key):
+    if not isinstance(channel, BinaryOperatorAggregate):  # it takes a step's writes together
         return channel._merge(value, [write for _, write in writes])
     if (
         len(writes) > 1
@@ -124,7 +130,7 @@ def _merge_key(key: Key, value: Any, writes: list[tuple[Task, Any]]) -> Any:
     return value
 
 
-def _conflict(key: Key, writes: list[tuple[Task, Any]], what: str, fix: str) -> InvalidUpdateError:
+def _conflict(key: Key, writes: _KeyWrites, what: str, fix: str) -> InvalidUpdateError:
     return InvalidUpdateError(
         f"At key {key.name!r}: Can receive only one {what} per step, but nodes "
         f"{listed(task.name for task, _ in writes)} each wrote one. {fix}"

@@ -1,4 +1,12 @@
-"""Running a graph inside a task of another, in the same run and the same journal."""
+"""Running a graph inside a task of another, in the same run and the same journal.
+
+Each call gets a frame of its own, so a restarted task finds the subgraph where it stopped, or finished. A
+subgraph compiled with `checkpointer=True` keeps one frame from call to call. One with `checkpointer=False`
+has none: it starts again, and its effects and questions are kept with the calling task.
+
+A pause or a drain inside must stop the caller too, even if the caller's code catches the exception, so
+both are also noted on the calling scope.
+"""
 
 from __future__ import annotations
 
@@ -6,13 +14,12 @@ from contextlib import suppress
 from typing import Any
 
 from retoma._engine import editing
-from retoma._engine.events import Events
-from retoma._engine.options import Options
-from retoma._engine.plan import Plan
+from retoma._engine.request import RunRequest
+from retoma._engine.running import Place, RunningGraph
 from retoma._engine.scheduler import Scheduler
 from retoma._engine.subgraph_keys import SubgraphKeys, number_of
 from retoma._engine.task import task_of
-from retoma._engine.tracing import traced
+from retoma._engine.tracing import add_tracer, around_graph
 from retoma._io.drivers import Program
 from retoma._journal import ids
 from retoma._journal.codec import fingerprint
@@ -36,32 +43,34 @@ from retoma.errors import (
 from retoma.types import Command
 
 
-def run_subgraph(plan: Plan, options: Options, input: Any, scope: Scope, *, is_node: bool) -> Program[Any]:
+def run_subgraph(request: RunRequest, *, is_node: bool) -> Program[Any]:
     """`is_node` says that the graph is the node itself, rather than called by the node's code."""
-    flight = scope.begin_call(f"Graph {plan.name!r}")
-    if options.stream:  # its consumer may drop it halfway, and never tell us
+    scope = request.caller
+    assert scope is not None
+    flight = scope.begin_call(f"Graph {request.plan.name!r}")
+    if request.stream:  # its consumer may drop it halfway, and never tell us
         flight.end()
     try:
-        call = _SubgraphCall(plan, options, input, scope, is_node)
-        return (yield from call.perform())
+        return (yield from _SubgraphCall(request, scope, is_node).perform())
     finally:
         flight.end()
 
 
 class _SubgraphCall:
-    def __init__(self, plan: Plan, options: Options, input: Any, scope: Scope, is_node: bool) -> None:
-        self._plan = plan
-        self._options = options
-        self._input = input
+    _own_budget: SubgraphBudget | None = None
+
+    def __init__(self, request: RunRequest, scope: Scope, is_node: bool) -> None:
+        self._request = request
+        self._plan = plan = request.plan
         self._scope = scope
         self._task = task = task_of(scope)
-        self._keeps_steps = task.level.frame is not None and options.checkpointer is not False
+        self._keeps_steps = task.graph.frame is not None and request.checkpointer is not False
         self._in_order = is_node or scope.is_in_order()
         self._races = not (is_node or scope.is_own_worker())
         # A graph that is a node is its task's only call, so nothing has to tell it from another.
         self._digest = ""
         if task.run.log and not is_node:
-            self._digest = f"{plan.shape}:{fingerprint(input, lenient=True, without=task.managed)}"
+            self._digest = f"{plan.shape}:{fingerprint(request.input, lenient=True, without=task.managed)}"
         with task.run.lock:
             self._order = scope.part(FinishOrder)
             self._keys = scope.part(SubgraphKeys)
@@ -71,16 +80,13 @@ class _SubgraphCall:
         self._order.started(self._match.key)
 
     def perform(self) -> Program[Any]:
-        scope, plan, key = self._scope, self._plan, self._match.key
         if self._digest:
             yield from self._report_doubts()
-        level = self._enter()
-        outer = self._task.level.options
+        add_tracer(self._request, self._task.graph.request)
+        scheduler = Scheduler(self._enter())
         try:
-            output = yield from traced(
-                plan, self._options, outer, self._input, _run(level, scope, self._input)
-            )
-            yield from self._order.hand_over(key, plan.name, races=self._races)
+            output = yield from around_graph(self._request, self._run(scheduler))
+            yield from self._order.hand_over(self._match.key, self._plan.name, races=self._races)
         except GraphBubbleUp:
             raise
         except BaseException:
@@ -111,32 +117,32 @@ class _SubgraphCall:
         with self._task.run.lock:
             return self._keys.has_lookalike(self._plan, keeps_steps=self._keeps_steps)
 
-    def _enter(self) -> Scheduler:
-        plan, options, task, key = self._plan, self._options, self._task, self._match.key
-        if task.run.log and not self._keeps_steps and (options.before or options.after):
-            task.warn_once(
-                "breakpoint",
-                f"Graph {plan.name!r} keeps no steps inside node {task.name!r}, so each resume starts it "
-                "again and stops at the same breakpoint. Use interrupt(), or drop checkpointer=False.",
+    def _enter(self) -> RunningGraph:
+        request, task, key = self._request, self._task, self._match.key
+        if task.run.log and not self._keeps_steps and (request.before or request.after):
+            task.graph.warn_once(
+                ("breakpoint", task.name),
+                f"Graph {self._plan.name!r} keeps no steps inside node {task.name!r}, so each resume starts "
+                "it again and stops at the same breakpoint. Use interrupt(), or drop checkpointer=False.",
+                task.name,
             )
-        options.subgraph_budgets = task.subgraph_budgets
-        self._own_budget = None
-        if budget := options.budget or options.default_budget:
+        budgets = task.graph.budgets
+        if budget := request.budget or request.default_budget:
             user_threads.follow()
-            self._own_budget = SubgraphBudget(budget, plan.name, task, key)
-            options.subgraph_budgets = [*task.subgraph_budgets, self._own_budget]
+            self._own_budget = SubgraphBudget(budget, self._plan.name, task, key)
+            budgets = [*budgets, self._own_budget]
         with task.run.lock:
             suffix = self._suffix()
-            name = ids.without_ids(task.namespace + suffix) if options.checkpointer is True else None
-            frame = self._open(task.run.log, suffix, name) if task.run.log else None
-        level = Scheduler(plan, options, task.run, frame, self._scope)
-        level.key, level.suffix, level.name = key, suffix, name
-        level.events = Events.of(level)
-        return level
+            namespace = task.namespace + suffix
+            lasting_name = ids.without_ids(namespace) if request.checkpointer is True else None
+            frame = self._open(task.run.log, suffix, lasting_name) if task.run.log else None
+        return RunningGraph(
+            request, task.run, frame, Place(key, lasting_name or namespace, task.graph, budgets)
+        )
 
     def _suffix(self) -> str:
         """What follows the calling task in the subgraph's namespace."""
-        if self._options.checkpointer is True:  # its state lasts, so a call that replaces another gets it
+        if self._request.checkpointer is True:  # its state lasts, so a call that replaces another gets it
             number = self._match.position
         elif self._keeps_steps or self._in_order:
             number = number_of(self._match.key)
@@ -145,27 +151,57 @@ class _SubgraphCall:
         label = self._scope.label
         return f"{label}|{number}" if number else label
 
-    def _open(self, log: Log, suffix: str, name: str | None) -> Frame | None:
+    def _open(self, log: Log, suffix: str, lasting_name: str | None) -> Frame | None:
         """Find the call's frame, or record the call and make one."""
         fold, match, task = log.fold, self._match, self._task
         if match.earlier and (frame := fold.frame_of(match.earlier)):
             return frame
-        record = Opened(*task.place, match.key, self._scope.key, self._digest, suffix, name, {})
+        record = Opened(*task.place, match.key, self._scope.key, self._digest, suffix, lasting_name, {})
         if match.position != number_of(match.key):
             record = record._replace(position=match.position)
         if not self._keeps_steps:
             if self._digest and not match.earlier:
                 log.append(record._replace(keeps_steps=False))
             return None
-        lasting = fold.named(name) if name else None
+        lasting = fold.named(lasting_name) if lasting_name else None
         if lasting and _is_in_use(fold, lasting):
             raise RetomaError(
-                f"Two tasks are calling the subgraph {name!r} at once, but with checkpointer=True it has "
-                "one state. Call it from one task at a time, or compile it without a checkpointer."
+                f"Two tasks are calling the subgraph {lasting_name!r} at once, but with checkpointer=True it "
+                "has one state. Call it from one task at a time, or compile it without a checkpointer."
             )
-        metadata = storable_metadata(_added(self._options.config, task.run.config))
+        metadata = storable_metadata(_added(self._request.config, task.run.config))
         log.append(record._replace(metadata=metadata))
         return lasting or fold.frames[fold.seq]
+
+    def _run(self, scheduler: Scheduler) -> Program[Any]:
+        scope, stream = self._scope, self._request.stream
+        try:
+            self._take_input(scheduler)
+            yield from scheduler.steps()
+        except Exception as error:
+            if isinstance(error, GraphInterrupt):
+                scope.pause(scheduler.questions())
+                scope.halt()
+            elif isinstance(error, GraphDrained) or is_invalid_resume(error):
+                scope.end_in(error)
+            if stream:
+                yield from stream.deliver()
+            raise
+        if stream:
+            yield from stream.deliver()
+        return scheduler.output()
+
+    def _take_input(self, scheduler: Scheduler) -> None:
+        frame, input = scheduler.graph.frame, self._request.input
+        has_state = frame is not None and frame.checkpoint is not None
+        if frame and frame.has_input:  # an earlier attempt of the calling task has given it
+            editing.resume(scheduler, None)
+        elif has_state and (input is None or isinstance(input, Command)):  # a lasting state, to go on from
+            editing.resume(scheduler, input)
+        elif input is None:
+            raise EmptyInputError(f"Graph {self._plan.name!r} was called with no input.")
+        else:
+            scheduler.start(input)
 
 
 def _is_in_use(fold: Fold, frame: Frame) -> bool:
@@ -183,37 +219,3 @@ def _added(config: dict[str, Any], outer: dict[str, Any]) -> dict[str, Any]:
         }
         for part in ("configurable", "metadata")
     }
-
-
-def _run(level: Scheduler, scope: Scope, input: Any) -> Program[Any]:
-    frame, stream = level.frame, level.options.stream
-    try:
-        if frame and frame.has_input:
-            resume(level, None)
-        elif input is None and not (frame and frame.checkpoint):
-            raise EmptyInputError(f"Graph {level.plan.name!r} was called with no input.")
-        elif input is None or (isinstance(input, Command) and frame and frame.checkpoint):
-            resume(level, input)
-        else:
-            level.start(input)
-        yield from level.steps()
-    except Exception as error:
-        if isinstance(error, GraphInterrupt):
-            scope.pause(list(level.questions))
-            scope.halt()
-        elif isinstance(error, GraphDrained) or is_invalid_resume(error):
-            scope.end_in(error)
-        if stream:
-            yield from stream.deliver()
-        raise
-    if stream:
-        yield from stream.deliver()
-    return level.output()
-
-
-def resume(level: Scheduler, command: Command[Any] | None) -> None:
-    level.load()
-    if command and (command.update is not None or command.goto):
-        editing.apply_command(level, command)
-    if level.events:
-        level.events.started_run(None)

@@ -1,18 +1,30 @@
-"""One node's turn in one step, and what its code can learn about it."""
+"""One node's turn in one step, and what its code can learn about it.
+
+A task is always in one of these phases:
+
+    PENDING --> RUNNING --> ROUTING --> FINISHED
+                   |           |
+                   +-----+-----+
+                         v
+                  PAUSED or FAILED
+
+A task never goes back. Its retries all happen while it is RUNNING, and a resume makes a new `Task` from
+the journal. One that stopped in a router keeps its node's `writes`, so that only the router runs again.
+"""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from enum import StrEnum, auto
+from typing import Any, cast
 
-from retoma._engine.options import WATCH_KEY
 from retoma._engine.plan import Node
-from retoma._engine.state import Writes
+from retoma._engine.running import RunningGraph
 from retoma._journal import ids
 from retoma._journal.frame import StoredTask
 from retoma._journal.progress import Progress
-from retoma._journal.records import Target, Write
+from retoma._journal.records import ROOT, Target, Write
 from retoma._running import questions
 from retoma._running.budgets import AboutTo, SubgraphBudget
 from retoma._running.run import Run
@@ -22,62 +34,97 @@ from retoma.errors import NodeError
 from retoma.runtime import ExecutionInfo, Runtime
 from retoma.types import Command, Send
 
-if TYPE_CHECKING:
-    from retoma._engine.scheduler import Scheduler
+Writes = Sequence[tuple[str, Any]]
+
+PREVIOUS = "__previous__"
+"""The key under which an entrypoint saves a value for its next run."""
+
+
+class Phase(StrEnum):
+    PENDING = auto()
+    RUNNING = auto()
+    ROUTING = auto()
+    FINISHED = auto()
+    PAUSED = auto()
+    FAILED = auto()
+
+
+PENDING, RUNNING, ROUTING, FINISHED, PAUSED, FAILED = Phase
+
+_TRANSITIONS = {
+    PENDING: {
+        RUNNING,
+        ROUTING,  # it has its result already: it is the input or an edit, or the journal has it
+        FINISHED,  # the same, with no router to ask
+        PAUSED,  # it paused in an earlier run, and still has no answer
+        FAILED,  # the budget ran out before its turn
+    },
+    RUNNING: {ROUTING, FINISHED, PAUSED, FAILED},
+    ROUTING: {FINISHED, PAUSED, FAILED},
+    FINISHED: {FAILED},  # a reducer refused its writes, or they could not be stored
+    PAUSED: set(),
+    FAILED: set(),
+}
 
 
 class Task:
-    """A step makes one for every node it runs, so all that is seldom read has a class default."""
+    """A step makes one for every node that it runs, so all that is seldom set has a class default."""
 
+    phase = PENDING
+    send: Send | None = None  # its own input, if it does not read the state
     position = 0  # among the step's Sends
-    is_input = False
-    received: Any = None
-    # How far it has come:
+    is_input = False  # it stands for the run's input
+    received: Any = None  # what its node was last given
+    handling: NodeError | None = None  # the error that its error handler is running for
+
+    # Its node's result:
+    writes: Writes | None = None
+    goto: Sequence[str | Send] = ()
+    for_parent: list[Command[Any]] | None = None
     preview: dict[str, Any] | None = None  # the keys that it wrote, reduced
-    routed = False  # finished, routers and all
-    cached = False  # its result came from the cache or the journal
-    handed_off = False  # its result is a subgraph's command
-    in_hand = False  # a worker is at it
-    resumed = False  # it was pending when the run began
-    # Why it has not finished:
+    reused = False  # it came from the cache or the journal
+    handed_off = False  # it is a subgraph's command
+
+    # Why it stopped:
+    questions: Sequence[Question] = ()  # empty also for a breakpoint in a subgraph
     error: Exception | None = None
     rejected: Exception | None = None  # by a reducer
-    questions: list[Question] | None = None
-    failure: NodeError | None = None  # what its error handler is running for
-    # Its encoded form:
+
+    # What the recorder has made of its result:
     packed: Sequence[Write] | None = None
     packed_goto: Sequence[Target] = ()
-    recorded = False  # its writes are in the journal
+    recorded = False
+
     _progress: Progress | None = None
     _id: str | None = None
-    _began: float | None = None
+    _first_attempt_time: float | None = None
 
-    def __init__(self, level: Scheduler, node: Node, number: int) -> None:
-        self.level, self.node, self.number = level, node, number
-        self.send: Send | None = None
-        self.writes: Writes | None = None  # None until its node has finished
-        self.goto: Sequence[str | Send] = ()
-        self.for_parent: list[Command[Any]] | None = None  # commands for the parent graph
+    def __init__(self, graph: RunningGraph, node: Node, number: int) -> None:
+        self.graph = graph
+        self.node = node
+        self.number = number
+
+    def move_to(self, phase: Phase) -> None:
+        assert phase in _TRANSITIONS[self.phase], f"Task {self.name!r} went from {self.phase} to {phase}."
+        self.phase = phase
+
+    def pause(self, questions: Sequence[Question]) -> None:
+        self.questions = questions
+        self.move_to(PAUSED)
+
+    def fail(self, error: Exception) -> None:
+        self.error = error
+        self.move_to(FAILED)
+
+    # Who it is
 
     @property
     def name(self) -> str:
         return self.node.name
 
     @property
-    def run(self) -> Run:
-        return self.level.run
-
-    @property
-    def caller(self) -> Scope | None:
-        return self.level.caller
-
-    @property
-    def managed(self) -> Collection[str]:
-        return self.level.plan.managed
-
-    @property
     def key(self) -> str:
-        return f"{self.level.key}.{self.number}"
+        return f"{self.graph.key}.{self.number}"
 
     @property
     def id(self) -> str:
@@ -86,12 +133,12 @@ class Task:
 
     @property
     def namespace(self) -> str:
-        return ids.namespace(self.level.namespace, self.name, self.id)
+        return ids.namespace(self.graph.namespace, self.name, self.id)
 
     @property
     def is_sent(self) -> bool:
         """Whether a Send made it. An entrypoint has an argument too, but is not sent."""
-        return self.send is not None and self.node is not self.level.plan.entry
+        return self.send is not None and self.node is not self.graph.plan.entry
 
     @property
     def path(self) -> tuple[Any, ...]:
@@ -101,63 +148,77 @@ class Task:
     def triggers(self) -> tuple[str, ...]:
         return ("__pregel_push",) if self.is_sent else self.node.triggers
 
+    # Its place in the journal. A subgraph that has no frame keeps its records with the task that called it.
+
     @property
     def stored(self) -> StoredTask | None:
-        return self.level.frame.tasks.get(self.number) if self.level.frame else None
-
-    # A subgraph that has no frame keeps its effects and questions with the task that called it.
+        return self.graph.frame.tasks.get(self.number) if self.graph.frame else None
 
     @property
     def place(self) -> tuple[int, int]:
-        level = self.level
-        if level.frame is None and level.caller:
-            return level.caller.task.place
-        return level.frame.id if level.frame else 0, self.number
+        if self.graph.frame:
+            return self.graph.frame.id, self.number
+        return self.caller.task.place if self.caller else (ROOT, self.number)
 
     @property
     def progress(self) -> Progress:
-        level = self.level
-        if level.frame is None and level.caller:
-            return level.caller.task.progress
-        with level.run.lock:
-            stored = level.frame.progress(self.number) if level.frame else None
+        frame = self.graph.frame
+        if frame is None and self.caller:
+            return self.caller.task.progress
+        with self.run.lock:
+            # It is kept here too, since the frame drops it while a thread that was cut off may still ask.
+            stored = frame.progress(self.number) if frame else None
             self._progress = stored or self._progress or Progress(self.key)
         return self._progress
 
+    # What its code can reach
+
+    @property
+    def run(self) -> Run:
+        return self.graph.run
+
+    @property
+    def caller(self) -> Scope | None:
+        return self.graph.request.caller
+
+    @property
+    def managed(self) -> Collection[str]:
+        return self.graph.plan.managed
+
     def input(self) -> Any:
+        graph = self.graph
         if self.send:
             self.received = self.send.arg
         else:
-            level = self.level
-            self.received = self.node.read(level.readable() if level.plan.managed else level.values)
+            self.received = self.node.read(graph.readable() if graph.plan.managed else graph.values)
         return self.received
 
     def metadata(self) -> dict[str, Any]:
-        level = self.level
+        graph = self.graph
         metadata = {
-            **level.metadata,
-            "langgraph_step": level.step + 1,
+            **graph.metadata,
+            "langgraph_step": graph.step + 1,
             "langgraph_node": self.name,
             "langgraph_triggers": self.triggers,
             "langgraph_path": self.path,
             "langgraph_checkpoint_ns": self.namespace,
             **(self.node.metadata or {}),
         }
-        if level.caller:
-            metadata["checkpoint_ns"] = level.namespace
+        if graph.outer:
+            metadata["checkpoint_ns"] = graph.namespace
         return metadata
 
-    def config(self, scope: Scope) -> dict[str, Any]:
-        level = self.level
-        where = {
+    def config(self) -> dict[str, Any]:
+        graph = self.graph
+        configurable = {
+            **graph.config["configurable"],
             "checkpoint_ns": self.namespace,
             "checkpoint_id": None,
-            "checkpoint_map": level.checkpoint_map(),
+            "checkpoint_map": graph.checkpoint_map(),
         }
-        configurable = {**level.config["configurable"], **where}
         config = {
             "callbacks": None,
-            **level.config,
+            **graph.config,
             "metadata": self.metadata(),
             "configurable": configurable,
         }
@@ -166,72 +227,62 @@ class Task:
         return config
 
     def runtime(self, scope: Scope) -> Runtime[Any]:
-        level = self.level
-        self.mark_start()
-        thread_id, run_id = level.config["configurable"].get("thread_id"), level.run.config.get("run_id")
+        graph = self.graph
+        self.note_first_attempt()
+        run_id = graph.run.config.get("run_id")
         info = ExecutionInfo(
-            level.checkpoint_id,
-            self.namespace,
-            self.id,
-            None if thread_id is None else str(thread_id),
-            None if run_id is None else str(run_id),
-            scope.attempt,
-            self._began,
+            checkpoint_id=graph.checkpoint_id,
+            checkpoint_ns=self.namespace,
+            task_id=self.id,
+            thread_id=None if graph.thread_id is None else str(graph.thread_id),
+            run_id=None if run_id is None else str(run_id),
+            node_attempt=scope.attempt,
+            node_first_attempt_time=self._first_attempt_time,
         )
         return Runtime(
-            context=level.options.context,
-            store=level.options.store,
+            context=graph.request.context,
+            store=graph.request.store,
             stream_writer=scope.write,
             heartbeat=scope.heartbeat,
-            previous=level.values.get(PREVIOUS),
+            previous=graph.values.get(PREVIOUS),
             execution_info=info,
-            control=level.run.control,
+            control=graph.run.control,
         )
 
+    def note_first_attempt(self) -> None:
+        self._first_attempt_time = self._first_attempt_time or time.time()
+
     def emit(self, mode: str, chunk: Any) -> None:
-        if self.level.events:
-            self.level.events.send(mode, chunk)
-
-    def warn_once(self, about: str, message: str) -> None:
-        self.level.warn_once((about, self.name), message, self.name)
-
-    def doubt(self, message: str) -> None:
-        if WATCH_KEY not in self.run.config["configurable"]:  # the drill makes a finding of it instead
-            self.level.doubt(message, self.name)
+        if self.graph.outlet:
+            self.graph.outlet.send(mode, chunk)
 
     def ask(self, scope: Scope, value: Any, schema: Any) -> Any:
         return questions.ask(scope, value, schema)
 
+    def doubt(self, message: str) -> None:
+        if not any(hook.takes_doubts() for hook in self.graph.hooks):
+            self.graph.doubt(message, self.name)
+
+    # What limits it
+
     @property
     def subgraph_budgets(self) -> Sequence[SubgraphBudget]:
-        return self.level.options.subgraph_budgets
+        return self.graph.budgets
 
     @property
     def budgets(self) -> Sequence[Budget]:
-        own = [each.budget for each in self.subgraph_budgets]
+        own = [each.budget for each in self.graph.budgets]
         return [self.run.budget, *own] if self.run.budget else own
 
     def check_budgets(self, about_to: AboutTo = None) -> None:
-        self.run.check_budget(about_to)
-        for budget in self.subgraph_budgets:
+        self.graph.run.check_budget(about_to)
+        for budget in self.graph.budgets:
             budget.check(about_to)
-
-    def mark_start(self) -> None:
-        self._began = self._began or time.time()
-
-    @property
-    def has_begun(self) -> bool:
-        """Whether it has run in this run, or had finished before."""
-        return self.writes is not None or self.error is not None or self.questions is not None
 
 
 def task_of(scope: Scope) -> Task:
     """The layer of scopes knows tasks only as hosts."""
     return cast(Task, scope.task)
-
-
-PREVIOUS = "__previous__"
-"""The key under which an entrypoint saves a value for its next run."""
 
 
 def task_path(name: str, position: int | None) -> tuple[Any, ...]:

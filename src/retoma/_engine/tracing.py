@@ -4,34 +4,34 @@ from __future__ import annotations
 
 import os
 import sys
-from typing import Any, TypeVar
 
-from retoma._engine.options import Options
-from retoma._engine.plan import Plan
-from retoma._io.drivers import Program
+from retoma._engine.request import RunRequest
+from retoma._io.drivers import Program, T
 
-T = TypeVar("T")
 _TRACING_SWITCHES = ("LANGSMITH_TRACING", "LANGSMITH_TRACING_V2", "LANGCHAIN_TRACING_V2")
 
 
-def traced(plan: Plan, options: Options, outer: Options | None, input: Any, work: Program[T]) -> Program[T]:
-    """`work`, which has not started, inside a callback run if that is wanted."""
-    if not (
-        options.config.get("callbacks") or (outer and outer.tracer) or _has_listeners(plan, options, outer)
-    ):
-        return work
-    from retoma._engine.callbacks import Tracer
+def add_tracer(request: RunRequest, outer: RunRequest | None) -> None:
+    """Give a graph the hook for LangChain's callbacks, if that is wanted."""
+    if request.config.get("callbacks") or (outer and outer.tracer) or _has_listeners(request):
+        from retoma._engine.callbacks import Tracer
 
-    options.tracer = Tracer(options.config)
-    return options.tracer.graph(plan.name, input, work)
+        request.tracer = Tracer()
+        request.hooks = [*request.hooks, request.tracer]
 
 
-def _has_listeners(plan: Plan, options: Options, outer: Options | None) -> bool:
+def around_graph(request: RunRequest, work: Program[T]) -> Program[T]:
+    for hook in request.hooks:
+        work = hook.graph(request, work)
+    return work
+
+
+def _has_listeners(request: RunRequest) -> bool:
     if "langchain_core" not in sys.modules:
         return False
-    if plan.watches_idleness or (options.stream and options.stream.modes & {"messages", "tools"}):
+    if request.plan.watches_idleness or (request.stream and request.stream.modes & {"messages", "tools"}):
         return True
-    if outer:
+    if request.caller:  # the root has looked at the rest
         return False
     context = sys.modules.get("langchain_core.tracers.context")
     if context and (

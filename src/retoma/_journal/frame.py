@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from retoma._journal import ids, patch
 from retoma._journal.fields import Fields, from_fields, from_optional_fields, to_fields
 from retoma._journal.progress import Progress
-from retoma._journal.records import EXTEND, TAKE, Change, Patch, Step, Target, Write
+from retoma._journal.records import EXTEND, TAKE, Patch, Step, Target, Write
 
 Encoded = bytes | bytearray
 """A stored value. It becomes a bytearray when it is first patched, so that it can grow in place."""
@@ -166,7 +166,10 @@ class Frame:
         for key, change in step.changes.items():
             if not self.lists_reducers:
                 self._look_for_a_reducer(step, key)
-            self.change(key, change)
+            if isinstance(change, int):
+                self._apply_rule(key, change)
+            else:
+                self.change(key, change)
 
         self.tasks = {}
         for target in step.next:
@@ -178,13 +181,11 @@ class Frame:
                 self.task_count += 1
                 self.tasks[self.task_count] = StoredTask(target, step.input)
 
-    def change(self, key: str, change: Change) -> None:
+    def change(self, key: str, change: Patch | None) -> None:
         if isinstance(change, bytes):
             self.values[key] = change
         elif change is None:
             self.values.pop(key, None)
-        elif isinstance(change, int):
-            self._apply_rule(key, change)
         else:
             patch.apply(self._buffer(key), change)
 
@@ -195,7 +196,11 @@ class Frame:
                 task.writes = [(key, self.resolve(key, value), forced) for key, value, forced in task.writes]
 
     def _apply_rule(self, key: str, rule: int) -> None:
-        writes = [write for task in self.tasks.values() for write in task.writes or () if write[0] == key]
+        writes = []
+        for task in self.tasks.values():
+            for write in task.writes or ():
+                if write[0] == key:
+                    writes.append(write)
         if rule == TAKE:
             _, written, _ = max(reversed(writes), key=itemgetter(2))  # an Overwrite, or else the last
             self.change(key, written)

@@ -20,7 +20,7 @@ Splices = list[tuple[int, int, bytes]]
 _Pair = tuple[int, int]
 _Pairing = Callable[[list[bytes], list[bytes]], Iterable[_Pair]]
 
-_SMALLEST_PATCHED = 128  # bytes; a smaller value is stored whole
+SMALLEST_PATCHED = 128  # bytes; a smaller value is stored whole
 _SMALL = 32  # bytes; a change this small is not worth a closer look
 _SPLICE_COST = 10  # about the bytes that a stored splice takes besides its replacement
 _MAX_LEVELS = 128  # each level reads its bytes again, so this bound keeps the time linear
@@ -54,6 +54,11 @@ def length(data: bytes | bytearray) -> int | None:
     """The number of elements in an encoded plain list or dict. None for any other value."""
     kind, size, count = _header(data)
     return count if kind == _MAP or (kind == _ARRAY and not data.startswith(_MARKER, size)) else None
+
+
+def elements_of(data: bytes) -> bytes:
+    """An encoded list without its header."""
+    return data[_header(data)[1] :]
 
 
 def as_list(element: bytes) -> bytes:
@@ -119,10 +124,16 @@ def diff(old: bytes | bytearray, new: bytes) -> Splices | None:
     """The splices that turn `old` into `new`: none if they are equal, None if `new` is about as small."""
     if old == new:
         return []
-    if len(new) < _SMALLEST_PATCHED or len(new) * 4 < len(old) or not old:
+    if len(new) < SMALLEST_PATCHED or len(new) * 4 < len(old) or not old:
         return None
     splices = _merge(_diff_value(old, new, 0, 0), old)
     return splices if _cost(splices) * 4 <= len(new) * 3 else None
+
+
+def smallest(old: bytes | bytearray | None, new: bytes) -> Splices | bytes:
+    """`new`, as splices on `old` if those are smaller."""
+    splices = None if old is None else diff(old, new)
+    return new if splices is None else splices
 
 
 def _merge(ascending: Splices, old: bytes | bytearray) -> Splices:

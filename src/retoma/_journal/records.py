@@ -200,7 +200,7 @@ class Amended(NamedTuple):
     """Values of the current checkpoint turned out to have been mutated."""
 
     frame: int
-    changes: dict[str, Change]
+    changes: Mapping[str, Any]  # patches; a rule would have no writes to follow
 
 
 class Restored(NamedTuple):

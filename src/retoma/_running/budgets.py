@@ -18,7 +18,7 @@ AboutTo = Literal["steps", "model_calls"] | None
 """The count that the work about to start would add to. Other counts at their limit do not stop it."""
 
 
-def check(budget: Budget, spent: Spent, seconds: float, about_to: AboutTo, graph: str | None = None) -> None:
+def check(budget: Budget, spent: Spent, seconds: float, about_to: AboutTo) -> None:
     """Refuse to start more work past a limit. `seconds` have passed on top of those in `spent`."""
     amounts: dict[str, float] = {"tokens": spent.tokens, "usd": spent.usd, "seconds": spent.seconds + seconds}
     if about_to:
@@ -26,7 +26,7 @@ def check(budget: Budget, spent: Spent, seconds: float, about_to: AboutTo, graph
     for name, amount in amounts.items():
         limit = getattr(budget, name)
         if limit is not None and amount >= limit - 1e-12:  # dollars add up with rounding errors
-            raise BudgetExceededError(name, limit, amount, graph)
+            raise BudgetExceededError(name, limit, amount)
 
 
 def limits(budgets: Iterable[Budget], *names: str) -> bool:
@@ -46,7 +46,11 @@ class SubgraphBudget:
 
     def check(self, about_to: AboutTo) -> None:
         spent = self._caller.progress.subgraph_spent.get(self._key) or Spent()
-        check(self.budget, spent, time.time() - self._charged_until, about_to, self._graph)
+        try:
+            check(self.budget, spent, time.time() - self._charged_until, about_to)
+        except BudgetExceededError as error:
+            error.add_note(f"That is the own budget of subgraph {self._graph!r}, so raise it there.")
+            raise
 
     def charge(self, **amounts: Any) -> None:
         """Add these amounts, and the time since the last charge."""

@@ -96,8 +96,8 @@ class EffectCall:
         """The recorded result, or else that of the work. The flight is left for the caller to end."""
         scope = self.scope
         work = self._outcome(body)
-        if observer := scope.task.run.observer:
-            work = observer.effect(self, work)
+        for hook in scope.task.run.hooks:
+            work = hook.effect(self, work)
         try:
             result = yield from work
             yield from self._order.hand_over(self.key, self.rules.name, races=self._races)

@@ -6,16 +6,17 @@ import os
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any
 
 from retoma._io.drivers import Program, Request
 from retoma._io.requests import Sleep
 from retoma._journal.log import Log, RunOver
 from retoma._journal.progress import Progress, Spent
-from retoma._journal.records import Record, Warned
+from retoma._journal.records import Patch, Record, Warned
 from retoma._locks import RLock
 from retoma._reporting import issue_warning
 from retoma._running import budgets
+from retoma._running.hooks import Hook
 from retoma._secrets import redact, secret_values
 from retoma.budget import Budget
 from retoma.errors import GraphDrained, StrictModeError
@@ -25,31 +26,14 @@ from retoma.runtime import RunControl
 
 NAP_SECONDS = 0.05  # how often a sleeping task looks for a reason to stop
 
-T = TypeVar("T")
-
-
-class Observer(Protocol):
-    """Wraps programs that have not started, and hears of records. `Any` is a class of a higher module."""
-
-    def run(self, name: str, config: dict[str, Any], work: Program[T]) -> Program[T]: ...
-    def task(self, task: Any, work: Program[T]) -> Program[T]: ...
-    def attempt(self, scope: Any, name: str, work: Program[T]) -> Program[T]: ...
-    def effect(self, call: Any, work: Program[T]) -> Program[T]: ...
-    def noted(self, record: Record) -> None: ...
-
 
 class Run:
-    observer: ClassVar[Observer | None] = None
-    """Watches every run of the process."""
-    accepted = False
-    """Whether anything has been committed. Until then, an error leaves the thread as it was."""
+    accepted = False  # something has been committed; until then, an error leaves the thread as it was
     over = False
-    deserted = False
-    """Whether its stream was closed while tasks were in flight. They stop as they would for a drain."""
-    retry_waiting = False
-    """Whether tasks that wait on unanswered questions run again, as when a pause is resumed with None."""
-    shown: dict[str, Any] | None = None
-    unsaved_steps = 0
+    deserted = False  # its stream was closed while tasks were in flight, which stop as they would for a drain
+    asks_again = False  # paused tasks run again although they have no answer; see `rules.asks_again`
+    unsaved_steps = 0  # those that count against the budget, and that no journal counts
+    shown: dict[str, Patch | None] | None = None  # for its `End`, if it stops in the middle of a step
     _seed: str | None = None
 
     def __init__(
@@ -57,16 +41,24 @@ class Run:
         config: dict[str, Any],
         log: Log | None,
         durability: str,
-        budget: Budget | None,
-        control: RunControl | None,
+        budget: Budget | None = None,
+        control: RunControl | None = None,
+        hooks: Sequence[Hook] = (),
+        secrets: Sequence[str] = (),
     ) -> None:
-        self.config, self.log, self.durability, self.budget = config, log, durability, budget
+        self.config = config
+        self.log = log
+        self.durability = durability
+        self.budget = budget
         self.control = control or RunControl()
+        self.hooks = hooks
         self.lock = log.lock if log else RLock()
         self.given_up: set[str] = set()  # the keys whose attempts ran out in this run
         self.warned: set[str] = set()
+        self._secrets = secrets
         self._doubts: set[str] = set()
-        self._spent, self._began = Spent(), time.time()
+        self._spent = Spent()  # used only where there is no journal
+        self._began = time.time()
 
     @property
     def seed(self) -> str:
@@ -82,8 +74,8 @@ class Run:
 
     def note(self, record: Record, progress: Progress) -> None:
         """Record something about a task: in the journal, or else just for the length of this run."""
-        if observer := Run.observer:
-            observer.noted(record)
+        for hook in self.hooks:
+            hook.noted(record)
         if self.log:
             self.log.append(record)
         else:
@@ -112,7 +104,7 @@ class Run:
         if self.log is None or self.over or message in self.warned:
             return
         self.warned.add(message)
-        self.log.append(Warned(redact(message, secret_values(self.config)), node))  # it may quote a value
+        self.log.append(Warned(redact(message, self._known_secrets()), node))  # it may quote a value
 
     def doubt(self, message: str, node: str | None, *, strict: bool) -> None:
         """Say that what comes next may repeat, misdirect or drop work: in a warning, or by stopping."""
@@ -126,8 +118,10 @@ class Run:
             self._doubts.add(message)
 
     def describe(self, error: BaseException) -> dict[str, Any]:
-        known: Sequence[str] = secret_values(self.config)
-        return describe(error, known=known)
+        return describe(error, known=self._known_secrets())
+
+    def _known_secrets(self) -> list[str]:
+        return [*secret_values(self.config), *self._secrets]
 
     def check_budget(self, about_to: budgets.AboutTo = None) -> None:
         if self.budget is None:

@@ -12,7 +12,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple, ParamSpec, TypeAlias, TypeVar
 
-from retoma._engine.events import Stream
+from retoma._engine.streams import Stream
 from retoma._io.requests import Blocking
 from retoma._runs.outcomes import EndedRun
 from retoma._runs.queue import QueuedRun

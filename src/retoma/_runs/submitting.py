@@ -14,12 +14,11 @@ from typing import Any, NamedTuple
 
 from retoma._engine import resuming
 from retoma._engine.options import PLACE, max_concurrency, merge_configs, recursion_limit
-from retoma._engine.recorder import encode_for
 from retoma._io.drivers import Program
 from retoma._io.requests import Sleep
 from retoma._journal import ids
 from retoma._journal.backend import Backend, busy
-from retoma._journal.codec import decode, fingerprint
+from retoma._journal.codec import decode, encode_for, fingerprint
 from retoma._journal.fold import Fold
 from retoma._journal.inbox import Ticket
 from retoma._journal.log import Log, holding

@@ -12,8 +12,8 @@ from __future__ import annotations
 from asyncio import CancelledError
 from typing import Any
 
-from retoma._engine.events import Stream
 from retoma._engine.options import merge_configs
+from retoma._engine.streams import Stream
 from retoma._io.drivers import Program
 from retoma._journal import records
 from retoma._journal.backend import Backend, busy

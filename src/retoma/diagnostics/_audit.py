@@ -13,9 +13,9 @@ from types import FrameType
 from typing import Any
 
 from retoma._current import CURRENT
-from retoma._engine.options import WATCH_KEY
 from retoma._running.scope import Scope
 from retoma._secrets import redact
+from retoma.diagnostics._watch import Watch
 
 _FILE, _CONNECTION, _PROCESS = "file-outside-effect", "connection-outside-effect", "process-outside-effect"
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_TRUNC
@@ -79,7 +79,7 @@ def listen() -> None:
 def _hear(event: str, arguments: tuple[Any, ...]) -> None:
     if event not in _HEARD or (scope := CURRENT.get()) is None:
         return
-    watch = scope.task.run.config["configurable"].get(WATCH_KEY)
+    watch = next((hook for hook in scope.task.run.hooks if isinstance(hook, Watch)), None)
     if watch is None or _in_effect(scope):
         return
     scratch = watch.scratch.setdefault(scope.key, [])

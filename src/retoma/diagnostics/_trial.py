@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from retoma._engine.options import WATCH_KEY, merge_configs
 from retoma._io.drivers import Program
 from retoma._journal import ids
 from retoma._journal.backend import Lease
@@ -17,6 +16,7 @@ from retoma._journal.reader import Entry, Reader
 from retoma._journal.records import Answered, EffectFinished
 from retoma.checkpoint.memory import InMemorySaver, _MemoryBackend
 from retoma.diagnostics._watch import Watch
+from retoma.graph._inside import as_program, with_hook
 from retoma.graph._runnable import Runnable
 from retoma.types import Command
 
@@ -61,7 +61,7 @@ class Trial:
         self._known_results: Mapping[str, bytes] = {}
         saver = InMemorySaver()
         self._backend = saver._backend = _SameThread(setup.salt)
-        self.watch = Watch(self._backend)
+        self.watch = Watch()
         # A cache would answer for the nodes that are to run again.
         self._app = setup.app.copy({"checkpointer": saver, "cache": None, "debug": False})
 
@@ -97,8 +97,8 @@ class Trial:
 
     def _invoke(self, input: Any) -> Program[Any]:
         setup = self._setup
-        config = merge_configs(setup.config, {"configurable": {WATCH_KEY: self.watch}})
-        return self._app._invoke(input, config, {"context": setup.context}, setup.is_async)
+        app = with_hook(self._app, self.watch)
+        return as_program(app, input, setup.config, {"context": setup.context}, is_async=setup.is_async)
 
     def _answer(self, fold: Fold, questions: list[str]) -> Command[Any] | None:
         for key in questions:

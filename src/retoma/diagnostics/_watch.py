@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakSet
 
 from retoma._engine.plan import Plan
-from retoma._engine.task import Task
+from retoma._engine.task import Task, task_of
 from retoma._io.drivers import Program
-from retoma._journal.backend import Backend
 from retoma._journal.codec import fingerprint
 from retoma._running.effect_keys import EffectKeys
+from retoma._running.hooks import Hook
 from retoma._running.scope import Scope
 from retoma.diagnostics._report import Finding, finding
 from retoma.errors import SerializationError
@@ -35,17 +36,12 @@ class Attempt:
     def is_router(self) -> bool:
         return self.key != self.task.key
 
-    @property
-    def had_company(self) -> bool:
-        """Whether other nodes ran beside it, and so may be the ones that changed its input."""
-        return any(other.name != task.name for task in _lineage(self.task) for other in task.level.tasks)
 
-
-class Watch:
+class Watch(Hook):
     """The engine calls it with each attempt, and the audit hook with each deed outside an effect."""
 
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+    def __init__(self) -> None:
+        self._in_company: WeakSet[Task] = WeakSet()  # the tasks that ran beside those of other nodes
         self.attempts: list[Attempt] = []
         """In the order in which they ended."""
         self.findings: list[Finding] = []
@@ -54,20 +50,22 @@ class Watch:
         self._crowded: set[int] = set()
         self._muted: list[tuple[Plan, tuple[str, str]]] = []
 
-    def __deepcopy__(self, memo: object) -> Watch:  # it rides in configs, which users copy
-        return self
+    def takes_doubts(self) -> bool:
+        return True
 
-    def __call__(self, scope: Scope, arg: Any, work: Program[Any]) -> Program[Any]:
-        task: Task = scope.task  # type: ignore[assignment]
-        if task.run.log is None or task.run.log.backend is not self._backend:
-            return (yield from work)  # a node started a run of its own
-        plan = task.level.plan
+    def step(self, tasks: Sequence[Task]) -> None:
+        if len({task.name for task in tasks}) > 1:
+            self._in_company.update(tasks)
+
+    def attempt(self, scope: Scope, name: str, arg: Any, work: Program[Any]) -> Program[Any]:
+        task = task_of(scope)
+        plan = task.graph.plan
         self._mute(plan)
         attempt = Attempt(task, scope.key, plan.untracked.intersection(_fields(plan, arg)))
-        if attempt.had_company:
+        if any(outer in self._in_company for outer in _lineage(task)):  # they may have changed its input
             self._crowded.add(id(attempt))
         # The argument of a Send is the task's own, so only what it shares with the state counts.
-        watched = task.level.values if task.send and not attempt.is_router else _fields(plan, arg)
+        watched = task.graph.values if task.send and not attempt.is_router else _fields(plan, arg)
         before, recorded = _digests(plan, watched), dict(task.progress.effects)
         try:
             result = yield from work
@@ -166,6 +164,6 @@ def _is_returned(task: Task, key: str, value: Any) -> bool:
     if task.for_parent:
         return True
     written = [write for name, write in task.writes or () if name == key]
-    if task.level.plan.keys[key].concatenates:  # only what is written gets stored, after the old items
+    if task.graph.plan.keys[key].concatenates:  # only what is written gets stored, after the old items
         return any(write is value or write == value for write in written)
     return bool(written)

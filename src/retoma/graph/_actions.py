@@ -23,7 +23,7 @@ _INJECTED: dict[str, Callable[[Scope], Any]] = {
     "writer": lambda scope: scope.write,
     "store": lambda scope: scope.runtime().store,
     "previous": lambda scope: scope.runtime().previous,
-    "error": lambda scope: task_of(scope).failure,
+    "error": lambda scope: task_of(scope).handling,
 }
 NODE_PARAMETERS = ("config", "runtime", "writer", "store")
 

@@ -7,8 +7,8 @@ from types import GenericAlias
 from typing import TYPE_CHECKING, Any
 
 from retoma._engine import snapshots
+from retoma._engine.caching import cache_namespace
 from retoma._engine.options import max_concurrency, merge_configs
-from retoma._engine.perform import cache_namespace
 from retoma._engine.plan import Plan
 from retoma._engine.runs import edit_thread
 from retoma._io.crew import DEFAULT_THREADS, Crew
@@ -266,9 +266,7 @@ class CompiledGraph(Runnable):
         self, config: Config, values: Any, as_node: str | None, task_id: str | None, is_async: bool
     ) -> Program[dict[str, Any]]:
         backend, config = self._journal(config)
-        return edit_thread(
-            self._plan, self._options(config, {}, is_async, None, None), backend, values, as_node, task_id
-        )
+        return edit_thread(self._request(values, config, {}, is_async), backend, as_node, task_id)
 
     def _fork(self, config: Config, thread_id: str) -> Program[dict[str, Any]]:
         backend, config = self._journal(config)

@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from retoma._engine.aliases import by_name
-from retoma._engine.events import Stream
-from retoma._engine.options import TARGET_KEY
 from retoma._engine.plan import Plan
-from retoma._engine.runs import CLAIM_KEY
+from retoma._engine.streams import Stream
 from retoma._io.drivers import Program
+from retoma._journal.log import Log
+from retoma._journal.records import Turn
+from retoma._running.hooks import Hook
 from retoma._secrets import secret_values
 from retoma.graph._runnable import Config, RunArguments, Runnable
 from retoma.types import All
@@ -24,18 +25,29 @@ def plan_of(graph: Runnable) -> Plan:
 
 def found_at(graph: G, target: str | None) -> G:
     """A copy whose runs and edits record where the graph was found, so that it can be found again."""
-    return graph.with_config({TARGET_KEY: target}) if target else graph
-
-
-def claiming(graph: G, claim: Callable[[Any], Any]) -> G:
-    """A copy whose runs call `claim` with the log once they hold the thread, and record what it returns."""
-    return graph.with_config({CLAIM_KEY: claim})
+    return graph.copy({"_target": target})
 
 
 def masking(graph: G, context: Any) -> G:
     """A copy whose runs keep the secrets of `context` out of what they store, as they do a config's."""
-    secrets = secret_values({"configurable": context})
-    return graph.with_config({"__retoma_secrets": secrets}) if secrets else graph
+    return graph.copy({"_secrets": secret_values({"configurable": context})})
+
+
+def with_hook(graph: G, hook: Hook) -> G:
+    return graph.copy({"_hooks": [*graph._hooks, hook]})
+
+
+def claiming(graph: G, claim: Callable[[Log], Turn | None]) -> G:
+    """A copy whose runs call `claim` with the log once they hold the thread, and record what it returns."""
+    return with_hook(graph, _Claim(claim))
+
+
+class _Claim(Hook):
+    def __init__(self, claim: Callable[[Log], Turn | None]) -> None:
+        self._claim = claim
+
+    def claim(self, log: Log) -> Turn | None:
+        return self._claim(log)
 
 
 def check_breakpoints(graph: Runnable, *given: All | Sequence[str] | None) -> None:

@@ -9,12 +9,11 @@ from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequen
 from typing import Any, Literal, Self, TypedDict, Unpack, get_args
 
 from retoma._current import CURRENT, SCOPE_KEY, langchain_config
-from retoma._engine.events import Stream
-from retoma._engine.options import PLACE, Options, merge_configs
+from retoma._engine.options import PLACE, TARGET_KEY, merge_configs
 from retoma._engine.plan import Plan
-from retoma._engine.results import INTERRUPT
+from retoma._engine.request import RunRequest
 from retoma._engine.runs import Outcome, run_graph
-from retoma._engine.scheduler import Scheduler
+from retoma._engine.streams import Stream
 from retoma._engine.subgraphs import run_subgraph
 from retoma._engine.task import task_of
 from retoma._io.drivers import Program, Source, aiterate, arun, iterate, run
@@ -22,7 +21,9 @@ from retoma._journal.backend import Backend
 from retoma._left_out import refuse_keywords
 from retoma._running import user_threads
 from retoma._running.action import Action
+from retoma._running.hooks import EVERYWHERE, Hook
 from retoma._running.scope import Scope
+from retoma._threads.values import with_questions
 from retoma.budget import Budget
 from retoma.checkpoint.base import BaseCheckpointSaver
 from retoma.graph._planning import check_nodes
@@ -51,6 +52,11 @@ class RunArguments(TypedDict, total=False):
 
 
 class Runnable:
+    # Set on copies, by `_inside`:
+    _target: str | None = None
+    _hooks: Sequence[Hook] = ()
+    _secrets: Sequence[str] = ()
+
     def __init__(
         self,
         plan: Plan,
@@ -121,11 +127,7 @@ class Runnable:
         value, interrupts = yield from self._run(input, config, arguments, is_async, stream)
         if _version(arguments) == "v2":
             return GraphOutput(self._plan.typed(value), interrupts)
-        return (
-            {**(value if isinstance(value, dict) else {}), INTERRUPT: list(interrupts)}
-            if interrupts
-            else value
-        )
+        return with_questions(value, list(interrupts))
 
     def _stream(
         self, input: Any, config: Config | None, arguments: RunArguments, is_async: bool, holding: Any = None
@@ -169,13 +171,13 @@ class Runnable:
         given = merge_configs(config)
         scope: Scope | None = CURRENT.get() or given["configurable"].get(SCOPE_KEY)
         if scope and self._is_part_of(scope, given):
-            outer = task_of(scope).level
-            merged = merge_configs(ambient or scope.config(), self.config, given)
-            options = self._options(merged, arguments, is_async, stream, outer)
-            return _as_outcome(run_subgraph(self._plan, options, input, scope, is_node=False))
+            config = merge_configs(ambient or scope.config(), self.config, given)
+            request = self._request(input, config, arguments, is_async, stream, scope)
+            return _as_outcome(run_subgraph(request, is_node=False))
+
         if scope and not ambient:
             ambient = scope.config()
-        options = self._options(_own_config(ambient, self.config, given), arguments, is_async, stream, None)
+        request = self._request(input, _own_config(ambient, self.config, given), arguments, is_async, stream)
         if self.checkpointer is True:
             raise RuntimeError(
                 "checkpointer=True is for subgraphs, and cannot be used for root graphs. Give it a saver."
@@ -183,11 +185,11 @@ class Runnable:
         backend = _backend_of(self.checkpointer)
         if backend is None and scope is None:
             user_threads.report_unrecorded_graph(self.name)
-        if backend or options.budget or options.default_budget:
+        if backend or request.budget or request.default_budget:
             user_threads.follow()
         if backend and holding is not None:
-            holding.append((backend, str(options.config["configurable"].get("thread_id"))))
-        return run_graph(self._plan, options, input, backend)
+            holding.append((backend, str(request.config["configurable"].get("thread_id"))))
+        return run_graph(request, backend)
 
     def _is_part_of(self, scope: Scope, config: dict[str, Any]) -> bool:
         """Whether a call from inside a node belongs to that node's run, or is a run of its own."""
@@ -203,57 +205,59 @@ class Runnable:
     def _as_action(self, name: str) -> Action:
         def program(scope: Scope, input: Any) -> Program[Any]:
             task = task_of(scope)
-            outer = task.level
-            config = scope.config() if outer.options.tracer or task.node.metadata else outer.config
-            options = self._options(
-                merge_configs(config, self.config) if self.config else config,
-                {},
-                outer.options.is_async,
-                None,
-                outer,
-            )
-            return (yield from run_subgraph(self._plan, options, input, scope, is_node=True))
+            outer = task.graph.request
+            # The task's own config is dear to build, and adds nothing unless it has callbacks or metadata.
+            config = scope.config() if outer.tracer or task.node.metadata else outer.config
+            if self.config:
+                config = merge_configs(config, self.config)
+            request = self._request(input, config, {}, outer.is_async, caller=scope)
+            return (yield from run_subgraph(request, is_node=True))
 
         return Action(name, program=program)
 
-    def _options(
+    def _request(
         self,
+        input: Any,
         config: dict[str, Any],
         arguments: RunArguments,
         is_async: bool,
-        stream: Stream | None,
-        outer: Scheduler | None,
-    ) -> Options:
-        context, durability = arguments.get("context"), arguments.get("durability") or "sync"
+        stream: Stream | None = None,
+        caller: Scope | None = None,
+    ) -> RunRequest:
+        durability = arguments.get("durability") or "sync"
         if durability not in _DURABILITIES:
             raise ValueError(f"durability must be 'sync', 'async' or 'exit', not {durability!r}.")
+        context = arguments.get("context")
         if context is not None and self._plan.make_context:
             context = self._plan.make_context(context)
-        before, after = arguments.get("interrupt_before"), arguments.get("interrupt_after")
-        options = Options(
-            config,
-            is_async,
-            self.checkpointer,
-            context,
-            self.store,
-            self.cache,
-            arguments.get("control"),
-            durability,
-            _checked_budget(arguments.get("budget")),
-            self.budget,
-            self._breakpoints(before) if before else self.interrupt_before_nodes,
-            self._breakpoints(after) if after else self.interrupt_after_nodes,
-            arguments.get("output_keys"),
-            stream,
+        before = arguments.get("interrupt_before")
+        after = arguments.get("interrupt_after")
+        request = RunRequest(
+            plan=self._plan,
+            input=input,
+            config=config,
+            is_async=is_async,
+            caller=caller,
+            checkpointer=self.checkpointer,
+            context=context,
+            store=self.store,
+            cache=self.cache,
+            control=arguments.get("control"),
+            budget=_checked_budget(arguments.get("budget")),
+            default_budget=self.budget,
+            before=self._breakpoints(before) if before else self.interrupt_before_nodes,
+            after=self._breakpoints(after) if after else self.interrupt_after_nodes,
             strict=self.strict,
+            durability=durability,
+            target=self._target or config["configurable"].get(TARGET_KEY),
+            secrets=self._secrets,
+            output_keys=arguments.get("output_keys"),
+            stream=stream,
+            hooks=[*self._hooks, *EVERYWHERE],
         )
-        if outer:
-            inherited = outer.options
-            options.context = inherited.context if context is None else context
-            options.store = inherited.store if self.store is None else self.store
-            options.cache = inherited.cache if self.cache is None else self.cache
-            options.strict = inherited.strict or self.strict
-        return options
+        if caller:
+            request.inherit(task_of(caller).graph.request)
+        return request
 
     def _breakpoints(self, names: All | Sequence[str] | None) -> Collection[str]:
         if names == "*":

@@ -9,12 +9,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from retoma._engine.task import Task
+from retoma._engine.request import RunRequest
+from retoma._engine.task import PAUSED, Task
 from retoma._io.drivers import Emit, Program, Request
 from retoma._journal import ids
 from retoma._journal.records import End, Failed, Record, Usage
 from retoma._running.effect import EffectCall, Rules
-from retoma._running.run import Run
+from retoma._running.hooks import EVERYWHERE, Hook
 from retoma._running.scope import Scope
 from retoma.constants import START
 from retoma.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
@@ -33,24 +34,28 @@ def instrument(tracer_provider: trace.TracerProvider | None = None) -> None:
     """Trace every run of this process, with the given provider or else the global one."""
     if not isinstance(tracer_provider, trace.TracerProvider | None):
         raise TypeError(f"instrument takes an OpenTelemetry TracerProvider, not {tracer_provider!r}.")
-    Run.observer = _Observer(trace.get_tracer("retoma", tracer_provider=tracer_provider))
+    uninstrument()
+    EVERYWHERE.append(_Spans(trace.get_tracer("retoma", tracer_provider=tracer_provider)))
 
 
 def uninstrument() -> None:
     """Start no more spans. Those that are open end as usual."""
-    Run.observer = None
+    EVERYWHERE[:] = [hook for hook in EVERYWHERE if not isinstance(hook, _Spans)]
 
 
-class _Observer:
+class _Spans(Hook):
     def __init__(self, tracer: trace.Tracer) -> None:
         self._tracer = tracer
 
-    def run(self, name: str, config: dict[str, Any], work: Program[_T]) -> Program[_T]:
+    def graph(self, request: RunRequest, work: Program[_T]) -> Program[_T]:
+        if request.caller:  # a subgraph is seen through its tasks
+            return work
+        name = request.plan.name
         attributes = {
             "gen_ai.operation.name": "invoke_workflow",
             "gen_ai.agent.name": name,
             "gen_ai.workflow.name": name,  # what version 1.41 of the conventions calls it
-            **_conversation(config),
+            **_conversation(request.config),
         }
         return self._spanned(f"invoke_workflow {name}", attributes, work)
 
@@ -61,15 +66,15 @@ class _Observer:
         def conclude(span: _Span) -> None:  # a task keeps its error, and does not raise it
             if task.error:
                 span.stopped_by(task.error)
-            elif task.questions is not None:
+            elif task.phase is PAUSED:
                 span.set_status("paused")
-            elif task.cached:
+            elif task.reused:
                 span.set_status("replayed")
 
-        attributes = {"retoma.node": task.name, "retoma.task.id": task.id, "retoma.step": task.level.step + 1}
+        attributes = {"retoma.node": task.name, "retoma.task.id": task.id, "retoma.step": task.graph.step + 1}
         return self._spanned(f"task {task.name}", attributes, work, conclude=conclude)
 
-    def attempt(self, scope: Scope, name: str, work: Program[_T]) -> Program[_T]:
+    def attempt(self, scope: Scope, name: str, input: Any, work: Program[_T]) -> Program[_T]:
         if name == START:
             return work
         label = "attempt" if name == scope.task.name else "route"
@@ -102,6 +107,8 @@ class _Observer:
         kind: trace.SpanKind = trace.SpanKind.INTERNAL,
         conclude: Callable[[_Span], None] | None = None,
     ) -> Program[_T]:
+        if self not in EVERYWHERE:  # it was taken away while this run went on
+            return (yield from work)
         span = _Span(
             self._tracer.start_span(name, kind=kind, attributes={"retoma.status": "done", **attributes})
         )

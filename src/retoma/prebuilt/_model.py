@@ -68,7 +68,7 @@ class Reply:
         return {"messages": [reply]}
 
     def _input(self, scope: Scope, state: Any) -> Program[Any]:
-        if messages := scope.task.level.values.get(MODEL_INPUT):  # type: ignore[attr-defined]
+        if messages := scope.task.graph.values.get(MODEL_INPUT):  # type: ignore[attr-defined]
             state = _with_messages(state, messages)
         else:
             messages = read_key(state, "messages", [])

@@ -20,7 +20,7 @@ def following_edits(tools: Action) -> Action:
 
     def program(scope: Scope, input: Any) -> Program[Any]:
         if (task := task_of(scope)).send:
-            messages, (sent, _) = task.level.values.get("messages", ()), unpack(input, "messages")
+            messages, (sent, _) = task.graph.values.get("messages", ()), unpack(input, "messages")
             calls = [call for one in sent if (call := _as_it_stands(one, messages))]
             if not calls:
                 return None

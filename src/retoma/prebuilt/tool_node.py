@@ -100,7 +100,7 @@ class ToolNode(Runnable[Any, Any]):
 
     def _as_node(self, scope: Scope, input: Any) -> Program[Any]:
         # A generator, so that the config is read only once the task's callbacks are in it.
-        return (yield from self._answer(scope, input, scope.config(), _task(scope).level.options.is_async))
+        return (yield from self._answer(scope, input, scope.config(), _task(scope).graph.request.is_async))
 
     def _called(self, input: Any, config: RunnableConfig | None, is_async: bool) -> Program[Any]:
         given = merge_configs(config)
@@ -161,9 +161,9 @@ def _task(scope: Scope) -> Task:
 
 def _graph_state(task: Task, calls: Any) -> Any:
     """The state that an edge would have brought. A node that was sent something else has no such schema."""
-    level = task.level
-    reader = task.node if task.send is None or task.send.arg is calls else level.plan.entry
-    return reader.read(level.readable())
+    graph = task.graph
+    reader = task.node if task.send is None or task.send.arg is calls else graph.plan.entry
+    return reader.read(graph.readable())
 
 
 def _by_name(tools: Sequence[BaseTool | Callable[..., Any]]) -> dict[str, BaseTool]:

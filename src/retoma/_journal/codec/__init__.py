@@ -26,13 +26,14 @@ from retoma._journal.codec.classes import note_types
 from retoma._journal.codec.hashing import fingerprint
 from retoma._journal.codec.plain import decode_plain, to_plain
 from retoma._journal.codec.rules import register_type
-from retoma._journal.codec.wire import MAX_VALUE_BYTES, decode, encode
+from retoma._journal.codec.wire import MAX_VALUE_BYTES, decode, encode, encode_for
 
 __all__ = [
     "MAX_VALUE_BYTES",
     "decode",
     "decode_plain",
     "encode",
+    "encode_for",
     "fingerprint",
     "note_types",
     "register_type",

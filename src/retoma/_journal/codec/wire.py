@@ -145,3 +145,11 @@ def _rebuild(items: list[Any]) -> Any:
         raise SerializationError(
             f"Cannot rebuild a stored {what}: {type(error).__name__}: {error}"
         ) from error
+
+
+def encode_for(value: Any, who: str, where: str) -> bytes:
+    """`encode`, with an error that says whose value it is."""
+    try:
+        return encode(value)
+    except SerializationError as error:
+        raise SerializationError(f"{who} gave {where} a value that cannot be stored. {error}") from None

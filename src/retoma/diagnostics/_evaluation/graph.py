@@ -69,7 +69,7 @@ def build_graph(load: _Load | None = None) -> CompiledStateGraph:
 
 
 def _saver() -> BaseCheckpointSaver:
-    saver: BaseCheckpointSaver = task_of(current("An evaluation")).level.options.checkpointer
+    saver: BaseCheckpointSaver = task_of(current("An evaluation")).graph.request.checkpointer
     return saver
 
 

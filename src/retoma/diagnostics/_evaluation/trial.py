@@ -11,13 +11,13 @@ from collections.abc import Mapping
 from typing import Any, TypedDict
 
 from retoma import _targets
-from retoma._engine.options import TARGET_KEY
 from retoma._journal.codec import to_plain
 from retoma._threads.report import Report
 from retoma.checkpoint.base import BaseCheckpointSaver
 from retoma.diagnostics._evaluation.scoring import Source
 from retoma.errors import StorageError, ThreadBusyError
 from retoma.graph._compiled import CompiledGraph
+from retoma.graph._inside import found_at
 from retoma.retry._describe import describe
 
 
@@ -64,11 +64,11 @@ def run_trial(
     context: Any,
 ) -> Trial:
     """Start the thread, or go on with it. One that has already ended is only read."""
-    graph = graph.copy({"checkpointer": saver})
+    graph = found_at(graph.copy({"checkpointer": saver}), target)
     report, output, error = Report.open(saver._backend, thread), None, None
     if not (report and report.status in ("failed", "paused")):
         fresh = None if report and report.fold.root.checkpoint else _fitted(graph, input)
-        config = {"thread_id": thread, TARGET_KEY: target}
+        config = {"thread_id": thread}
         try:
             # In an empty context, it is no part of the run that is calling it.
             output = contextvars.Context().run(_invoke, graph, fresh, config, context)
