@@ -10,7 +10,7 @@ import pytest
 
 import retoma
 from retoma._io.drivers import run
-from retoma._runs.request import RunRequest
+from retoma._runs.request import WorkRequest
 from retoma._runs.submitting import submit
 from retoma._threads.catalog import Threads
 
@@ -192,7 +192,7 @@ def test_prune_spares_what_was_used_after_it_was_listed(saver):
 
 
 def test_a_queued_thread_is_left_to_its_worker(cli, journal):
-    run(submit(journal._backend, RunRequest("t", {}, "flows:chain")))
+    run(submit(journal._backend, WorkRequest("t", {}, "flows:chain")))
     assert ids(cli, "--status", "queued") == ["t"]
     assert "retoma resume" not in cli("show", "t", code=0).err
     assert "is queued" in cli("resume", "t", code=1).err

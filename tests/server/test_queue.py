@@ -15,7 +15,7 @@ import retoma
 from retoma._io import drivers
 from retoma._journal.log import holding
 from retoma._journal.records import End
-from retoma._runs.request import RunRequest
+from retoma._runs.request import WorkRequest
 from retoma._runs.submitting import submit
 
 FAULTY = [f"{Path(__file__).with_name('faulty_flows.py')}:{name}" for name in ("plain", "approval")]
@@ -121,7 +121,7 @@ def test_a_run_that_continues_takes_up_the_submission_that_a_worker_left(sqlite_
         log.end(End("stopped"))
 
     with retoma.open_checkpointer(sqlite_server.db) as saver:
-        drivers.run(submit(saver._backend, RunRequest(name, None)))
+        drivers.run(submit(saver._backend, WorkRequest(name, None)))
         drivers.run(holding(saver._backend, name, drained))
     assert runs.wait(name, "plain")["log"] == ["a", "b"]
 

@@ -14,8 +14,9 @@ import retoma
 from retoma._io.drivers import run
 from retoma._runs.crashes import ON_A_WORKER
 from retoma._runs.outcomes import EndedRun
-from retoma._runs.request import RunRequest
+from retoma._runs.request import Secrets, WorkRequest
 from retoma._runs.submitting import read, submit
+from retoma._runs.turn import Turn
 from retoma._runs.worker import Attempt, Hosted
 from retoma.checkpoint.memory import InMemorySaver
 from retoma.errors import RetomaError, ThreadBusyError
@@ -44,7 +45,7 @@ def one_node(node, **policies):
 
 def attempt(graph, input, **more):
     backend = graph.checkpointer._backend
-    job = run(submit(backend, RunRequest("t", input, "graph", **more))).job
+    job = run(submit(backend, WorkRequest("t", input, "graph", **more))).job
     return Attempt(graph.checkpointer, Hosted("graph", graph), job, threading.Lock())
 
 
@@ -88,9 +89,17 @@ def test_input_refused_before_its_run_began_is_kept_with_what_a_resume_does_not_
     assert graph.get_state({"thread_id": "t"}).values == {"log": ["in", "mine"]}
 
 
+def test_an_error_before_the_run_began_is_stored_without_the_secrets_of_its_request():
+    graph = one_node(dict).compile(InMemorySaver())
+    backend, request = graph.checkpointer._backend, WorkRequest("t", {"log": []}, "graph", key="k")
+    secrets = Secrets({"api_key": "in-the-config"}, {"password": "in-the-context"})
+    run(Turn(backend, graph, request, secrets).fail(ValueError("Refused in-the-config, in-the-context")))
+    assert read(backend, "t").end.error["message"] == "Refused ***, ***"
+
+
 def test_a_run_that_keeps_killing_its_worker_fails(tmp_path):
     with retoma.open_checkpointer(tmp_path / "runs.db") as saver:
-        job = run(submit(saver._backend, RunRequest("t", {"do": ["b:kill"]}, "graph"))).job
+        job = run(submit(saver._backend, WorkRequest("t", {"do": ["b:kill"]}, "graph"))).job
         source = f"import sys; sys.path.append({str(Path(__file__).parent)!r})\n{ONE_TURN}"
 
         def turn():

@@ -22,7 +22,7 @@ from retoma._io.drivers import Program
 from retoma._journal import travel
 from retoma._journal.fold import Fold
 from retoma._journal.log import Log
-from retoma._journal.records import Answered, Begin, Turn
+from retoma._journal.records import Answered, Begin, Claim
 from retoma._running.run import Run
 from retoma._secrets import storable_metadata
 from retoma._threads import configs, rules
@@ -83,7 +83,7 @@ def open_run(request: RunRequest, run: Run) -> Program[Opening]:
     return Opening(input, is_new, list(answers), was_done=was_done)
 
 
-def begin(request: RunRequest, log: Log, *, is_new: bool = False, turn: Turn | None = None) -> Program[None]:
+def begin(request: RunRequest, log: Log, *, is_new: bool = False, turn: Claim | None = None) -> Program[None]:
     """Record that a run, or an edit, has taken the thread."""
     yield from drift.recall_reducers(log)
     log.begin(

@@ -43,7 +43,7 @@ Asked: TypeAlias = tuple[str, bytes, bytes]
 
 
 class Submission(NamedTuple):
-    """A run that a worker is asked to make. It is a field of `End`."""
+    """A run that a worker or a server is asked to make. It is a field of `End`."""
 
     key: str  # the same for a repeat
     graph: str  # a name to look up among a worker's graphs, never to import
@@ -56,12 +56,12 @@ class Submission(NamedTuple):
     checkpoint: str | None = None  # the one to go back to first
 
 
-class Turn(NamedTuple):
-    """A worker's go at the open submission. It is a field of `Begin`."""
+class Claim(NamedTuple):
+    """The run is a turn at the open submission. It is a field of `Begin`."""
 
-    outputs: str | Sequence[str]  # the state keys that make the graph's output
-    progress: Sequence[int]  # changes whenever a task finishes
-    crashes: int  # of the turns just before it, with no task finished in between
+    outputs: str | Sequence[str] | None = None  # only in format 1, whose `Begin` has none
+    progress: Sequence[int] = ()  # changes whenever a task finishes
+    crashes: int = 0  # of the turns just before it, with no task finished in between
 
 
 class Begin(NamedTuple):
@@ -72,7 +72,7 @@ class Begin(NamedTuple):
     fresh: bool = False  # it brings new input
     budget: dict[str, float] | None = None
     target: str | None = None  # where the command line found the graph
-    turn: Turn | None = None
+    turn: Claim | None = None
     outputs: str | Sequence[str] | None = None  # the state key that is the graph's output, or those in it
 
 

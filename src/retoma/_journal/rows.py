@@ -28,7 +28,7 @@ _FORMAT_1 = (
 _LAYOUTS = {cls: list(defaults_of(cls).items()) for cls in _CLASSES.values()}
 
 # The fields that hold an object with fields of its own.
-_NESTED: dict[type, tuple[str, type]] = {r.Begin: ("turn", r.Turn), r.End: ("submission", r.Submission)}
+_NESTED: dict[type, tuple[str, type]] = {r.Begin: ("turn", r.Claim), r.End: ("submission", r.Submission)}
 
 
 class DamagedRow(Exception):

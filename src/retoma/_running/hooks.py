@@ -11,11 +11,11 @@ from typing import Any
 
 from retoma._io.drivers import Program, T
 from retoma._journal.log import Log
-from retoma._journal.records import Record, Turn
+from retoma._journal.records import Claim, Record
 
 
 class Hook:
-    def claim(self, log: Log) -> Turn | None:
+    def claim(self, log: Log) -> Claim | None:
         """The run has taken its thread, and written nothing. Raise to refuse, or name a worker's turn."""
         return None
 

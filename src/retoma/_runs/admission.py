@@ -18,7 +18,7 @@ from retoma._reporting import listed
 from retoma._runs import outcomes, submitting
 from retoma._runs.outcomes import EndedRun, Gone
 from retoma._runs.queue import Json, Queue, QueuedRun, RunStatus
-from retoma._runs.request import RunRequest
+from retoma._runs.request import WorkRequest
 from retoma._runs.submitting import Job
 from retoma._runs.thread_table import Head, ThreadTable, now
 from retoma._threads.configs import timestamp
@@ -60,7 +60,7 @@ class Admission:
     notifies: bool
     on_fleet: bool
 
-    def admit(self, request: RunRequest, has_room: bool) -> Accepted:
+    def admit(self, request: WorkRequest, has_room: bool) -> Accepted:
         """Commit the run, whose id is the request's key, or raise why not.
 
         It is added only if no other has been since it was judged. So of two answers at once, the second is
@@ -141,7 +141,7 @@ class Admission:
 
     # A request that depends on its thread
 
-    def _completed(self, request: RunRequest) -> tuple[RunRequest, Fold | None]:
+    def _completed(self, request: WorkRequest) -> tuple[WorkRequest, Fold | None]:
         """With its answer addressed, and with what it inherits. Raises if it has nothing to act on."""
         if request.fresh and not request.checkpoint_id:
             return request, None
@@ -161,7 +161,7 @@ class Admission:
                 )
         return request if request.fresh else self._inheriting(request, reader, fold), fold
 
-    def _inheriting(self, request: RunRequest, reader: Reader, fold: Fold) -> RunRequest:
+    def _inheriting(self, request: WorkRequest, reader: Reader, fold: Fold) -> WorkRequest:
         """With the last run's config and context, where it gives none. Their secrets were never stored."""
         names = [name for name in ("config", "context") if getattr(request, name) is None]
         last = self.queue.last_begun(request.thread_id) if names else None

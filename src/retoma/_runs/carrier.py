@@ -21,7 +21,7 @@ from retoma._runs.live import Encode, Feed, Live, off_loop
 from retoma._runs.outcomes import DispatchError
 from retoma._runs.queue import Queue, QueuedRun, RunStatus
 from retoma._runs.remote import RemoteDispatcher
-from retoma._runs.request import RunRequest, Secrets
+from retoma._runs.request import Secrets, WorkRequest
 from retoma._runs.submitting import Closed, Job
 from retoma._runs.turn import Turn
 from retoma._secrets import redact
@@ -50,7 +50,7 @@ class Site(NamedTuple):
     admission: Admission
     graphs: Mapping[str, Served]
     workers: Workers | None
-    encoder: Callable[[RunRequest], Encode]
+    encoder: Callable[[WorkRequest], Encode]
 
 
 class Carrier:
@@ -105,7 +105,7 @@ class Carrier:
         work = run.job or _for_journal(run, input, workers)
         if self.live.cancelled or run.cancelled:
             await self._cancel(workers)
-        elif isinstance(work, RunRequest) and work.continues and (other := Job.of(fold)):
+        elif isinstance(work, WorkRequest) and work.continues and (other := Job.of(fold)):
             await self._follow(other)  # what there is to continue is a submission that a worker has left open
         elif refusal := crashes.ON_A_SERVER.refusal(fold, self._deaths):
             await arun(submitting.close(self._site.backend, work, Closed.FAILED, describe(refusal)))
@@ -124,7 +124,7 @@ class Carrier:
         else:
             await arun(submitting.close(self._site.backend, run.job, Closed.CANCELLED))
 
-    async def _on_fleet(self, fleet: RemoteDispatcher, work: Job | RunRequest, fold: Fold) -> None:
+    async def _on_fleet(self, fleet: RemoteDispatcher, work: Job | WorkRequest, fold: Fold) -> None:
         if isinstance(work, Job):  # the server that submitted it may have died before it told Temporal
             await arun(fleet.start(work, submitting.route_of(fold)))
         else:
@@ -137,7 +137,7 @@ class Carrier:
         self.live.run = await off_loop(self._site.queue.start, self.live.run._replace(job=job))
         self.live.ring()
 
-    async def _here(self, work: Job | RunRequest, fold: Fold) -> None:
+    async def _here(self, work: Job | WorkRequest, fold: Fold) -> None:
         live, site = self.live, self._site
         run = live.run
         if self._secrets is None:
@@ -158,7 +158,7 @@ class Carrier:
             attempt.result()
 
 
-def _for_journal(run: QueuedRun, input: Any, workers: Workers | None) -> RunRequest:
+def _for_journal(run: QueuedRun, input: Any, workers: Workers | None) -> WorkRequest:
     """Its turn has come, so new input no longer asks whether it may drop the thread's pending work."""
     request = run.request
     labels = {"run_id": run.id, **labels_of(run.graph)}

@@ -15,7 +15,6 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from retoma._journal import records
 from retoma._journal.fold import Fold
 from retoma._threads import rules
 from retoma.constants import START
@@ -66,5 +65,5 @@ def recorded_deaths(fold: Fold) -> int:
     """How many turns in a row were cut off with no task finished in between."""
     if fold.end or not fold.inbox.taken or not fold.run.turn:
         return 0
-    last = records.Turn(*fold.run.turn)
+    last = fold.run.turn
     return last.crashes + 1 if tuple(last.progress) == progress(fold) else 1

@@ -31,7 +31,7 @@ from retoma._runs.graphs import Served
 from retoma._runs.live import Encode, Live, off_loop, within
 from retoma._runs.outcomes import EndedRun, Gone
 from retoma._runs.queue import Entry, Queue, QueuedRun, RunStatus
-from retoma._runs.request import RunRequest, Secrets
+from retoma._runs.request import Secrets, WorkRequest
 from retoma._runs.submitting import Closed, Job
 from retoma._runs.thread_table import ThreadTable
 from retoma._secrets import redact
@@ -68,7 +68,7 @@ class LocalDispatcher:
         *,
         concurrency: int,
         workers: Workers | None,
-        encoder: Callable[[RunRequest], Encode],
+        encoder: Callable[[WorkRequest], Encode],
         notice: WriteNotice,
         notifies: bool,
     ) -> None:
@@ -126,7 +126,7 @@ class LocalDispatcher:
 
     # What a server asks
 
-    async def accept(self, request: RunRequest) -> QueuedRun:
+    async def accept(self, request: WorkRequest) -> QueuedRun:
         """Once this returns, the run is in the database."""
         run_id = str(uuid4())
         has_room = self._room() > len(self._waiting) and not (self._suspects or self.stopping)
@@ -330,7 +330,7 @@ class LocalDispatcher:
             if fold and crashes.progress(fold) != suspect.progress:
                 return
 
-    def _crashed_threads(self) -> list[RunRequest]:
+    def _crashed_threads(self) -> list[WorkRequest]:
         """Those that `retoma run` began on a served graph. Nothing says which graph any other belongs to."""
         names = {served.target: served.name for served in self._graphs.values()}
         found = []
@@ -339,5 +339,5 @@ class LocalDispatcher:
                 with suppress(RetomaError):  # a damaged thread says so to whoever opens it
                     fold = submitting.read(self._backend, thread.id)
                     if fold and not fold.inbox.open and (name := names.get(fold.run.target or "")):
-                        found.append(RunRequest(thread.id, None, name))
+                        found.append(WorkRequest(thread.id, None, name))
         return found

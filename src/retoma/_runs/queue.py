@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 from retoma._db import Database, Execute, marks
 from retoma._runs import thread_table as threads
 from retoma._runs.graphs import labels_of
-from retoma._runs.request import RunRequest
+from retoma._runs.request import WorkRequest
 from retoma._runs.submitting import Job
 from retoma._runs.tables import ACTIVE
 from retoma._runs.thread_table import now
@@ -44,7 +44,7 @@ class RunStatus(StrEnum):
 class QueuedRun(NamedTuple):
     id: str
     graph: str
-    request: RunRequest  # without its input and its secrets
+    request: WorkRequest  # without its input and its secrets
     created: int
     updated: int
     status: RunStatus = RunStatus.PENDING
@@ -262,7 +262,7 @@ def _as_run(row: Sequence[Any]) -> QueuedRun:
     stored = dict(zip(_COLUMNS.split(", "), row, strict=True))
     settings = json.loads(stored["settings"])
     fields = {field: settings[name] for field, name in _SETTINGS.items()}
-    request = RunRequest(stored["thread"], None, stored["graph"], key=stored["id"], **fields)
+    request = WorkRequest(stored["thread"], None, stored["graph"], key=stored["id"], **fields)
     return QueuedRun(
         stored["id"],
         stored["graph"],

@@ -19,7 +19,7 @@ from retoma._journal.fold import Fold
 from retoma._runs import outcomes, submitting
 from retoma._runs.graphs import Route
 from retoma._runs.outcomes import DispatchError, EndedRun
-from retoma._runs.request import RunRequest
+from retoma._runs.request import WorkRequest
 from retoma._runs.submitting import Closed, Job, Receipt
 from retoma.checkpoint._inside import backend_of
 from retoma.checkpoint.base import BaseCheckpointSaver
@@ -43,7 +43,7 @@ class RemoteDispatcher:
         self._backend = backend_of(saver)
         self._link = link
 
-    def submit(self, request: RunRequest) -> Program[Receipt]:
+    def submit(self, request: WorkRequest) -> Program[Receipt]:
         yield _call(self._link.client)  # so that a wrong address leaves nothing in the journal
         receipt = yield from submitting.submit(self._backend, request)
         yield from self.start(receipt.job, receipt.route)

@@ -22,7 +22,7 @@ class Secrets(NamedTuple):
 
 
 @dataclass(frozen=True)
-class RunRequest:
+class WorkRequest:
     """A None stands for whatever the thread's last run had."""
 
     thread_id: str

@@ -26,7 +26,7 @@ from retoma._journal.reader import Reader
 from retoma._journal.records import End, Submission
 from retoma._reporting import listed, warn
 from retoma._runs.graphs import DEFAULT_TASK_QUEUE, Route, variable_of
-from retoma._runs.request import RunRequest
+from retoma._runs.request import WorkRequest
 from retoma._secrets import secret_values
 from retoma._threads import rules
 from retoma._threads.status import Status
@@ -80,7 +80,7 @@ def read(backend: Backend, thread_id: str) -> Fold | None:
     return reader.fold_until() if reader else None
 
 
-def submit(backend: Backend, request: RunRequest) -> Program[Receipt]:
+def submit(backend: Backend, request: WorkRequest) -> Program[Receipt]:
     """Commit the submission for a worker to find, unless the thread has it already."""
 
     def write(log: Log) -> Program[Receipt]:
@@ -113,7 +113,7 @@ def add(log: Log, submission: Submission) -> Job:
 
 
 def close(
-    backend: Backend, work: Job | RunRequest, why: Closed, error: dict[str, Any] | None = None
+    backend: Backend, work: Job | WorkRequest, why: Closed, error: dict[str, Any] | None = None
 ) -> Program[None]:
     """End a submission that no run has ended, if it is still open. This needs the thread's lease.
 
@@ -154,7 +154,7 @@ def _with_key(fold: Fold, stored_key: str) -> Ticket | None:
     return next((ticket for ticket in reversed(fold.inbox.tickets) if ticket.key == stored_key), None)
 
 
-def _key(request: RunRequest) -> str:
+def _key(request: WorkRequest) -> str:
     if request.key is not None:
         return _stored_key(request.key)
     _encode(request.input)  # for its error, which says whose value it is
@@ -167,7 +167,7 @@ def _repeat_of(fold: Fold, ticket: Ticket) -> Receipt:
     return Receipt(job, None if ticket.ended else route_of(fold), repeated=True)
 
 
-def _earlier(fold: Fold, request: RunRequest, key: str) -> Receipt | None:
+def _earlier(fold: Fold, request: WorkRequest, key: str) -> Receipt | None:
     """The submission that this one repeats, if any. Another that is still open is an error."""
     inbox, same = fold.inbox, _with_key(fold, key)
     if same and (request.key is not None or not same.ended or not _applies_again(fold, request, key)):
@@ -187,7 +187,7 @@ def _earlier(fold: Fold, request: RunRequest, key: str) -> Receipt | None:
     return None
 
 
-def _applies_again(fold: Fold, request: RunRequest, key: str) -> bool:
+def _applies_again(fold: Fold, request: WorkRequest, key: str) -> bool:
     """Whether it is a plain resume, an answer that the thread waits for, or input that never ran."""
     if request.fresh:
         unused = _unused_input(fold)
@@ -214,7 +214,7 @@ def _unused_input(fold: Fold) -> Submission | None:
 # What is stored
 
 
-def submission_for(fold: Fold, request: RunRequest, *, with_input: bool = True) -> Submission:
+def submission_for(fold: Fold, request: WorkRequest, *, with_input: bool = True) -> Submission:
     """The request, completed from the thread's last submission. Raises if the thread cannot take it."""
     last = fold.inbox.latest
     unused = _unused_input(fold) if request.continues else None
@@ -245,7 +245,7 @@ def submission_for(fold: Fold, request: RunRequest, *, with_input: bool = True) 
     return submission
 
 
-def _check_fits(fold: Fold, request: RunRequest) -> None:
+def _check_fits(fold: Fold, request: WorkRequest) -> None:
     if (request.input is None or request.answering) and not fold.root.checkpoint:
         raise ResumeError(f"Thread {fold.thread_id!r} has never run, so there is nothing to continue.")
     if request.fresh and fold.root.tasks and not (request.restart or request.checkpoint_id):
@@ -255,7 +255,7 @@ def _check_fits(fold: Fold, request: RunRequest) -> None:
         )
 
 
-def _input_of(fold: Fold, request: RunRequest) -> Any:
+def _input_of(fold: Fold, request: WorkRequest) -> Any:
     if request.answering and not request.checkpoint_id:
         return addressed(fold, request.input, may_repeat=True)
     return request.input

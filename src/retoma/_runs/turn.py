@@ -22,13 +22,13 @@ from retoma._journal.fold import Fold
 from retoma._journal.log import Log
 from retoma._runs import crashes, outcomes, submitting
 from retoma._runs.outcomes import EndedRun
-from retoma._runs.request import RunRequest, Secrets
+from retoma._runs.request import Secrets, WorkRequest
 from retoma._runs.submitting import Closed, Job
 from retoma._secrets import secret_values
 from retoma.budget import _with_limits
 from retoma.errors import GraphDrained
 from retoma.graph._compiled import CompiledGraph
-from retoma.graph._inside import as_program, claiming, masking, plan_of
+from retoma.graph._inside import as_program, claiming, masking
 from retoma.retry._describe import describe
 from retoma.runtime import RunControl
 
@@ -37,11 +37,10 @@ class Turn:
     """To stop it and leave the run open, drain `control`. After that it may be cancelled too."""
 
     def __init__(
-        self, backend: Backend, graph: CompiledGraph, work: Job | RunRequest, secrets: Secrets | None = None
+        self, backend: Backend, graph: CompiledGraph, work: Job | WorkRequest, secrets: Secrets | None = None
     ) -> None:
-        self._backend, self._work = backend, work
+        self._backend, self._graph, self._work = backend, graph, work
         self._secrets = secrets or Secrets()
-        self._graph = masking(graph, self._secrets.context)
         self.control = RunControl()
         # Once it has the thread:
         self.log: Log | None = None
@@ -67,7 +66,9 @@ class Turn:
         return True
 
     def fail(self, error: BaseException) -> Program[None]:
-        facts = describe(error, secret_values(merge_configs(self._graph.config, self._secrets.config)))
+        config = merge_configs(self._graph.config, self._secrets.config)
+        secrets = [*secret_values(config), *secret_values({"configurable": self._secrets.context})]
+        facts = describe(error, secrets)
         return submitting.close(self._backend, self._work, Closed.FAILED, facts)
 
     def ended(self) -> EndedRun | None:
@@ -80,18 +81,16 @@ class Turn:
     def _run(self, fold: Fold, is_async: bool, stream: Stream | None) -> Program[Any]:
         work, seq = self._work, fold.seq
         submission, input, taken = self._starting_point(fold)
-        plan = plan_of(self._graph)
 
-        def claim(log: Log) -> records.Turn | None:
-            if log.backend is not self._backend or log.lease.thread_id != work.thread_id:
-                return None  # a node's own run, which inherits the config
+        def claim(log: Log) -> records.Claim:
             if _is_outdated(work, seq, log.fold):
                 raise busy(work.thread_id)
             # The run records the input itself.
             self.job = work if isinstance(work, Job) else submitting.add(log, submission._replace(input=None))
             self.log = log
-            outputs = plan.root or list(plan.output_keys)
-            return records.Turn(outputs, crashes.progress(log.fold), crashes.recorded_deaths(log.fold))
+            return records.Claim(
+                progress=crashes.progress(log.fold), crashes=crashes.recorded_deaths(log.fold)
+            )
 
         place = {"thread_id": work.thread_id, "checkpoint_id": None if taken else submission.checkpoint}
         config = merge_configs(decode(submission.config), self._secrets.config, place)
@@ -102,7 +101,7 @@ class Turn:
         arguments.update(durability="sync", budget=budget, control=self.control)
         if self._secrets.context is not None:
             arguments["context"] = self._secrets.context
-        graph = claiming(self._graph, claim)
+        graph = claiming(masking(self._graph, self._secrets.context), claim)
         return as_program(graph, input, config, arguments, is_async=is_async, stream=stream)
 
     def _starting_point(self, fold: Fold) -> tuple[records.Submission, Any, bool]:
@@ -118,8 +117,8 @@ class Turn:
         return submission, None if submission.input is None else decode(submission.input), taken
 
 
-def _is_outdated(work: Job | RunRequest, seq: int, now: Fold) -> bool:
+def _is_outdated(work: Job | WorkRequest, seq: int, now: Fold) -> bool:
     """Whether what was decided at record `seq` must be decided again."""
-    if isinstance(work, RunRequest) and work.fresh and work.restart:  # it depends on nothing in the thread
+    if isinstance(work, WorkRequest) and work.fresh and work.restart:  # it depends on nothing in the thread
         return Job.of(now, work.key) is not None
     return now.seq != seq

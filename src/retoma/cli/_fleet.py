@@ -14,7 +14,7 @@ from retoma.cli._errors import Code, UsageError
 if TYPE_CHECKING:
     from retoma._runs.outcomes import EndedRun
     from retoma._runs.remote import RemoteDispatcher
-    from retoma._runs.request import RunRequest
+    from retoma._runs.request import WorkRequest
     from retoma._threads.views import ThreadView
     from retoma.cli._database import Database
     from retoma.temporal._connection import Connection
@@ -117,7 +117,7 @@ def graph_names(targets: list[str]) -> dict[str, str]:
     return names
 
 
-def dispatch(temporal: Temporal, database: Database, request: RunRequest, *, wait: bool) -> int:
+def dispatch(temporal: Temporal, database: Database, request: WorkRequest, *, wait: bool) -> int:
     """Submit, say so, and with `wait` print the outcome. Returns the exit code."""
     from retoma._io.drivers import run
 

@@ -77,12 +77,12 @@ def resume(
             _show_cut(report, answers)
             return 0
         if temporal is not None:
-            from retoma._runs.request import RunRequest
+            from retoma._runs.request import WorkRequest
 
             server = fleet.Temporal(temporal, namespace, task_queue, tls, tls_ca, tls_cert, tls_key, api_key)
             input = None if answer is None else Command[Any](resume=answers)
             graph = target and fleet.graph_name(target)
-            request = RunRequest(thread, input, graph, task_queue, key, limits=limits)
+            request = WorkRequest(thread, input, graph, task_queue, key, limits=limits)
             return fleet.dispatch(server, database, request, wait=wait)
         check_idle(database, report)
         if answer is None and (report.needs_answer or report.status == Status.DONE):

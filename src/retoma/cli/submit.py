@@ -39,12 +39,12 @@ def submit(
 
     The graph's code is not needed here. Repeating a submission to the same thread starts nothing new.
     """
-    from retoma._runs.request import RunRequest
+    from retoma._runs.request import WorkRequest
     from retoma.cli._database import Database
     from retoma.cli._running import new_thread_id
 
     server = fleet.Temporal(temporal, namespace, task_queue, tls, tls_ca, tls_cert, tls_key, api_key)
-    request = RunRequest(
+    request = WorkRequest(
         thread or new_thread_id(),
         options.read_input(input),
         fleet.graph_name(target),

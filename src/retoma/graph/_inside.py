@@ -10,7 +10,7 @@ from retoma._engine.plan import Plan
 from retoma._engine.streams import Stream
 from retoma._io.drivers import Program
 from retoma._journal.log import Log
-from retoma._journal.records import Turn
+from retoma._journal.records import Claim
 from retoma._running.hooks import Hook
 from retoma._secrets import secret_values
 from retoma.graph._runnable import Config, RunArguments, Runnable
@@ -37,16 +37,16 @@ def with_hook(graph: G, hook: Hook) -> G:
     return graph.copy({"_hooks": [*graph._hooks, hook]})
 
 
-def claiming(graph: G, claim: Callable[[Log], Turn | None]) -> G:
+def claiming(graph: G, claim: Callable[[Log], Claim | None]) -> G:
     """A copy whose runs call `claim` with the log once they hold the thread, and record what it returns."""
-    return with_hook(graph, _Claim(claim))
+    return with_hook(graph, _Claiming(claim))
 
 
-class _Claim(Hook):
-    def __init__(self, claim: Callable[[Log], Turn | None]) -> None:
+class _Claiming(Hook):
+    def __init__(self, claim: Callable[[Log], Claim | None]) -> None:
         self._claim = claim
 
-    def claim(self, log: Log) -> Turn | None:
+    def claim(self, log: Log) -> Claim | None:
         return self._claim(log)
 
 

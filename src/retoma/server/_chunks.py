@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from retoma._runs.live import Encode
-from retoma._runs.request import RunRequest
+from retoma._runs.request import WorkRequest
 from retoma.server import _shapes as shapes
 
 
-def encoder(request: RunRequest) -> Encode:
+def encoder(request: WorkRequest) -> Encode:
     """For one turn of a run."""
     so_far: dict[str, Any] = {}  # its messages, by id
 

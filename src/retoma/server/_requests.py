@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from retoma._runs.graphs import Served
 from retoma._runs.queue import as_input
-from retoma._runs.request import RunRequest, Secrets
+from retoma._runs.request import Secrets, WorkRequest
 from retoma.graph._inside import check_breakpoints
 from retoma.server import _settings
 from retoma.server._bodies import RunBody
 from retoma.server._errors import Refusal
 
 
-def as_request(thread_id: str, served: Served, body: RunBody) -> RunRequest:
+def as_request(thread_id: str, served: Served, body: RunBody) -> WorkRequest:
     command = body.command.model_dump(exclude_unset=True) if body.command else None
     _check(served, body, command)
     config = body.config.model_dump(exclude_defaults=True) if "config" in body.model_fields_set else None
     withheld: list[str] = []
     stored_config = _settings.without_secrets(config, "config", withheld)
     stored_context = _settings.without_secrets(body.context, "context", withheld)
-    return RunRequest(
+    return WorkRequest(
         thread_id,
         as_input(body.input, command),
         graph=served.name,

@@ -13,7 +13,7 @@ from retoma._runs.graphs import check_name
 from retoma._runs.live import off_loop
 from retoma._runs.outcomes import EndedRun, Gone
 from retoma._runs.remote import RemoteDispatcher
-from retoma._runs.request import RunRequest, checkpoint_id_in
+from retoma._runs.request import WorkRequest, checkpoint_id_in
 from retoma._runs.submitting import Receipt
 from retoma._threads import configs
 from retoma.budget import Budget
@@ -135,7 +135,7 @@ class Fleet:
 
     def _request(
         self, thread_id: str, input: Any, name: str | None, more: SubmitArguments, restart: bool = False
-    ) -> RunRequest:
+    ) -> WorkRequest:
         known = SubmitArguments.__annotations__.keys()
         if unknown := more.keys() - known:
             raise TypeError(f"Unexpected keyword {min(unknown)!r}. A submission takes {listed(known)}.")
@@ -143,7 +143,7 @@ class Fleet:
             raise TypeError(f"budget= takes a retoma.Budget, not {budget!r}.")
         if name is not None:
             check_name(name)
-        return RunRequest(
+        return WorkRequest(
             _checked(thread_id),
             input,
             graph=name,
@@ -157,7 +157,7 @@ class Fleet:
             restart=restart,
         )
 
-    def _submit(self, request: RunRequest) -> Program[RunHandle]:
+    def _submit(self, request: WorkRequest) -> Program[RunHandle]:
         return RunHandle(self._dispatcher, (yield from self._dispatcher.submit(request)))
 
     def _cancel_thread(self, thread_id: str, key: str | None, timeout: float | None) -> Program[bool]:

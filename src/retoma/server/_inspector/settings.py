@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from retoma._runs.graphs import Served
-from retoma._runs.request import RunRequest
+from retoma._runs.request import WorkRequest
 from retoma._threads.trace import Trace
 from retoma._threads.views import Data
 
@@ -11,7 +11,7 @@ _CARRIED = ("config", "context", "interrupt_before", "interrupt_after")
 _SET_FOR_EACH_RUN = ("run_id", "graph_id", "assistant_id", "thread_id")
 
 
-def of_request(request: RunRequest) -> Data:
+def of_request(request: WorkRequest) -> Data:
     """From the thread's latest run through the API. A person has to give the `missing` ones again."""
     return {
         "settings": {name: getattr(request, name) for name in _CARRIED if getattr(request, name)},
