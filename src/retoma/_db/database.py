@@ -57,10 +57,9 @@ class Database(ABC):
         """Write with one statement."""
         return self.write(lambda execute: execute(sql, args))
 
+    @abstractmethod
     def migrate(self) -> None:
         """Bring the tables to today's format now, rather than with the first write."""
-        if self.schema.stored_format(self.query, self.dialect, self.name) < self.schema.format:
-            self.write(lambda execute: None)
 
     def beside(self, schema: Schema, *, read_only: bool = False) -> Database:
         """Another component's tables in this database. Close them before this one.
@@ -90,8 +89,7 @@ class _Beside(Database):
         return self._host.name
 
     def open(self) -> None:
-        if self._writer:
-            self._writer.migrate()
+        self.migrate()
         found = self.schema.stored_format(self._host.query, self.dialect, self.name)
         if found and not self.schema.can_read(found):
             raise StorageError(
@@ -103,6 +101,10 @@ class _Beside(Database):
     def close(self) -> None:
         if self._writer:
             self._writer.close()
+
+    def migrate(self) -> None:
+        if self._writer:
+            self._writer.migrate()
 
     def query(self, sql: str, args: Sequence[Any] = ()) -> list[Any]:
         if not self._has_tables:

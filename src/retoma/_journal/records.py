@@ -20,7 +20,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-FORMAT_VERSION = 1
 ROOT = 0
 
 Patch: TypeAlias = bytes | Sequence[tuple[int, int, bytes]]

@@ -2,6 +2,10 @@
 
 A dialect adds connections, its way to notice a dead owner, and the place where the writes are strung
 together: SQLite's in this process, Postgres's on the server, to save round trips.
+
+Format 2 has the tables of format 1, and rows that name their fields. The rows of format 1 are read where
+they are, so a database is upgraded only when a thread is first taken for writing. From then on, a process
+of an older release may finish the runs that it has, whose threads are its alone, but it can take no other.
 """
 
 from __future__ import annotations
@@ -10,7 +14,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-from retoma._db import Database
+from retoma._db import Database, Schema
 from retoma._journal.backend import Backend, Thread
 from retoma.checkpoint._commits import Commits, Job
 
@@ -43,6 +47,16 @@ ADD_SNAPSHOT = "INSERT INTO retoma_snapshots VALUES (?, ?, ?)"
 DROP_SNAPSHOTS = "DELETE FROM retoma_snapshots WHERE place BETWEEN ? AND ?"
 DROP_PASSING_SNAPSHOTS = f"{DROP_SNAPSHOTS} AND lasting = 0"
 
+UPGRADED = (
+    "a newer release has upgraded this journal, so this one may no longer write to it. "
+    "Nothing was changed. Upgrade retoma"
+)
+"""What the database itself tells an older process. It goes into the middle of that release's message."""
+
+
+def journal_schema(*migrations: Sequence[str]) -> Schema:
+    return Schema("journal", migrations, readable_from=1)
+
 
 class SqlBackend(Backend):
     def __init__(self, database: Database) -> None:
@@ -54,6 +68,10 @@ class SqlBackend(Backend):
     @abstractmethod
     def _transact(self, jobs: Sequence[Job]) -> None:
         """Commit the jobs together, and leave in each the error that kept it out, if any."""
+
+    @abstractmethod
+    def migrate(self) -> None:
+        """Bring the journal to today's format now, rather than with the first run."""
 
     def hurry(self) -> None:
         self._commits.hurry()

@@ -11,7 +11,6 @@ from retoma._journal.backend import Backend
 from retoma._journal.codec import decode
 from retoma._journal.log import Log, holding
 from retoma._journal.reader import Reader, View
-from retoma._journal.records import FORMAT_VERSION
 from retoma._journal.travel import source_reader
 from retoma._threads import configs
 
@@ -177,7 +176,7 @@ def _as_tuple(view: View) -> CheckpointTuple:
     fold, frame, _ = view
     assert frame.checkpoint is not None
     checkpoint = {
-        "v": FORMAT_VERSION,
+        "v": 1,
         "id": frame.checkpoint_id,
         "ts": configs.timestamp(frame.checkpoint.at),
         "channel_values": {key: decode(value) for key, value in frame.values.items()},

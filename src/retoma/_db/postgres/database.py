@@ -93,6 +93,9 @@ class PostgresDatabase(Database):
 
         return self.run("write to", attempt)
 
+    def migrate(self) -> None:
+        self.run("set up", self.upgrade)
+
     def upgrade(self, conn: Connection) -> None:
         """Within `run`: migrate the tables, if they were older when we last looked."""
         if self._format == self.schema.format:

@@ -87,6 +87,10 @@ class SqliteDatabase(Database):
 
         return self.transact(in_todays_format)
 
+    def migrate(self) -> None:
+        if self.read(self._stored_format) < self.schema.format:  # otherwise, do not wait for other writers
+            self.transact(self.upgrade)
+
     def upgrade(self, conn: sqlite3.Connection) -> None:
         """Within `transact`: migrate older tables, or refuse newer ones."""
         self.schema.migrate(partial(_execute, conn), SQLITE, self.name)
@@ -189,7 +193,7 @@ class SqliteDatabase(Database):
             try:
                 guard.open(partial(connect, self._name))
                 self._remember_file(guard.conn)
-                if not self._read(guard, self._can_read):
+                if not self.schema.can_read(self._read(guard, self._stored_format)):
                     self._write(guard, self.upgrade)
             except BaseException:
                 self._closer()
@@ -197,8 +201,8 @@ class SqliteDatabase(Database):
         self._guard = guard
         return guard
 
-    def _can_read(self, conn: sqlite3.Connection) -> bool:
-        return self.schema.can_read(self.schema.stored_format(partial(_execute, conn), SQLITE, self.name))
+    def _stored_format(self, conn: sqlite3.Connection) -> int:
+        return self.schema.stored_format(partial(_execute, conn), SQLITE, self.name)
 
     def _remember_file(self, conn: sqlite3.Connection) -> None:
         """So that the same file is opened after a fork, whatever the working folder is by then."""

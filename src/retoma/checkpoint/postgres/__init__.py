@@ -43,9 +43,9 @@ class PostgresSaver(_PostgresSaver):
     def from_conn_string(cls, conn_string: str, *, pipeline: bool = False) -> Self:
         """Connect at once. A `with` block closes it."""
         saver = cls(conn_string)
-        saver.setup()
+        saver._backend.open()
         return saver
 
     def setup(self) -> None:
-        """Connect and create the tables now, rather than on first use."""
-        self._backend.open()
+        """Connect and create or upgrade the tables now, rather than on first use."""
+        self._backend.migrate()

@@ -91,6 +91,10 @@ class PostgresBackend(SqlBackend):
         with self._commits.writing:
             self._writer.open()
 
+    def migrate(self) -> None:
+        with self._commits.writing:
+            self._writer.migrate()
+
     def close(self) -> None:
         self._commits.commit()
         with self._commits.writing:
@@ -116,7 +120,7 @@ class PostgresBackend(SqlBackend):
                 f"{_LONGEST_ID} bytes, with no NUL or lone surrogate."
             )
         lease.epoch = random_key()
-        change = _Change("acquire", lease, {"salt": os.urandom(8).hex()})
+        change = _Change("acquire", lease, {"salt": os.urandom(8).hex(), "format": SCHEMA.format})
         return self._commits.submit(lease, lambda: self._changes.append(change))
 
     def append(self, lease: Lease, batch: Batch) -> Request:
@@ -231,6 +235,8 @@ class PostgresBackend(SqlBackend):
                 change.lease.renewed = sent
 
     def _call(self, entries: list[Any], blobs: list[bytes], conn: Connection) -> Any:
+        if any(entry["kind"] == "acquire" for entry in entries):
+            self._writer.upgrade(conn)
         return call(conn, self._session.lock_key, entries, blobs)
 
     def _hear(self, lease: Lease, answer: str | list[Any]) -> None:

@@ -14,7 +14,6 @@ from typing import Any
 from psycopg import OperationalError, errors, generators
 from psycopg.pq import DiagnosticField, ExecStatus
 
-from retoma._db import Schema
 from retoma._db.postgres.connections import Connection
 from retoma._db.postgres.database import DURABLE
 from retoma.checkpoint import _sql as sql
@@ -38,7 +37,11 @@ def _with(statement: str, *expressions: str) -> str:
     return statement.replace("?", "{}").format(*expressions)
 
 
+# Format 1 sends no `format`, and never looks at the database's again once it is connected.
 _ACQUIRE = f"""
+    IF coalesce(change.format, 1) < (SELECT version FROM retoma_formats WHERE component = 'journal') THEN
+        RAISE '{sql.UPGRADED}';
+    END IF;
     IF NOT EXISTS (SELECT FROM retoma_threads WHERE id = change.thread) THEN
         {_with(sql.ADD_THREAD, "change.thread", "change.salt", "micros", "micros")} ON CONFLICT DO NOTHING;
     END IF;
@@ -107,7 +110,7 @@ _DELETE = f"""{_HOLD}
     END IF;"""
 
 _PROCEDURE = f"""
-CREATE PROCEDURE retoma_commit(lock_key bigint, changes json, blobs bytea[], INOUT answers json)
+CREATE OR REPLACE PROCEDURE retoma_commit(lock_key bigint, changes json, blobs bytea[], INOUT answers json)
 LANGUAGE plpgsql AS $$
 DECLARE
     micros bigint := extract(epoch FROM clock_timestamp()) * 1000000;
@@ -118,8 +121,8 @@ BEGIN
     PERFORM {DURABLE},
         set_config('enable_seqscan', 'off', true), set_config('plan_cache_mode', 'force_generic_plan', true);
     FOR change IN SELECT * FROM json_to_recordset(changes) AS (
-        kind text, thread text, epoch bigint, salt text, first bigint, count int, blob int,
-        follows boolean, prune boolean, status text, snapshots bigint[])
+        kind text, thread text, epoch bigint, format int, salt text, first bigint, count int,
+        blob int, follows boolean, prune boolean, status text, snapshots bigint[])
     LOOP
         answer := NULL;
         CASE change.kind
@@ -136,7 +139,9 @@ BEGIN
 END $$"""
 
 _LEASE_COLUMNS = "ALTER TABLE retoma_threads ADD owner BIGINT, ADD renewed TIMESTAMPTZ, SET (fillfactor = 70)"
-SCHEMA = Schema("journal", [[*sql.TABLES, _LEASE_COLUMNS, _PROCEDURE]])
+# The procedure holds no data, so only its latest text is kept. A change to it needs a new format, and it
+# moves to that format's migration.
+SCHEMA = sql.journal_schema([*sql.TABLES, _LEASE_COLUMNS], [_PROCEDURE])
 
 
 def call(conn: Connection, lock_key: int | None, changes: list[Any], blobs: Sequence[bytes]) -> Any:

@@ -19,5 +19,5 @@ class AsyncPostgresSaver(_PostgresSaver):
         return cls(conn_string, serde=serde)
 
     async def setup(self) -> None:
-        """Connect and create the tables now, rather than on first use."""
-        await arun(self._backend.read(self._backend.open))
+        """Connect and create or upgrade the tables now, rather than on first use."""
+        await arun(self._backend.read(self._backend.migrate))

@@ -13,6 +13,8 @@ __all__ = ["SqliteSaver"]
 
 
 class _SqliteSaver(BaseCheckpointSaver):
+    _backend: SqliteBackend
+
     def __init__(self, conn: Any, *, serde: None = None) -> None:
         """Keep journals in the file behind `conn`, through connections of the saver's own."""
         super().__init__(serde=serde)
@@ -29,4 +31,5 @@ class SqliteSaver(_SqliteSaver):
     """Keeps journals in a SQLite file, for sync and async runs."""
 
     def setup(self) -> None:
-        """Nothing is left to do: the tables were made when the file was opened."""
+        """Upgrade the file of an older release now, rather than with the first run."""
+        self._backend.migrate()

@@ -5,15 +5,19 @@ from __future__ import annotations
 import os
 import weakref
 
-from retoma._db import Schema
 from retoma._db.sqlite import MEMORY, SqliteDatabase, storage_errors
 from retoma._db.sqlite.owners import Owners, owners_of
 from retoma._journal.backend import Thread
 from retoma.checkpoint._commits import Commits
-from retoma.checkpoint._sql import TABLES
+from retoma.checkpoint._sql import TABLES, UPGRADED, journal_schema
 from retoma.checkpoint.sqlite._writes import SqliteWrites
 
-SCHEMA = Schema("journal", [TABLES])
+# A process of format 1 never looks at the format again once it is connected. It gives itself away when it
+# takes a thread, by raising the epoch by one. Ours raise it by two.
+_REFUSE_FORMAT_1 = f"""
+    CREATE TRIGGER retoma_refuse_format_1 BEFORE UPDATE OF epoch ON retoma_threads
+    WHEN NEW.epoch = OLD.epoch + 1 BEGIN SELECT RAISE(ABORT, '{UPGRADED}'); END"""
+SCHEMA = journal_schema(TABLES, [_REFUSE_FORMAT_1])
 
 
 class SqliteBackend(SqliteWrites):
@@ -34,6 +38,9 @@ class SqliteBackend(SqliteWrites):
 
     def is_owned(self, thread: Thread) -> bool:
         return self._owners.is_taken(thread.number)
+
+    def migrate(self) -> None:
+        self._writer.migrate()
 
     def compact(self) -> None:
         with self._commits.writing:

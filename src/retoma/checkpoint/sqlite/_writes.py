@@ -12,11 +12,11 @@ from typing import Any
 from retoma._db.sqlite import SqliteDatabase
 from retoma._db.sqlite.owners import Owners
 from retoma._io import process
-from retoma._journal.backend import Batch, BatchLost, Lease, Thread, busy, fenced
+from retoma._journal.backend import Batch, Lease, Thread, busy, fenced
 from retoma.checkpoint import _sql as sql
 from retoma.checkpoint._commits import Job
 from retoma.checkpoint._sql import LAST, SEQ_BITS, THREAD, SqlBackend
-from retoma.errors import ThreadBusyError
+from retoma.errors import StorageError, ThreadBusyError
 
 
 class SqliteWrites(SqlBackend):
@@ -24,7 +24,8 @@ class SqliteWrites(SqlBackend):
 
     def __init__(self, reader: SqliteDatabase, writer: SqliteDatabase, owners: Owners) -> None:
         super().__init__(reader)
-        self._writer, self._owners = writer, owners
+        self._writer = writer
+        self._owners = owners
         self._leaving: dict[int, Lease] = {}  # released in the open transaction, and still locked
 
     def acquire(self, lease: Lease) -> Job:
@@ -49,7 +50,7 @@ class SqliteWrites(SqlBackend):
         for job in jobs:
             try:
                 job.write()
-            except (ThreadBusyError, BatchLost) as error:  # it wrote nothing, so the others stand
+            except (ThreadBusyError, StorageError) as error:  # it wrote nothing, so the others stand
                 job.lease.error = error
             job.error = job.lease.error
 
@@ -59,14 +60,17 @@ class SqliteWrites(SqlBackend):
     def _acquire(self, lease: Lease) -> None:
         if lease.error or lease.thread:  # Ctrl-C came before the job was marked as done
             return
+        self._writer.upgrade(self._conn)
         find = f"SELECT {THREAD}, epoch FROM retoma_threads WHERE id = ?"
-        if not (found := self._execute(find, (lease.thread_id,))):
+        found = self._execute(find, (lease.thread_id,))
+        if not found:
             now = time_ns() // 1000
             self._execute(sql.ADD_THREAD, (lease.thread_id, os.urandom(8).hex(), now, now))
             found = self._execute(find, (lease.thread_id,))
         *columns, epoch = found[0]
         thread = Thread(*columns)
-        lease.thread, lease.epoch = thread, epoch + 1
+        lease.thread = thread
+        lease.epoch = epoch + 2  # which tells us from an older release: see `_backend.SCHEMA`
         if not self._owners.take(thread.number, lease, instead_of=self._leaving.get(thread.number)):
             lease.thread = None
             raise busy(lease.thread_id)
