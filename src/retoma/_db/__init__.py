@@ -4,7 +4,7 @@ A component (the journal, the store, the cache, the server) describes its tables
 them through a `Database`, which is the same on SQLite and on Postgres. Importing this needs no psycopg.
 """
 
-from retoma._db.database import Database, Execute, marks
+from retoma._db.database import Database, Execute, PassingError, marks
 from retoma._db.schema import Only, Schema
 
-__all__ = ["Database", "Execute", "Only", "Schema", "marks"]
+__all__ = ["Database", "Execute", "Only", "PassingError", "Schema", "marks"]

@@ -18,6 +18,10 @@ Execute: TypeAlias = Callable[[str, Sequence[Any]], list[Any]]
 """Runs one statement of a transaction, and returns its rows."""
 
 
+class PassingError(StorageError):
+    """A lock was in the way, or the database was away, for longer than we wait. Later the same may work."""
+
+
 class Database(ABC):
     """One component's tables. Any thread may use it. It connects, and creates the tables, on first use."""
 

@@ -1,4 +1,9 @@
-"""Group commit: writes that arrive while one transaction is syncing share the next."""
+"""Group commit: writes that arrive while one transaction is syncing share the next.
+
+A backend queues each write as a `Write`, and whoever waits on one sees to it that the queue is committed.
+A sync caller does that itself, for everyone. A caller on an event loop leaves it to a worker thread, which
+wakes it afterwards. Either way the writes are committed in the order in which they were queued.
+"""
 
 from __future__ import annotations
 
@@ -20,15 +25,18 @@ if TYPE_CHECKING:
 _WOKEN_AT_ONCE = 64
 
 
-class Job(Request):
+class Write(Request):
     """One write. Waiting on it sees it through to the disk, or raises why it did not get there."""
 
-    __slots__ = ("_commits", "_waiters", "after", "done", "error", "lease", "write")
+    __slots__ = ("_commits", "_waiters", "after", "apply", "done", "error", "lease")
 
     def __init__(
-        self, commits: Commits, lease: Lease, write: Callable[[], None], after: Callable[[], None] | None
+        self, commits: Commits, lease: Lease, apply: Callable[[], None], after: Callable[[], None] | None
     ) -> None:
-        self._commits, self.lease, self.write, self.after = commits, lease, write, after
+        self._commits = commits
+        self.lease = lease
+        self.apply = apply  # called inside the transaction
+        self.after = after  # called when the transaction has ended, however that was
         self.done = False
         self.error: Exception | None = None
         self._waiters: list[asyncio.Future[None]] = []
@@ -42,7 +50,8 @@ class Job(Request):
     async def wait(self) -> None:
         import asyncio
 
-        self._waiters.append(waiter := asyncio.get_running_loop().create_future())
+        waiter = asyncio.get_running_loop().create_future()
+        self._waiters.append(waiter)  # before looking at `done`, so that the waking cannot be missed
         if not self.done:
             self._commits.hurry()
             await waiter
@@ -51,18 +60,20 @@ class Job(Request):
 
 
 class Commits:
-    """A sync caller commits for everyone itself; for the others, a worker thread does."""
-
-    def __init__(self, transact: Callable[[Sequence[Job]], None]) -> None:
+    def __init__(self, transact: Callable[[Sequence[Write]], None]) -> None:
         self._transact = transact
-        self._queue: deque[Job] = deque()
+        self._queue: deque[Write] = deque()
         self.writing = RLock()
+        """Held for a whole commit. It also guards the backend's connection for writing."""
         self._busy = False
         self._has_worker = False  # a race may start a second, which does no harm
 
-    def submit(self, lease: Lease, write: Callable[[], None], after: Callable[[], None] | None = None) -> Job:
-        self._queue.append(job := Job(self, lease, write, after))
-        return job
+    def submit(
+        self, lease: Lease, apply: Callable[[], None], after: Callable[[], None] | None = None
+    ) -> Write:
+        write = Write(self, lease, apply, after)
+        self._queue.append(write)
+        return write
 
     def hurry(self) -> None:
         # While the interpreter shuts down, starting a thread would never return.
@@ -80,11 +91,12 @@ class Commits:
                 self.commit()
             finally:
                 self._has_worker = False
+            # A write that was queued just now found a worker, and so did not start one.
             if not self._queue or self._has_worker:
                 return
             self._has_worker = True
 
-    def commit(self, needed: Job | None = None) -> None:
+    def commit(self, needed: Write | None = None) -> None:
         """Commit all that is queued, unless another thread has meanwhile committed `needed`."""
         with self.writing:
             if self._busy:  # the collector closed a stream in the middle of this thread's own commit
@@ -93,30 +105,33 @@ class Commits:
                 self._commit()
 
     def _commit(self) -> None:
+        # What the writes are told if Ctrl-C cuts the transaction short.
         failure: Exception | None = StorageError("A commit was interrupted. The thread can be resumed.")
-        jobs = [job for job in self._queue.copy() if not job.done]  # they leave the queue only when done
+        # They leave the queue only when they are done, so that Ctrl-C loses none.
+        writes = [write for write in self._queue.copy() if not write.done]
         try:
             self._busy = True
-            self._transact(jobs)
+            self._transact(writes)
             failure = None
         except Exception as error:
             failure = error
         finally:
             self._busy = False
-            _finish(jobs, failure)
+            _finish(writes, failure)
             while self._queue and self._queue[0].done:
                 self._queue.popleft()
 
 
-def _finish(jobs: list[Job], failure: Exception | None) -> None:
+def _finish(writes: list[Write], failure: Exception | None) -> None:
     woken: dict[Any, list[asyncio.Future[None]]] = {}
-    for job in jobs:
+    for write in writes:
         if failure:
-            job.error = job.lease.error = job.lease.error or failure
-        if job.after:
-            job.after()
-        job.done = True
-        for waiter in job._waiters:
+            write.lease.error = write.lease.error or failure
+            write.error = write.lease.error
+        if write.after:
+            write.after()
+        write.done = True
+        for waiter in write._waiters:
             woken.setdefault(waiter.get_loop(), []).append(waiter)
     for loop, waiters in woken.items():
         with suppress(RuntimeError):  # that loop is closed

@@ -16,7 +16,7 @@ from typing import Any
 
 from retoma._db import Database, Schema
 from retoma._journal.backend import Backend, Thread
-from retoma.checkpoint._commits import Commits, Job
+from retoma.checkpoint._commits import Commits, Write
 
 # A record's `place` is its thread's number and its own in one integer, so that a thread is a range of
 # the primary key and a commit touches one b-tree.
@@ -66,8 +66,8 @@ class SqlBackend(Backend):
         self._commits = Commits(self._transact)
 
     @abstractmethod
-    def _transact(self, jobs: Sequence[Job]) -> None:
-        """Commit the jobs together, and leave in each the error that kept it out, if any."""
+    def _transact(self, writes: Sequence[Write]) -> None:
+        """Commit the writes together, and leave in each the error that kept it out, if any."""
 
     @abstractmethod
     def migrate(self) -> None:

@@ -119,14 +119,16 @@ class Batch:
             op = op._replace(query=None)
         if op.query and op.query not in self.queries:
             self.queries.append(op.query)
-        prefix, matches = labels(op.namespace_prefix), compile_filter(op.filter) if op.filter else None
+        prefix = labels(op.namespace_prefix)
+        matches = compile_filter(op.filter) if op.filter else None
         return lambda table, now: self._search(table, now, prefix, matches, op)
 
     def _search(
         self, table: Table, now: float, prefix: Namespace, matches: Predicate | None, op: SearchOp
     ) -> list[SearchItem]:
         end = op.offset + op.limit
-        scan = table.scan(prefix, now, limit=None if matches or op.query else end, vectors=bool(op.query))
+        limit = None if matches or op.query else end  # with a filter or a ranking, any row may be the one
+        scan = table.scan(prefix, now, limit=limit, vectors=bool(op.query))
         with closing(scan):
             rows = (row for row in scan if matches is None or matches(_decode(row)))
             if op.query:

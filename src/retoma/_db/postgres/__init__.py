@@ -17,6 +17,7 @@ def is_address(text: str) -> bool:
 
 def masked(address: str) -> str:
     """An address that is fit to print."""
+    # First a password among the options, then one before the @, unless what follows the colon is a port.
     address = re.sub(r"(?<=[?&])((?:ssl)?password=)[^&]*", rf"\1{MASK}", address)
     return redact(re.sub(r"(?s)(://[^:/@\[]*:)(?!\d+/[^@]*\?).*@", rf"\1{MASK}@", address))
 

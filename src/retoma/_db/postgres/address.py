@@ -46,7 +46,8 @@ class Address:
             self._session = _session_of(conn)
             self._source = _parse(conn.info.dsn, {"password": conn.info.password or None}).copy
         elif hasattr(conn, "getconn") and hasattr(conn, "conninfo"):
-            self._pool, self._session = conn, None
+            self._pool = conn
+            self._session = None  # it takes a connection to find out
             self._source = lambda: _parse(_called(conn.conninfo), _called(conn.kwargs))
         else:
             raise TypeError(
@@ -98,10 +99,12 @@ def _session_of(conn: psycopg.Connection[Any] | psycopg.AsyncConnection[Any]) ->
         raise StorageError("This Postgres connection is closed, busy or in a failed transaction.")
     if conn.pgconn.pipeline_status:
         return {}
-    found = conn.pgconn.exec_(("SELECT " + ", ".join(f"current_setting('{n}')" for n in _SESSION)).encode())
+    settings = ", ".join(f"current_setting('{name}')" for name in _SESSION)
+    found = conn.pgconn.exec_(f"SELECT {settings}".encode())
     if found.status != ExecStatus.TUPLES_OK:
         raise StorageError("This Postgres connection is broken. Pass an open one, a pool or a URL.")
-    return {n: (found.get_value(0, i) or b"").decode(conn.info.encoding) for i, n in enumerate(_SESSION)}
+    values = [found.get_value(0, column) or b"" for column in range(len(_SESSION))]
+    return {name: value.decode(conn.info.encoding) for name, value in zip(_SESSION, values, strict=True)}
 
 
 def _session_of_pool(pool: Any, settings: dict[str, Any]) -> dict[str, str]:

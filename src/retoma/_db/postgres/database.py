@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import psycopg
 from psycopg.sql import quote
 
-from retoma._db.database import Database, Execute
+from retoma._db.database import Database, Execute, PassingError
 from retoma._db.postgres.address import Address
 from retoma._db.postgres.connections import GONE, Connection, Connections, Pool, Session
 from retoma._db.schema import Dialect, Schema
@@ -48,7 +48,7 @@ _CONNECTIONS_BESIDE = 3
 _FORMAT_LOCK = int.from_bytes(b"retoma")
 
 
-class Unreachable(StorageError):
+class Unreachable(PassingError):
     """The database did not come back in time. What was last sent may or may not have been committed."""
 
 
@@ -129,17 +129,15 @@ class PostgresDatabase(Database):
             try:
                 result = self._connections.use(partial(self._once_readable, work))
             except psycopg.Error as error:
-                is_conflict = error.sqlstate in _CONFLICTS
-                is_outage = _is_outage(error)
+                kind = _kind_of(error)
                 reason = self._connections.address.scrub(_reason(error))
             else:
                 self._failing_since = None
                 return result
             # A database that we have never reached is more likely misspelt than away.
-            will_pass = is_conflict or (is_outage and self._format is not None)
+            will_pass = kind is PassingError or (kind is Unreachable and self._format is not None)
             if not (will_pass and patient and self._may_wait()):
                 # Raised out here, because psycopg's error holds the connection, and that the password.
-                kind = Unreachable if is_outage else StorageError
                 raise kind(f"Cannot {verb} {self.name}: {reason}.")
             time.sleep(pause)
             pause = min(0.5, pause * 2 + 0.01)
@@ -201,7 +199,9 @@ def _reason(error: psycopg.Error) -> str:
     return (error.diag.message_primary or " ".join(str(error).split())).rstrip(".")
 
 
-def _is_outage(error: psycopg.Error) -> bool:
+def _kind_of(error: psycopg.Error) -> type[StorageError]:
     if error.sqlstate is None:  # it did not come from a server
-        return isinstance(error, psycopg.OperationalError)
-    return error.sqlstate.startswith(GONE)
+        return Unreachable if isinstance(error, psycopg.OperationalError) else StorageError
+    if error.sqlstate.startswith(GONE):
+        return Unreachable
+    return PassingError if error.sqlstate in _CONFLICTS else StorageError

@@ -9,12 +9,14 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from retoma._db.database import PassingError
 from retoma._db.schema import Dialect
 from retoma.errors import StorageError
 
 MEMORY = ":memory:"
 BUSY_SECONDS = 30.0
 FAILURES = (sqlite3.Error, OSError)
+_BUSY = "database is locked"  # SQLite's words, and ours for the locks that we wait for ourselves
 SQLITE = Dialect(
     "sqlite",
     {"serial": "INTEGER PRIMARY KEY AUTOINCREMENT", "key": "INTEGER PRIMARY KEY", "blob": "BLOB"},
@@ -48,7 +50,8 @@ def has_table(name: str, table: str) -> bool:
 
 
 def failure(verb: str, name: str, reason: object) -> StorageError:
-    return StorageError(f"Cannot {verb} the SQLite database {name!r}: {reason}.")
+    kind = PassingError if str(reason) == _BUSY else StorageError
+    return kind(f"Cannot {verb} the SQLite database {name!r}: {reason}.")
 
 
 @contextmanager
@@ -69,7 +72,7 @@ class Patience:
 
     def wait(self) -> None:
         if time.monotonic() > self._deadline:
-            raise sqlite3.OperationalError("database is locked")
+            raise sqlite3.OperationalError(_BUSY)
         if self._pause:
             time.sleep(self._pause)
         self._pause = min(0.005, self._pause + 0.0005)

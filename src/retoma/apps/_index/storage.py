@@ -5,11 +5,12 @@ from __future__ import annotations
 import hashlib
 import os
 import sqlite3
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from platformdirs import user_cache_path
 
 from retoma.apps._index.model import IndexUnavailable
 
@@ -76,11 +77,8 @@ def unavailable(path: Path, error: Exception) -> IndexUnavailable:
 
 
 def _cache_directory() -> Path:
-    if chosen := os.environ.get(_VARIABLE):
-        return Path(chosen).expanduser()
-    if base := os.environ.get("LOCALAPPDATA" if os.name == "nt" else "XDG_CACHE_HOME"):
-        return Path(base, "retoma")
-    return Path.home() / ("Library/Caches" if sys.platform == "darwin" else ".cache") / "retoma"
+    chosen = os.environ.get(_VARIABLE)
+    return Path(chosen).expanduser() if chosen else user_cache_path("retoma", appauthor=False, opinion=False)
 
 
 def _prepare(connection: sqlite3.Connection) -> None:

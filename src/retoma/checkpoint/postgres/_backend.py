@@ -1,5 +1,9 @@
 """Postgres's side of the journal: one connection writes for every run and renews their leases.
 
+Each queued write becomes a `_Change`. A commit sends all of them to the stored procedure in one call, along
+with the renewals that are due, and the procedure answers for each lease that it granted or refused. While
+nothing is being committed, a thread of ours sends the renewals.
+
 A lease runs out by the server's clock, and an effect starts as soon as its commit is acknowledged. So a
 commit whose answer is late, or whose process was frozen, is acknowledged only after a fresh renewal.
 """
@@ -14,14 +18,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from retoma._db.postgres.address import Address
 from retoma._db.postgres.connections import Connection, Pool, Session, random_key
 from retoma._db.postgres.database import PostgresDatabase, Unreachable
 from retoma._io.drivers import Program, Request, arun, run
 from retoma._journal.backend import Batch, BatchLost, Lease, Moment, Thread, busy, fenced
-from retoma.checkpoint._commits import Commits, Job
+from retoma.checkpoint._commits import Commits, Write
 from retoma.checkpoint._sql import SqlBackend
 from retoma.checkpoint.postgres._procedure import LEASE_SECONDS, OWNED, SCHEMA, call
 from retoma.errors import StorageError, ThreadBusyError
@@ -38,7 +42,7 @@ _LONGEST_ID = 2000  # in bytes; an index entry has to fit in a third of a page
 class _Change(NamedTuple):
     """One entry of a call to the procedure."""
 
-    kind: str
+    kind: Literal["acquire", "renew", "append", "release", "delete"]
     lease: Lease
     details: dict[str, Any] | None = None
     blobs: Sequence[bytes] = ()
@@ -48,22 +52,23 @@ class _Change(NamedTuple):
 class _Confirmed(Request):
     """A commit, after which its waiter can be sure that the thread is still its own."""
 
-    __slots__ = ("_confirm", "_job")
+    __slots__ = ("_confirm", "_write")
 
-    def __init__(self, job: Job, confirm: Callable[[Lease], Program[None]]) -> None:
-        self._job, self._confirm = job, confirm
+    def __init__(self, write: Write, confirm: Callable[[Lease], Program[None]]) -> None:
+        self._write = write
+        self._confirm = confirm
 
     # The waiter itself looks at the clock, last of all, since it may wake long after the answer came.
 
     def block(self) -> None:
-        self._job.block()
-        if not _is_fresh(self._job.lease):
-            run(self._confirm(self._job.lease))
+        self._write.block()
+        if not _is_fresh(self._write.lease):
+            run(self._confirm(self._write.lease))
 
     async def wait(self) -> None:
-        await self._job.wait()
-        if not _is_fresh(self._job.lease):
-            await arun(self._confirm(self._job.lease))
+        await self._write.wait()
+        if not _is_fresh(self._write.lease):
+            await arun(self._confirm(self._write.lease))
 
 
 class PostgresBackend(SqlBackend):
@@ -80,10 +85,11 @@ class PostgresBackend(SqlBackend):
     def _start_afresh(self) -> None:
         """Also in a forked child, which owns nothing of its parent's."""
         self._commits = Commits(self._transact)
-        self._changes: list[_Change] = []
-        self._held: dict[int, Lease] = {}  # by epoch, as are the next two
-        self._owed: dict[int, Lease] = {}  # let go here, which the database may not have heard
-        self._begun: set[int] = set()  # their threads have records
+        self._changes: list[_Change] = []  # of the commit that is being put together
+        # These three know a lease by its epoch.
+        self._held: dict[int, Lease] = {}
+        self._to_release: dict[int, Lease] = {}  # let go here, which the database may not have heard
+        self._with_records: set[int] = set()  # so that an empty thread there means lost commits
         self._renew_at = 0.0
         self._renewer: threading.Thread | None = None
 
@@ -99,9 +105,9 @@ class PostgresBackend(SqlBackend):
         self._commits.commit()
         with self._commits.writing:
             self._closed.set()
-            self._owed |= self._held
+            self._to_release |= self._held
             self._held.clear()
-            self.tend()
+            self.keep_up_leases()
             self._writer.close()
             self.database.close()
 
@@ -113,7 +119,7 @@ class PostgresBackend(SqlBackend):
             self.database.query(f"SELECT 1 FROM retoma_threads WHERE number = ? AND {OWNED}", [thread.number])
         )
 
-    def acquire(self, lease: Lease) -> Job:
+    def acquire(self, lease: Lease) -> Write:
         if not _is_storable(lease.thread_id):
             raise ValueError(
                 f"Postgres cannot store the thread id {lease.thread_id[:80]!r}. Choose one of at most "
@@ -142,7 +148,7 @@ class PostgresBackend(SqlBackend):
         )
         raise lease.error
 
-    def release(self, lease: Lease, *, delete: bool = False) -> Job:
+    def release(self, lease: Lease, *, delete: bool = False) -> Write:
         def after() -> None:
             if lease.epoch in self._held:  # Ctrl-C cut the commit short
                 self._let_go(lease)
@@ -152,12 +158,13 @@ class PostgresBackend(SqlBackend):
     def _release(self, lease: Lease, delete: bool) -> None:
         if lease.epoch and lease.pid == os.getpid():
             self._let_go(lease)
-            self._changes.append(_Change("delete" if delete and not lease.error else "release", lease))
+            may_delete = delete and not lease.error
+            self._changes.append(_Change("delete" if may_delete else "release", lease))
 
     def _let_go(self, lease: Lease) -> None:
-        self._owed[lease.epoch] = lease
+        self._to_release[lease.epoch] = lease
         self._held.pop(lease.epoch, None)
-        self._begun.discard(lease.epoch)
+        self._with_records.discard(lease.epoch)
 
     def _append(self, lease: Lease, batch: Batch) -> None:
         if lease.error:
@@ -165,8 +172,8 @@ class PostgresBackend(SqlBackend):
         lease.admit(batch)
         lease.next += len(batch.rows)
         details: dict[str, Any] = {"first": batch.first, "count": len(batch.rows)}
-        details["follows"] = lease.epoch in self._begun
-        self._begun.add(lease.epoch)
+        details["follows"] = lease.epoch in self._with_records
+        self._with_records.add(lease.epoch)
         if batch.status or batch.prune:
             details |= {"status": batch.status, "prune": batch.prune}
         if batch.snapshots:
@@ -174,30 +181,32 @@ class PostgresBackend(SqlBackend):
         blobs = [*batch.rows, *(snapshot.data for snapshot in batch.snapshots)]
         self._changes.append(_Change("append", lease, details, blobs))
 
-    def _transact(self, jobs: Sequence[Job]) -> None:
+    def _transact(self, writes: Sequence[Write]) -> None:
         self._changes = []
         releases = self._releases()
-        for job in jobs:
+        for write in writes:
             try:
-                job.write()
+                write.apply()
             except (ThreadBusyError, BatchLost) as error:
-                job.lease.error = error
-        changes, self._changes = self._changes, []
+                write.lease.error = error
+        changes = self._changes
+        self._changes = []
         for group in _in_groups([*releases, *self._renewals(), *changes]):
             self._commit(group)
-        for job in jobs:
-            job.error = job.lease.error
+        for write in writes:
+            write.error = write.lease.error
 
     def _releases(self) -> list[_Change]:
-        return [_Change("release", lease) for lease in self._owed.values()]
+        return [_Change("release", lease) for lease in self._to_release.values()]
 
     def _renewals(self) -> list[_Change]:
-        if (now := time.monotonic()) < self._renew_at:
+        now = time.monotonic()
+        if now < self._renew_at:
             return []
         self._renew_at = now + RENEW_SECONDS
         return [_Change("renew", lease, routine=True) for lease in self._held.values()]
 
-    def tend(self) -> None:
+    def keep_up_leases(self) -> None:
         """Renew the leases if it is time, and free those that were let go. A failure is left for later."""
         with self._commits.writing, suppress(StorageError):
             for group in _in_groups([*self._releases(), *self._renewals()]):
@@ -206,7 +215,8 @@ class PostgresBackend(SqlBackend):
     def _commit(self, changes: list[_Change]) -> None:
         try:
             # A run that has failed does not wait out an outage just to let go.
-            self._send(changes, patient=any(not c.routine and not c.lease.error for c in changes))
+            is_awaited = any(not change.routine and not change.lease.error for change in changes)
+            self._send(changes, patient=is_awaited)
         except StorageError as error:
             threads = _by_thread(changes)
             if len(threads) > 1 and not isinstance(error, Unreachable):  # find the one that is to blame
@@ -218,19 +228,21 @@ class PostgresBackend(SqlBackend):
                     change.lease.error = change.lease.error or error
 
     def _send(self, changes: list[_Change], *, patient: bool) -> None:
-        entries, blobs = [], list[bytes]()
-        for kind, lease, details, more, _ in changes:
-            entry = {"kind": kind, "thread": lease.thread_id, "epoch": lease.epoch, "blob": len(blobs)}
-            entries.append(entry | details if details else entry)
-            blobs += more
+        entries = []
+        blobs: list[bytes] = []  # bytes travel beside the JSON, and an entry says where its own begin
+        for change in changes:
+            lease = change.lease
+            entry = {"kind": change.kind, "thread": lease.thread_id, "epoch": lease.epoch, "blob": len(blobs)}
+            entries.append(entry | change.details if change.details else entry)
+            blobs += change.blobs
         sent = Moment.now()  # the server counts the lease from some time after this
         answers = self._writer.run("write to", partial(self._call, entries, blobs), patient=patient)
         leases = {change.lease.epoch: change.lease for change in changes}
         for epoch, answer in answers:
-            self._hear(leases[epoch], answer)
+            self._take_answer(leases[epoch], answer)
         for change in changes:
             if change.kind in ("release", "delete"):
-                self._owed.pop(change.lease.epoch, None)
+                self._to_release.pop(change.lease.epoch, None)
             elif change.kind in ("acquire", "renew") and change.lease.epoch in self._held:
                 change.lease.renewed = sent
 
@@ -239,20 +251,21 @@ class PostgresBackend(SqlBackend):
             self._writer.upgrade(conn)
         return call(conn, self._session.lock_key, entries, blobs)
 
-    def _hear(self, lease: Lease, answer: str | list[Any]) -> None:
+    def _take_answer(self, lease: Lease, answer: str | list[Any]) -> None:
+        """The answer is why the lease was refused, or the thread that it was granted."""
         if isinstance(answer, str):
             lease.error = lease.error or _REFUSALS[answer](lease.thread_id)
             self._held.pop(lease.epoch, None)
-            if answer == "busy":
-                self._owed.pop(lease.epoch, None)
+            if answer == "busy":  # it never had the thread, so there is nothing to release
+                self._to_release.pop(lease.epoch, None)
                 lease.epoch = 0
             return
         lease.thread = Thread(*answer)
-        if lease.epoch in self._owed:  # its run was cancelled while it waited
+        if lease.epoch in self._to_release:  # its run was cancelled while it waited
             return
         self._held[lease.epoch] = lease
         if lease.thread.seq:
-            self._begun.add(lease.epoch)
+            self._with_records.add(lease.epoch)
         if self._renewer is None:
             args = (weakref.ref(self), self._closed)
             self._renewer = threading.Thread(target=_renew, args=args, name="retoma-leases", daemon=True)
@@ -265,8 +278,12 @@ def _is_fresh(lease: Lease) -> bool:
 
 
 def _renew(reference: weakref.ref[PostgresBackend], closed: threading.Event) -> None:
-    while not closed.wait(RENEW_SECONDS / 2) and (backend := reference()):
-        backend.tend()
+    """It holds the backend only while it works, so that one which nobody uses can be collected."""
+    while not closed.wait(RENEW_SECONDS / 2):
+        backend = reference()
+        if backend is None:
+            return
+        backend.keep_up_leases()
         del backend
 
 
@@ -277,16 +294,19 @@ def _by_thread(changes: list[_Change]) -> list[list[_Change]]:
 
 
 def _in_groups(changes: list[_Change]) -> Iterator[list[_Change]]:
+    """Calls of a size that Postgres takes. The changes of one thread stay together."""
     if len(changes) == 1:
         yield changes
         return
-    group, size = list[_Change](), 0
+    group: list[_Change] = []
+    size = 0
     for same in _by_thread(changes):
         group += same
         size += sum(len(blob) for change in same for blob in change.blobs)
         if size > _BYTES_PER_COMMIT:
             yield group
-            group, size = [], 0
+            group = []
+            size = 0
     if group:
         yield group
 

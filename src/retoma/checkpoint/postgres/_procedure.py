@@ -65,6 +65,8 @@ _SNAPSHOT = (
     "change.snapshots[i][2]",
     "blobs[change.blob + change.count + i]",
 )
+# If the batch's last row is there already, this is a repeat of a commit whose answer was lost, and it stands
+# even if the thread has since been taken. If the row before its first is missing, a failover has lost it.
 _APPEND = f"""{_HOLD}
     last := change.first + change.count - 1;
     SELECT max(place) - base INTO stored FROM retoma_records WHERE place BETWEEN base AND base + {sql.LAST};

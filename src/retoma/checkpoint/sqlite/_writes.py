@@ -14,7 +14,7 @@ from retoma._db.sqlite.owners import Owners
 from retoma._io import process
 from retoma._journal.backend import Batch, Lease, Thread, busy, fenced
 from retoma.checkpoint import _sql as sql
-from retoma.checkpoint._commits import Job
+from retoma.checkpoint._commits import Write
 from retoma.checkpoint._sql import LAST, SEQ_BITS, THREAD, SqlBackend
 from retoma.errors import StorageError, ThreadBusyError
 
@@ -28,37 +28,37 @@ class SqliteWrites(SqlBackend):
         self._owners = owners
         self._leaving: dict[int, Lease] = {}  # released in the open transaction, and still locked
 
-    def acquire(self, lease: Lease) -> Job:
+    def acquire(self, lease: Lease) -> Write:
         return self._commits.submit(lease, partial(self._acquire, lease))
 
-    def append(self, lease: Lease, batch: Batch) -> Job:
+    def append(self, lease: Lease, batch: Batch) -> Write:
         return self._commits.submit(lease, partial(self._append, lease, batch))
 
-    def release(self, lease: Lease, *, delete: bool = False) -> Job:
+    def release(self, lease: Lease, *, delete: bool = False) -> Write:
         def unlock() -> None:
             if lease.thread:
                 self._owners.give_up(lease.thread.number, lease)
 
         return self._commits.submit(lease, partial(self._release, lease, delete), unlock)
 
-    def _transact(self, jobs: Sequence[Job]) -> None:
-        self._writer.transact(partial(self._write_all, jobs))
+    def _transact(self, writes: Sequence[Write]) -> None:
+        self._writer.transact(partial(self._write_all, writes))
 
-    def _write_all(self, jobs: Sequence[Job], conn: sqlite3.Connection) -> None:
+    def _write_all(self, writes: Sequence[Write], conn: sqlite3.Connection) -> None:
         self._conn = conn
         self._leaving.clear()
-        for job in jobs:
+        for write in writes:
             try:
-                job.write()
+                write.apply()
             except (ThreadBusyError, StorageError) as error:  # it wrote nothing, so the others stand
-                job.lease.error = error
-            job.error = job.lease.error
+                write.lease.error = error
+            write.error = write.lease.error
 
     def _execute(self, sql: str, args: Sequence[Any]) -> list[Any]:
         return self._conn.execute(sql, args).fetchall()
 
     def _acquire(self, lease: Lease) -> None:
-        if lease.error or lease.thread:  # Ctrl-C came before the job was marked as done
+        if lease.error or lease.thread:  # Ctrl-C came before the write was marked as done
             return
         self._writer.upgrade(self._conn)
         find = f"SELECT {THREAD}, epoch FROM retoma_threads WHERE id = ?"

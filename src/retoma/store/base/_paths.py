@@ -49,8 +49,10 @@ def _step(value: Any, token: str) -> Iterator[Any]:
     elif isinstance(value, list | tuple):
         if token in ("*", "[*]"):
             yield from value
-        elif re.fullmatch(r"\[-?\d+\]", token) and -len(value) <= (index := int(token[1:-1])) < len(value):
-            yield value[index]
+        elif re.fullmatch(r"\[-?\d+\]", token):
+            index = int(token[1:-1])
+            if -len(value) <= index < len(value):
+                yield value[index]
 
 
 def _text(value: Any) -> str:
