@@ -132,7 +132,7 @@ def fork_in_a_commit(path):
         writing.set()
         forking.wait()
 
-    (writer := threading.Thread(target=database.write, args=[work])).start()
+    (writer := threading.Thread(target=database.transact, args=[work])).start()
     writing.wait()
     if not (pid := os.fork()):
         database.transact(lambda conn: add(conn, "inherited"))
