@@ -74,7 +74,7 @@ def test_a_failure_shows_only_the_users_frames_and_a_command_that_works(cli, cal
     assert all("flows.py" in frame for frame in frames)
     assert "error: In inner/b: ValueError: b broke" in failed.err
     assert failed.out == ""
-    assert "reused 2 tasks, ran 3" in cli(*failed.hint, code=0).err
+    assert "reused 2 tasks, ran 2" in cli(*failed.hint, code=0).err  # b and c; "inner" has no code to run
     assert calls() == ["first", "a", "b", "b", "c"]
 
 

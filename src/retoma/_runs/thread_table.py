@@ -11,17 +11,19 @@ from retoma._db import Database, Execute, marks
 from retoma._journal import ids
 from retoma._journal.backend import Thread
 from retoma._runs.tables import ACTIVE
+from retoma._threads.catalog import Listed, stored_as
+from retoma._threads.status import Status
 from retoma._threads.views import status_of
 from retoma.checkpoint._sql import THREAD, SqlBackend
 
 _STATUSES = {
-    "done": "idle",
-    "queued": "busy",
-    "running": "busy",
-    "paused": "interrupted",
-    "stopped": "interrupted",
-    "failed": "error",
-    "crashed": "error",
+    Status.DONE: "idle",
+    Status.QUEUED: "busy",
+    Status.RUNNING: "busy",
+    Status.PAUSED: "interrupted",
+    Status.STOPPED: "interrupted",
+    Status.FAILED: "error",
+    Status.CRASHED: "error",
 }
 _RARE = 2000  # a tag on fewer threads is looked up; for a common one, the newest threads are walked
 _IDS_PER_READ = 2000
@@ -35,7 +37,7 @@ class Head(NamedTuple):
     created: int
     updated: int
     metadata: dict[str, Any]
-    journal: Thread | None
+    journal: Listed | None
 
     @property
     def is_busy(self) -> bool:
@@ -134,9 +136,9 @@ class ThreadTable:
         order = f"number {way}" if search.by_creation else f"updated {way}, number {way}"
         for status in _journal_statuses(search.status):
             where, args = ("status = ?", [status]) if status else ("seq > 0", [])
-            if status == "done" and search.by_creation:  # most are: walk them, rather than sort by its index
-                where = "status || '' = ?"
-            most = 2**31 if status == "running" else count  # only their owners tell busy from crashed
+            if status == Status.DONE and search.by_creation:
+                where = "status || '' = ?"  # most are done: walk them, rather than sort by that index
+            most = 2**31 if status == Status.RUNNING else count  # only their owners tell busy from crashed
             sql = f"SELECT id FROM retoma_threads t WHERE {where}{tagged} ORDER BY {order} LIMIT ?"
             found += [row[0] for row in self._backend.database.query(sql, [*args, *tags, most])]
         unused = "blank = 1 AND NOT EXISTS (SELECT 1 FROM retoma_threads WHERE id = t.id AND seq > 0)"
@@ -160,30 +162,30 @@ class ThreadTable:
         own = f"SELECT id, metadata, created, blank FROM retoma_server_threads WHERE id IN {among}"
         rows = {row[0]: row[1:] for row in query(own, page)}
         found = self._backend.database.query(f"SELECT {THREAD} FROM retoma_threads WHERE id IN {among}", page)
-        journals = {thread.id: thread for thread in map(Thread._make, found) if thread.seq}
+        journals = {thread.id: self._listed(thread) for thread in map(Thread._make, found) if thread.seq}
         for thread_id in page:
             journal, row = journals.get(thread_id), rows.get(thread_id)
             metadata, created, blank = row or ("{}", journal.created if journal else now(), False)
             if journal or blank or thread_id in busy:
-                status = "busy" if thread_id in busy else self._status(journal)
+                at_rest = _STATUSES[journal.status if journal else Status.DONE]
+                status = "busy" if thread_id in busy else at_rest
                 updated = journal.updated if journal else created
                 yield Head(thread_id, status, created, updated, json.loads(metadata), journal)
 
-    def _status(self, journal: Thread | None) -> str:
-        if journal is None:
-            return "idle"
-        return _STATUSES[status_of(self._backend, journal) if journal.status == "running" else journal.status]
+    def _listed(self, row: Thread) -> Listed:
+        # Asking who holds a thread costs a query, and only a running one may turn out to have crashed.
+        status = status_of(self._backend, row) if row.status == Status.RUNNING else Status(row.status)
+        return Listed.of(row, status)
 
 
 def _journal_statuses(status: str | None) -> Sequence[str | None]:
-    named = [name for name, shown in _STATUSES.items() if shown == status]
-    return ["running" if name == "crashed" else name for name in named] or [None]
+    return [stored_as(name) for name, shown in _STATUSES.items() if shown == status] or [None]
 
 
 def _order(head: Head, by_creation: bool) -> tuple[int, int]:
     if head.journal is None:
         return head.created, 0
-    return head.journal.created if by_creation else head.updated, head.journal.number
+    return head.journal.created if by_creation else head.updated, head.journal.row.number
 
 
 def _tag(name: str, value: Any) -> str:

@@ -20,7 +20,7 @@ from retoma._threads import configs, rules, values
 from retoma._threads.configs import timestamp
 from retoma._threads.status import Status, TaskState
 from retoma._threads.values import Keys
-from retoma.constants import START
+from retoma.constants import END, START
 from retoma.types import Interrupt
 
 Data: TypeAlias = dict[str, Any]
@@ -178,10 +178,6 @@ class ThreadView:
         return CheckpointView(View(self.fold, root, True)) if root.checkpoint else None
 
     @property
-    def is_at_breakpoint(self) -> bool:
-        return rules.is_at_breakpoint(self.fold)
-
-    @property
     def needs_answer(self) -> bool:
         """Whether all that is left of a paused thread waits on its questions."""
         left = {rules.task_state(self.fold, task) for _, _, task in self._pending() if not task.routed}
@@ -204,6 +200,8 @@ class ThreadView:
         keys = values.output_keys(self.fold)
         if keys is None and schema:
             keys = schema.output_keys
+        if keys == END and self.fold.root.tasks:  # an unfinished entrypoint still holds its last run's result
+            return None
         return values.output(self._state(schema, plain), keys)
 
     def _state(self, schema: Schema | None, plain: bool) -> dict[str, Any]:

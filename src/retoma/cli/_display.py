@@ -10,7 +10,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from retoma._threads.values import as_plain
+from retoma._threads.values import INTERRUPT, as_plain
 from retoma.cli import _output as output
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class Display:
     def chunk(self, mode: str, data: Any) -> None:
         """A chunk of the run's stream."""
         if mode == "updates" and "__metadata__" not in data:  # which marks a task that did not run
-            for node in data.keys() - {"__interrupt__"}:
+            for node in data.keys() - {INTERRUPT}:
                 self._tasks += 1
                 if self._tasks <= _LINES_IN_FULL or time.monotonic() > self._printed_at + 1:
                     self._printed_at = time.monotonic()

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from retoma._threads.status import Status
 from retoma.checkpoint._open import is_postgres
 from retoma.cli import _options as options
 from retoma.cli import _output as output
@@ -158,7 +159,7 @@ def _chat(graph: CompiledStateGraph, database: Database, settings: dict[str, Any
             turns.append({"thread": thread, "message": message, **display.fields(values)})
             if not output.is_json() or sys.stdin.isatty():
                 display.render(values)
-    output.result({"status": "done", "turns": turns})
+    output.result({"status": Status.DONE, "turns": turns})
     return code
 
 

@@ -10,7 +10,6 @@ from fastapi import APIRouter, Depends, Request, Response
 from retoma._runs.graphs import Served
 from retoma._runs.live import off_loop
 from retoma._runs.thread_table import Head, Search, now
-from retoma._threads.catalog import Threads
 from retoma._threads.views import CheckpointView
 from retoma.errors import CorruptJournalError, ResumeError, RetomaError
 from retoma.graph._inside import found_at
@@ -95,7 +94,7 @@ def copy_thread(service: Writing, thread_id: PathId, body: Copy | None = None) -
     target = body.thread_id or str(uuid4())
     if service.threads.get(target):
         raise _exists(target)
-    if (listed := _journal(service).find(thread_id)) and listed.is_queued:
+    if source.journal and source.journal.is_queued:
         raise Refusal(
             "busy", f"A run is about to begin on thread {thread_id!r}. Copy it once that has begun."
         )
@@ -104,7 +103,7 @@ def copy_thread(service: Writing, thread_id: PathId, body: Copy | None = None) -
     if not service.threads.create(target, source.metadata):
         raise _exists(target)
     if source.journal:
-        _journal(service).fork(thread_id, body.checkpoint_id, target)
+        service.context.threads.fork(thread_id, body.checkpoint_id, target)
         service.threads.update(target, {}, now())
     return get_thread(service, target)
 
@@ -159,7 +158,7 @@ async def update_state(service: Writing, thread_id: PathId, body: Edit) -> Respo
 def get_history(service: Reading, thread_id: PathId, body: HistoryQuery) -> Response:
     """Checkpoints, newest first."""
     service.thread(thread_id)
-    history = _journal(service).history(
+    history = service.context.threads.history(
         thread_id,
         before=_checkpoint_id(body.before),
         metadata=body.metadata,
@@ -185,23 +184,21 @@ def _checkpoint_id(before: str | Checkpoint | Config | None) -> Any:
     return before.checkpoint_id if isinstance(before, Checkpoint) else before
 
 
-def _journal(service: Service) -> Threads:
-    return service.context.threads
-
-
 def _thread(service: Service, head: Head) -> dict[str, Any]:
+    if head.journal is None:
+        return shapes.thread(head)
     try:
-        found = _journal(service).open(head.id)
+        found = service.context.threads.read(head.journal)
     except CorruptJournalError as error:  # one damaged thread must not hide a page of others
         return {**shapes.thread(head), "status": "error", "error": shapes.error_of(error)}
     # Finding the graph costs a query, so a page of threads does it only for those that need it.
-    served = service.context.graph_of(head.id, found.target) if found and found.needs_schema else None
+    served = service.context.graph_of(head.id, found.target) if found.needs_schema else None
     return shapes.thread(head, found, schema_of(served.graph) if served else None)
 
 
 def _locate(service: Service, thread_id: str, place: dict[str, Any]) -> CheckpointView | None:
     try:
-        return _journal(service).checkpoint(thread_id, **place)
+        return service.context.threads.checkpoint(thread_id, **place)
     except ResumeError as error:
         raise Refusal("not_found", str(error)) from None
 
@@ -209,8 +206,9 @@ def _locate(service: Service, thread_id: str, place: dict[str, Any]) -> Checkpoi
 def _graph_to_edit(service: Service, thread_id: str, body: Edit) -> Served:
     if "checkpoint_id" in body.place():
         _locate(service, thread_id, body.place())
-    found = _journal(service).open(service.thread(thread_id).id)
-    if served := service.context.graph_of(thread_id, found.target if found else None):
+    listed = service.thread(thread_id).journal
+    target = service.context.threads.read(listed).target if listed else None
+    if served := service.context.graph_of(thread_id, target):
         return served
     raise Refusal(
         "conflict",
