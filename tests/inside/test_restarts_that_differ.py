@@ -1,5 +1,6 @@
 """A restart that takes another path: no call gets another's result or answer, or repeats, in silence."""
 
+import asyncio
 import subprocess
 import sys
 import textwrap
@@ -15,6 +16,7 @@ from support.driving import config
 from support.placing import GO, chain
 
 from retoma import effect, idempotency_key, open_checkpointer
+from retoma._running import order
 from retoma.checkpoint.memory import InMemorySaver
 from retoma.errors import RetomaWarning, StrictModeError
 from retoma.func import entrypoint, task
@@ -206,6 +208,23 @@ def test_subgraphs_that_ask_come_to_an_end_although_their_inputs_hold_the_time(d
     with pytest.warns(RetomaWarning, match="with another input"):
         found, asked = answer_all(drive, chain(node).compile(InMemorySaver()), str.upper)
     assert (found, asked) == (["none", "A", "B"], ["a", "b"])
+
+
+@pytest.mark.parametrize("keeps", [None, False])
+def test_so_do_subgraphs_that_ask_side_by_side(monkeypatch, keeps):
+    monkeypatch.setattr(order, "PATIENCE_SECONDS", 0.01)
+    clock = count()
+    inner = worker(lambda given: interrupt(given[0]), keeps)
+
+    async def node(state):
+        calls = [inner.ainvoke({"out": (job, next(clock))}) for job in "ab"]
+        return {"out": [result["out"] for result in await asyncio.gather(*calls)]}
+
+    app = chain(node).compile(InMemorySaver())
+    asked = asyncio.run(app.ainvoke(GO, config()))["__interrupt__"]
+    answers = Command(resume={question.id: question.value.upper() for question in asked})
+    with pytest.warns(RetomaWarning, match="with another input"):
+        assert asyncio.run(app.ainvoke(answers, config())) == {"out": ["A", "B"]}
 
 
 # Effects

@@ -63,7 +63,8 @@ def _run(request: RunRequest, run: Run) -> Program[Outcome]:
         editing.resume(scheduler, start.input, start.answered)
         # Resuming a finished thread leaves no trace.
         has_only_begun = log is not None and log.fold.seq == log.first_seq
-        if not (start.was_done and has_only_begun) and (sent := run.commit()):
+        # An answer is on disk before its node runs, even where steps are written in the background.
+        if not (start.was_done and has_only_begun) and (sent := run.commit(urgent=bool(start.answered))):
             yield sent
 
     with suppress(GraphInterrupt):  # a pause is no error

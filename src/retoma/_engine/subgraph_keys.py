@@ -9,6 +9,9 @@ So the call that stood in its position decides, and either way there is a warnin
 - If it has finished, its result is not handed over, and the new call runs. The exception is a call that
   has been seen to change its input before.
 
+Calls from other threads or asyncio tasks have no sure position, so they always run anew. Only one that has
+asked a question goes on, by the order in which the calls began, since its thread could never end otherwise.
+
 Every method is called with the run's lock held.
 """
 
@@ -16,6 +19,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections import Counter, defaultdict, deque
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from retoma._engine import loading
@@ -48,10 +52,17 @@ class _Line:
         self.positions: list[int] = []
         self.untaken: set[str] = set()
         self.reached = -1  # the position of the call that was last taken or replaced
+        self._unpassed: Iterator[int] | None = None
 
     def add(self, call: Subgraph) -> None:
         self.latest[_position(call)] = call
         self.untaken.add(call.key)
+
+    def pass_first_untaken(self) -> Subgraph | None:
+        if self._unpassed is None:
+            self._unpassed = iter(sorted(self.latest))
+        calls = (self.latest[position] for position in self._unpassed)
+        return next((call for call in calls if call.key in self.untaken), None)
 
     def next(self) -> Subgraph | None:
         self.positions = self.positions or sorted(self.latest)
@@ -101,8 +112,18 @@ class SubgraphKeys:
                 # A kill would leave no record of this call. By its number alone, another call would then
                 # get the idempotency keys of its effects, and a service would take that for a repeat.
                 key = f"{self._caller}>{digest}>{number_of(key)}"
-            return self._note_taken(Match(key, _position(replaced) if replaced else number_of(key)))
+            position = len(self._used_keys) if by_input else number_of(key)
+            match = Match(key, _position(replaced) if replaced else position)
         return self._note_taken(match)
+
+    def take_asking(self, plan: Plan, *, keeps_steps: bool) -> Match | None:
+        """For a call that raced, once all calls with an equal input have had time to take their records."""
+        for line in self._lines_of(plan, keeps_steps):
+            if call := line.pass_first_untaken():
+                if not (call.input_changes or self._is_asking(call)):
+                    return None
+                return self._note_taken(Match(call.key, _position(call), call, input_changed=True))
+        return None
 
     def give_back(self, match: Match, digest: str, *, keeps_steps: bool) -> None:
         """After a call has failed: as with an effect, the next call with the same input is this one again."""
@@ -165,6 +186,12 @@ class SubgraphKeys:
     def _has_finished(self, call: Subgraph) -> bool:
         frame = self._log.fold.frame_of(call) if self._log else None
         return frame is not None and frame.has_input and not frame.tasks
+
+    def _is_asking(self, call: Subgraph) -> bool:
+        frame = self._log.fold.frame_of(call) if self._log else None
+        if frame is None:  # its questions are kept with its caller's, where some cannot be told apart
+            return bool(self._progress.asked)
+        return any(task.progress and task.progress.asked for task in frame.tasks.values())
 
     def _may_fit(self, plan: Plan, call: Subgraph, *, same_input: bool) -> bool:
         """Whether a recorded call may be of an older version of this graph, rather than of another graph."""

@@ -100,18 +100,23 @@ class _SubgraphCall:
         return output
 
     def _report_doubts(self) -> Program[None]:
-        task, match = self._task, self._match
+        task = self._task
+        if self._match.earlier is None and self._races and self._has_lookalike():
+            yield from self._order.wait_for_all()  # a call beside this one may yet take that record
+            if not self._in_order:
+                with task.run.lock:
+                    self._match = (
+                        self._keys.take_asking(self._plan, keeps_steps=self._keeps_steps) or self._match
+                    )
+        match = self._match
         called = f"Node {task.name!r} restarted and called graph {self._plan.name!r} with another input"
         advice = "Keep timestamps and random values out of the input, or produce them in an effect."
         if match.input_changed:
             self._scope.doubt(f"{called}. The earlier call goes on, with the old input. {advice}")
             if match.earlier and not match.earlier.input_changes:
                 task.run.note(InputChanged(*task.place, match.key), task.progress)
-        elif match.earlier is None:
-            if self._races and self._has_lookalike():
-                yield from self._order.wait_for_all()  # a call beside this one may yet take that record
-            if self._has_lookalike():
-                self._scope.doubt(f"{called} than before, which may be the same work done twice. {advice}")
+        elif match.earlier is None and self._has_lookalike():
+            self._scope.doubt(f"{called} than before, which may be the same work done twice. {advice}")
 
     def _has_lookalike(self) -> bool:
         with self._task.run.lock:

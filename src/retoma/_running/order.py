@@ -57,7 +57,7 @@ class FinishOrder:
         """Return when a call's result may go to its caller. One that `races` ran beside others."""
         moment = self._ends.get(key)
         if moment is None or moment in self._happened:
-            if races:
+            if races and self._ends:
                 yield from self.wait_for_all()
         elif not races:
             self._happen(moment)
@@ -70,9 +70,7 @@ class FinishOrder:
             self._patient = True
 
     def wait_for_all(self) -> Program[None]:
-        """Hold back a call until the recorded ones have had their turns."""
-        if not self._ends:
-            return
+        """Hold back a call until the recorded ones have been made, and have had their turns."""
         moment = next(self._new_moments)
         try:
             yield from self._wait_for(moment)
