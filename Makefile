@@ -16,7 +16,7 @@ test: $(VENV)/.dev
 # The engine alone, with few dependencies, and the syntax of newer Pythons: for trying another version.
 test-core: $(VENV)/.base
 	$(INSTALL) langchain-core pytest pytest-timeout pytest-xdist requests
-	$(BIN)/python -m pytest -q -n auto --dist worksteal -k 'not postgres' tests/core tests/syntax tests/crash/test_stop_anywhere.py
+	$(BIN)/python -m pytest -q -n auto --dist worksteal -k 'not postgres' tests/engine tests/newer_python tests/crash/test_stop_anywhere.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

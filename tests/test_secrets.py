@@ -3,7 +3,7 @@
 import pytest
 from pydantic import SecretStr
 
-from retoma._secrets import redact, secret_values, storable_metadata
+from retoma._common.secrets import redact, secret_values, storable_metadata
 
 FILLER = "a1B2" * 9
 

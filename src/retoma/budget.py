@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
-from retoma._current import CURRENT, LENT
+from retoma._common.current import CURRENT, LENT
 
 __all__ = ["Budget", "record_usage"]
 
@@ -49,7 +49,7 @@ def _check_amount(where: str, amount: object) -> None:
         raise ValueError(f"{where} takes zero or more, not {amount!r}.")
 
 
-def _with_limits(
+def with_limits(
     default: Budget | None, recorded: Mapping[str, Any] | None, limits: Mapping[str, Any] | None
 ) -> Budget | None:
     """Each of `limits` replaces one of the thread's `recorded` budget, or else of the graph's `default`."""

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from retoma._current import CURRENT, SCOPE_KEY, current, langchain_config
-from retoma._left_out import missing_name
+from retoma._common.current import CURRENT, SCOPE_KEY, current, langchain_config
+from retoma._common.left_out import missing_name
 from retoma.runtime import get_runtime
 
 if TYPE_CHECKING:

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Final
 
-from retoma._left_out import missing_name
+from retoma._common.left_out import missing_name
 
 __all__ = ["END", "START", "TAG_HIDDEN", "TAG_NOSTREAM"]
 

@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, ParamSpec, TypeVar, overload
 
-from retoma._current import CURRENT, current
+from retoma._common.current import CURRENT, current
 from retoma._io.drivers import Program, arun, run
 from retoma._journal import ids
 from retoma._running import user_threads

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import TYPE_CHECKING, Any, Literal
 
-from retoma._left_out import missing_name
+from retoma._common.left_out import missing_name
 
 if TYPE_CHECKING:
     from retoma.types import Command, Interrupt

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any, Generic, ParamSpec, TypeVar, get_args, get_origin, overload
 
-from retoma._annotations import signature
+from retoma._common.annotations import signature
 from retoma._engine import futures
 from retoma._engine.caching import cache_namespace
 from retoma._engine.plan import Key, Node, Plan

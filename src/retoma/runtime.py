@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from retoma._current import current
+from retoma._common.current import current
 
 if TYPE_CHECKING:
     from retoma.store.base import BaseStore

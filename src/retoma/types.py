@@ -9,8 +9,8 @@ from datetime import timedelta
 from enum import Enum
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
-from retoma._current import current
-from retoma._left_out import missing_name
+from retoma._common.current import current
+from retoma._common.left_out import missing_name
 from retoma.retry import RetryPolicy
 
 __all__ = [
@@ -50,6 +50,10 @@ class _Unset(Enum):
 
     def __bool__(self) -> bool:
         return False
+
+
+UNSET = _Unset.UNSET
+"""No answer, where `None` is one. Stored commands name its class, which therefore stays here."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from retoma import _targets
 from retoma.cli import _options, _output
 from retoma.cli._errors import UsageError, print_error
+from retoma.graph import _targets
 
 
 @pytest.fixture

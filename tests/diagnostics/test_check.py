@@ -23,11 +23,11 @@ from retoma import (
     effect,
     open_checkpointer,
 )
-from retoma._engine.options import TARGET_KEY
 from retoma.channels import UntrackedValue
 from retoma.checkpoint.memory import InMemorySaver
 from retoma.diagnostics._check import check
 from retoma.errors import RetomaWarning
+from retoma.graph._inside import found_at
 
 
 def either(state) -> Literal["a", "b"]:
@@ -146,8 +146,8 @@ def test_a_thread_that_this_code_cannot_resume():
 
 def test_a_thread_of_another_copy_of_the_code_is_checked_too():
     saver, renamed = InMemorySaver(), graph("S>b", b=ask).compile()
-    started = {"configurable": {"thread_id": "t"}, TARGET_KEY: "/old/flow.py:graph"}
-    graph("S>a", a=ask).compile(saver).invoke({"n": 0}, started)
+    old = found_at(graph("S>a", a=ask).compile(saver), "/old/flow.py:graph")
+    old.invoke({"n": 0}, {"thread_id": "t"})
     assert [f.code for f in check(renamed, saver._backend, "/new/flow.py:graph")] == ["stranded-thread"]
     assert check(renamed, saver._backend, "/old/flow.py:other") == []
 

@@ -19,9 +19,9 @@ from support.cli import Cli
 from support.serving import Server
 from support.temporal import Temporal, Workers
 
-from retoma._targets import TargetError
 from retoma.cli._errors import UsageError
 from retoma.cli.serve import _safety, _webhook
+from retoma.graph._targets import TargetError
 from retoma.server import _graphs
 
 KEY = b"twenty-four-bytes-of-key"

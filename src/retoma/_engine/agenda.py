@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from retoma._common.reporting import listed
 from retoma._engine.plan import Join, Plan
 from retoma._engine.running import RunningGraph
 from retoma._engine.task import Task
-from retoma._reporting import listed
 from retoma.types import Send
 
 

@@ -14,7 +14,7 @@ from langchain_core.runnables.config import (
     get_callback_manager_for_config,
 )
 
-from retoma._current import CURRENT
+from retoma._common.current import CURRENT
 from retoma._engine.request import RunRequest
 from retoma._engine.streams import Outlet
 from retoma._engine.task import Task, task_of

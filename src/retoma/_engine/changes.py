@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from operator import is_
 from typing import Any
 
+from retoma._common.empty import EMPTY
 from retoma._engine.mutations import Mutations
 from retoma._engine.plan import Key
 from retoma._engine.task import Task
@@ -18,7 +19,6 @@ from retoma._journal import patch
 from retoma._journal import records as r
 from retoma._journal.codec import MAX_VALUE_BYTES, encode_for
 from retoma._journal.frame import Frame
-from retoma.channels.base import _EMPTY
 from retoma.constants import START
 
 
@@ -30,7 +30,7 @@ class Changes:
 
     def of(self, key: Key, value: Any, finished: Sequence[Task]) -> tuple[r.Change, int]:
         """A key's change and, for a list that grew, where its newest items begin."""
-        if value is _EMPTY:
+        if value is EMPTY:
             return None, 0
         name = key.name
         packed: list[r.Patch] = []

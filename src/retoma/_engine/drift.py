@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 
+from retoma._common.reporting import listed, nearest
 from retoma._engine.plan import Plan
 from retoma._engine.running import RunningGraph
 from retoma._io.drivers import Program
@@ -14,7 +15,6 @@ from retoma._journal.codec import decode_plain
 from retoma._journal.fold import Fold
 from retoma._journal.frame import Frame
 from retoma._journal.log import Log
-from retoma._reporting import listed, nearest
 from retoma.errors import CorruptJournalError
 
 

@@ -15,12 +15,12 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+from retoma._common.reporting import listed, nearest
 from retoma._engine import loading, results, state
 from retoma._engine.plan import Node
 from retoma._engine.scheduler import Scheduler
 from retoma._engine.task import FINISHED, Task
 from retoma._io.drivers import Program
-from retoma._reporting import listed, nearest
 from retoma.constants import END, START
 from retoma.errors import InvalidUpdateError, TaskNotFound
 from retoma.types import Command, Send

@@ -10,15 +10,15 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from retoma._annotations import signature
-from retoma._current import current
+from retoma._common.annotations import signature
+from retoma._common.current import current
+from retoma._common.reporting import warn
 from retoma._engine.caching import CacheSlot
 from retoma._engine.events import Events
 from retoma._engine.options import max_concurrency
 from retoma._engine.task import task_of
 from retoma._io.crew import DEFAULT_THREADS
 from retoma._io.drivers import Program, Request, arun, run
-from retoma._reporting import warn
 from retoma._running.action import Action, Call, as_program, with_timeout
 from retoma._running.effect import EffectCall, Rules
 from retoma._running.identity import Callee

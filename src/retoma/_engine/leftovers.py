@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+from retoma._common.reporting import listed
 from retoma._engine import loading, state
 from retoma._engine.running import RunningGraph
 from retoma._engine.task import Task
 from retoma._journal.frame import Frame, StoredTask
-from retoma._reporting import listed
 from retoma.constants import START
 from retoma.errors import SerializationError
 

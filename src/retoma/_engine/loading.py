@@ -6,6 +6,7 @@ import builtins
 from collections.abc import Iterable
 from typing import Any
 
+from retoma._common.reporting import nearest
 from retoma._engine import drift
 from retoma._engine.agenda import Agenda
 from retoma._engine.plan import Node, Plan
@@ -15,7 +16,6 @@ from retoma._journal.codec import decode
 from retoma._journal.fold import Fold
 from retoma._journal.frame import Frame, StoredTask
 from retoma._journal.records import Target
-from retoma._reporting import nearest
 from retoma._running.scope import Question
 from retoma._threads import configs, rules, values
 from retoma.constants import START

@@ -17,6 +17,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
+from retoma._common.empty import EMPTY
 from retoma._engine.running import RunningGraph
 from retoma._engine.task import FINISHED, Task
 from retoma._journal import patch
@@ -24,7 +25,6 @@ from retoma._journal import records as r
 from retoma._journal.codec import decode, encode
 from retoma._journal.frame import Frame
 from retoma._journal.log import Log
-from retoma.channels.base import _EMPTY
 from retoma.constants import START
 from retoma.errors import SerializationError
 
@@ -49,7 +49,7 @@ class Mutations:
             self._partly_compared.discard(name)
         self._reencoded.pop(name, None)
         key = self._plan.keys[name]
-        if type(value) in IMMUTABLE or value is _EMPTY:
+        if type(value) in IMMUTABLE or value is EMPTY:
             self.watched.pop(name, None)
         elif type(value) is list and (key.appends or key.concatenates):
             self.watched[name] = range(newest, len(value))
@@ -189,7 +189,7 @@ class Mutations:
                 return encode(value) == self._frame.resolve(name, writes[-1][1])
             # Its reducer may have worked in place.
             written = [decode(self._frame.resolve(name, data)) for _, data, _ in writes]
-            return encode(value) == encode(key.channel._merge(decode(self._frame.values[name]), written))
+            return encode(value) == encode(key.rules.merge(decode(self._frame.values[name]), written))
         except Exception:  # from the reducer, or a value that cannot be stored
             return False
 

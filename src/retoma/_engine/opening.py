@@ -16,6 +16,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from retoma._common.secrets import storable_metadata
 from retoma._engine import drift, refusals, resuming
 from retoma._engine.request import RunRequest
 from retoma._io.drivers import Program
@@ -24,7 +25,6 @@ from retoma._journal.fold import Fold
 from retoma._journal.log import Log
 from retoma._journal.records import Answered, Begin, Claim
 from retoma._running.run import Run
-from retoma._secrets import storable_metadata
 from retoma._threads import configs, rules
 from retoma._threads.status import Status
 from retoma.budget import Budget

@@ -6,14 +6,12 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from retoma._current import SCOPE_KEY
+from retoma._common.current import SCOPE_KEY
 
 _TOP_LEVEL = frozenset(
     {"tags", "metadata", "callbacks", "recursion_limit", "max_concurrency", "run_name", "run_id"}
 )
 PLACE = frozenset({"checkpoint_ns", "checkpoint_id", "checkpoint_map", SCOPE_KEY})
-TARGET_KEY = "__retoma_target"
-"""Under `configurable`: where the command line found the graph, so that it can find it again."""
 
 
 def merge_configs(*configs: Mapping[str, Any] | None) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from retoma._common.empty import EMPTY
 from retoma._engine import results, state
 from retoma._engine.baseline import Baseline
 from retoma._engine.caching import CacheSlot
@@ -26,7 +27,6 @@ from retoma._journal.records import Asked, Failed, Paused
 from retoma._running.action import Call, with_timeout
 from retoma._running.attempts import attempts
 from retoma._running.scope import Question, Scope, is_fault
-from retoma.channels.base import _EMPTY
 from retoma.errors import GraphBubbleUp, GraphInterrupt, NodeError, ParentCommand, SerializationError
 from retoma.types import Send
 
@@ -197,7 +197,7 @@ class Performer:
         graph = self._graph
         written = task.preview or {}
         if graph.plan.fleeting and not again:  # what the step before left is gone when this one ends
-            written = dict.fromkeys(graph.plan.fleeting, _EMPTY) | written
+            written = dict.fromkeys(graph.plan.fleeting, EMPTY) | written
         view = graph.readable(written)
         chosen: list[str | Send] = []
         for index, router in enumerate(task.node.routers):

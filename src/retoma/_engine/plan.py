@@ -10,6 +10,7 @@ from retoma._engine.aliases import Aliases
 from retoma._journal import ids
 from retoma._running.action import Action
 from retoma.channels import BaseChannel, Topic
+from retoma.channels._rules import ChannelRules, rules_of
 from retoma.retry import RateLimit, RetryPolicy
 from retoma.types import CachePolicy, TimeoutPolicy
 
@@ -29,6 +30,10 @@ class Key:
     # What is known of the reducer saves comparing the whole value to find what it changed:
     concatenates: bool = False  # it is `+`
     appends: bool = False  # if a list grows by as many items as were written, the old ones are untouched
+    rules: ChannelRules = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.rules = rules_of(self.channel)
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,18 +114,16 @@ class Plan:
     lasting: frozenset[str] = field(init=False)  # those of them that are stored, and kept until the next
 
     def __post_init__(self) -> None:
-        channels = {name: key.channel for name, key in self.keys.items()}
+        keys = self.keys.values()
         self.deferred = frozenset(name for name, node in self.nodes.items() if node.defer)
         handlers = [node.handler for node in self.nodes.values() if node.handler]
         self.watches_idleness = any(
             node.timeout and node.timeout.idle_timeout for node in (*self.nodes.values(), *handlers)
         )
-        self.fleeting = [name for name, channel in channels.items() if channel._fleeting]
-        self.can_empty = bool(self.fleeting) or any(isinstance(c, Topic) for c in channels.values())
-        self.untracked = frozenset(name for name, channel in channels.items() if not channel._tracked)
-        self.plain = frozenset(
-            n for n, channel in channels.items() if type(channel)._merge is BaseChannel._merge
-        )
+        self.fleeting = [key.name for key in keys if key.rules.is_fleeting]
+        self.can_empty = bool(self.fleeting) or any(isinstance(key.channel, Topic) for key in keys)
+        self.untracked = frozenset(key.name for key in keys if not key.rules.is_tracked)
+        self.plain = frozenset(key.name for key in keys if key.rules.is_plain)
         self.lasting = self.plain.difference(self.untracked, self.fleeting)
 
     @property

@@ -13,6 +13,7 @@ from collections.abc import Iterable, Sequence
 from time import time_ns
 from typing import Any
 
+from retoma._common.empty import EMPTY
 from retoma._engine import drift
 from retoma._engine.agenda import Agenda
 from retoma._engine.changes import Changes, ran_no_code
@@ -24,7 +25,6 @@ from retoma._journal import records as r
 from retoma._journal.codec import encode, encode_for
 from retoma._journal.frame import Frame
 from retoma._journal.log import Log
-from retoma.channels.base import _EMPTY
 from retoma.constants import START
 from retoma.errors import SerializationError
 from retoma.types import Overwrite, Send
@@ -136,7 +136,7 @@ class Recorder:
             for name, value in merged.items():
                 if name in plan.untracked:
                     continue
-                if name in plan.plain and value is not _EMPTY:
+                if name in plan.plain and value is not EMPTY:
                     changes[name] = r.TAKE
                 else:
                     changes[name], newest[name] = self._changes.of(plan.keys[name], value, finished)
@@ -232,8 +232,8 @@ class Recorder:
     def _whole_changes(self, names: Iterable[str]) -> dict[str, r.Change]:
         changes: dict[str, r.Change] = {}
         for name in sorted(set(names) - self._plan.untracked):
-            value = self._values.get(name, _EMPTY)
-            if value is _EMPTY:
+            value = self._values.get(name, EMPTY)
+            if value is EMPTY:
                 changes[name] = None
             else:
                 data = encode_for(value, "The update", f"key {name!r}")

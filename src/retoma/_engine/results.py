@@ -8,13 +8,13 @@ from collections.abc import Iterable, Mapping
 from enum import Enum
 from typing import Any
 
+from retoma._common.reporting import listed, nearest
 from retoma._engine.aliases import by_name
 from retoma._engine.plan import Plan, Router
 from retoma._engine.task import Task
-from retoma._reporting import listed, nearest
 from retoma.constants import END, START
 from retoma.errors import InvalidUpdateError
-from retoma.types import Command, Overwrite, Send, _Unset
+from retoma.types import UNSET, Command, Overwrite, Send
 
 INTERRUPT = "__interrupt__"
 _WRAPPERS = frozenset({Overwrite, dict})  # a dict may be an Overwrite written as JSON
@@ -52,7 +52,7 @@ def _take_commands(plan: Plan, task: Task, result: Iterable[Any]) -> None:
     for part in result:
         if not isinstance(part, Command):
             writes += _writes(plan, task, part)
-        elif part.resume is not _Unset.UNSET and task.name != START and not task.recorded:
+        elif part.resume is not UNSET and task.name != START and not task.recorded:
             raise InvalidUpdateError(
                 f"Node {task.name!r} returned Command(resume=...). An answer is given to invoke instead."
             )

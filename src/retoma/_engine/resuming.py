@@ -6,12 +6,12 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from retoma._common.reporting import listed
 from retoma._journal import ids, travel
 from retoma._journal.codec import encode_for
 from retoma._journal.fold import Fold
 from retoma._journal.log import Log
 from retoma._journal.records import Answered, Restored
-from retoma._reporting import listed
 from retoma._running.run import Run
 from retoma._threads import rules
 from retoma.errors import ResumeError, UnknownInterruptError
@@ -20,7 +20,7 @@ Answers = dict[str, bytes]
 """From a question's key to its encoded answer."""
 
 
-def _by_id(resume: Any) -> bool:
+def is_by_id(resume: Any) -> bool:
     is_id = re.compile("[0-9a-f]{32}").fullmatch
     return isinstance(resume, dict) and any(isinstance(key, str) and is_id(key) for key in resume)
 
@@ -40,7 +40,7 @@ def _ids(fold: Fold, keys: Iterable[str]) -> dict[str, str]:
 def address(fold: Fold, resume: Any, warn: Callable[[str], None], *, was_paused: bool) -> Answers | None:
     """Match what was given to the open questions. None means that it came too late, and must not act."""
     waiting = _ids(fold, _open_keys(fold))
-    if _by_id(resume):
+    if is_by_id(resume):
         return _address_by_id(fold, resume, waiting)
     if len(waiting) > 1:
         raise ResumeError(
@@ -88,9 +88,9 @@ def answer_in_the_past(run: Run, log: Log, checkpoint_id: str, resume: Any) -> A
     latest = _latest_answers(log, checkpoint_id)
     for past in travel.pauses(log.reader, checkpoint_id):
         waiting = _ids(past, _open_keys(past))
-        if _by_id(resume) and not waiting.keys() >= resume.keys():
+        if is_by_id(resume) and not waiting.keys() >= resume.keys():
             continue
-        if chosen and not _by_id(resume) and len(waiting) > 1:
+        if chosen and not is_by_id(resume) and len(waiting) > 1:
             continue
         answers = address(past, resume, run.warn, was_paused=False) or {}
         if answers.items() <= latest.items():
@@ -102,7 +102,7 @@ def answer_in_the_past(run: Run, log: Log, checkpoint_id: str, resume: Any) -> A
         chosen = chosen or (past, answers)
     if chosen is None:
         past = travel.afresh(log.reader, checkpoint_id)
-        chosen = past, (address(past, resume, run.warn, was_paused=False) or {}) if _by_id(resume) else {}
+        chosen = past, (address(past, resume, run.warn, was_paused=False) or {}) if is_by_id(resume) else {}
     travel.go_back(log, chosen[0], checkpoint_id)
     return chosen[1]
 

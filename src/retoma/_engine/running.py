@@ -10,15 +10,15 @@ from collections.abc import Hashable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from retoma._common.empty import EMPTY
+from retoma._common.reporting import issue_warning
 from retoma._engine.options import recursion_limit
 from retoma._engine.request import RunRequest
 from retoma._engine.streams import Outlet
 from retoma._journal import ids
 from retoma._journal.frame import Frame
-from retoma._reporting import issue_warning
 from retoma._running.budgets import SubgraphBudget
 from retoma._running.run import Run
-from retoma.channels.base import _EMPTY
 
 BEFORE_INPUT = -2
 """Steps are numbered as LangGraph's are: receiving the input is step -1, and applying it is step 0."""
@@ -88,7 +88,7 @@ class RunningGraph:
         if written:
             values = values | written
             if self.plan.can_empty:
-                values = {name: value for name, value in values.items() if value is not _EMPTY}
+                values = {name: value for name, value in values.items() if value is not EMPTY}
         if self.plan.managed:
             steps_left = self.last_step - self.step - 1
             values = values | {name: read(steps_left) for name, read in self.plan.managed.items()}

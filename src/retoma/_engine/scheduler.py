@@ -16,6 +16,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from retoma._common.empty import EMPTY
+from retoma._common.reporting import listed
 from retoma._engine import drift, leftovers, loading, refusals, results, state
 from retoma._engine.agenda import Agenda
 from retoma._engine.defaults import Defaults
@@ -29,10 +31,8 @@ from retoma._io.crew import DEFAULT_THREADS, Crew
 from retoma._io.drivers import Closed, Program
 from retoma._io.requests import Breathe, Mailbox
 from retoma._journal.log import RunOver
-from retoma._reporting import listed
 from retoma._running.scope import Question, is_fault
 from retoma._threads.values import output
-from retoma.channels.base import _EMPTY
 from retoma.constants import START
 from retoma.errors import GraphDrained, GraphInterrupt, GraphRecursionError, ParentCommand
 from retoma.types import Command, Send
@@ -236,7 +236,7 @@ class Scheduler:
             merged = self._merge(tasks, previews_hold)
         for name in plan.fleeting:
             if name in graph.values:
-                merged.setdefault(name, _EMPTY)
+                merged.setdefault(name, EMPTY)
 
         targets = agenda.advance(tasks)
         self._ran = None

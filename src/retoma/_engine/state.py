@@ -12,11 +12,11 @@ from copy import deepcopy
 from itertools import chain
 from typing import Any
 
+from retoma._common.empty import EMPTY
+from retoma._common.reporting import listed
 from retoma._engine.plan import Key, Plan
 from retoma._engine.task import Task
-from retoma._reporting import listed
 from retoma.channels import BinaryOperatorAggregate
-from retoma.channels.base import _EMPTY
 from retoma.errors import InvalidUpdateError
 from retoma.types import Overwrite
 
@@ -42,7 +42,7 @@ def preview(plan: Plan, values: dict[str, Any], task: Task, *, shared: bool = Fa
         if name in plan.plain and len(writes) == 1 and type(first) is not Overwrite:
             merged[name] = first
         else:
-            old = values.get(name, _EMPTY)
+            old = values.get(name, EMPTY)
             merged[name] = _merge_key(plan.keys[name], copy_containers(old) if shared else old, writes)
     return merged
 
@@ -52,7 +52,7 @@ def merge(plan: Plan, values: dict[str, Any], tasks: Sequence[Task]) -> dict[str
     merged = {}
     for name, writes in _by_key(tasks).items():
         key = plan.keys[name]
-        old = values.get(name, _EMPTY)
+        old = values.get(name, EMPTY)
         first, _ = writes[0]
         if first.preview is not None and _can_build_on_a_preview(key, writes):
             old = first.preview[name]
@@ -78,7 +78,7 @@ def with_writes(plan: Plan, values: dict[str, Any], tasks: Sequence[Task]) -> di
 
 def update(values: dict[str, Any], merged: dict[str, Any]) -> None:
     for name, value in merged.items():
-        if value is _EMPTY:
+        if value is EMPTY:
             values.pop(name, None)
         else:
             values[name] = value
@@ -100,20 +100,19 @@ def _can_build_on_a_preview(key: Key, writes: _KeyWrites) -> bool:
 
 
 def _merge_key(key: Key, value: Any, writes: _KeyWrites) -> Any:
-    channel = key.channel
     overwrites = []
     for task, write in writes:
         if type(write) is Overwrite:
             overwrites.append((task, write.value))
     if len(overwrites) > 1:
         raise _conflict(key, overwrites, "Overwrite value", "Let only one of them overwrite it.")
-    if len(writes) > 1 and channel._exclusive:
+    if len(writes) > 1 and key.rules.is_exclusive:
         fix = f"Give it a reducer, as in `{key.name}: Annotated[list, operator.add]`, or use two keys."
         raise _conflict(key, writes, "value", fix)
     if overwrites:
         return overwrites[0][1]
-    if not isinstance(channel, BinaryOperatorAggregate):  # it takes a step's writes together
-        return channel._merge(value, [write for _, write in writes])
+    if not isinstance(key.channel, BinaryOperatorAggregate):  # it takes a step's writes together
+        return key.rules.merge(value, [write for _, write in writes])
     if (
         len(writes) > 1
         and key.concatenates
@@ -122,7 +121,7 @@ def _merge_key(key: Key, value: Any, writes: _KeyWrites) -> Any:
         return list(chain(value, *(write for _, write in writes)))  # one copy for a wide fan-in
     for task, write in writes:
         try:
-            value = channel._merge(value, [write])
+            value = key.rules.merge(value, [write])
         except Exception as error:
             error.add_note(f"While the reducer of {key.name!r} took what node {task.name!r} wrote")
             task.rejected = error
@@ -147,7 +146,7 @@ def copy_containers(value: Any) -> Any:
     if kind is set:
         return value.copy()
     try:
-        return value if kind in _ATOMS or value is _EMPTY else deepcopy(value)
+        return value if kind in _ATOMS or value is EMPTY else deepcopy(value)
     except Exception:  # it holds a lock, say, so a reducer is unlikely to change it
         return value
 

@@ -10,9 +10,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, get_args
 
+from retoma._common.reporting import listed, nearest
 from retoma._io.drivers import Emit, Program
 from retoma._io.requests import Mailbox
-from retoma._reporting import listed, nearest
 from retoma.types import Interrupt, StreamMode
 
 MODES = get_args(StreamMode)

@@ -13,6 +13,7 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any
 
+from retoma._common.secrets import storable_metadata
 from retoma._engine import editing
 from retoma._engine.request import RunRequest
 from retoma._engine.running import Place, RunningGraph
@@ -31,7 +32,6 @@ from retoma._running import user_threads
 from retoma._running.budgets import SubgraphBudget
 from retoma._running.order import FinishOrder
 from retoma._running.scope import Scope
-from retoma._secrets import storable_metadata
 from retoma.errors import (
     EmptyInputError,
     GraphBubbleUp,

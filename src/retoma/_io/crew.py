@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Generic
 
+from retoma._common.locks import RLock
 from retoma._io.drivers import Emit, Program, T
 from retoma._io.requests import Cancel, Mailbox, Spawn
-from retoma._locks import RLock
 
 DEFAULT_THREADS = 64
 """How many jobs that need a thread run at once. They wait on networks, so cores do not matter."""

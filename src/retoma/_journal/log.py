@@ -15,6 +15,7 @@ from contextlib import suppress
 from time import time_ns
 from typing import TypeVar
 
+from retoma._common.locks import RLock
 from retoma._io.drivers import Program, Request
 from retoma._io.requests import Sleep, running_loop
 from retoma._journal.backend import Backend, Batch, Lease, Snapshot
@@ -22,7 +23,6 @@ from retoma._journal.fold import Fold
 from retoma._journal.reader import ROW_WEIGHT, Reader
 from retoma._journal.records import Begin, Done, End, Record, Restored, Started, Step
 from retoma._journal.rows import pack, seal, to_row
-from retoma._locks import RLock
 from retoma.errors import RetomaError, ThreadBusyError
 
 T = TypeVar("T")

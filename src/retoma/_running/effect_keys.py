@@ -134,7 +134,9 @@ class EffectKeys:
 
     def _next_key(self, name: str, arguments: str) -> str:
         """The first key for these arguments that this attempt has not taken."""
-        while (key := self._key(name, arguments, self._occurrences[name, arguments])) in self._taken:
+        while (
+            key := effect_key(self._caller, name, arguments, self._occurrences[name, arguments])
+        ) in self._taken:
             self._occurrences[name, arguments] += 1
         return key
 
@@ -143,8 +145,10 @@ class EffectKeys:
             self._occurrences[name, arguments] += 1
         return key
 
-    def _key(self, name: str, arguments: str, occurrence: int) -> str:
-        return ids.digest(f"{self._caller}/{name}/{arguments}/{occurrence}", 10)
+
+def effect_key(caller: str, name: str, arguments: str, occurrence: int) -> str:
+    """Idempotency keys are made from this, so it must never change."""
+    return ids.digest(f"{caller}/{name}/{arguments}/{occurrence}", 10)
 
 
 def _is_same_call(old: Origin, new: Origin) -> bool:

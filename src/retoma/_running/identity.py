@@ -17,8 +17,8 @@ from functools import partial
 from types import CodeType
 from typing import Any, NamedTuple
 
-from retoma._annotations import signature
-from retoma._current import SCOPE_KEY
+from retoma._common.annotations import signature
+from retoma._common.current import SCOPE_KEY
 from retoma._journal import ids
 from retoma._journal.codec import encode
 from retoma._journal.codec.classes import name_of

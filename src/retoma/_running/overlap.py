@@ -11,9 +11,9 @@ import os
 import time
 from typing import Any
 
+from retoma._common.locks import RLock
 from retoma._io.drivers import Program
 from retoma._io.requests import Signal
-from retoma._locks import RLock
 from retoma._running.run import NAP_SECONDS, Run
 
 _WORTH_A_WARNING_SECONDS = 10.0

@@ -8,19 +8,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from retoma._common.locks import RLock
+from retoma._common.reporting import issue_warning
+from retoma._common.secrets import redact, secret_values
 from retoma._io.drivers import Program, Request
 from retoma._io.requests import Sleep
 from retoma._journal.log import Log, RunOver
 from retoma._journal.progress import Progress, Spent
 from retoma._journal.records import Patch, Record, Warned
-from retoma._locks import RLock
-from retoma._reporting import issue_warning
 from retoma._running import budgets
 from retoma._running.hooks import Hook
-from retoma._secrets import redact, secret_values
 from retoma.budget import Budget
 from retoma.errors import GraphDrained, StrictModeError
 from retoma.retry import RateLimit
+from retoma.retry._rate_limit import take_slot
 from retoma.retry._rules import describe
 from retoma.runtime import RunControl
 
@@ -142,7 +143,7 @@ class Run:
             yield from self._nap(left)
 
     def take_turn(self, limit: RateLimit) -> Program[None]:
-        while (left := limit._take(time.monotonic())) > 0:
+        while (left := take_slot(limit)) > 0:
             yield from self._nap(left)
 
     def check_still_wanted(self) -> None:

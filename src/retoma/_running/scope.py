@@ -15,13 +15,13 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextvars import Context, copy_context
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
-from retoma._current import CURRENT, SCOPE_KEY, langchain_config
+from retoma._common.current import CURRENT, SCOPE_KEY, langchain_config
+from retoma._common.locks import RLock
 from retoma._io.drivers import Program, Request
 from retoma._io.requests import Cancel, Mailbox, running_loop, worker
 from retoma._journal.log import RunOver
 from retoma._journal.progress import Progress
 from retoma._journal.records import Usage
-from retoma._locks import RLock
 from retoma._running.budgets import AboutTo, SubgraphBudget
 from retoma._running.run import Run
 from retoma.budget import Budget

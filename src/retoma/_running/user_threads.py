@@ -19,8 +19,8 @@ from contextvars import Context
 from functools import cache, partial, wraps
 from typing import Any
 
-from retoma._current import CURRENT, LENT
-from retoma._reporting import issue_warning
+from retoma._common.current import CURRENT, LENT
+from retoma._common.reporting import issue_warning
 from retoma._running.scope import Scope
 
 _STARTED_BY: weakref.WeakKeyDictionary[threading.Thread, weakref.ref[Scope]] = weakref.WeakKeyDictionary()

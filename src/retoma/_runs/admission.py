@@ -10,11 +10,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from retoma._common.reporting import listed
 from retoma._journal.backend import Backend
 from retoma._journal.fold import Fold
 from retoma._journal.reader import Reader
 from retoma._journal.records import Begin
-from retoma._reporting import listed
 from retoma._runs import outcomes, submitting
 from retoma._runs.outcomes import EndedRun, Gone
 from retoma._runs.queue import Json, Queue, QueuedRun, RunStatus

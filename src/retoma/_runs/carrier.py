@@ -9,11 +9,12 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from retoma._common.reporting import listed
+from retoma._common.secrets import redact
 from retoma._engine.options import merge_configs
 from retoma._io.drivers import arun
 from retoma._journal.backend import Backend
 from retoma._journal.fold import Fold
-from retoma._reporting import listed
 from retoma._runs import crashes, outcomes, submitting
 from retoma._runs.admission import Accepted, Admission
 from retoma._runs.graphs import Served, labels_of
@@ -24,7 +25,6 @@ from retoma._runs.remote import RemoteDispatcher
 from retoma._runs.request import Secrets, WorkRequest
 from retoma._runs.submitting import Closed, Job
 from retoma._runs.turn import Turn
-from retoma._secrets import redact
 from retoma.errors import RetomaError
 from retoma.retry._describe import describe
 

@@ -20,6 +20,7 @@ from dataclasses import replace
 from typing import NamedTuple
 from uuid import uuid4
 
+from retoma._common.secrets import redact
 from retoma._db.sqlite import MEMORY
 from retoma._io.drivers import arun
 from retoma._journal.log import Log
@@ -34,7 +35,6 @@ from retoma._runs.queue import Entry, Queue, QueuedRun, RunStatus
 from retoma._runs.request import Secrets, WorkRequest
 from retoma._runs.submitting import Closed, Job
 from retoma._runs.thread_table import ThreadTable
-from retoma._secrets import redact
 from retoma._threads.status import Status
 from retoma._threads.views import status_of
 from retoma.checkpoint._inside import backend_of

@@ -12,6 +12,8 @@ from collections.abc import Mapping
 from enum import StrEnum
 from typing import Any, NamedTuple
 
+from retoma._common.reporting import listed, warn
+from retoma._common.secrets import secret_values
 from retoma._engine import resuming
 from retoma._engine.options import PLACE, max_concurrency, merge_configs, recursion_limit
 from retoma._io.drivers import Program
@@ -24,10 +26,8 @@ from retoma._journal.inbox import Ticket
 from retoma._journal.log import Log, holding
 from retoma._journal.reader import Reader
 from retoma._journal.records import End, Submission
-from retoma._reporting import listed, warn
 from retoma._runs.graphs import DEFAULT_TASK_QUEUE, Route, variable_of
 from retoma._runs.request import WorkRequest
-from retoma._secrets import secret_values
 from retoma._threads import rules
 from retoma._threads.status import Status
 from retoma.errors import ResumeError, ThreadBusyError
@@ -195,7 +195,7 @@ def _applies_again(fold: Fold, request: WorkRequest, key: str) -> bool:
     if request.checkpoint_id or not request.answering:
         return request.continues
     answer, asked = request.input.resume, rules.open_questions(fold)
-    if resuming._by_id(answer):
+    if resuming.is_by_id(answer):
         return any(ids.public_id(fold.seed, question[0]) in answer for question in asked)
     return bool(asked) or rules.is_at_breakpoint(fold)
 
@@ -271,7 +271,7 @@ def addressed(fold: Fold, command: Any, *, may_repeat: bool) -> Any:
     With `may_repeat`, the answer that a question has had already passes, and only continues the thread.
     """
     thread, answer = fold.thread_id, command.resume
-    by_id = resuming._by_id(answer)
+    by_id = resuming.is_by_id(answer)
     if not (by_id or rules.open_questions(fold) or rules.is_at_breakpoint(fold)):
         raise ResumeError(
             f"Thread {thread!r} has no open question, so this answer did not act. "

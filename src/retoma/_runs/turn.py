@@ -12,6 +12,7 @@ from __future__ import annotations
 from asyncio import CancelledError
 from typing import Any
 
+from retoma._common.secrets import secret_values
 from retoma._engine.options import merge_configs
 from retoma._engine.streams import Stream
 from retoma._io.drivers import Program
@@ -24,8 +25,7 @@ from retoma._runs import crashes, outcomes, submitting
 from retoma._runs.outcomes import EndedRun
 from retoma._runs.request import Secrets, WorkRequest
 from retoma._runs.submitting import Closed, Job
-from retoma._secrets import secret_values
-from retoma.budget import _with_limits
+from retoma.budget import with_limits
 from retoma.errors import GraphDrained
 from retoma.graph._compiled import CompiledGraph
 from retoma.graph._inside import as_program, claiming, masking
@@ -96,7 +96,7 @@ class Turn:
         config = merge_configs(decode(submission.config), self._secrets.config, place)
         arguments: Any = submitting.arguments_of(submission)
         recorded = None if submission.fresh else fold.run.budget
-        budget = None if taken else _with_limits(self._graph.budget, recorded, submission.limits)
+        budget = None if taken else with_limits(self._graph.budget, recorded, submission.limits)
         # Under a weaker durability, a crash could go uncounted.
         arguments.update(durability="sync", budget=budget, control=self.control)
         if self._secrets.context is not None:

@@ -9,11 +9,11 @@ from retoma._journal.fold import Fold
 from retoma._journal.frame import Frame, StoredTask
 from retoma._journal.records import Asked
 from retoma._threads.status import Status, TaskState
-from retoma.types import Command, _Unset
+from retoma.types import UNSET, Command
 
 
 def brings_answers(input: Any) -> bool:
-    return isinstance(input, Command) and input.resume is not _Unset.UNSET
+    return isinstance(input, Command) and input.resume is not UNSET
 
 
 def is_new_input(input: Any, fold: Fold | None, *, is_entrypoint: bool = False) -> bool:

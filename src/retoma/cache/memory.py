@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from retoma._locks import RLock
+from retoma._common.locks import RLock
 from retoma.cache._encoded import EncodedCache, Entry
 from retoma.cache.base import FullKey, Namespace, ValueT
 

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from retoma._left_out import missing_name
+from retoma._common.left_out import missing_name
 from retoma.channels.base import BaseChannel
 from retoma.channels.binop import BinaryOperatorAggregate
 from retoma.channels.delta import DeltaChannel

@@ -7,17 +7,15 @@ from typing import Any
 
 __all__ = ["BaseChannel"]
 
-_EMPTY: Any = type("Empty", (), {"__repr__": lambda self: "<no value>"})()
-"""Stands for a key that has no value, which is not the same as `None`."""
-
 
 class BaseChannel:
     """A rule, not a container: values live in the run, so one channel serves every thread."""
 
-    _tracked = True  # is the value stored?
-    _fleeting = False  # is it cleared by a step that does not write it?
-    _reduces = False  # does the new value depend on the old one?
-    _exclusive = False  # are two writes in one step a mistake?
+    # See `ChannelRules`.
+    _tracked = True
+    _fleeting = False
+    _reduces = False
+    _exclusive = False
 
     def __init__(self, typ: Any = Any) -> None:
         self.typ = typ

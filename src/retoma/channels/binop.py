@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from retoma.channels.base import _EMPTY, BaseChannel
+from retoma._common.empty import EMPTY
+from retoma.channels.base import BaseChannel
 
 __all__ = ["BinaryOperatorAggregate"]
 
@@ -25,7 +26,7 @@ class BinaryOperatorAggregate(BaseChannel):
         return anonymous or self.operator == other.operator
 
     def _merge(self, value: Any, writes: list[Any]) -> Any:
-        if value is _EMPTY:
+        if value is EMPTY:
             value, *writes = writes
         for write in writes:
             value = self.operator(value, write)

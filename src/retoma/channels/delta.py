@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from retoma.channels.base import _EMPTY, BaseChannel
+from retoma._common.empty import EMPTY
+from retoma.channels.base import BaseChannel
 
 __all__ = ["DeltaChannel"]
 
@@ -23,4 +24,4 @@ class DeltaChannel(BaseChannel):
         self.reducer = reducer
 
     def _merge(self, value: Any, writes: list[Any]) -> Any:
-        return self.reducer([] if value is _EMPTY else value, writes)
+        return self.reducer([] if value is EMPTY else value, writes)

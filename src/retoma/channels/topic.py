@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from retoma.channels.base import _EMPTY, BaseChannel
+from retoma._common.empty import EMPTY
+from retoma.channels.base import BaseChannel
 
 __all__ = ["Topic"]
 
@@ -16,7 +17,7 @@ class Topic(BaseChannel):
         self._fleeting = not accumulate
 
     def _merge(self, value: Any, writes: list[Any]) -> Any:
-        items = list(value) if self.accumulate and value is not _EMPTY else []
+        items = list(value) if self.accumulate and value is not EMPTY else []
         for write in writes:
             items.extend(write if isinstance(write, list) else [write])
-        return items or _EMPTY
+        return items or EMPTY

@@ -13,10 +13,10 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from retoma._common.locks import RLock
 from retoma._io.drivers import Request
 from retoma._io.threads import start_thread
 from retoma._journal.backend import Lease
-from retoma._locks import RLock
 from retoma.errors import StorageError
 
 if TYPE_CHECKING:

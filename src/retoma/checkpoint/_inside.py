@@ -15,3 +15,9 @@ def backend_of(saver: BaseCheckpointSaver) -> Backend:
 def database_of(backend: Backend) -> Database | None:
     """Where a journal is kept, to query it or to put other tables `beside` it. None if that is not in SQL."""
     return backend.database if isinstance(backend, SqlBackend) else None
+
+
+def saver_over(backend: Backend) -> BaseCheckpointSaver:
+    saver = BaseCheckpointSaver()
+    saver._backend = backend
+    return saver

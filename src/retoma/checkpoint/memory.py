@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from itertools import count
 from time import time_ns
 
+from retoma._common.locks import RLock
 from retoma._journal.backend import Backend, Batch, Lease, Snapshot, Thread, busy
-from retoma._locks import RLock
 from retoma.checkpoint.base import BaseCheckpointSaver
 
 __all__ = ["InMemorySaver", "MemorySaver"]
@@ -21,7 +21,7 @@ class InMemorySaver(BaseCheckpointSaver):
 
     def __init__(self, *, serde: None = None) -> None:
         super().__init__(serde=serde)
-        self._backend = _MemoryBackend()
+        self._backend = MemoryBackend()
 
 
 MemorySaver = InMemorySaver
@@ -36,7 +36,7 @@ class _Journal:
     snapshots: list[Snapshot] = field(default_factory=list)
 
 
-class _MemoryBackend(Backend):
+class MemoryBackend(Backend):
     """A lease here cannot outlive its owner, so there is nobody to fence out."""
 
     blocking = False

@@ -6,7 +6,7 @@ import os
 from itertools import islice
 from typing import TYPE_CHECKING, Self, TypeVar
 
-from retoma._reporting import nearest
+from retoma._common.reporting import nearest
 from retoma._threads.catalog import Listed, Threads
 from retoma._threads.report import Report
 from retoma._threads.views import CheckpointView, ThreadView

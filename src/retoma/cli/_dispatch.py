@@ -11,10 +11,10 @@ from typing import Annotated
 
 import typer
 
-from retoma._targets import TargetError
 from retoma.cli import _output as output
 from retoma.cli._errors import Code, CommandError, describe, print_error
 from retoma.errors import ResumeError, RetomaError
+from retoma.graph._targets import TargetError
 
 
 def dispatch(commands: Mapping[str, str], args: list[str]) -> int:

@@ -8,8 +8,8 @@ from typing import Any
 
 import typer
 
-from retoma._targets import TargetError
 from retoma.cli import _output as output
+from retoma.graph._targets import TargetError
 from retoma.retry import _describe
 
 # The frames of the standard library and pydantic that lie between retoma's own, which are already gone.

@@ -10,18 +10,18 @@ from collections.abc import Iterator, Mapping
 from contextlib import aclosing, closing, contextmanager
 from typing import Any, cast
 
-from retoma import _targets
 from retoma._threads.report import Report
 from retoma._threads.rules import is_new_input
 from retoma._threads.status import Status
 from retoma._threads.values import INTERRUPT
-from retoma.budget import _with_limits
+from retoma.budget import with_limits
 from retoma.cli import _output as output
 from retoma.cli import _words as words
 from retoma.cli._database import Database
 from retoma.cli._display import Display
 from retoma.cli._ending import Ending
 from retoma.cli._errors import CommandError, UsageError
+from retoma.graph import _targets
 from retoma.graph._compiled import CompiledGraph
 from retoma.graph._inside import found_at, plan_of
 from retoma.runtime import RunControl
@@ -66,7 +66,7 @@ def run_thread(
     )
     stream = _Stream(found_at(database.bind(graph, target), target), display)
     config = {**(config or {}), "thread_id": thread}
-    budget = _with_limits(graph.budget, resumed.budget if resumed else None, limits)
+    budget = with_limits(graph.budget, resumed.budget if resumed else None, limits)
     control, error = RunControl(), None
     try:
         with _draining(control), display.running(resumed):

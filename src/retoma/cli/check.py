@@ -18,9 +18,9 @@ def check(target: options.Target, db: options.Db = options.DEFAULT_DB, json: opt
 
     Errors exit 1; warnings and advice do not.
     """
-    from retoma import _targets
     from retoma.cli._database import Database
     from retoma.diagnostics import _check
+    from retoma.graph import _targets
 
     graph = _targets.load(target)
     with Database(db) as database:

@@ -45,7 +45,7 @@ def draw(
 
     With --json, print its nodes and edges.
     """
-    from retoma import _targets
+    from retoma.graph import _targets
     from retoma.graph._drawing import drawable
 
     graph = drawable(_targets.load(target), xray=xray)

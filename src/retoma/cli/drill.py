@@ -33,7 +33,8 @@ def drill(
     Runs the graph once, and then resumes it from each boundary. These runs are real: calls to models and
     services are made again. Exits with 1 on a finding.
     """
-    from retoma import _targets, diagnostics
+    from retoma import diagnostics
+    from retoma.graph import _targets
 
     value = options.read_input(input)
     answers = [options.read_json(text, "--answer") for text in answer or ()]

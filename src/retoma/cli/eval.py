@@ -55,10 +55,10 @@ def eval(
     Reports exact match, F1, retrieval recall, calls, cost, latency and how often a cycle ran. With --against,
     also each paired difference and its 95% interval. If it is cut off, `retoma resume` finishes it.
     """
-    from retoma import _targets
     from retoma.cli._database import Database
     from retoma.cli._running import new_thread_id, run_thread
     from retoma.diagnostics._evaluation import build_graph
+    from retoma.graph import _targets
 
     cases, shared, load = _read(cases_file), _shared_input(input, folder), cache(_targets.load)
     sides = {"target": target, "against": against}
@@ -114,7 +114,7 @@ def _shared_input(text: str, folder: str | None) -> dict[str, Any]:
 
 
 def _check_fit(cases: list[Case], shared: dict[str, Any], graphs: dict[str, CompiledGraph]) -> None:
-    from retoma._reporting import listed
+    from retoma._common.reporting import listed
     from retoma.diagnostics._evaluation.trial import accepts
     from retoma.graph._inside import plan_of
 

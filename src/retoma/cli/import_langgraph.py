@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from retoma._reporting import install_hint
+from retoma._common.reporting import install_hint
 from retoma.cli import _options as options
 from retoma.cli import _output as output
 from retoma.cli import _words as words
 from retoma.cli._errors import Code, UsageError
 
 if TYPE_CHECKING:
-    from retoma._moving.source import Source
+    from retoma._importing.source import Source
 
 
 def import_langgraph(
@@ -35,16 +35,16 @@ def import_langgraph(
     TARGET is the same graph, on retoma. No node runs, and SOURCE is only read. Exits with 1 if a thread
     cannot be carried over.
     """
-    from retoma import _targets
     from retoma.cli._database import Database
+    from retoma.graph import _targets
 
     graph, recorded = _targets.load(target), _targets.absolute(target)
     moved: list[dict[str, Any]] = []
     refused: list[dict[str, str]] = []
     with _opened(source, db, _module_of(target)) as origin, Database(db, create=True) as database:
-        from retoma._moving.mirror import mirror
-        from retoma._moving.source import hide_password
-        from retoma._moving.threads import move_thread
+        from retoma._importing.mirror import mirror
+        from retoma._importing.source import hide_password
+        from retoma._importing.threads import move_thread
 
         twin = mirror(graph, origin.saver)
         for name in dict.fromkeys(thread or origin.threads):
@@ -60,11 +60,11 @@ def import_langgraph(
 
 @contextmanager
 def _opened(source: str, db: str, script: ModuleType | None) -> Iterator["Source"]:
-    from retoma._moving.errors import SourceError
+    from retoma._importing.errors import SourceError
 
     with ExitStack() as stack:
         try:
-            from retoma._moving.source import file_of, open_source
+            from retoma._importing.source import file_of, open_source
 
             origin = stack.enter_context(open_source(source, script))
         except ImportError as error:

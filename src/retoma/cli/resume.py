@@ -59,12 +59,12 @@ def resume(
     json: options.Json = False,
 ) -> int:
     """Continue a thread, reusing all its finished work."""
-    from retoma import _targets
     from retoma._threads.status import Status
     from retoma.cli._database import Database
     from retoma.cli._display import display_for
     from retoma.cli._ending import Ending
     from retoma.cli._running import check_idle, run_thread
+    from retoma.graph import _targets
 
     limits = options.limits(max_model_calls, max_tokens, max_usd, max_seconds, max_steps)
     _check_fleet_options(temporal, durability, context, wait or key is not None)

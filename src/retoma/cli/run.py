@@ -28,9 +28,9 @@ def run(
 
     TARGET names a builder, a compiled graph or a function that returns one.
     """
-    from retoma import _targets
     from retoma.cli._database import Database
     from retoma.cli._running import new_thread_id, run_thread
+    from retoma.graph import _targets
     from retoma.graph._inside import input_by_name
 
     value, shared = options.read_input(input), options.read_context(context)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from retoma._reporting import install_hint
+from retoma._common.reporting import install_hint
 from retoma.cli import _fleet as fleet
 from retoma.cli import _options as options
 from retoma.cli import _output as output

@@ -41,9 +41,9 @@ def worker(
     """
     import asyncio
 
-    from retoma import _targets
     from retoma._runs.graphs import DEFAULT_TASK_QUEUE
     from retoma.cli._database import Database
+    from retoma.graph import _targets
 
     server = fleet.Temporal(temporal, namespace, task_queue, tls, tls_ca, tls_cert, tls_key, api_key)
     names, queue = fleet.graph_names(targets), task_queue or DEFAULT_TASK_QUEUE

@@ -12,9 +12,9 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from retoma._current import CURRENT
+from retoma._common.current import CURRENT
+from retoma._common.secrets import redact
 from retoma._running.scope import Scope
-from retoma._secrets import redact
 from retoma.diagnostics._watch import Watch
 
 _FILE, _CONNECTION, _PROCESS = "file-outside-effect", "connection-outside-effect", "process-outside-effect"

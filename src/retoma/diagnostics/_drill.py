@@ -10,13 +10,13 @@ from typing import Any
 from retoma._engine.options import PLACE, merge_configs
 from retoma._io.drivers import Program, arun, run
 from retoma._io.requests import running_loop
-from retoma._targets import needs_asyncio
 from retoma.diagnostics import _audit
 from retoma.diagnostics._report import DrillReport
 from retoma.diagnostics._stops import boundaries, stops
 from retoma.diagnostics._trial import Setup, Trial
 from retoma.diagnostics._verdict import Verdict
 from retoma.graph._compiled import CompiledGraph
+from retoma.graph._targets import needs_asyncio
 from retoma.graph.state import StateGraph
 
 

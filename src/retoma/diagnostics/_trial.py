@@ -14,7 +14,8 @@ from retoma._journal.fold import Fold
 from retoma._journal.log import Log, holding
 from retoma._journal.reader import Entry, Reader
 from retoma._journal.records import Answered, EffectFinished
-from retoma.checkpoint.memory import InMemorySaver, _MemoryBackend
+from retoma.checkpoint._inside import saver_over
+from retoma.checkpoint.memory import MemoryBackend
 from retoma.diagnostics._watch import Watch
 from retoma.graph._inside import as_program, with_hook
 from retoma.graph._runnable import Runnable
@@ -39,7 +40,7 @@ class Setup:
         return replace(self, config={**self.config, "max_concurrency": 1})
 
 
-class _SameThread(_MemoryBackend):
+class _SameThread(MemoryBackend):
     """A resumed thread keeps its salt, and so its task ids and idempotency keys. A plain copy would not."""
 
     def __init__(self, salt: str) -> None:
@@ -59,8 +60,8 @@ class Trial:
         self.given: list[tuple[str | None, Any]] = []
         self.error: BaseException | None = None
         self._known_results: Mapping[str, bytes] = {}
-        saver = InMemorySaver()
-        self._backend = saver._backend = _SameThread(setup.salt)
+        self._backend = _SameThread(setup.salt)
+        saver = saver_over(self._backend)
         self.watch = Watch()
         # A cache would answer for the nodes that are to run again.
         self._app = setup.app.copy({"checkpointer": saver, "cache": None, "debug": False})

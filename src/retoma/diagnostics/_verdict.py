@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 
+from retoma._common.reporting import listed
+from retoma._common.secrets import redact
 from retoma._journal.codec import decode, fingerprint
-from retoma._reporting import listed
-from retoma._secrets import redact
 from retoma.constants import START
 from retoma.diagnostics._report import DrillReport, Finding, NodeReport, finding
 from retoma.diagnostics._stops import Stop

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from retoma._left_out import missing_name
+from retoma._common.left_out import missing_name
 from retoma.constants import END, START
 from retoma.graph.message import MessagesState, add_messages
 from retoma.graph.state import StateGraph

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from functools import partial, wraps
 from typing import Any, Literal, get_args, get_origin
 
-from retoma._annotations import annotations_of, evaluate, signature
+from retoma._common.annotations import annotations_of, evaluate, signature
 from retoma._engine.plan import Plan
 from retoma._engine.task import task_of
 from retoma._running.action import Action
@@ -149,14 +149,14 @@ def declared_destinations(thing: Any) -> tuple[Any, ...]:
 
 def find_subgraph(thing: Any) -> Plan | None:
     """The compiled graph that a node is, or that its code refers to."""
-    return next((plan for found in _reachable(thing, 2) if isinstance(plan := _plan_of(found), Plan)), None)
+    return next((plan for found in reachable(thing, 2) if isinstance(plan := _plan_of(found), Plan)), None)
 
 
 def _plan_of(thing: Any) -> Any:
     return inspect.getattr_static(thing, "_plan", None)
 
 
-def _reachable(thing: Any, depth: int) -> Iterator[Any]:
+def reachable(thing: Any, depth: int) -> Iterator[Any]:
     yield thing
     if depth == 0:
         return
@@ -181,7 +181,7 @@ def _reachable(thing: Any, depth: int) -> Iterator[Any]:
     else:
         return
     for part in parts:
-        yield from _reachable(part, depth - 1)
+        yield from reachable(part, depth - 1)
 
 
 def _closed_over(fn: Any) -> list[Any]:

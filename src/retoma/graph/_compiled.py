@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from types import GenericAlias
 from typing import TYPE_CHECKING, Any
 
+from retoma._common.reporting import install_hint
 from retoma._engine import snapshots
 from retoma._engine.caching import cache_namespace
 from retoma._engine.options import max_concurrency, merge_configs
@@ -16,7 +17,6 @@ from retoma._io.drivers import Emit, Program, aiterate, arun, iterate, run
 from retoma._io.requests import Either, Mailbox
 from retoma._journal import travel
 from retoma._journal.backend import Backend
-from retoma._reporting import install_hint
 from retoma._threads import configs
 from retoma.channels import BaseChannel
 from retoma.graph import _json_schemas

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeVar
 
+from retoma._common.secrets import secret_values
 from retoma._engine.aliases import by_name
 from retoma._engine.plan import Plan
 from retoma._engine.streams import Stream
@@ -12,8 +13,8 @@ from retoma._io.drivers import Program
 from retoma._journal.log import Log
 from retoma._journal.records import Claim
 from retoma._running.hooks import Hook
-from retoma._secrets import secret_values
 from retoma.graph._runnable import Config, RunArguments, Runnable
+from retoma.graph.state import StateGraph
 from retoma.types import All
 
 G = TypeVar("G", bound=Runnable)
@@ -21,6 +22,15 @@ G = TypeVar("G", bound=Runnable)
 
 def plan_of(graph: Runnable) -> Plan:
     return graph._plan
+
+
+def state_keys(builder: StateGraph[Any]) -> Collection[str]:
+    return builder._keys
+
+
+def add_schema(builder: StateGraph[Any], schema: Any) -> None:
+    """Give a graph the keys of a schema that none of its nodes declares."""
+    builder._add_schema(schema)
 
 
 def found_at(graph: G, target: str | None) -> G:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated, Any, get_args, get_origin, is_typeddict
 
-from retoma._annotations import with_stand_ins
+from retoma._common.annotations import with_stand_ins
 from retoma.graph._pydantic import is_model
 from retoma.graph._schema import field_hints, has_fields, unwrap
 

@@ -5,7 +5,7 @@ Annotations can mention them too: `typing.get_type_hints` then does the import, 
 
 from typing import TYPE_CHECKING, Any
 
-from retoma._reporting import install_hint
+from retoma._common.reporting import install_hint
 
 if TYPE_CHECKING:
     from langchain_core.messages import AnyMessage as AnyMessage

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, is_dataclass, replace
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
+from retoma._common.reporting import listed, nearest
 from retoma._engine.aliases import Aliases, Path
 from retoma._engine.plan import Factory, Join, Node, Plan, Router
-from retoma._reporting import listed, nearest
 from retoma._running.action import Action
 from retoma.constants import END, START
 from retoma.graph._actions import NODE_PARAMETERS, as_action, find_subgraph

@@ -8,8 +8,9 @@ import weakref
 from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
 from typing import Any, Literal, Self, TypedDict, Unpack, get_args
 
-from retoma._current import CURRENT, SCOPE_KEY, langchain_config
-from retoma._engine.options import PLACE, TARGET_KEY, merge_configs
+from retoma._common.current import CURRENT, SCOPE_KEY, langchain_config
+from retoma._common.left_out import refuse_keywords
+from retoma._engine.options import PLACE, merge_configs
 from retoma._engine.plan import Plan
 from retoma._engine.request import RunRequest
 from retoma._engine.runs import Outcome, run_graph
@@ -18,13 +19,13 @@ from retoma._engine.subgraphs import run_subgraph
 from retoma._engine.task import task_of
 from retoma._io.drivers import Program, Source, aiterate, arun, iterate, run
 from retoma._journal.backend import Backend
-from retoma._left_out import refuse_keywords
 from retoma._running import user_threads
 from retoma._running.action import Action
 from retoma._running.hooks import EVERYWHERE, Hook
 from retoma._running.scope import Scope
 from retoma._threads.values import with_questions
 from retoma.budget import Budget
+from retoma.checkpoint._inside import backend_of
 from retoma.checkpoint.base import BaseCheckpointSaver
 from retoma.graph._planning import check_nodes
 from retoma.runtime import RunControl
@@ -249,7 +250,7 @@ class Runnable:
             after=self._breakpoints(after) if after else self.interrupt_after_nodes,
             strict=self.strict,
             durability=durability,
-            target=self._target or config["configurable"].get(TARGET_KEY),
+            target=self._target,
             secrets=self._secrets,
             output_keys=arguments.get("output_keys"),
             stream=stream,
@@ -313,7 +314,7 @@ def _backend_of(checkpointer: Any) -> Backend | None:
             "Use retoma.open_checkpointer(path), or a saver from retoma.checkpoint; "
             "savers written for LangGraph cannot hold retoma's journal."
         )
-    return checkpointer._backend
+    return backend_of(checkpointer)
 
 
 def _checked_budget(budget: Any) -> Budget | None:

@@ -12,14 +12,22 @@ from contextlib import suppress
 from functools import partial
 from typing import Annotated, Any, ForwardRef, get_args, get_origin
 
-from retoma._annotations import Missing, annotations_of, class_hints, is_named_type, meaning_of, signature
+from retoma._common.annotations import (
+    Missing,
+    annotations_of,
+    class_hints,
+    is_named_type,
+    meaning_of,
+    signature,
+)
+from retoma._common.reporting import warn
 from retoma._engine.plan import Factory, Key, Read
 from retoma._journal.codec import note_types
-from retoma._reporting import warn
 from retoma.channels import BaseChannel, BinaryOperatorAggregate, LastValue
+from retoma.channels._rules import rules_of
 from retoma.graph._pydantic import aliases_of, fields_of, from_names, is_model, takes
 from retoma.graph.message import _prepared, add_messages
-from retoma.managed.is_last_step import _Managed
+from retoma.managed.is_last_step import Managed
 
 ROOT = "__root__"
 _CONTAINERS = (
@@ -60,7 +68,7 @@ class Schema:
         for name, hint in hints.items():
             base, extras = unwrap(hint)
             _refuse_missing_names(name, extras)
-            if managed := next((extra for extra in extras if isinstance(extra, _Managed)), None):
+            if managed := next((extra for extra in extras if isinstance(extra, Managed)), None):
                 self.managed[name] = managed.read
             else:
                 self.keys[name] = _key(name, base, extras, defaults.get(name))
@@ -87,7 +95,7 @@ class Schema:
         return [
             Factory(name, make, read, partial(takes, self._class, name))
             for name, make in _factories(self._class).items()
-            if name in self.keys and not (_is_empty_container(make) or self.keys[name].channel._fleeting)
+            if name in self.keys and not (_is_empty_container(make) or self.keys[name].rules.is_fleeting)
         ]
 
 
@@ -210,7 +218,7 @@ _QUALIFIERS = ("Required", "NotRequired", "ReadOnly")
 
 def _key(name: str, base: Any, extras: list[Any], default: Callable[[], Any] | None) -> Key:
     channel = _channel(name, base, extras)
-    if not channel._reduces:
+    if not rules_of(channel).reduces:
         return Key(name, channel)
     reducer = getattr(channel, "operator", None)
     messages = getattr(reducer, "func", reducer) is add_messages

@@ -8,7 +8,7 @@ from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias, overload
 
-from retoma._left_out import missing_name
+from retoma._common.left_out import missing_name
 from retoma.graph import _message_types as _lc
 
 try:

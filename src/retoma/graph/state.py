@@ -8,10 +8,11 @@ from enum import Enum
 from types import GenericAlias
 from typing import TYPE_CHECKING, Any, Generic, Never, Self, TypeVar
 
+from retoma._common.left_out import missing_name, refuse_keywords
 from retoma._engine.plan import Key
-from retoma._left_out import missing_name, refuse_keywords
 from retoma.budget import Budget
 from retoma.channels import LastValue
+from retoma.channels._rules import agree
 from retoma.constants import END, START
 from retoma.graph import _actions
 from retoma.graph._compiled import CompiledStateGraph
@@ -235,7 +236,7 @@ class StateGraph(Generic[_State]):
         self._managed.update(schema.managed)
         for name, key in schema.keys.items():
             known = self._keys.setdefault(name, key)
-            if not known.channel._agrees_with(key.channel) and type(key.channel) is not LastValue:
+            if not agree(known.channel, key.channel) and type(key.channel) is not LastValue:
                 raise ValueError(
                     f"Channel '{name}' already exists with a different type: schemas disagree on its reducer."
                 )

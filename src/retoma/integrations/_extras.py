@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from retoma._reporting import install_hint
+from retoma._common.reporting import install_hint
 
 
 @contextmanager

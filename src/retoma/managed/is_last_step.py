@@ -10,13 +10,13 @@ __all__ = ["IsLastStep", "RemainingSteps"]
 
 
 @dataclass(frozen=True)
-class _Managed:
+class Managed:
     read: Callable[[int], object]
     """From the number of steps left under the recursion limit, the field's value."""
 
 
-RemainingSteps = Annotated[int, _Managed(lambda left: left)]
+RemainingSteps = Annotated[int, Managed(lambda left: left)]
 """How many more steps the recursion limit allows, counting this one."""
 
-IsLastStep = Annotated[bool, _Managed(lambda left: left == 1)]
+IsLastStep = Annotated[bool, Managed(lambda left: left == 1)]
 """True in the last step that the recursion limit allows."""

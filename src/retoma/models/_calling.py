@@ -8,7 +8,7 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
 
-from retoma._current import CURRENT, SCOPE_KEY
+from retoma._common.current import CURRENT, SCOPE_KEY
 from retoma._io.drivers import Closed, Emit, Program
 from retoma._io.requests import Blocking, Cancel, Either, Mailbox, Spawn
 from retoma._running import user_threads

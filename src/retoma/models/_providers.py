@@ -7,7 +7,7 @@ import os
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
 
-from retoma._reporting import install_hint
+from retoma._common.reporting import install_hint
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from retoma._reporting import install_hint
+from retoma._common.reporting import install_hint
 
 try:
     import langchain_core  # noqa: F401

@@ -12,7 +12,7 @@ from langchain_core.tools import BaseTool, StructuredTool, Tool
 from pydantic import ValidationError
 from pydantic.v1 import ValidationError as ValidationErrorV1
 
-from retoma._current import SCOPE_KEY
+from retoma._common.current import SCOPE_KEY
 from retoma._io.drivers import Program, arun, run
 from retoma._journal.codec import fingerprint
 from retoma._running.action import Action, Call
@@ -133,7 +133,11 @@ class Caller:
 
 def _effect(scope: Scope, name: str, call: ToolCall) -> EffectCall:
     rules = Rules(name, can_race=False, tool_call=call["id"] if name == call["name"] else None)
-    return EffectCall(scope, rules, fingerprint((call["id"], call["name"], call["args"]), lenient=True))
+    return EffectCall(scope, rules, arguments_digest(call))
+
+
+def arguments_digest(call: ToolCall) -> str:
+    return fingerprint((call["id"], call["name"], call["args"]), lenient=True)
 
 
 def _config_in(scope: Scope, config: Mapping[str, Any]) -> Any:

@@ -11,7 +11,7 @@ from langchain_core.tools import BaseTool, InjectedToolArg
 from langchain_core.tools.base import get_all_basemodel_annotations
 from langchain_core.utils.pydantic import get_fields
 
-from retoma._annotations import evaluate, is_named_type, meaning_of, signature
+from retoma._common.annotations import evaluate, is_named_type, meaning_of, signature
 from retoma.prebuilt._request import ToolCallRequest, ToolRuntime
 from retoma.prebuilt._shapes import read_key
 

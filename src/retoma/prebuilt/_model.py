@@ -13,8 +13,8 @@ from langchain_core.messages import AIMessage, SystemMessage, ToolMessage
 from langchain_core.runnables import Runnable, RunnableBinding, RunnableSequence
 from langchain_core.tools import BaseTool
 
+from retoma._common.reporting import listed
 from retoma._io.drivers import Program
-from retoma._reporting import listed
 from retoma._running.action import Action, Call, as_program
 from retoma._running.effect import EffectCall, Rules
 from retoma._running.scope import Scope

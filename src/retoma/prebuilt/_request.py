@@ -12,7 +12,7 @@ from langchain_core.tools.base import _DirectlyInjectedToolArg
 from pydantic_core import core_schema
 from typing_extensions import TypeVar
 
-from retoma._current import SCOPE_KEY
+from retoma._common.current import SCOPE_KEY
 from retoma.runtime import ExecutionInfo
 from retoma.store.base import BaseStore
 from retoma.types import StreamWriter

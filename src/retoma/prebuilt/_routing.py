@@ -8,7 +8,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 
-from retoma._reporting import listed, warn
+from retoma._common.reporting import listed, warn
 from retoma.constants import END
 from retoma.prebuilt._shapes import last_reply, read_key
 from retoma.types import Send

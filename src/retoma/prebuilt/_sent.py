@@ -7,9 +7,9 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 
+from retoma._common.reporting import warn
 from retoma._engine.task import task_of
 from retoma._io.drivers import Program
-from retoma._reporting import warn
 from retoma._running.action import Action, Call
 from retoma._running.scope import Scope
 from retoma.prebuilt._shapes import unpack

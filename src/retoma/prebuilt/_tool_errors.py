@@ -10,7 +10,7 @@ from typing import Any, TypeAlias, Union, get_args, get_origin
 from langchain_core.messages import ToolCall, ToolMessage
 from langchain_core.tools import ToolException
 
-from retoma._annotations import signature
+from retoma._common.annotations import signature
 from retoma._running.scope import is_fault
 from retoma.graph._actions import hints
 

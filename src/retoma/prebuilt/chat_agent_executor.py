@@ -11,8 +11,9 @@ from langchain_core.tools import BaseTool
 from pydantic import BaseModel
 from typing_extensions import TypedDict
 
-from retoma._reporting import listed
+from retoma._common.reporting import listed
 from retoma.constants import END, START
+from retoma.graph._inside import add_schema, state_keys
 from retoma.graph.message import add_messages
 from retoma.graph.state import CompiledStateGraph, StateGraph
 from retoma.managed import RemainingSteps
@@ -110,7 +111,7 @@ def create_react_agent(
         spec.action = following_edits(spec.action)
     if pre_model_hook is not None:
         builder.add_node("pre_model_hook", pre_model_hook).add_edge("pre_model_hook", "agent")
-        builder._add_schema(_ModelInput)
+        add_schema(builder, _ModelInput)
     if post_model_hook is not None:
         builder.add_node("post_model_hook", post_model_hook).add_edge("agent", "post_model_hook")
     if response_format is not None:
@@ -140,7 +141,7 @@ def _builder(schema: Any, context_schema: Any, *, structured: bool) -> StateGrap
     default = AgentStateWithStructuredResponse if structured else AgentState
     builder: StateGraph[Any] = StateGraph(schema or default, context_schema)
     needed = ["messages", "structured_response"] if structured else ["messages"]
-    if missing := [key for key in needed if key not in builder._keys]:
+    if missing := [key for key in needed if key not in state_keys(builder)]:
         raise ValueError(
             f"Missing required key(s) {listed(missing)} in state_schema. Derive it from {default.__name__}."
         )

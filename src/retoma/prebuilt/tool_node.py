@@ -9,13 +9,13 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.tools import BaseTool
 from langchain_core.tools import tool as make_tool
 
-from retoma._current import CURRENT, SCOPE_KEY, langchain_config
+from retoma._common.current import CURRENT, SCOPE_KEY, langchain_config
+from retoma._common.reporting import warn
 from retoma._engine.options import merge_configs
 from retoma._engine.results import INTERRUPT
 from retoma._engine.task import Task
 from retoma._io.drivers import Program, arun, run
 from retoma._io.requests import Either
-from retoma._reporting import warn
 from retoma._running.action import Action, is_async
 from retoma._running.scope import Scope
 from retoma.constants import START

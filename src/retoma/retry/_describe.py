@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from retoma._secrets import redact
+from retoma._common.secrets import redact
 from retoma.retry import _evidence as evidence
 from retoma.retry._triage import examine
 

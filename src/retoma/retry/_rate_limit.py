@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+import time
 
-from retoma._locks import RLock
+from retoma._common.locks import RLock
 from retoma.retry._policy import check_number
 
 
@@ -56,3 +57,12 @@ class RateLimit:
         """Let no call start before `until`."""
         with self._lock:
             self._next_start = max(self._next_start, until)
+
+
+def take_slot(limit: RateLimit) -> float:
+    """0.0 if a call may start now, and otherwise the seconds to wait before asking again."""
+    return limit._take(time.monotonic())
+
+
+def hold_back(limit: RateLimit, seconds: float) -> None:
+    limit._hold(time.monotonic() + seconds)

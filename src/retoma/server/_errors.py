@@ -13,8 +13,8 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 
 from retoma import errors
+from retoma._common.secrets import redact
 from retoma._runs.admission import NoSuchThread
-from retoma._secrets import redact
 
 logger = logging.getLogger("retoma.server")
 

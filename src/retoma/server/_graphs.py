@@ -12,10 +12,10 @@ from typing import Any
 
 from dotenv import load_dotenv
 
-from retoma import _targets
-from retoma._reporting import listed
+from retoma._common.reporting import listed
 from retoma._runs.graphs import Served
-from retoma._targets import TargetError
+from retoma.graph import _targets
+from retoma.graph._targets import TargetError
 
 logger = logging.getLogger("retoma.server")
 

@@ -8,7 +8,7 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
-from retoma._reporting import listed
+from retoma._common.reporting import listed
 from retoma._runs.admission import NeedsServer, NoSuchThread
 from retoma._runs.carrier import Workers
 from retoma._runs.graphs import Served

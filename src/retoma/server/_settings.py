@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from retoma._common.secrets import MASK, is_secret_name, redact
 from retoma._runs.graphs import Served
-from retoma._secrets import MASK, is_secret_name, redact
 from retoma.server._errors import Refusal
 
 _URL = re.compile(r"\s*[a-z][a-z0-9+.-]{0,30}://", re.IGNORECASE)

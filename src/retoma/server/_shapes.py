@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import BaseModel
 from starlette.responses import Response
 
-from retoma._reporting import listed
+from retoma._common.reporting import listed
 from retoma._runs.admission import brief
 from retoma._runs.graphs import assistant_id
 from retoma._runs.queue import QueuedRun

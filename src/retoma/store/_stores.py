@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from time import time
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from retoma._locks import RLock
+from retoma._common.locks import RLock
 from retoma.errors import StorageError
 from retoma.store._batch import Batch, field_paths, seconds
 from retoma.store._table import Table

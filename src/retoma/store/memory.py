@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Generator, Mapping
 from itertools import islice
 
-from retoma._locks import RLock
+from retoma._common.locks import RLock
 from retoma.store._batch import Batch
 from retoma.store._stores import SyncStore
 from retoma.store._table import Address, Namespace, Row

@@ -15,9 +15,9 @@ from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.exceptions import TemporalError
 from temporalio.service import RPCError, RPCStatusCode, TLSConfig
 
+from retoma._common.secrets import redact
 from retoma._runs.graphs import Route, variable_of
 from retoma._runs.submitting import Job
-from retoma._secrets import redact
 from retoma.temporal._errors import FleetError
 from retoma.temporal._workflow import WORKFLOW, WORKFLOW_TASK_TIMEOUT
 

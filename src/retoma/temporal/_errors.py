@@ -5,7 +5,7 @@ from __future__ import annotations
 from importlib.util import find_spec
 from typing import Any
 
-from retoma._reporting import install_hint
+from retoma._common.reporting import install_hint
 from retoma._runs.outcomes import DispatchError
 from retoma.errors import RetomaError
 

@@ -7,8 +7,8 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack
 
+from retoma._common.reporting import listed
 from retoma._io.drivers import Program, arun, run
-from retoma._reporting import listed
 from retoma._runs.graphs import check_name
 from retoma._runs.live import off_loop
 from retoma._runs.outcomes import EndedRun, Gone
@@ -20,7 +20,7 @@ from retoma.budget import Budget
 from retoma.checkpoint._open import open_checkpointer
 from retoma.checkpoint.base import BaseCheckpointSaver
 from retoma.temporal._errors import FleetError, RunCancelledError, RunFailedError, require_sdk
-from retoma.types import All, Command, _Unset
+from retoma.types import UNSET, All, Command
 
 if TYPE_CHECKING:
     from temporalio.service import TLSConfig
@@ -85,7 +85,7 @@ class Fleet:
         self,
         thread_id: str,
         *,
-        answer: Any = _Unset.UNSET,
+        answer: Any = UNSET,
         name: str | None = None,
         **more: Unpack[SubmitArguments],
     ) -> RunHandle:
@@ -99,7 +99,7 @@ class Fleet:
         self,
         thread_id: str,
         *,
-        answer: Any = _Unset.UNSET,
+        answer: Any = UNSET,
         name: str | None = None,
         **more: Unpack[SubmitArguments],
     ) -> RunHandle:
@@ -200,7 +200,7 @@ def _checked(thread_id: str) -> str:
 
 
 def _answering(answer: Any) -> Command[Any] | None:
-    return None if answer is _Unset.UNSET else Command(resume=answer)
+    return None if answer is UNSET else Command(resume=answer)
 
 
 def _as_fleet(program: Program[T]) -> Program[T]:

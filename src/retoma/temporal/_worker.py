@@ -16,7 +16,7 @@ from temporalio.client import Client
 from temporalio.exceptions import ApplicationError
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
-from retoma import _targets
+from retoma._common.secrets import redact
 from retoma._io.drivers import Program, arun
 from retoma._runs.graphs import Route
 from retoma._runs.live import off_loop
@@ -24,9 +24,9 @@ from retoma._runs.outcomes import is_passing
 from retoma._runs.submitting import Job
 from retoma._runs.worker import Attempt, Hosted
 from retoma._runs.worker import cancel as cancel_job
-from retoma._secrets import redact
 from retoma.checkpoint.base import BaseCheckpointSaver
 from retoma.errors import ThreadBusyError
+from retoma.graph import _targets
 from retoma.graph._compiled import CompiledGraph
 from retoma.temporal._connection import Connection, task_queue
 from retoma.temporal._losses import Losses

@@ -9,8 +9,7 @@
 5. Nothing is lost: the thread ends, with what each node returned, and `retoma show` has the warnings.
 
 The durability mode says what a kill may undo. Under "exit" it is all that the run did. Under "async" it is
-that a node had finished, and an answer that no effect has followed. Under "sync" it is nothing that was
-acknowledged.
+that a node had finished. Under "sync" it is nothing that was acknowledged.
 """
 
 from collections import defaultdict
@@ -35,7 +34,6 @@ class Oracle:
         self.changed = {}  # for each node that has restarted with other calls, the latest such start
         self.respelt = {}  # the same, for each function or graph that it calls
         self.displaced = set()  # the labels whose subgraph call or answer went to another call
-        self.answers_in_use = []  # that this start has given to a node
         self.has_input = False
         self.is_cut_off = False  # the run is ending or over, though a sync node may go on
         self.output = None
@@ -49,8 +47,6 @@ class Oracle:
         """Whether the mode promises that an act, or a call's return, is still known after its start."""
         if self.mode == "sync" or event.start not in self.killed:
             return True
-        if self.mode == "async" and event.kind == "question":
-            return event.was_acted_on
         return self.mode == "async"
 
     def _was_warned(self, node, about):
@@ -81,7 +77,6 @@ class Oracle:
     def _on_begin(self, event):
         self.strict = event.strict
         self.is_cut_off = False
-        self.answers_in_use = []
 
     def _on_accident(self, event):
         self.is_cut_off = event.kind in ("ctrl-c", "cancel")
@@ -140,8 +135,6 @@ class Oracle:
             if not self._was_warned(act.node, act.name):
                 self._fault("unrecorded", f"{act.label} acted in a plain thread with no warning")
             return
-        for got in self.answers_in_use:
-            got.was_acted_on = True
         if act.key and self.key_owners.setdefault(act.key, act.label) != act.label:
             self._fault("misdirected", f"{act.label} has the idempotency key of another call")
         if not earlier or self._is_displaced(act):
@@ -177,9 +170,6 @@ class Oracle:
         owner = got.result["for"]
         before = [other for other in self.returned[got.label] if self._is_kept(other)]
         self.returned[got.label].append(got)
-        if got.kind == "question":
-            got.was_acted_on = False
-            self.answers_in_use.append(got)
         self.has_input |= self._is_kept(got) and got.is_recorded and got.kind in ("effect", "task", "ask")
         if owner == got.label:
             if got.kind == "question":

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from importlib import import_module
 
-from retoma._reporting import install_hint
-from retoma._secrets import MASK, redact
+from retoma._common.reporting import install_hint
+from retoma._common.secrets import MASK, redact
 from retoma.errors import StorageError
 
 

@@ -21,9 +21,9 @@ import psycopg
 from psycopg.pq import TransactionStatus
 from psycopg_pool import ConnectionPool
 
+from retoma._common.locks import RLock
 from retoma._db.postgres.address import Address
 from retoma._io.threads import start_thread
-from retoma._locks import RLock
 
 T = TypeVar("T")
 Connection: TypeAlias = psycopg.Connection[tuple[Any, ...]]

@@ -20,6 +20,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from retoma._common.locks import RLock
 from retoma._db.database import Database, Execute
 from retoma._db.schema import Schema
 from retoma._db.sqlite import descriptors, locks
@@ -37,7 +38,6 @@ from retoma._db.sqlite.opening import (
     storage_errors,
 )
 from retoma._io import process
-from retoma._locks import RLock
 from retoma.errors import StorageError
 
 T = TypeVar("T")

@@ -11,8 +11,8 @@ import sys
 from contextlib import suppress
 from typing import NamedTuple, TypeAlias
 
+from retoma._common.locks import RLock
 from retoma._db.sqlite.locks import Range, best_lock
-from retoma._locks import RLock
 
 if sys.platform != "win32":
     import fcntl

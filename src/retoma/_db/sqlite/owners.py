@@ -13,10 +13,10 @@ import weakref
 from functools import partial
 from pathlib import Path
 
+from retoma._common.locks import RLock
 from retoma._db.sqlite import locks
 from retoma._db.sqlite.descriptors import Identity, identity_at, identity_of
 from retoma._db.sqlite.locks import Range, best_lock, succeeds
-from retoma._locks import RLock
 
 
 class Owners:

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Any, TypeVar, cast
 
+from retoma._common.locks import RLock
 from retoma._db.sqlite.opening import MEMORY, file_of
-from retoma._locks import RLock
 from retoma.errors import StorageError
 
 T = TypeVar("T")

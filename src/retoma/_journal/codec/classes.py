@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
-from retoma._annotations import annotations_of, class_hints, is_named_type, meaning_of
+from retoma._common.annotations import annotations_of, class_hints, is_named_type, meaning_of
 from retoma.errors import SerializationError
 
 T = TypeVar("T")

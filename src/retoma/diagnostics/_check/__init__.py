@@ -10,20 +10,21 @@ from retoma.diagnostics._check import flow, journal, keys
 from retoma.diagnostics._check.findings import LEVELS, Finding
 from retoma.diagnostics._check.outline import Outline
 from retoma.graph._compiled import CompiledGraph
+from retoma.graph._inside import plan_of
 
 __all__ = ["Finding", "check"]
 
 
 def check(graph: CompiledGraph, backend: Backend | None = None, target: str | None = None) -> list[Finding]:
     """The findings, worst first. `target` tells the graph's own threads from others in the journal."""
-    root = Outline(graph._plan, "", {*graph.interrupt_before_nodes, *graph.interrupt_after_nodes})
-    inner = _subgraphs(graph._plan, "", set())
+    root = Outline(plan_of(graph), "", {*graph.interrupt_before_nodes, *graph.interrupt_after_nodes})
+    inner = _subgraphs(plan_of(graph), "", set())
     bounded = graph.budget is not None or "recursion_limit" in (graph.config or ())
     found = [*flow.advice(root)]
     for outline in (root, *inner):
         found += [*flow.findings(outline, budgeted=bounded), *keys.findings(outline)]
     if backend:
-        found += journal.findings(graph._plan, backend, target)
+        found += journal.findings(plan_of(graph), backend, target)
     return sorted(dict.fromkeys(found), key=lambda finding: LEVELS.index(finding.level))
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from retoma._reporting import listed
+from retoma._common.reporting import listed
 from retoma.constants import START
 from retoma.diagnostics._check.findings import Finding
 from retoma.diagnostics._check.outline import Moment, Outline, reachable

@@ -9,13 +9,13 @@ from itertools import chain, islice
 from pathlib import PurePath
 from typing import Any
 
+from retoma._common.reporting import listed, warn
 from retoma._engine import loading, snapshots
 from retoma._engine.plan import Plan
 from retoma._journal import records as r
 from retoma._journal.backend import Backend
 from retoma._journal.fold import Fold
 from retoma._journal.reader import Entry, Reader
-from retoma._reporting import listed, warn
 from retoma.diagnostics._check.findings import Finding
 from retoma.errors import CorruptJournalError
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from enum import EnumType
 from typing import Any, Literal, get_args, get_origin
 
+from retoma._common.reporting import listed
+from retoma._common.secrets import is_secret_name
 from retoma._engine.plan import Key, Plan
-from retoma._reporting import listed
-from retoma._secrets import is_secret_name
 from retoma.diagnostics._check.findings import Finding
 from retoma.diagnostics._check.outline import Outline
 from retoma.diagnostics._check.reading import Reading, adds
@@ -26,7 +26,7 @@ def findings(outline: Outline) -> Iterator[Finding]:
     yield from _doublings(outline)
     for name, key in outline.plan.keys.items():
         place = f"key {outline.prefix}{name}"
-        if not key.channel._tracked or _is_choice(key.channel.typ):
+        if not key.rules.is_tracked or _is_choice(key.channel.typ):
             continue
         if _is_secret(key):
             yield Finding("secret-field", place, "It looks like a secret, and the state is written to disk.")
@@ -55,7 +55,7 @@ def _conflicts(outline: Outline) -> Iterator[Finding]:
     for moment in outline.after:
         for name, key in outline.plan.keys.items() if len(moment.tasks) > 1 else ():
             writers = [task for task in moment.tasks if name in written[task]]
-            if key.channel._exclusive and len(writers) > 1:
+            if key.rules.is_exclusive and len(writers) > 1:
                 clashes.setdefault(name, set()).update(writers)
     for name, nodes in sorted(clashes.items()):
         message = f"Tasks of {listed(sorted(nodes))} can write it in the same step, and it has no reducer."

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property, partial
 from typing import Any
 
-from retoma._annotations import annotations_of
+from retoma._common.annotations import annotations_of
 from retoma._engine.plan import Node
 from retoma._running.action import Action
 from retoma.diagnostics._check.routes import Choice, Unseen, choices

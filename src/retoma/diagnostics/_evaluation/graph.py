@@ -9,8 +9,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Annotated, Any, Literal, TypedDict
 
-from retoma import _targets
-from retoma._current import current
+from retoma._common.current import current
 from retoma._engine.task import task_of
 from retoma.budget import record_usage
 from retoma.checkpoint.base import BaseCheckpointSaver
@@ -20,6 +19,7 @@ from retoma.diagnostics._evaluation.figures import Row, figures
 from retoma.diagnostics._evaluation.scoring import score_answer, score_sources
 from retoma.diagnostics._evaluation.trial import Trial, run_trial
 from retoma.effects import effect
+from retoma.graph import _targets
 from retoma.graph._compiled import CompiledGraph
 from retoma.graph.state import CompiledStateGraph, StateGraph
 from retoma.types import Command, Send

@@ -10,14 +10,15 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any, TypedDict
 
-from retoma import _targets
 from retoma._journal.codec import to_plain
 from retoma._threads.report import Report
+from retoma.checkpoint._inside import backend_of
 from retoma.checkpoint.base import BaseCheckpointSaver
 from retoma.diagnostics._evaluation.scoring import Source
 from retoma.errors import StorageError, ThreadBusyError
+from retoma.graph import _targets
 from retoma.graph._compiled import CompiledGraph
-from retoma.graph._inside import found_at
+from retoma.graph._inside import found_at, plan_of
 from retoma.retry._describe import describe
 
 
@@ -39,7 +40,7 @@ class Trial(TypedDict):
 
 
 def accepts(graph: CompiledGraph, key: str) -> bool:
-    plan = graph._plan
+    plan = plan_of(graph)
     return plan.root is not None or key in _input_names(graph) or (key == "question" and _chats(graph))
 
 
@@ -50,7 +51,7 @@ def _chats(graph: CompiledGraph) -> bool:
 
 def _input_names(graph: CompiledGraph) -> set[str | int]:
     """The keys of its input, and their aliases."""
-    plan = graph._plan
+    plan = plan_of(graph)
     return {*plan.input_keys, *(path[0] for name in plan.input_keys for path in plan.aliases.get(name, ()))}
 
 
@@ -65,7 +66,7 @@ def run_trial(
 ) -> Trial:
     """Start the thread, or go on with it. One that has already ended is only read."""
     graph = found_at(graph.copy({"checkpointer": saver}), target)
-    report, output, error = Report.open(saver._backend, thread), None, None
+    report, output, error = Report.open(backend_of(saver), thread), None, None
     if not (report and report.status in ("failed", "paused")):
         fresh = None if report and report.fold.root.checkpoint else _fitted(graph, input)
         config = {"thread_id": thread}
@@ -76,7 +77,7 @@ def run_trial(
             raise
         except (Exception, SystemExit) as raised:
             error = describe(raised)
-        report = Report.open(saver._backend, thread)
+        report = Report.open(backend_of(saver), thread)
     if report and report.fold.end:
         error = error or report.fold.end.error
     status = "failed" if error or not report else report.status
@@ -150,7 +151,7 @@ def _rejoined(graph: CompiledGraph) -> set[str]:
     for edge in graph.get_graph().edges:
         edges[edge.source].add(edge.target)
         into[edge.target].add(edge.source)
-    forks = any(len(node.edges) > 1 for node in (graph._plan.entry, *graph._plan.nodes.values()))
+    forks = any(len(node.edges) > 1 for node in (plan_of(graph).entry, *plan_of(graph).nodes.values()))
     meetings = {node for node, sources in into.items() if forks and len(sources) > 1}
     after = meetings.union(*(_reachable(edges, node) for node in meetings))
     return {node for node in after if node not in _reachable(edges, node)}

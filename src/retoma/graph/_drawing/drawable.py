@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from retoma._reporting import install_hint
+from retoma._common.reporting import install_hint
 from retoma.constants import END, START
 from retoma.graph._drawing import graphviz, mermaid
 from retoma.graph._drawing.shape import Node, Shape, shape_of

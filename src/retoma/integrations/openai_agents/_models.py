@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from agents import Model, ModelProvider, ModelResponse, Usage
 from langchain_core.messages import AIMessage
 
-from retoma._current import current
+from retoma._common.current import current
 from retoma._io.drivers import Program, arun
 from retoma._io.requests import Blocking
 from retoma._running.action import Action, Call

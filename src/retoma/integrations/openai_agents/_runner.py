@@ -8,7 +8,7 @@ from typing import Any
 
 from agents import Agent, Handoff, RunConfig, Runner, RunResult, RunState, Tool, TResponseInputItem, UserError
 
-from retoma._current import CURRENT
+from retoma._common.current import CURRENT
 from retoma._io.drivers import Program, arun
 from retoma._journal.codec import fingerprint
 from retoma._running.action import Action, Call

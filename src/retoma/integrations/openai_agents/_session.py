@@ -9,7 +9,7 @@ from uuid import uuid4
 
 from agents import SessionSettings, TResponseInputItem
 
-from retoma._current import CURRENT
+from retoma._common.current import CURRENT
 from retoma._journal.codec import fingerprint
 from retoma.effects import effect, idempotency_key
 from retoma.integrations._transcripts import Entry, Transcripts

@@ -10,7 +10,7 @@ from typing import Any
 from agents import FunctionTool, Tool
 from agents.tool_context import ToolContext
 
-from retoma._current import current
+from retoma._common.current import current
 from retoma._io.drivers import arun
 from retoma._journal.codec import fingerprint
 from retoma._running.action import Action, Call

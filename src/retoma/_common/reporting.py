@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
-from retoma._current import CURRENT
+from retoma._common.current import CURRENT
 from retoma.errors import RetomaWarning
 
 
@@ -21,7 +21,8 @@ def warn(message: str) -> None:
 
 def issue_warning(message: str) -> None:
     """Issue a `RetomaWarning` that points at the nearest caller outside the package."""
-    package, frame, level = str(Path(__file__).parent), sys._getframe(), 1
+    package = str(Path(__file__).parents[1])
+    frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, RetomaWarning, stacklevel=level)

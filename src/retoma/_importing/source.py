@@ -17,8 +17,8 @@ from urllib.parse import unquote
 import msgpack
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
-from retoma._moving.errors import Refusal, SourceError
-from retoma._secrets import redact
+from retoma._common.secrets import redact
+from retoma._importing.errors import Refusal, SourceError
 
 _NAMESPACES = "SELECT DISTINCT thread_id, checkpoint_ns FROM checkpoints ORDER BY 1, 2"
 

@@ -8,22 +8,23 @@ from typing import Any, NamedTuple
 
 from langgraph.types import Send
 
+from retoma._common.reporting import listed
+from retoma._common.secrets import storable_metadata
+from retoma._importing import tasks
+from retoma._importing.errors import Refusal
+from retoma._importing.mirror import code_of, joins, subgraph_of
+from retoma._importing.source import Source
+from retoma._importing.tasks import BRANCH, JOIN, RESUME, SENDS, Pending
 from retoma._io.drivers import Program, run
 from retoma._journal import records as r
 from retoma._journal.backend import Backend
 from retoma._journal.codec import encode
 from retoma._journal.frame import Frame
 from retoma._journal.log import Log, holding
-from retoma._moving import tasks
-from retoma._moving.errors import Refusal
-from retoma._moving.mirror import code_of, joins, subgraph_of
-from retoma._moving.source import Source
-from retoma._moving.tasks import BRANCH, JOIN, RESUME, SENDS, Pending
-from retoma._reporting import listed
-from retoma._secrets import storable_metadata
 from retoma.channels import BinaryOperatorAggregate, DeltaChannel, LastValue
 from retoma.constants import START
 from retoma.graph._compiled import CompiledGraph
+from retoma.graph._inside import plan_of
 
 _NO_TASK = "00000000-0000-0000-0000-000000000000"
 _BOOKKEEPING = frozenset({"source", "step", "parents", "run_id"})
@@ -86,7 +87,7 @@ class _Checkpoint:
     """The latest checkpoint in one namespace."""
 
     def __init__(self, thread: _Thread, app: CompiledGraph, namespace: str) -> None:
-        self._thread, self._app, self._plan, self._namespace = thread, app, app._plan, namespace
+        self._thread, self._app, self._plan, self._namespace = thread, app, plan_of(app), namespace
         where = {"thread_id": thread.log.fold.thread_id, "checkpoint_ns": namespace}
         self._stored = stored = thread.source.saver.get_tuple({"configurable": where})
         if stored is None or stored.checkpoint["v"] < 4:
@@ -247,7 +248,7 @@ class _Checkpoint:
             raise Refusal(f"Node {task.node.name!r} has called subgraphs that its code does not tell apart.")
         inner = _Checkpoint(self._thread, app, namespaces[0])
         # A call from a node's own code is known again by its graph, whatever its input.
-        call = "" if code_of(self._app, task.node.name) is app else f"{app._plan.shape}:"
+        call = "" if code_of(self._app, task.node.name) is app else f"{plan_of(app).shape}:"
         log.append(r.Opened(*place, f"{key}>0", key, call, "", None, {}))
         asked = {question.id for pending in inner._tasks for question in pending.questions}
         if not call:  # the node is the graph, so every question that it ever had came from inside

@@ -16,9 +16,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from retoma._annotations import signature
+from retoma._common.annotations import signature
+from retoma._common.reporting import listed, nearest
 from retoma._engine.plan import Node, Plan
-from retoma._reporting import listed, nearest
 from retoma.errors import RetomaError
 from retoma.graph import StateGraph
 from retoma.graph._compiled import CompiledGraph

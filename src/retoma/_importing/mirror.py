@@ -14,12 +14,13 @@ from langgraph.graph import StateGraph
 
 from retoma.channels import DeltaChannel
 from retoma.constants import START
-from retoma.graph._actions import _reachable
+from retoma.graph._actions import reachable
 from retoma.graph._compiled import CompiledGraph
+from retoma.graph._inside import plan_of
 
 
 def mirror(app: CompiledGraph, saver: Any = None, outer: Sequence[CompiledGraph] = ()) -> Any:
-    plan, builder = app._plan, getattr(app, "builder", None)
+    plan, builder = plan_of(app), getattr(app, "builder", None)
     if builder is None:
         return entrypoint(checkpointer=saver)(_named(plan.entry.name))
     # LangGraph keeps only the writes of these keys, so reading one takes its reducer.
@@ -41,22 +42,24 @@ def mirror(app: CompiledGraph, saver: Any = None, outer: Sequence[CompiledGraph]
 
 def joins(app: CompiledGraph) -> list[tuple[list[str], str]]:
     """The sources, in the order given, and the target of each join, by the names that LangGraph knew."""
-    old = {new: old for old, new in app._plan.renamed.items()}
+    old = {new: old for old, new in plan_of(app).renamed.items()}
     edges = getattr(getattr(app, "builder", None), "waiting_edges", ())
     return [([old.get(name, name) for name in sources], old.get(target, target)) for sources, target in edges]
 
 
 def subgraph_of(app: CompiledGraph, node: str) -> CompiledGraph | None:
-    plan = app._plan.nodes[node].subgraph()
-    found = _reachable(code_of(app, node), 2) if plan else ()
-    return next((thing for thing in found if isinstance(thing, CompiledGraph) and thing._plan is plan), None)
+    plan = plan_of(app).nodes[node].subgraph()
+    found = reachable(code_of(app, node), 2) if plan else ()
+    return next(
+        (thing for thing in found if isinstance(thing, CompiledGraph) and plan_of(thing) is plan), None
+    )
 
 
 def code_of(app: CompiledGraph, node: str) -> Any:
     """What was given to `add_node`, or to `entrypoint`."""
     if builder := getattr(app, "builder", None):
         return builder.nodes[node].runnable
-    return app._plan.entry.action.sync or app._plan.entry.action.awaitable
+    return plan_of(app).entry.action.sync or plan_of(app).entry.action.awaitable
 
 
 def _named(name: str) -> Any:

@@ -9,12 +9,11 @@ from typing import Any
 
 from langgraph.types import Overwrite, Send
 
+from retoma._common.reporting import nearest
 from retoma._engine.plan import Node, Plan
-from retoma._journal import ids
+from retoma._importing.errors import Refusal
 from retoma._journal import records as r
-from retoma._journal.codec import encode, fingerprint
-from retoma._moving.errors import Refusal
-from retoma._reporting import nearest
+from retoma._journal.codec import encode
 from retoma.retry._describe import describe
 from retoma.types import TimeoutPolicy
 
@@ -114,11 +113,9 @@ def asker(task: Pending, code: Any, key: str, state: Any) -> str:
     tool_node = sys.modules.get("retoma.prebuilt.tool_node")
     if tool_node is None or not isinstance(code, tool_node.ToolNode):
         return key
-    from retoma.prebuilt._shapes import unpack
+    from retoma.prebuilt._inside import key_of_only_call
 
-    calls, _ = unpack(task.send.arg if task.send else state, code._box.messages_key)
-    if len(calls) != 1 or code._box.wrapper:
+    found = key_of_only_call(code, task.send.arg if task.send else state, key)
+    if found is None:
         raise Refusal(f"It does not show which tool call, or which wrapper, in {task.node.name!r} is asking.")
-    call = calls[0]
-    arguments = fingerprint((call["id"], call["name"], call["args"]), lenient=True)
-    return ids.digest(f"{key}/{call['name']}/{arguments}/0", 10)
+    return found

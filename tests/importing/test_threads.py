@@ -19,10 +19,10 @@ pytest.importorskip("langgraph.checkpoint.sqlite")
 
 from langgraph.checkpoint.sqlite import SqliteSaver
 
-from retoma._moving.errors import Refusal
-from retoma._moving.mirror import mirror
-from retoma._moving.source import hide_password, open_source
-from retoma._moving.threads import move_thread
+from retoma._importing.errors import Refusal
+from retoma._importing.mirror import mirror
+from retoma._importing.source import hide_password, open_source
+from retoma._importing.threads import move_thread
 
 pytestmark = pytest.mark.filterwarnings("ignore:create_react_agent has been moved")
 

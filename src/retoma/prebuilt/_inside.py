@@ -1,0 +1,18 @@
+"""What the layers above may ask of a `ToolNode`, beyond its public methods."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from retoma._running.effect_keys import effect_key
+from retoma.prebuilt._calling import arguments_digest
+from retoma.prebuilt._shapes import unpack
+from retoma.prebuilt.tool_node import ToolNode
+
+
+def key_of_only_call(node: ToolNode, input: Any, task_key: str) -> str | None:
+    """The key of the effect that answers an input's tool call. None if there are several, or a wrapper."""
+    calls, _ = unpack(input, node._box.messages_key)
+    if len(calls) != 1 or node._box.wrapper:
+        return None
+    return effect_key(task_key, calls[0]["name"], arguments_digest(calls[0]), 0)
