@@ -19,7 +19,6 @@ from retoma import (
     Budget,
     Command,
     Send,
-    _targets,
     effect,
     open_checkpointer,
 )
@@ -27,6 +26,7 @@ from retoma.channels import UntrackedValue
 from retoma.checkpoint.memory import InMemorySaver
 from retoma.diagnostics._check import check
 from retoma.errors import RetomaWarning
+from retoma.graph import _targets
 from retoma.graph._inside import found_at
 
 
