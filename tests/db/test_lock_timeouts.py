@@ -111,9 +111,12 @@ SERVED = """
     import retoma._db.postgres.database
     import retoma._db.sqlite.opening
     from retoma import START, StateGraph
+    from retoma.store.sqlite import SqliteStore
 
     retoma._db.sqlite.opening.BUSY_SECONDS = 0.05
     retoma._db.postgres.database.PATIENCE_SECONDS = 0.05
+    store = SqliteStore("store.db")
+    store.setup()
 
     def first(state):
         with open("marks", "a") as marks:
@@ -124,6 +127,7 @@ SERVED = """
             marks.write("t wait\\n")
         while not Path("t.go").exists():
             time.sleep(0.01)
+        store.put(("things",), "one", {})
         return {"name": "done"}
 
     graph = StateGraph(TypedDict("State", {"name": str})).add_sequence([first, second])
@@ -131,12 +135,13 @@ SERVED = """
 """
 
 
-def test_a_server_tries_the_run_again(db, tmp_path):
+@pytest.mark.parametrize("what", ["journal", "store"])
+def test_a_server_tries_the_run_again(db, what, tmp_path):
     (tmp_path / "flow.py").write_text(textwrap.dedent(SERVED))
     with Server(tmp_path, "flow.py:graph", db=db) as server:
         run = server.begin("graph", "t")
         server.wait_until_held("t")
-        with locked(db, "retoma_records"):
+        with locked(db if what == "journal" else str(tmp_path / "store.db"), "retoma_records"):
             server.release("t")
             until(lambda: "lock" in server.log)
         assert server.client.runs.join("t", run) == {"name": "done"}

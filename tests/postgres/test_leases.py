@@ -13,7 +13,7 @@ from support.killing import child
 from support.postgres import sql
 from support.postgres_runs import Link, counter, on, once_free
 
-from retoma import open_checkpointer
+from retoma import START, StateGraph, open_checkpointer
 from retoma._journal.backend import Batch, Lease
 from retoma._threads.views import status_of
 from retoma.errors import ThreadBusyError
@@ -122,12 +122,20 @@ def test_replicas_that_race_set_up_once_and_win_each_thread_once(url, either, is
     assert sorted(won) == sorted(f"t{n}" for n in range(20))
 
 
-def test_a_step_is_one_round_trip(url, monkeypatch):
+@pytest.mark.parametrize(("routed", "trips"), [(False, 1), (True, 2)])
+def test_a_step_is_one_round_trip_and_its_router_one_more(url, monkeypatch, routed, trips):
     monkeypatch.setattr("retoma.checkpoint.postgres._backend.RENEW_SECONDS", 3600)
     with Link(url) as link, open_checkpointer(link.url) as saver:
         counts = []
-        counter(saver, lambda n: counts.append(link.round_trips), steps=10).invoke({"seen": []}, on())
-    assert counts[1:] == list(range(counts[1], counts[1] + 9))  # the input is committed beside the first
+
+        def note(_):
+            counts.append(link.round_trips)
+
+        line = StateGraph(dict).add_sequence([(f"n{n}", note) for n in range(10)]).add_edge(START, "n0")
+        app = counter(saver, note, steps=10) if routed else line.compile(saver)
+        app.invoke({"seen": []}, on())
+    # The input is committed beside the first.
+    assert counts[1:] == [counts[1] + trips * step for step in range(9)]
 
 
 def test_many_runs_share_a_few_connections(url):

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from retoma._db import PassingError
 from retoma._engine.request import RunRequest
 from retoma._io.drivers import Program, T
 from retoma._journal.backend import Backend
@@ -69,7 +70,9 @@ def _record_failure(run: Run, error: BaseException) -> None:
     log = run.log
     if log is None or not run.accepted or log.lease.error or log.fold.end:
         return
-    if isinstance(error, GraphDrained) or not isinstance(error, Exception):
+    # A stopped run stays open, so its server or worker tries it again.
+    is_tried_again = isinstance(error, PassingError) and log.fold.inbox.open is not None
+    if is_tried_again or isinstance(error, GraphDrained) or not isinstance(error, Exception):
         end = End(Status.STOPPED)
     elif is_invalid_resume(error):  # the question is open again
         end = End(Status.PAUSED, run.describe(error))

@@ -168,8 +168,8 @@ class Fleet:
 class RunHandle:
     """One submission. `repeated` says that the thread had it already, so that nothing new was started."""
 
-    def __init__(self, dispatcher: RemoteDispatcher, receipt: Receipt) -> None:
-        self._dispatcher, self._job = dispatcher, receipt.job
+    def __init__(self, fleet: RemoteDispatcher, receipt: Receipt) -> None:
+        self._dispatcher, self._job = fleet, receipt.job
         self.thread_id, self.repeated = receipt.job.thread_id, receipt.repeated
 
     def result(self, timeout: float | None = None) -> Any:
