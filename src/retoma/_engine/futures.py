@@ -12,11 +12,10 @@ from typing import Any
 
 from retoma._common.annotations import signature
 from retoma._common.current import current
-from retoma._common.reporting import warn
 from retoma._engine.caching import CacheSlot
 from retoma._engine.events import Events
 from retoma._engine.options import max_concurrency
-from retoma._engine.task import task_of
+from retoma._engine.task import Task, task_of
 from retoma._io.crew import DEFAULT_THREADS
 from retoma._io.drivers import Program, Request, arun, run
 from retoma._running.action import Action, Call, as_program, with_timeout
@@ -120,7 +119,11 @@ def _on_loop(call: _TaskCall, width: int | None) -> Any:
 
 
 class _Future(Future[Any]):
-    unread: str | None = None
+    unread: str | None = None  # the warning to give if nobody asks for its error
+
+    def __init__(self, task: Task) -> None:
+        super().__init__()
+        self._task = task
 
     def result(self, timeout: float | None = None) -> Any:
         try:
@@ -136,11 +139,11 @@ class _Future(Future[Any]):
 
     def __del__(self) -> None:
         if self.unread:
-            warn(self.unread)
+            self._task.run.warn(self.unread, self._task.name)
 
 
 def _on_thread(call: _TaskCall, width: int | None) -> Future[Any]:
-    future = _Future()
+    future = _Future(call.task)
 
     def perform() -> None:
         if not future.set_running_or_notify_cancel():

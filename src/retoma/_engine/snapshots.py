@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -76,11 +76,6 @@ def _describe(plan: Plan | None, view: View, shown: dict[str, Any], inner: _Inne
         tasks,
         tuple(interrupt for task in tasks for interrupt in task.interrupts),
     )
-
-
-def in_listing_order(tasks: Sequence[Task]) -> list[Task]:
-    """Sends are listed first, although they write last."""
-    return sorted(tasks, key=lambda task: task.send is None)
 
 
 def _current_name(plan: Plan | None, name: str) -> str:

@@ -21,7 +21,7 @@ _NO_KEYWORDS: Mapping[str, Any] = {}
 class Action:
     """Code that a task runs: a function, a pair of them, or a program of the runtime's own."""
 
-    __slots__ = ("awaitable", "inject", "name", "program", "quick", "sync", "timed")
+    __slots__ = ("awaitable", "inject", "name", "program", "sync")
 
     def __init__(
         self,
@@ -37,10 +37,6 @@ class Action:
         self.awaitable = awaitable
         self.inject = inject
         self.program = program
-        self.timed = False
-        """Whether its calls are timed, to keep `quick` up to date."""
-        self.quick = False
-        """Whether its last call was too short to be worth a commit before it."""
 
     @property
     def is_sync_only(self) -> bool:
