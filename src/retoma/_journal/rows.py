@@ -12,16 +12,18 @@ A row of format 1 is [number of the kind, time in µs, *values].
 from __future__ import annotations
 
 import threading
-from operator import attrgetter
+from itertools import compress
+from operator import ne
 from typing import Any, get_args
 from zlib import crc32
 
 import msgpack
 
 from retoma._journal import records as r
-from retoma._journal.fields import NewerData, from_fields, to_fields
+from retoma._journal.fields import NewerData, defaults_of, from_fields, to_fields
 
 _CLASSES = {cls.__name__: cls for cls in get_args(r.Record)}
+_DEFAULTS = {cls: tuple(defaults_of(cls).values()) for cls in _CLASSES.values()}
 _FORMAT_1 = (
     *(r.Begin, r.End, r.Step, r.Done, r.Failed, r.Paused, r.Answered),
     *(r.EffectStarted, r.EffectFinished, r.Usage, r.Opened, r.Amended, r.Restored),
@@ -29,23 +31,6 @@ _FORMAT_1 = (
 
 # The fields that hold an object with fields of its own.
 _NESTED: dict[type, tuple[str, type]] = {r.Begin: ("turn", r.Claim), r.End: ("submission", r.Submission)}
-
-
-class _Usual:
-    """The fields that a kind of record usually has. Writing just those saves looking at each in turn."""
-
-    def __init__(self, cls: Any, *names: str) -> None:
-        others = [name for name in cls._fields if name not in names]
-        self.names = names
-        self.values = attrgetter(*names)
-        self.others = attrgetter(*others)
-        self.other_defaults = self.others(cls())
-
-
-_USUAL: dict[type, _Usual] = {
-    r.Step: _Usual(r.Step, "frame", "step", "changes", "next", "task_writes", "started"),
-    r.Done: _Usual(r.Done, "frame", "task", "writes", "goto", "routed", "started"),
-}
 
 
 class DamagedRow(Exception):
@@ -102,10 +87,9 @@ def from_row(seq: int, row: bytes) -> tuple[int, r.Record]:
 
 
 def record_to_fields(record: r.Record) -> dict[str, Any]:
-    usual = _USUAL.get(type(record))
-    if usual and usual.others(record) == usual.other_defaults:
-        return dict(zip(usual.names, usual.values(record)))  # noqa: B905 (it costs more than the rest)
-    fields = to_fields(record)
+    # As `to_fields` does, but a record is a tuple, and walking it is much faster than asking by name.
+    is_set = map(ne, record, _DEFAULTS[type(record)])
+    fields = dict(compress(zip(record._fields, record, strict=True), is_set))
     if nested := _NESTED.get(type(record)):
         name = nested[0]
         if name in fields:
