@@ -70,13 +70,13 @@ class Mutations:
 
     def _difference(self, name: str, value: Any) -> bytes | None:
         """The value's encoding, if that is not the stored one."""
+        stored = self._frame.values[name]
         try:
-            data = encode(value)
+            data = encode(value, stored)
         except SerializationError as error:
             raise SerializationError(
                 f"A mutation gave key {name!r} a value that cannot be stored. {error}"
             ) from None
-        stored = self._frame.values[name]
         if data == stored:
             return None
         # A class that has gained a field encodes differently although nobody touched the value.

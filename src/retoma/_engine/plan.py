@@ -17,6 +17,9 @@ from retoma.types import CachePolicy, TimeoutPolicy
 Read = Callable[[dict[str, Any]], Any]
 """Builds a node's input from the state's values."""
 
+UNNAMED = "LangGraph"
+"""The name of a graph that was compiled without one."""
+
 
 @dataclass(slots=True)
 class Key:
@@ -104,6 +107,7 @@ class Plan:
     aliases: Aliases = field(default_factory=dict)
     factories: Sequence[Factory] = ()
     warned: set[Hashable] = field(default_factory=set)
+    marks: Mapping[str, str] | None = None  # made when it is first called as a subgraph
     # Derived:
     deferred: frozenset[str] = field(init=False)
     fleeting: Sequence[str] = field(init=False)

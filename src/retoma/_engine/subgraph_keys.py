@@ -12,6 +12,8 @@ So the call that stood in its position decides, and either way there is a warnin
 Calls from other threads or asyncio tasks have no sure position, so they always run anew. Only one that has
 asked a question goes on, by the order in which the calls began, since its thread could never end otherwise.
 
+Among the records of an equal input, a call prefers one with its own marks (see `subgraph_marks`).
+
 Every method is called with the run's lock held.
 """
 
@@ -23,7 +25,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from retoma._engine import loading
-from retoma._engine.plan import Plan
+from retoma._engine.plan import UNNAMED, Plan
+from retoma._engine.subgraph_marks import Marks
 from retoma._journal.progress import Subgraph
 from retoma._running.scope import Scope
 from retoma.constants import START
@@ -42,6 +45,10 @@ def number_of(key: str) -> int:
 
 def _position(call: Subgraph) -> int:
     return number_of(call.key) if call.position is None else call.position
+
+
+def _marked(digest: str, marks: Marks, keeps_steps: bool) -> object:
+    return digest, frozenset(marks.items()), keeps_steps
 
 
 class _Line:
@@ -84,17 +91,24 @@ class SubgraphKeys:
         self._used_keys: set[str] = set()
         self._numbers: Counter[str] = Counter()
         self._by_digest: defaultdict[tuple[bool, str], deque[Match]] = defaultdict(deque)
+        self._by_marks: defaultdict[object, deque[Match]] = defaultdict(deque)
+        self._given_back: defaultdict[object, list[Match]] = defaultdict(list)
         self._lines: defaultdict[tuple[bool, str], _Line] = defaultdict(_Line)
         self._taken: set[str] = set()
         for call in self._progress.subgraphs_of(scope.key):
             self._used_keys.add(call.key)
             if call.frame is not None:  # its number is taken, whatever else its key holds
                 self._used_keys.add(f"{self._caller}>{number_of(call.key)}")
-            self._by_digest[call.frame is not None, call.input].append(Match(call.key, _position(call), call))
+            match = Match(call.key, _position(call), call)
+            self._by_digest[call.frame is not None, call.input].append(match)
+            self._by_marks[_marked(call.input, call.marks or {}, call.frame is not None)].append(match)
             self._line_of(call).add(call)
 
-    def take(self, plan: Plan, digest: str, *, keeps_steps: bool, in_order: bool) -> Match:
-        match = self._find_equal(plan, digest, keeps_steps)
+    def take(self, plan: Plan, digest: str, marks: Marks, *, keeps_steps: bool, in_order: bool) -> Match:
+        marked = _marked(digest, marks, keeps_steps)
+        if failed := self._given_back.get(marked):
+            return failed.pop()
+        match = self._first_untaken(self._by_marks.get(marked)) or self._find_equal(plan, digest, keeps_steps)
         replaced = None
         if match is None and in_order and (in_line := self._next_in_line(plan, keeps_steps)):
             if not (digest and in_line.input.partition(":")[2]):  # imported, or a node has become a call
@@ -125,11 +139,10 @@ class SubgraphKeys:
                 return self._note_taken(Match(call.key, _position(call), call, input_changed=True))
         return None
 
-    def give_back(self, match: Match, digest: str, *, keeps_steps: bool) -> None:
+    def give_back(self, match: Match, digest: str, marks: Marks, *, keeps_steps: bool) -> None:
         """After a call has failed: as with an effect, the next call with the same input is this one again."""
-        self._taken.discard(match.key)
         again = Match(match.key, match.position, self._progress.subgraphs.get(match.key))
-        self._by_digest[keeps_steps, digest].appendleft(again)
+        self._given_back[_marked(digest, marks, keeps_steps)].append(again)
 
     def has_lookalike(self, plan: Plan, *, keeps_steps: bool) -> bool:
         """Whether a recorded call of this graph has not been taken, which a new call may then repeat."""
@@ -148,18 +161,21 @@ class SubgraphKeys:
         return match
 
     def _find_equal(self, plan: Plan, digest: str, keeps_steps: bool) -> Match | None:
-        if match := self._first_untaken(keeps_steps, digest):
+        if match := self._first_untaken(self._by_digest.get((keeps_steps, digest))):
             return match
         # A deploy may have changed the graph.
         _, _, input = digest.partition(":")
         for kept, graph in list(self._lines):
-            match = self._first_untaken(keeps_steps, f"{graph}:{input}") if kept == keeps_steps else None
-            if match and match.earlier and self._may_fit(plan, match.earlier, same_input=True):
+            match = self._first_untaken(self._by_digest.get((kept, f"{graph}:{input}")))
+            if kept != keeps_steps or match is None or match.earlier is None:
+                continue
+            if match.earlier.graph not in ("", UNNAMED, plan.name) and self._has_finished(match.earlier):
+                continue  # agents all have the same nodes, and one's result is not another's
+            if self._may_fit(plan, match.earlier, same_input=True):
                 return match
         return None
 
-    def _first_untaken(self, keeps_steps: bool, digest: str) -> Match | None:
-        matches = self._by_digest.get((keeps_steps, digest))
+    def _first_untaken(self, matches: deque[Match] | None) -> Match | None:
         while matches and matches[0].key in self._taken:
             matches.popleft()
         return matches[0] if matches else None

@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import Any
 
 from retoma._common.secrets import storable_metadata
-from retoma._engine import editing
+from retoma._engine import editing, subgraph_marks
 from retoma._engine.request import RunRequest
 from retoma._engine.running import Place, RunningGraph
 from retoma._engine.scheduler import Scheduler
@@ -27,6 +27,7 @@ from retoma._journal.codec import fingerprint
 from retoma._journal.fold import Fold
 from retoma._journal.frame import Frame
 from retoma._journal.log import Log, RunOver
+from retoma._journal.progress import Subgraph
 from retoma._journal.records import InputChanged, Opened
 from retoma._running import user_threads
 from retoma._running.budgets import SubgraphBudget
@@ -69,13 +70,17 @@ class _SubgraphCall:
         self._races = not (is_node or scope.is_own_worker())
         # A graph that is a node is its task's only call, so nothing has to tell it from another.
         self._digest = ""
+        self._marks: subgraph_marks.Marks = {}
         if task.run.log and not is_node:
             self._digest = f"{plan.shape}:{fingerprint(request.input, lenient=True, without=task.managed)}"
+            own_context = None if request.context is task.graph.request.context else request.context
+            own_config = _added(request.config, task.graph.config)["configurable"]
+            self._marks = subgraph_marks.of_call(plan, own_config, own_context)
         with task.run.lock:
             self._order = scope.part(FinishOrder)
             self._keys = scope.part(SubgraphKeys)
             self._match = self._keys.take(
-                plan, self._digest, keeps_steps=self._keeps_steps, in_order=self._in_order
+                plan, self._digest, self._marks, keeps_steps=self._keeps_steps, in_order=self._in_order
             )
         self._order.started(self._match.key)
 
@@ -91,7 +96,7 @@ class _SubgraphCall:
             raise
         except BaseException:
             with self._task.run.lock:
-                self._keys.give_back(self._match, self._digest, keeps_steps=self._keeps_steps)
+                self._keys.give_back(self._match, self._digest, self._marks, keeps_steps=self._keeps_steps)
             raise
         finally:
             if self._own_budget and not self._task.run.over:
@@ -116,7 +121,19 @@ class _SubgraphCall:
             if match.earlier and not match.earlier.input_changes:
                 task.run.note(InputChanged(*task.place, match.key), task.progress)
         elif match.earlier is None and self._has_lookalike():
-            self._scope.doubt(f"{called} than before, which may be the same work done twice. {advice}")
+            self._scope.doubt(
+                f"{called} than before, or in place of another graph, which may be the same work done twice. "
+                f"{advice}"
+            )
+        elif match.earlier and self._may_be_another_call(match.earlier):
+            self._scope.doubt(
+                f"Node {task.name!r} restarted, and its call of graph {self._plan.name!r} takes the record "
+                "of a call with the same input, but another graph name, prompt, closure, config or context. "
+                "If those are different calls, put what tells them apart in the input."
+            )
+
+    def _may_be_another_call(self, earlier: Subgraph) -> bool:
+        return earlier.graph not in ("", self._plan.name) or subgraph_marks.differ(earlier.marks, self._marks)
 
     def _has_lookalike(self) -> bool:
         with self._task.run.lock:
@@ -162,6 +179,8 @@ class _SubgraphCall:
         if match.earlier and (frame := fold.frame_of(match.earlier)):
             return frame
         record = Opened(*task.place, match.key, self._scope.key, self._digest, suffix, lasting_name, {})
+        if self._digest:
+            record = record._replace(graph=self._plan.name, marks=self._marks)
         if match.position != number_of(match.key):
             record = record._replace(position=match.position)
         if not self._keeps_steps:

@@ -6,7 +6,7 @@ with no journal folds the same records into these, so effects and budgets have o
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -28,6 +28,7 @@ class Effect(NamedTuple):
     began: int = 0
     ended: int = 0
     has_failed: bool = False  # once, whatever its status is now
+    has_key: bool = False
 
 
 class Subgraph(NamedTuple):
@@ -39,6 +40,8 @@ class Subgraph(NamedTuple):
     input_changes: bool = False  # a restart has been seen to give it another input
     began: int = 0
     ended: int = 0
+    graph: str = ""
+    marks: Mapping[str, str] | None = None
 
 
 @dataclass(slots=True)
@@ -114,7 +117,14 @@ class Progress:
         if record.key not in self.subgraphs:
             self.calls_by_caller.setdefault(record.caller, []).append(record.key)
         self.subgraphs[record.key] = Subgraph(
-            frame, record.key, record.caller, record.input, record.position, began=self._tick()
+            frame,
+            record.key,
+            record.caller,
+            record.input,
+            record.position,
+            began=self._tick(),
+            graph=record.graph,
+            marks=record.marks,
         )
 
     def finish_subgraph(self, key: str) -> None:
@@ -152,6 +162,7 @@ class Progress:
             model_call=record.model_call,
             began=before.began if before else self._tick(),
             has_failed=before is not None and before.has_failed,
+            has_key=record.has_key,
         )
 
     def _finish_effect(self, record: r.EffectFinished) -> None:

@@ -160,6 +160,7 @@ class EffectStarted(NamedTuple):
     is_task: bool = False  # an `@task`, whose result is also an update in streams
     meaning: str = ""  # a digest of its arguments that is the same however they were spelled
     origin: Sequence[str] = ()  # which function was called; see `_running.identity.Origin`
+    has_key: bool = False  # `key=` chose what identifies it
 
 
 class EffectFinished(NamedTuple):
@@ -193,6 +194,8 @@ class Opened(NamedTuple):
     metadata: dict[str, Any]
     position: int | None = None  # that of the earlier call which it replaces, if it replaces one
     keeps_steps: bool = True  # otherwise it gets no frame
+    graph: str = ""  # the name of the graph
+    marks: Mapping[str, str] | None = None  # see `_engine.subgraph_marks`
 
 
 class Amended(NamedTuple):

@@ -138,12 +138,19 @@ class EffectCall:
 
     def _check_for_a_repeat(self) -> Program[None]:
         """A call with no record is about to act. Speak up if it looks like one that has acted already."""
-        if self._races and self._lookalike():
+        if self._races and (self._lookalike() or self._former_caller()):
             yield from self._order.wait_for_all()  # a call beside this one may yet take that record
+        node, name = self.scope.task.name, self.rules.name
+        if self.scope.is_own_worker() and self.scope.task.progress.questions:
+            self.scope.part(questions.QuestionKeys).check_before_new_work(self.scope, name)
         earlier = self._lookalike()
         if earlier is None:
+            if caller := self._former_caller():
+                self.scope.doubt(
+                    f"Node {node!r} restarted and called {name!r} as {caller} had called it before. If the "
+                    "call has only moved, its work is done twice. Let the thread finish on the earlier code."
+                )
             return
-        node, name = self.scope.task.name, self.rules.name
         if self.rules.ask and earlier.name == name:
             raise EffectMismatchError(
                 f"Node {node!r} called effect {name!r} with other arguments than before it restarted, and "
@@ -173,6 +180,19 @@ class EffectCall:
             return self._keys.lookalike(
                 rules.name, self._identity, by_name=by_name, model_call=rules.model_call
             )
+
+    def _former_caller(self) -> str | None:
+        """Who made this very call before a deploy moved it into a task or a subgraph, or out of a task."""
+        name, meaning = self.rules.name, self._identity.meaning
+        if not meaning:
+            return None
+        with self.scope.task.run.lock:
+            if around := self._keys.untaken_around(name, meaning):
+                return repr(around.name)
+            for outer in self.scope.outwards():
+                if outer is not self.scope and outer.part(EffectKeys).has_untaken(name, meaning):
+                    return f"node {outer.task.name!r}"
+        return None
 
     def _ask_a_person(self, before: Effect) -> list[Any]:
         """The result that a person found out, in a list; or an empty list to call again."""
@@ -234,6 +254,7 @@ class EffectCall:
             rules.is_task,
             self._identity.meaning,
             self._identity.origin or (),
+            rules.has_key,
         )
         with task.run.lock:  # checking and reserving are one act, so parallel tasks cannot overshoot
             if rules.model_call:

@@ -14,6 +14,7 @@ Every method is called with the run's lock held.
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from retoma._journal import ids
@@ -45,11 +46,16 @@ class EffectKeys:
         # The records of work that a new call could repeat:
         self._acted_by_name: defaultdict[str, _Keys] = defaultdict(dict)
         self._acted_by_meaning: defaultdict[str, _Keys] = defaultdict(dict)
+        self._acted_without_key: defaultdict[str, _Keys] = defaultdict(dict)  # by name
+        # By the name and meaning of a finished call, the recorded calls that it was made inside:
+        self._acted_within: dict[tuple[str, str], dict[str, Effect]] | None = None
         for key, effect in self._recorded.items():
             self._free[effect.name, effect.meaning][key] = None
             if effect.status != "failed" or key in progress.calls_by_caller:
                 self._acted_by_name[effect.name][key] = None
                 self._acted_by_meaning[effect.meaning][key] = None
+                if effect.meaning and not effect.has_key:
+                    self._acted_without_key[effect.name][key] = None
 
     def take(self, name: str, identity: Identity) -> Match:
         match = self._take_back(name, identity)
@@ -62,6 +68,7 @@ class EffectKeys:
             self._free[effect.name, effect.meaning].pop(match.key, None)
             self._acted_by_name[effect.name].pop(match.key, None)
             self._acted_by_meaning[effect.meaning].pop(match.key, None)
+            self._acted_without_key[effect.name].pop(match.key, None)
         return match
 
     def give_back(self, key: str, name: str, identity: Identity) -> None:
@@ -77,7 +84,7 @@ class EffectKeys:
 
     def lookalike(self, name: str, identity: Identity, *, by_name: bool, model_call: bool) -> Effect | None:
         """Work that was done before the restart, that nobody has taken, and that a new call may repeat."""
-        groups = [self._acted_by_name.get(name)] if by_name else []
+        groups = [(self._acted_by_name if by_name else self._acted_without_key).get(name)]
         groups.append(self._acted_by_meaning.get(identity.meaning) if identity.meaning else None)
         for old_name, keys in self._acted_by_name.items():
             if (
@@ -87,6 +94,28 @@ class EffectKeys:
             ):
                 groups.append(keys)
         return next((self._recorded[next(iter(keys))] for keys in groups if keys), None)
+
+    def has_untaken(self, name: str, meaning: str) -> bool:
+        """Whether this caller made such a call before the restart, and has not made it since."""
+        return any(self._recorded[key].name == name for key in self._acted_by_meaning.get(meaning, ()))
+
+    def untaken_around(self, name: str, meaning: str) -> Effect | None:
+        """A call that nobody has taken, inside which such a call was made."""
+        if self._acted_within is None:
+            self._acted_within = defaultdict(dict)
+            for key, outer in self._recorded.items():
+                for inner in self._finished_inside(key):
+                    self._acted_within[inner.name, inner.meaning][key] = outer
+        callers = self._acted_within.get((name, meaning), {})
+        while callers and (key := next(iter(callers))) in self._taken:
+            del callers[key]
+        return next(iter(callers.values()), None)
+
+    def _finished_inside(self, caller: str) -> Iterator[Effect]:
+        for key, effect in self._progress.effects_of(caller).items():
+            if effect.status == "finished":
+                yield effect
+            yield from self._finished_inside(key)
 
     @staticmethod
     def _may_be_renamed(old: Effect, model_call: bool) -> bool:

@@ -12,17 +12,17 @@ from __future__ import annotations
 import inspect
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from types import CodeType
 from typing import Any, NamedTuple
 
 from retoma._common.annotations import signature
-from retoma._common.current import SCOPE_KEY
-from retoma._journal import ids
+from retoma._common.current import CURRENT, SCOPE_KEY
 from retoma._journal.codec import encode
 from retoma._journal.codec.classes import name_of
 from retoma._journal.codec.hashing import fingerprint, fingerprints, is_default
+from retoma._running import labels
 from retoma._running.scope import Scope
 from retoma.errors import SerializationError
 from retoma.runtime import Runtime
@@ -37,7 +37,7 @@ class Origin(NamedTuple):
     module: str
     qualname: str
     code: str  # a digest of the names and texts in its body
-    texts: str  # a digest of the strings that it closes over, or that its object holds
+    texts: str  # a digest of the labels of its closure, its object and its arguments that cannot be stored
     numbers: str  # a digest of the numbers that it closes over
 
     def is_same_function(self, other: Origin) -> bool:
@@ -80,7 +80,7 @@ class Callee:
         self._mark, self._is_method = _mark_of(fn)
         self._parameters = _parameters(fn)[self._is_method :]
         self._origin: Origin | None = None
-        inner = _innermost(fn)
+        inner = labels.innermost(fn)
         if not hasattr(inner, "__qualname__"):
             inner = type(inner)
         module, _, qualname = name_of(inner).partition(":") if hasattr(inner, "__module__") else ("", "", "")
@@ -93,11 +93,15 @@ class Callee:
     ) -> Identity:
         owner = ""
         origin = self._origin
+        held: list[str] = []
         if self._is_method and args:
             instance, *args = args
             owner = fingerprint(_owner(instance, scope), lenient=True)
-            if origin:
-                origin = origin._replace(texts=_digest([origin.texts, *_texts_of(instance)]))
+            held += labels.of_owner(instance)
+        if lenient:
+            held += labels.of_values(filter(_is_opaque, [*args, *keywords.values()]))
+        if origin and held:
+            origin = origin._replace(texts=labels.digest([origin.texts, *held]))
         # Managed values, such as `remaining_steps`, are counted afresh by each run.
         digests = partial(fingerprints, lenient=lenient, without=scope.task.managed)
         exact, meaning = digests(_plain(args, keywords))
@@ -116,8 +120,8 @@ class Callee:
         """A function that says whether any argument has been written into since now."""
         given = [*args[self._is_method :], *keywords.values()]
         mutable = [value for value in given if type(value) not in _IMMUTABLE]
-        before = _encoded(mutable)
-        return lambda: _encoded(mutable) != before
+        before = [_encoded(value) for value in mutable]
+        return lambda: any(_encoded(value, old) != old for value, old in zip(mutable, before, strict=True))
 
     def _respelled(
         self, args: Sequence[Any], keywords: Mapping[str, Any]
@@ -159,53 +163,33 @@ def _mark_of(fn: Callable[..., Any]) -> tuple[str, bool]:
     return "", fn.__code__.co_varnames[:1] in (("self",), ("cls",))
 
 
-def _innermost(fn: Any) -> Any:
-    while isinstance(fn, partial):
-        fn = fn.func
-    return inspect.unwrap(fn, stop=inspect.ismethod)
-
-
 def _origin_of(fn: Any, module: str, qualname: str) -> Origin:
     code = getattr(fn, "__code__", None)
-    closed_over = list(_closed_over(fn))
-    texts = [value for value in closed_over if type(value) is str]
-    numbers = [value for value in closed_over if type(value) in (int, float)]
+    held = [_argument(value) if type(value) is dict else value for value in labels.closed_over(fn)]
+    if CURRENT.get():  # declared inside a node, where `def pay(order=order)` binds a loop's variable
+        held += getattr(fn, "__defaults__", None) or ()
+        held += (getattr(fn, "__kwdefaults__", None) or {}).values()
     return Origin(
         module,
         qualname,
-        _digest(sorted(set(_words(code))) if code else ()),
-        _digest([*texts, *_texts_of(getattr(fn, "__self__", None))]),
-        _digest(numbers),
+        labels.digest(sorted(set(_words(code))) if code else ()),
+        labels.digest([*labels.of_values(held), *labels.of_owner(getattr(fn, "__self__", None))]),
+        labels.digest(value for value in held if type(value) in (int, float)),
     )
 
 
-def _closed_over(fn: Any) -> Iterator[Any]:
-    for cell in getattr(fn, "__closure__", None) or ():
-        try:
-            yield cell.cell_contents
-        except ValueError:  # not assigned yet
-            continue
+def _is_opaque(value: Any) -> bool:
+    """Whether an argument may be an object that cannot be stored, which a digest knows by its class alone."""
+    kind = type(value)
+    is_record = hasattr(kind, "__dataclass_fields__") or hasattr(kind, "__pydantic_fields__")
+    return kind.__module__ != "builtins" and not is_record
 
 
-def _texts_of(instance: Any) -> list[str]:
-    """What tells `Client("mail")` from `Client("sms")`. Numbers are more often counters than names."""
-    attributes = list(getattr(instance, "__dict__", {}).items())
-    return [value for name, value in attributes if type(value) is str and not name.startswith("_")]
-
-
-def _digest(parts: Iterable[object]) -> str:
-    text = "\0".join(map(str, parts))
-    return text and ids.digest(text, 4)
-
-
-def _encoded(values: list[Any]) -> list[bytes]:
-    found = []
-    for value in values:
-        try:
-            found.append(encode(value))
-        except (SerializationError, RuntimeError):  # a client, or a dict that another thread is changing
-            found.append(b"")
-    return found
+def _encoded(value: Any, expected: bytes | None = None) -> bytes:
+    try:
+        return encode(value, expected)
+    except (SerializationError, RuntimeError):  # a client, or a dict that another thread is changing
+        return b""
 
 
 def _owner(instance: Any, scope: Scope) -> Any:

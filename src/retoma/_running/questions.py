@@ -67,6 +67,7 @@ class QuestionKeys:
                 self._by_value[self._stored_digest(stored)].append(number)
         self._taken: set[int] = set()
         self._next_in_line = 0
+        self._asked_again: tuple[Any, deque[int]] | None = None  # the latest question, and its later equals
         self._out_of_order: Counter[str] = Counter()
 
     def take(self, scope: Scope, value: Any) -> str:
@@ -82,6 +83,19 @@ class QuestionKeys:
         if doubt:
             scope.doubt(f"Node {scope.task.name!r} restarted and asked {_short.repr(value)}, {doubt}")
         return f"{self._prefix}{number}"
+
+    def check_before_new_work(self, scope: Scope, name: str) -> None:
+        """Questions in the same words go by position, which holds only while the restart does as before."""
+        if self._asked_again is None:
+            return
+        value, numbers = self._asked_again
+        self._asked_again = None
+        if any(n not in self._taken and f"{self._prefix}{n}" in self._answers for n in numbers):
+            scope.doubt(
+                f"Node {scope.task.name!r} asked {_short.repr(value)} more than once, and after a restart it "
+                f"follows an earlier answer with a new call of {name!r}. That answer may have been about "
+                "something else. Say in each question what it is about."
+            )
 
     def _choose(self, value: Any) -> tuple[int, str | None]:
         """A question's number, and why that may be another question's."""
@@ -102,6 +116,7 @@ class QuestionKeys:
         numbers = self._by_value[self._digest(value)]
         while numbers and numbers[0] in self._taken:
             numbers.popleft()
+        self._asked_again = (value, numbers)
         return numbers[0] if numbers else None
 
     def _difference(self, number: int) -> str:

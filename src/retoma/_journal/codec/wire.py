@@ -38,8 +38,11 @@ def _new_encoder() -> _Encoder:
     return new_packer(split).pack, tagged
 
 
-def encode(value: Any) -> bytes:
-    """The stored form of `value`. Raises `SerializationError` unless it would come back exactly."""
+def encode(value: Any, expected: bytes | bytearray | None = None) -> bytes:
+    """The stored form of `value`. Raises `SerializationError` unless it would come back exactly.
+
+    To see whether a value has changed, pass its earlier form as `expected`. That has been checked already.
+    """
     try:
         encoder = _idle.pop()
     except IndexError:
@@ -63,7 +66,7 @@ def encode(value: Any) -> bytes:
     suspect = (
         0xC4 in data or 0xC5 in data or 0xC6 in data or (0xC7 in data and data.count(0xC7) > len(tagged))
     )
-    if not data or (suspect and _is_mispacked(value, tagged)):
+    if not data or (suspect and data != expected and _is_mispacked(value, tagged)):
         return _within_limit(Walker().run(value))
     if len(data) > _KEPT_BUFFER_BYTES:
         return _within_limit(data)
