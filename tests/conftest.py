@@ -3,6 +3,7 @@ import os
 import pytest
 from support import postgres
 from support.driving import Asyncio, Blocking
+from support.hooked import pytest_configure, pytest_ignore_collect  # noqa: F401
 
 import retoma
 from retoma.checkpoint.memory import InMemorySaver

@@ -1,6 +1,7 @@
 """retoma runs agents as state graphs, and resumes them without repeating finished work."""
 
 from retoma._journal.codec import register_type
+from retoma._langgraph import install
 from retoma.budget import Budget, record_usage
 from retoma.checkpoint._open import open_checkpointer
 from retoma.constants import END, START
@@ -20,6 +21,7 @@ __all__ = [
     "StateGraph",
     "effect",
     "idempotency_key",
+    "install",
     "interrupt",
     "open_checkpointer",
     "record_usage",

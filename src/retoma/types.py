@@ -29,7 +29,9 @@ __all__ = [
     "StreamMode",
     "StreamWriter",
     "TimeoutPolicy",
+    "TracePolicy",
     "interrupt",
+    "omit_payload",
 ]
 
 All: TypeAlias = Literal["*"]
@@ -94,6 +96,19 @@ class CachePolicy:
 
     key_func: Callable[..., Any] | None = None
     ttl: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TracePolicy:
+    """What LangChain's callbacks are told of a node's input and output. Each function gets the real one."""
+
+    process_inputs: Callable[[Any], Any] | None = None
+    process_outputs: Callable[[Any], Any] | None = None
+
+
+def omit_payload(value: Any) -> dict[str, Any]:
+    """For a `TracePolicy` that tells nothing."""
+    return {}
 
 
 @dataclass(slots=True, unsafe_hash=True)

@@ -16,14 +16,12 @@ _INSTEAD = {
     "RemoteGraph": "an HTTP client inside an effect",
     "NodeInterrupt": "retoma.types.interrupt",
     "StateUpdate": "one update_state call for each update",
-    "TracePolicy": "a LangChain callback handler",
     "push_message": "the custom stream: get_stream_writer()",
     "checkpoint_during": "durability=",
     "config_schema": "context_schema=",
     "input": "input_schema=",
     "output": "output_schema=",
     "retry": "retry_policy=",
-    "trace_policy": "a LangChain callback handler",
     "transformers": "stream modes, or astream_events",
 }
 # Names that programs import from a module of LangGraph's which merely happens to have them.
@@ -34,6 +32,9 @@ _ELSEWHERE = {
     "RunnableConfig": "langchain_core.runnables",
     "Send": "retoma.types",
 }
+
+WITHOUT_EFFECT: set[str] = set()
+"""Keywords that are passed over. The import hook adds to them."""
 
 
 def missing_name(module: str) -> Callable[[str], Any]:
@@ -50,6 +51,6 @@ def missing_name(module: str) -> Callable[[str], Any]:
 
 
 def refuse_keywords(names: Iterable[str]) -> None:
-    for name in sorted(names):
+    for name in sorted(set(names) - WITHOUT_EFFECT):
         advice = f"Use {_INSTEAD[name]} instead." if name in _INSTEAD else ""
         raise TypeError(f"Unexpected keyword argument {name!r}. {advice}".rstrip())

@@ -124,6 +124,7 @@ class Performer:
         # An error handler has a key of its own, since it asks its own questions and calls its own effects.
         scope = Scope(task, number, f"{task.key}h" if task.handling else None)
         arg = task.input()
+        task.sent = ()
         if self._recorder:
             self._recorder.started(task)
         work: Request | Program[Any]

@@ -22,6 +22,13 @@ _WRAPPERS = frozenset({Overwrite, dict})  # a dict may be an Overwrite written a
 
 def take_result(plan: Plan, task: Task, result: Any) -> None:
     """Set the task's writes, its targets and its commands for the parent graph."""
+    _take_returned(plan, task, result)
+    if task.sent:
+        task.writes = [*task.sent, *(task.writes or ())]
+        task.preview = None
+
+
+def _take_returned(plan: Plan, task: Task, result: Any) -> None:
     if task.node.as_update:
         result = task.node.as_update(result)
         task.writes = list(result.items())
@@ -33,7 +40,7 @@ def take_result(plan: Plan, task: Task, result: Any) -> None:
             task.writes = list(result.items())
             task.preview = result.copy()
         else:
-            task.writes = _writes(plan, task, result)
+            task.writes = checked_writes(plan, task, result)
     elif isinstance(result, Command):
         _take_commands(plan, task, [result])
     elif isinstance(result, Send):
@@ -41,7 +48,7 @@ def take_result(plan: Plan, task: Task, result: Any) -> None:
     elif isinstance(result, list | tuple) and any(isinstance(part, Command) for part in result):
         _take_commands(plan, task, result)
     else:
-        task.writes = _writes(plan, task, result)
+        task.writes = checked_writes(plan, task, result)
 
 
 def _take_commands(plan: Plan, task: Task, result: Iterable[Any]) -> None:
@@ -51,7 +58,7 @@ def _take_commands(plan: Plan, task: Task, result: Iterable[Any]) -> None:
     for_parent: list[Command[Any]] = []
     for part in result:
         if not isinstance(part, Command):
-            writes += _writes(plan, task, part)
+            writes += checked_writes(plan, task, part)
         elif part.resume is not UNSET and task.name != START and not task.recorded:
             raise InvalidUpdateError(
                 f"Node {task.name!r} returned Command(resume=...). An answer is given to invoke instead."
@@ -59,7 +66,7 @@ def _take_commands(plan: Plan, task: Task, result: Iterable[Any]) -> None:
         elif part.graph == Command.PARENT:
             for_parent.append(dataclasses.replace(part, graph=None))
         elif part.graph is None:
-            writes += _writes(plan, task, part.update)
+            writes += checked_writes(plan, task, part.update)
             goto += _targets(plan, f"The Command from {_source(task)}", _as_list(part.goto))
         else:
             raise InvalidUpdateError(f"Command(graph=...) takes None or Command.PARENT, not {part.graph!r}.")
@@ -118,7 +125,7 @@ def _source(task: Task) -> str:
     return "the input" if task.name == START else f"node {task.name!r}"
 
 
-def _writes(plan: Plan, task: Task, update: Any) -> list[tuple[str, Any]]:
+def checked_writes(plan: Plan, task: Task, update: Any) -> list[tuple[str, Any]]:
     if update is None:
         return []
     if plan.root:

@@ -43,7 +43,7 @@ def preview(plan: Plan, values: dict[str, Any], task: Task, *, shared: bool = Fa
             merged[name] = first
         else:
             old = values.get(name, EMPTY)
-            merged[name] = _merge_key(plan.keys[name], copy_containers(old) if shared else old, writes)
+            merged[name] = merge_key(plan.keys[name], copy_containers(old) if shared else old, writes)
     return merged
 
 
@@ -57,7 +57,7 @@ def merge(plan: Plan, values: dict[str, Any], tasks: Sequence[Task]) -> dict[str
         if first.preview is not None and _can_build_on_a_preview(key, writes):
             old = first.preview[name]
             writes = [(task, write) for task, write in writes if task is not first]
-        merged[name] = _merge_key(key, old, writes)
+        merged[name] = merge_key(key, old, writes)
     return merged
 
 
@@ -99,7 +99,7 @@ def _can_build_on_a_preview(key: Key, writes: _KeyWrites) -> bool:
     return takes_one_at_a_time and not any(type(write) is Overwrite for _, write in writes)
 
 
-def _merge_key(key: Key, value: Any, writes: _KeyWrites) -> Any:
+def merge_key(key: Key, value: Any, writes: _KeyWrites) -> Any:
     overwrites = []
     for task, write in writes:
         if type(write) is Overwrite:

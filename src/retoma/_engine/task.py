@@ -77,6 +77,8 @@ class Task:
     received: Any = None  # what its node was last given
     handling: NodeError | None = None  # the error that its error handler is running for
 
+    sent: Writes = ()  # by its current attempt, before that returns
+
     # Its node's result:
     writes: Writes | None = None
     goto: Sequence[str | Send] = ()

@@ -50,7 +50,7 @@ def as_action(
     ):  # a compiled graph or a ToolNode, which runs in the task's own driver
         return thing._as_action(name)  # type: ignore[no-any-return]
     if is_runnable(thing):
-        return Action(name, thing.invoke, thing.ainvoke, inject={"config": _runnable_config})
+        return runnable_action(name, thing)
     if hasattr(thing, "compile") and hasattr(thing, "add_node"):
         raise TypeError(
             f"Node {name!r} is a graph builder. Compile it first: add_node({name!r}, builder.compile())."
@@ -59,10 +59,19 @@ def as_action(
         raise TypeError(
             f"Expected a function, a Runnable or a compiled graph for {name!r}, got {thing!r:.100}."
         )
-    wanted = {
-        p.name: _INJECTED[p.name] for p in _parameters(thing)[skip:] if _is_injected(thing, p, parameters)
-    }
-    return Action.of(name, _last_yield(thing), wanted or None)
+    return Action.of(name, _last_yield(thing), injectors(injected_names(thing, parameters, skip)))
+
+
+def runnable_action(name: str, runnable: Any) -> Action:
+    return Action(name, runnable.invoke, runnable.ainvoke, inject={"config": _runnable_config})
+
+
+def injected_names(fn: Any, allowed: tuple[str, ...], skip: int = 1) -> list[str]:
+    return [p.name for p in _parameters(fn)[skip:] if _is_injected(fn, p, allowed)]
+
+
+def injectors(names: list[str]) -> dict[str, Callable[[Scope], Any]] | None:
+    return {name: _INJECTED[name] for name in names} or None
 
 
 def _last_yield(fn: Any) -> Any:

@@ -53,6 +53,10 @@ _INSTEAD = {
 class CompiledGraph(Runnable):
     """Each method that touches a thread has an async twin, whose name starts with `a`."""
 
+    # As they were declared. These hide the properties of LangChain's `Runnable`, once that is a base.
+    input_schema: Any = None
+    output_schema: Any = None
+
     def __class_getitem__(cls, item: Any) -> GenericAlias:
         return GenericAlias(cls, item)
 
@@ -121,8 +125,8 @@ class CompiledGraph(Runnable):
     def channels(self) -> Mapping[str, BaseChannel]:
         return {name: key.channel for name, key in self._plan.keys.items()}
 
-    def get_name(self) -> str:
-        return self.name
+    def get_name(self, suffix: str | None = None, *, name: str | None = None) -> str:
+        return (name or self.name) + (suffix or "")
 
     def get_graph(self, config: Config | None = None, *, xray: bool | int = False) -> Any:
         """The nodes and edges, to draw. `xray` opens up subgraphs."""

@@ -28,6 +28,14 @@ def state_keys(builder: StateGraph[Any]) -> Collection[str]:
     return builder._keys
 
 
+def schema_channels(builder: StateGraph[Any]) -> dict[Any, dict[str, Any]]:
+    """For each schema of a graph, how its keys get their values."""
+    return {
+        schema.source: {name: key.channel for name, key in schema.keys.items()} | schema.managed
+        for schema in builder._schemas.values()
+    }
+
+
 def add_schema(builder: StateGraph[Any], schema: Any) -> None:
     """Give a graph the keys of a schema that none of its nodes declares."""
     builder._add_schema(schema)

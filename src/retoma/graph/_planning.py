@@ -16,7 +16,7 @@ from retoma.graph._actions import NODE_PARAMETERS, as_action, find_subgraph
 from retoma.graph._pydantic import aliases_of, is_model, validate
 from retoma.graph._schema import ROOT, Schema
 from retoma.retry import RateLimit, RetryPolicy
-from retoma.types import CachePolicy, TimeoutPolicy
+from retoma.types import CachePolicy, TimeoutPolicy, TracePolicy
 
 if TYPE_CHECKING:
     from retoma.graph.state import StateGraph
@@ -45,6 +45,7 @@ class NodeSpec:
     metadata: Mapping[str, Any] | None = None
     rate_limit: RateLimit | None = None
     ends: Mapping[str, str | None] = field(default_factory=dict)  # where its Commands may go, with labels
+    trace: TracePolicy | None = None
 
 
 @dataclass

@@ -20,7 +20,7 @@ from retoma.graph._planning import BranchSpec, NodeSpec, Policies, check_cache_p
 from retoma.graph._schema import Schema
 from retoma.retry import RateLimit, RetryPolicy
 from retoma.retry._rules import policies as retry_policies
-from retoma.types import All, CachePolicy, Checkpointer, TimeoutPolicy
+from retoma.types import All, CachePolicy, Checkpointer, TimeoutPolicy, TracePolicy
 
 if TYPE_CHECKING:
     from retoma.cache.base import BaseCache
@@ -79,6 +79,7 @@ class StateGraph(Generic[_State]):
         destinations: Mapping[str, str] | Sequence[str] | None = None,
         timeout: _Timeout = None,
         rate_limit: RateLimit | None = None,
+        trace_policy: TracePolicy | None = None,
         **left_out: Never,
     ) -> Self:
         """Add a function, a LangChain runnable or a compiled graph. Given alone, it names the node itself.
@@ -104,6 +105,7 @@ class StateGraph(Generic[_State]):
             metadata,
             rate_limit,
             {_text(end): ends[end] if isinstance(ends, Mapping) else None for end in ends},
+            trace_policy,
         )
         return self
 

@@ -5,9 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from retoma._running.effect_keys import effect_key
-from retoma.prebuilt._calling import arguments_digest
+from retoma.prebuilt._calling import Toolbox, arguments_digest
 from retoma.prebuilt._shapes import unpack
 from retoma.prebuilt.tool_node import ToolNode
+
+
+def toolbox_of(node: ToolNode) -> Toolbox:
+    return node._box
 
 
 def key_of_only_call(node: ToolNode, input: Any, task_key: str) -> str | None:

@@ -173,10 +173,17 @@ def _model_step(model: Any) -> Any:
     return next((step for step in steps if isinstance(step, BaseChatModel | RunnableBinding)), model)
 
 
-def _with_tools(model: Any, tools: Sequence[BaseTool | dict[str, Any]]) -> Any:
+def needs_tools(model: Any, tools: Sequence[BaseTool | dict[str, Any]]) -> bool:
+    """Whether a model has no tools bound. If it has some, they must be these."""
     step = _model_step(model)
     if isinstance(step, RunnableBinding) and "tools" in step.kwargs:
         _check_bound(step.kwargs["tools"], tools)
+        return False
+    return True
+
+
+def _with_tools(model: Any, tools: Sequence[BaseTool | dict[str, Any]]) -> Any:
+    if not needs_tools(model, tools):
         return model
     if tools and not hasattr(model, "bind_tools"):
         raise TypeError(

@@ -67,6 +67,7 @@ class ErrorHandling:
     """`handle_tool_errors`, as the classes that it catches and the words for one of them."""
 
     def __init__(self, setting: HandleErrors) -> None:
+        self.setting = setting
         self._caught: tuple[Any, ...] = (Exception,)
         self._words: Callable[[Exception], Any] = lambda e: TOOL_CALL_ERROR_TEMPLATE.format(error=repr(e))
         if not setting:

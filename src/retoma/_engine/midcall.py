@@ -1,0 +1,36 @@
+"""Reading and writing the state while a node is still running, as deepagents' file tools do.
+
+What is sent joins the node's own writes, ahead of them, when the node returns.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from retoma._common.empty import EMPTY
+from retoma._engine import results, state
+from retoma._engine.task import task_of
+from retoma._running.scope import Scope
+
+
+def send(scope: Scope, writes: Iterable[tuple[str, Any]]) -> None:
+    task = task_of(scope)
+    checked = results.checked_writes(task.graph.plan, task, list(writes) or None)
+    with task.run.lock:
+        task.sent = [*task.sent, *checked]
+
+
+def read(scope: Scope, keys: str | Sequence[str], fresh: bool = False) -> Any:
+    """One key's value, or a dict of several. A `fresh` value includes what the task has sent."""
+    task = task_of(scope)
+    graph = task.graph
+    values = graph.readable()
+    found = {}
+    for name in [keys] if isinstance(keys, str) else keys:
+        value = values.get(name, EMPTY)
+        if fresh and (writes := [(task, write) for key, write in task.sent if key == name]):
+            value = state.merge_key(graph.plan.keys[name], state.copy_containers(value), writes)
+        if value is not EMPTY:
+            found[name] = value
+    return found.get(keys) if isinstance(keys, str) else found
