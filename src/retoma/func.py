@@ -10,6 +10,7 @@ from datetime import timedelta
 from typing import Any, Generic, ParamSpec, TypeVar, get_args, get_origin, overload
 
 from retoma._common.annotations import signature
+from retoma._common.old_spellings import also_spelled
 from retoma._engine import futures
 from retoma._engine.caching import cache_namespace
 from retoma._engine.plan import Key, Node, Plan
@@ -73,6 +74,7 @@ def task(
     cache_policy: CachePolicy | None = ...,
     timeout: _Timeout = ...,
 ) -> Callable[[Callable[_P, Any]], _Task[_P]]: ...
+@also_spelled(retry_policy="retry")
 def task(
     fn: Callable[..., Any] | None = None,
     /,
@@ -112,6 +114,7 @@ class entrypoint:
         value: _R
         save: _S
 
+    @also_spelled(context_schema="config_schema", retry_policy="retry")
     def __init__(
         self,
         checkpointer: Checkpointer = None,

@@ -129,10 +129,8 @@ def test_the_core_imports_nothing_heavy():
 def test_what_is_left_out_names_its_replacement():
     with pytest.raises(ImportError, match=r"StateGraph\(MessagesState\)"):
         from retoma.graph import MessageGraph  # noqa: F401
-    with pytest.raises(TypeError, match="retry_policy="):
-        StateGraph(Note).add_node("a", print, retry=3)
-    with pytest.raises(TypeError, match="durability="):
-        line(Note, print).compile().invoke({}, checkpoint_during=False)
+    with pytest.raises(TypeError, match="stream modes"):
+        line(Note, print).compile(transformers=[])
 
 
 def test_names_are_found_where_tutorials_import_them_from():

@@ -8,20 +8,18 @@ from typing import Any
 
 _INSTEAD = {
     "AnyValue": "a reducer",
+    "AsyncShallowPostgresSaver": "AsyncPostgresSaver, and its prune",
     "JsonPlusSerializer": "retoma.register_type",
     "MessageGraph": "StateGraph(MessagesState)",
     "NamedBarrierValue": "a join: add_edge([...], node)",
     "NodeBuilder": "StateGraph",
     "Pregel": "StateGraph, and CompiledStateGraph in annotations",
-    "RemoteGraph": "an HTTP client inside an effect",
+    "RemoteGraph": "retoma.install(), and then langgraph.pregel.remote.RemoteGraph,",
     "NodeInterrupt": "retoma.types.interrupt",
+    "ShallowPostgresSaver": "PostgresSaver, and its prune",
     "StateUpdate": "one update_state call for each update",
+    "empty_checkpoint": "the graph's update_state",
     "push_message": "the custom stream: get_stream_writer()",
-    "checkpoint_during": "durability=",
-    "config_schema": "context_schema=",
-    "input": "input_schema=",
-    "output": "output_schema=",
-    "retry": "retry_policy=",
     "transformers": "stream modes, or astream_events",
 }
 # Names that programs import from a module of LangGraph's which merely happens to have them.

@@ -15,18 +15,21 @@ from langchain_core.runnables.config import (
 )
 
 from retoma._common.current import CURRENT
+from retoma._common.reporting import issue_warning
 from retoma._engine.request import RunRequest
 from retoma._engine.streams import Outlet
-from retoma._engine.task import Task, task_of
+from retoma._engine.task import RUNNING, Task, task_of
 from retoma._io.drivers import Program
 from retoma._io.requests import Either
 from retoma._running.hooks import Hook
 from retoma._running.scope import Scope
 from retoma.constants import TAG_NOSTREAM
 from retoma.errors import GraphBubbleUp
-from retoma.types import Overwrite
+from retoma.types import Overwrite, TracePolicy
 
 T = TypeVar("T")
+
+_TELL_ALL = TracePolicy()
 
 
 class Tracer(Hook):
@@ -61,7 +64,9 @@ class Tracer(Hook):
         config = (
             scope.parent.config() if scope.parent else task.config() | {"callbacks": self._run.get_child()}
         )
-        return _span(config, name, input, work, bind, tag=f"graph:step:{task.graph.step + 1}")
+        is_node = task.phase is RUNNING and not scope.parent  # and not its router, or an `@task` in it
+        policy = (task.node.trace if is_node else None) or _TELL_ALL
+        return _span(config, name, input, work, bind, tag=f"graph:step:{task.graph.step + 1}", policy=policy)
 
     def task_call(self, scope: Scope, name: str, input: Any, work: Program[T]) -> Program[T]:
         scope.metadata = {"langgraph_node": name}
@@ -90,7 +95,10 @@ def _span(
     *,
     tag: str | None = None,
     run_id: UUID | None = None,
+    policy: TracePolicy = _TELL_ALL,
 ) -> Program[T]:
+    input = _traced(policy.process_inputs, input, name)
+
     def starter(make_manager: Callable[[Any], Any]) -> Callable[[], Any]:
         def start() -> Any:
             manager = make_manager(config)
@@ -109,11 +117,20 @@ def _span(
     except BaseException as error:
         yield Either(run.on_chain_error, run.on_chain_error, error)
         raise
-    output = getattr(result, "traced_output", result)
+    output = _traced(policy.process_outputs, getattr(result, "traced_output", result), name)
     if tag:
         yield Either(lambda *_: None, _announce, run, output)
     yield Either(run.on_chain_end, run.on_chain_end, output)
     return result
+
+
+def _traced(process: Callable[[Any], Any] | None, value: Any, name: str) -> Any:
+    """A policy that fails must neither fail the node nor let through what it was to hide."""
+    try:
+        return process(value) if process else value
+    except Exception as error:
+        issue_warning(f"The trace_policy of node {name!r} raised {error!r}, so the payload was left out.")
+        return {}
 
 
 async def _announce(run: Any, output: Any) -> None:

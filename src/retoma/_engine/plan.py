@@ -12,7 +12,7 @@ from retoma._running.action import Action
 from retoma.channels import BaseChannel, Topic
 from retoma.channels._rules import ChannelRules, rules_of
 from retoma.retry import RateLimit, RetryPolicy
-from retoma.types import CachePolicy, TimeoutPolicy
+from retoma.types import CachePolicy, TimeoutPolicy, TracePolicy
 
 Read = Callable[[dict[str, Any]], Any]
 """Builds a node's input from the state's values."""
@@ -83,6 +83,8 @@ class Node:
     needs_thread: bool = False  # even under asyncio
     subgraph: Callable[[], Plan | None] = lambda: None
     as_update: Callable[[Any], Any] | None = None  # for an entrypoint: from its result to writes
+    trace: TracePolicy | None = None
+    bound: Any = None  # what was given to `add_node`
     has_policies: bool = field(init=False)
 
     def __post_init__(self) -> None:

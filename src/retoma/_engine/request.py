@@ -27,6 +27,7 @@ class RunRequest:
     context: Any = None
     store: Any = None
     cache: Any = None
+    server_info: Any = None
 
     # When it stops
     control: RunControl | None = None

@@ -248,6 +248,7 @@ class Task:
             heartbeat=scope.heartbeat,
             previous=graph.values.get(PREVIOUS),
             execution_info=info,
+            server_info=graph.request.server_info,
             control=graph.run.control,
         )
 

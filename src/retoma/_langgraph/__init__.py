@@ -12,7 +12,8 @@ import sys
 from importlib import import_module
 
 from retoma._common.importing import after_import
-from retoma._langgraph.finder import Finder, is_view
+from retoma._langgraph.finder import Finder
+from retoma._langgraph.release import warn_if_newer_is_installed
 
 _FINDER = Finder()
 
@@ -26,6 +27,7 @@ def install(durable_models: bool = True) -> None:
     if is_installed():
         return
     _refuse_if_too_late()
+    warn_if_newer_is_installed()
     sys.meta_path.insert(0, _FINDER)
     after_import("langchain_core.runnables", _make_graphs_runnables)
 
@@ -39,8 +41,7 @@ def _make_graphs_runnables() -> None:
 
 
 def _refuse_if_too_late() -> None:
-    module = sys.modules.get("langgraph")
-    if module is None or is_view(module):
+    if "langgraph" not in sys.modules:
         return
     raise RuntimeError(
         "retoma.install() came too late: LangGraph is already imported. Move `import retoma` and "

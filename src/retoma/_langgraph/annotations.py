@@ -16,16 +16,25 @@ ContextT = TypeVar("ContextT", default=None)
 InputT = TypeVar("InputT", default=Any)
 OutputT = TypeVar("OutputT", default=Any)
 
+# What `stream(version="v2")` yields: a dict with the keys `type`, `ns` and `data`.
+StreamPart = dict[str, Any]
+CheckpointStreamPart = CustomStreamPart = DebugStreamPart = MessagesStreamPart = StreamPart
+TasksStreamPart = ToolsStreamPart = UpdatesStreamPart = ValuesStreamPart = StreamPart
+
 
 class DeprecatedKwargs(TypedDict):
     """Annotates the `**keywords` through which a function takes old spellings."""
 
 
-class Pregel(metaclass=ABCMeta):  # noqa: B024
-    """Every compiled graph and entrypoint is an instance. None can be built from channels and nodes."""
+class PregelProtocol(metaclass=ABCMeta):  # noqa: B024
+    """A graph, here or on a server."""
 
     def __class_getitem__(cls, item: Any) -> GenericAlias:
         return GenericAlias(cls, item)
+
+
+class Pregel(PregelProtocol):
+    """Every compiled graph and entrypoint is an instance. None can be built from channels and nodes."""
 
     def __new__(cls, *args: Any, **keywords: Any) -> NoReturn:
         raise TypeError(

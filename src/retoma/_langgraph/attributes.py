@@ -11,8 +11,10 @@ from typing import Any
 
 from retoma._common import left_out
 from retoma._common.importing import after_import
+from retoma._langgraph.config import adopt_runtime
+from retoma._running.hooks import PREPARERS
 from retoma.graph._compiled import CompiledGraph
-from retoma.graph._inside import plan_of, schema_channels
+from retoma.graph._inside import plan_of, schema_channels, state_keys
 from retoma.graph.state import StateGraph
 
 
@@ -37,9 +39,16 @@ def _stream_channels(graph: CompiledGraph) -> Any:
     return plan.root or list(plan.keys)
 
 
-_give(StateGraph, schemas=schema_channels)
+def _channels(builder: StateGraph[Any]) -> dict[str, Any]:
+    """The first schema to name a key says how it takes its writes."""
+    schemas = reversed(schema_channels(builder).values())
+    return {name: schema[name] for schema in schemas for name in schema if name in state_keys(builder)}
+
+
+_give(StateGraph, schemas=schema_channels, channels=_channels)
 _give(CompiledGraph, stream_channels=_stream_channels)
 after_import("retoma.prebuilt", _extend_tool_node)
+PREPARERS.append(adopt_runtime)
 
 # `create_agent` always passes some. They act only on version 3 event streams, and asking for one is an error.
 left_out.WITHOUT_EFFECT.add("transformers")

@@ -6,6 +6,7 @@ The engine's configs have no such keys. Libraries reach them through `get_config
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -13,12 +14,22 @@ from retoma import config as own
 from retoma._common.current import CURRENT, SCOPE_KEY, langchain_config
 from retoma._engine import midcall
 from retoma._engine.options import merge_configs, recursion_limit
+from retoma._engine.request import RunRequest
 from retoma.runtime import Runtime
 
 CONF = "configurable"
 CONFIG_KEY_READ = "__pregel_read"
 CONFIG_KEY_SEND = "__pregel_send"
 CONFIG_KEY_RUNTIME = "__pregel_runtime"
+
+
+@dataclass(frozen=True)
+class ServerInfo:
+    """`Runtime.server_info`, for a server or a test that brings a runtime of its own."""
+
+    assistant_id: str
+    graph_id: str
+    user: Any = None
 
 
 def get_config() -> Any:
@@ -36,7 +47,21 @@ def get_config() -> Any:
 
 def get_store() -> Any:
     """The store given to `compile`, or the one that a library has put in the config."""
-    return runtime_of(own.get_config()).store
+    return get_runtime().store
+
+
+def get_runtime(context_schema: Any = None) -> Runtime[Any]:
+    """The running node's `Runtime`, or the one that a library has put in the config."""
+    scope = CURRENT.get()
+    return scope.runtime() if scope else runtime_of(own.get_config())
+
+
+def adopt_runtime(request: RunRequest) -> None:
+    """A run takes from the runtime in its config whatever it was not given itself."""
+    given = request.config[CONF].get(CONFIG_KEY_RUNTIME)
+    for name in ("context", "store", "server_info") if given else ():
+        if getattr(request, name) is None:
+            setattr(request, name, getattr(given, name))
 
 
 def runtime_of(config: Mapping[str, Any]) -> Runtime[Any]:

@@ -1,55 +1,77 @@
 """The import hook. `langgraph.x` is a module of its own that looks names up in `retoma.x`.
 
 Being a view and no alias, it can have LangGraph's private names while retoma's module has none.
+
+Other distributions add modules to `langgraph` too. A store is loaded from disk, since it needs only
+`BaseStore`. Any other module that is installed, and that retoma lacks, fails with what to use instead.
 """
 
 from __future__ import annotations
 
-import importlib
-from importlib.abc import Loader, MetaPathFinder
+import sys
+from importlib import import_module
 from importlib.machinery import ModuleSpec
 from pathlib import Path
-from pkgutil import resolve_name
 from types import ModuleType
 from typing import Any
 
 from retoma._common.left_out import missing_name
-from retoma._langgraph.names import ADDED, LEFT_OUT, SHARED
+from retoma._langgraph.names import ADDED, INSTEAD, SHARED
 
 _RETOMA = Path(__file__).parents[1]
 
 
-class Finder(MetaPathFinder, Loader):
+class Finder:
+    """Also the loader of what it finds."""
+
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         package, _, inside = name.partition(".")
-        if package == "langgraph" and (inside in ADDED or _is_shared(inside) or _advice(inside)):
-            return ModuleSpec(name, self, is_package=True)
-        return None
+        if package != "langgraph" or _is_foreign_store(inside):
+            return None
+        if not (_has_view(inside) or any(map(_is_module, _installed_at(name)))):
+            return None
+        spec = ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
+        if inside == "store":
+            spec.submodule_search_locations = [str(place) for place in _installed_at(name) if place.is_dir()]
+        return spec
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        """An ordinary module will do."""
 
     def exec_module(self, module: ModuleType) -> None:
-        inside = module.__name__.partition(".")[2]
-        if inside not in ADDED and not _is_shared(inside):
-            raise ImportError(f"retoma has no {module.__name__}. {_advice(inside)}", name=module.__name__)
-        importlib.import_module("retoma._langgraph.attributes")
-        own = importlib.import_module(f"retoma.{inside}") if _is_shared(inside) else None
+        name = module.__name__
+        inside = name.partition(".")[2]
+        if not _has_view(inside):
+            advice = INSTEAD[max(filter(inside.startswith, INSTEAD), key=len)]
+            raise ImportError(f"retoma has no {name}. {advice}", name=name)
+        import_module("retoma._langgraph.attributes")
+        own = import_module(f"retoma.{inside}") if _is_shared(inside) else None
         _make_view(module, own, ADDED.get(inside, {}))
 
 
-def is_view(module: ModuleType) -> bool:
-    return isinstance(getattr(module.__spec__, "loader", None), Finder)
+def _has_view(inside: str) -> bool:
+    return inside in ADDED or _is_shared(inside)
 
 
 def _is_shared(inside: str) -> bool:
     """Whether retoma has a public module in the same place."""
     parts = inside.split(".")
-    if parts[0] not in SHARED or any(part.startswith("_") for part in parts):
-        return False
-    path = _RETOMA.joinpath(*parts)
-    return (path / "__init__.py").exists() or path.with_suffix(".py").exists()
+    is_public = not any(part.startswith("_") for part in parts)
+    return parts[0] in SHARED and is_public and _is_module(_RETOMA.joinpath(*parts))
 
 
-def _advice(inside: str) -> str | None:
-    return LEFT_OUT.get(inside)
+def _is_foreign_store(inside: str) -> bool:
+    parts = inside.split(".")
+    return parts[0] == "store" and not _is_shared(".".join(parts[:2]))
+
+
+def _installed_at(name: str) -> list[Path]:
+    """Where a module may be on disk. `langgraph` is a namespace, so it can be under any entry of the path."""
+    return [Path(entry, *name.split(".")) for entry in sys.path]
+
+
+def _is_module(path: Path) -> bool:
+    return path.is_dir() or path.with_suffix(".py").exists()
 
 
 def _make_view(view: ModuleType, own: ModuleType | None, added: dict[str, str]) -> None:
@@ -57,7 +79,7 @@ def _make_view(view: ModuleType, own: ModuleType | None, added: dict[str, str]) 
 
     def find(name: str) -> Any:
         if name in added:
-            value = resolve_name(f"retoma.{added[name]}:{name}")
+            value = getattr(import_module(added[name]), name)
         elif own and not name.startswith("__") and hasattr(own, name):
             value = getattr(own, name)
             if isinstance(value, ModuleType):  # `from langgraph.graph import state` must give a view too
@@ -67,5 +89,5 @@ def _make_view(view: ModuleType, own: ModuleType | None, added: dict[str, str]) 
         setattr(view, name, value)
         return value
 
-    public = [*getattr(own, "__all__", ()), *(name for name in added if not name.startswith("_"))]
-    vars(view).update(__getattr__=find, __all__=sorted(set(public)), __doc__=own and own.__doc__)
+    public = sorted({*getattr(own, "__all__", ()), *(name for name in added if not name.startswith("_"))})
+    vars(view).update(__getattr__=find, __dir__=lambda: {*vars(view), *public}, __all__=public)

@@ -8,42 +8,88 @@ SHARED = frozenset(
 
 
 def _from(home: str, names: str) -> dict[str, str]:
-    return dict.fromkeys(names.split(), home)
+    """`home` is a module of retoma's, or with a leading dot one of this package."""
+    return dict.fromkeys(names.split(), f"retoma._langgraph{home}" if home[0] == "." else f"retoma.{home}")
 
 
-_KEYS = _from("_langgraph.config", "CONF CONFIG_KEY_READ CONFIG_KEY_RUNTIME CONFIG_KEY_SEND")
-_ACCESSORS = _from("_langgraph.config", "get_config get_store")
-_CONFIGS = _from("_langgraph.config", "ensure_config patch_configurable")
-_CALLABLES = _from("_langgraph.callable", "RunnableCallable RunnableLike")
-_STREAMS = "_langgraph.streams"
+_ACCESSORS = _from(".config", "get_config get_store")
+_CONFIGS = _from(".config", "ensure_config patch_configurable") | _from("_engine.options", "merge_configs")
+_CALLABLES = _from(".callable", "RunnableCallable RunnableLike")
+_PREGEL = _from(".annotations", "Pregel")
+_MESSAGE_GRAPH = _from(".deprecated", "MessageGraph")
+_RUN_STREAMS = _from(
+    ".streams", "AsyncGraphRunStream AsyncSubgraphRunStream GraphRunStream SubgraphRunStream"
+)
+_TRANSFORMERS = _from(".streams", "MessagesTransformer SubgraphStatus _TasksLifecycleBase")
+_STREAM_TYPES = _from(".streams", "ProtocolEvent StreamTransformer")
+_STREAM_CHANNEL = _from(".streams", "StreamChannel")
 
 ADDED: dict[str, dict[str, str]] = {
     "": {},
     "_internal": {},
     "_internal._config": _CONFIGS,
-    "_internal._constants": _KEYS,
+    "_internal._constants": _from(".config", "CONF CONFIG_KEY_READ CONFIG_KEY_RUNTIME CONFIG_KEY_SEND"),
     "_internal._runnable": _CALLABLES,
-    "_internal._typing": _from("_langgraph.annotations", "DeprecatedKwargs"),
+    "_internal._typing": _from(".annotations", "DeprecatedKwargs"),
     "config": _ACCESSORS,
-    "constants": _from("_langgraph.config", "CONF"),
-    "prebuilt": _from(_STREAMS, "ToolCallTransformer"),
+    "constants": _from(".config", "CONF"),
+    "errors": _from(".deprecated", "NodeInterrupt"),
+    "graph": _MESSAGE_GRAPH,
+    "graph.message": _MESSAGE_GRAPH | _from("graph.state", "StateGraph"),
+    "graph.state": _from("constants", "END START"),
+    "prebuilt": _from(".streams", "ToolCallTransformer"),
+    "prebuilt._tool_call_stream": _from(".streams", "ToolCallStream"),
     "prebuilt.chat_agent_executor": _from(
-        "_langgraph.agents", "Prompt StateSchemaType StructuredResponseSchema _should_bind_tools"
+        ".agents", "Prompt StateSchemaType StructuredResponseSchema _should_bind_tools"
     ),
-    "prebuilt.tool_node": _from(
-        "_langgraph.agents", "AsyncToolCallWrapper ToolCallWithContext ToolCallWrapper"
+    "prebuilt.interrupt": _from(
+        ".deprecated", "ActionRequest HumanInterrupt HumanInterruptConfig HumanResponse"
     ),
-    "pregel": _from("_langgraph.annotations", "Pregel"),
-    "stream": _from(_STREAMS, "StreamTransformer"),
-    "stream.run_stream": _from(_STREAMS, "AsyncSubgraphRunStream SubgraphRunStream"),
-    "stream.stream_channel": _from(_STREAMS, "StreamChannel"),
-    "stream.transformers": _from(_STREAMS, "SubgraphStatus _TasksLifecycleBase"),
-    "typing": _from("_langgraph.annotations", "ContextT InputT OutputT StateT"),
+    "prebuilt.tool_node": _from(".agents", "AsyncToolCallWrapper ToolCallWithContext ToolCallWrapper"),
+    "pregel": _PREGEL,
+    "pregel.main": _PREGEL,
+    "pregel.protocol": _from(".annotations", "PregelProtocol"),
+    "pregel.remote": _from(".remote", "RemoteException RemoteGraph"),
+    "pregel.types": _from(
+        "types", "All CachePolicy PregelTask RetryPolicy StateSnapshot StreamMode StreamWriter"
+    ),
+    "runtime": _from(".config", "CONFIG_KEY_RUNTIME ServerInfo get_runtime"),
+    "store.postgres.base": _from("store.postgres", "PostgresStore"),
+    "store.sqlite.base": _from("store.sqlite", "SqliteStore"),
+    "stream": _RUN_STREAMS | _STREAM_CHANNEL | _STREAM_TYPES | _TRANSFORMERS,
+    "stream._mux": _from(".streams", "StreamMux TransformerFactory"),
+    "stream._types": _STREAM_TYPES,
+    "stream.run_stream": _RUN_STREAMS,
+    "stream.stream_channel": _STREAM_CHANNEL,
+    "stream.transformers": _TRANSFORMERS,
+    "types": _from(
+        ".annotations",
+        "CheckpointStreamPart CustomStreamPart DebugStreamPart MessagesStreamPart StreamPart "
+        "TasksStreamPart ToolsStreamPart UpdatesStreamPart ValuesStreamPart",
+    ),
+    "typing": _from(".annotations", "ContextT InputT OutputT StateT"),
     "utils": {},
     "utils.config": _CONFIGS | _ACCESSORS,
     "utils.runnable": _CALLABLES,
+    "version": _from(".release", "__version__"),
+    "warnings": _from(
+        ".deprecated",
+        "LangGraphDeprecatedSinceV05 LangGraphDeprecatedSinceV10 LangGraphDeprecatedSinceV11 "
+        "LangGraphDeprecatedSinceV13 LangGraphDeprecationWarning",
+    ),
 }
-"""For each module, its further names, with the module of retoma that defines each."""
+"""For each module, its further names, with the module that defines each."""
 
-LEFT_OUT: dict[str, str] = {}
-"""Modules that retoma does not have, with what to use instead."""
+INSTEAD = {
+    "": "It is part of how LangGraph works inside. Use the public API, or run without retoma.install().",
+    "cache": "Use InMemoryCache or SqliteCache instead.",
+    "callbacks": "Use a LangChain callback handler, or read `__interrupt__` from the result instead.",
+    "channels": "Use a reducer, a join or DeltaChannel instead.",
+    "checkpoint": "Use InMemorySaver, SqliteSaver or PostgresSaver instead: others cannot hold its journal.",
+    "checkpoint.serde": "Use retoma.register_type for a type of your own, and an encrypted disk for secrets.",
+    "graph.ui": "Use the custom stream instead: get_stream_writer().",
+    "prebuilt.tool_validator": "Use ToolNode instead, which answers invalid arguments with an error message.",
+    "store": "Use InMemoryStore, SqliteStore or PostgresStore instead, or a subclass of BaseStore.",
+    "stream": "Use astream_events(version='v2') instead, or stream with a stream_mode.",
+}
+"""What to say of an installed module that retoma does not have. The longest prefix counts."""

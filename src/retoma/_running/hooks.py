@@ -6,7 +6,7 @@ wrapped. Later hooks wrap earlier ones. `Any` stands for the engine's classes, w
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from retoma._io.drivers import Program, T
@@ -55,3 +55,6 @@ class Hook:
 
 EVERYWHERE: list[Hook] = []
 """The hooks of every run that this process starts."""
+
+PREPARERS: list[Callable[[Any], None]] = []
+"""Each may complete the request of every run and subgraph. Unlike a hook, it costs the steps nothing."""

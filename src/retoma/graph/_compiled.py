@@ -53,16 +53,12 @@ _INSTEAD = {
 class CompiledGraph(Runnable):
     """Each method that touches a thread has an async twin, whose name starts with `a`."""
 
-    # As they were declared. These hide the properties of LangChain's `Runnable`, once that is a base.
-    input_schema: Any = None
-    output_schema: Any = None
-
     def __class_getitem__(cls, item: Any) -> GenericAlias:
         return GenericAlias(cls, item)
 
     def __init__(self, plan: Plan, *, schemas: tuple[Any, Any, Any], **settings: Any) -> None:
         super().__init__(plan, **settings)
-        self.input_schema, self.output_schema, self.context_schema = schemas
+        self._input_schema, self._output_schema, self.context_schema = schemas
 
     # Threads
 
@@ -125,6 +121,14 @@ class CompiledGraph(Runnable):
     def channels(self) -> Mapping[str, BaseChannel]:
         return {name: key.channel for name, key in self._plan.keys.items()}
 
+    @property
+    def input_schema(self) -> Any:
+        return self._input_schema
+
+    @property
+    def output_schema(self) -> Any:
+        return self._output_schema
+
     def get_name(self, suffix: str | None = None, *, name: str | None = None) -> str:
         return (name or self.name) + (suffix or "")
 
@@ -141,19 +145,28 @@ class CompiledGraph(Runnable):
         return self.get_graph()._repr_svg_()  # type: ignore[no-any-return]
 
     def get_input_schema(self, config: Config | None = None) -> Any:
-        return _json_schemas.as_model(f"{self.name}Input", self.input_schema)
+        return _json_schemas.as_model(f"{self.name}Input", self._input_schema)
 
     def get_output_schema(self, config: Config | None = None) -> Any:
-        return _json_schemas.as_model(f"{self.name}Output", self.output_schema)
+        return _json_schemas.as_model(f"{self.name}Output", self._output_schema)
 
     def get_input_jsonschema(self, config: Config | None = None) -> dict[str, Any]:
-        return _json_schemas.json_schema(f"{self.name}Input", self.input_schema)
+        return _json_schemas.json_schema(f"{self.name}Input", self._input_schema)
 
     def get_output_jsonschema(self, config: Config | None = None) -> dict[str, Any]:
-        return _json_schemas.json_schema(f"{self.name}Output", self.output_schema)
+        return _json_schemas.json_schema(f"{self.name}Output", self._output_schema)
 
     def get_context_jsonschema(self) -> dict[str, Any] | None:
         return self.context_schema and _json_schemas.json_schema(f"{self.name}Context", self.context_schema)
+
+    def get_config_jsonschema(self, *, include: Sequence[str] | None = None) -> dict[str, Any]:
+        """The old form of `get_context_jsonschema`, which has the context under `configurable`."""
+        context = self.get_context_jsonschema()
+        schema: dict[str, Any] = {"title": f"{self.name}Config", "type": "object", "properties": {}}
+        if context:
+            schema["$defs"] = context.pop("$defs", {})
+            schema["properties"]["configurable"] = context
+        return schema
 
     def clear_cache(self, nodes: Sequence[str] | None = None) -> None:
         """Forget the cached results of these nodes, or of all."""

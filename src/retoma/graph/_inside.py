@@ -13,6 +13,7 @@ from retoma._io.drivers import Program
 from retoma._journal.log import Log
 from retoma._journal.records import Claim
 from retoma._running.hooks import Hook
+from retoma.graph._compiled import CompiledGraph, CompiledStateGraph
 from retoma.graph._runnable import Config, RunArguments, Runnable
 from retoma.graph.state import StateGraph
 from retoma.types import All
@@ -22,6 +23,11 @@ G = TypeVar("G", bound=Runnable)
 
 def plan_of(graph: Runnable) -> Plan:
     return graph._plan
+
+
+def state_schema(graph: CompiledGraph) -> Any:
+    """As it was declared. An entrypoint's state is its output."""
+    return graph.builder.state_schema if isinstance(graph, CompiledStateGraph) else graph._output_schema
 
 
 def state_keys(builder: StateGraph[Any]) -> Collection[str]:

@@ -151,6 +151,8 @@ def _node(
         metadata=spec.metadata,
         triggers=(f"branch:to:{name}", *triggers),
         ends=spec.ends,
+        trace=spec.trace,
+        bound=spec.runnable,
         needs_thread=_needs_thread(spec.action, spec.runnable),
         subgraph=cache(partial(find_subgraph, spec.runnable)),
     )

@@ -21,7 +21,7 @@ from retoma._io.drivers import Program, Source, aiterate, arun, iterate, run
 from retoma._journal.backend import Backend
 from retoma._running import user_threads
 from retoma._running.action import Action
-from retoma._running.hooks import EVERYWHERE, Hook
+from retoma._running.hooks import EVERYWHERE, PREPARERS, Hook
 from retoma._running.scope import Scope
 from retoma._threads.values import with_questions
 from retoma.budget import Budget
@@ -166,7 +166,7 @@ class Runnable:
         holding: list[tuple[Backend, str]] | None = None,
     ) -> Program[Outcome]:
         if arguments:
-            refuse_keywords(arguments.keys() - RunArguments.__annotations__.keys())
+            refuse_keywords(arguments.keys() - RunArguments.__annotations__.keys() - {"checkpoint_during"})
         variable = langchain_config()
         ambient = variable.get() if variable else None
         given = merge_configs(config)
@@ -225,9 +225,7 @@ class Runnable:
         stream: Stream | None = None,
         caller: Scope | None = None,
     ) -> RunRequest:
-        durability = arguments.get("durability") or "sync"
-        if durability not in _DURABILITIES:
-            raise ValueError(f"durability must be 'sync', 'async' or 'exit', not {durability!r}.")
+        durability = _durability(arguments)
         context = arguments.get("context")
         if context is not None and self._plan.make_context:
             context = self._plan.make_context(context)
@@ -256,6 +254,8 @@ class Runnable:
             stream=stream,
             hooks=[*self._hooks, *EVERYWHERE],
         )
+        for prepare in PREPARERS:
+            prepare(request)
         if caller:
             request.inherit(task_of(caller).graph.request)
         return request
@@ -321,6 +321,18 @@ def _checked_budget(budget: Any) -> Budget | None:
     if not isinstance(budget, Budget | None):
         raise TypeError(f"budget= takes a retoma.Budget, not {budget!r}.")
     return budget
+
+
+def _durability(arguments: Mapping[str, Any]) -> str:
+    """`checkpoint_during=False` is the old spelling of "exit"."""
+    durability: str | None = arguments.get("durability")
+    if (during := arguments.get("checkpoint_during")) is not None:
+        if durability:
+            raise TypeError("checkpoint_during= is the old form of durability=, and both were given.")
+        return "sync" if during else "exit"
+    if durability and durability not in _DURABILITIES:
+        raise ValueError(f"durability must be 'sync', 'async' or 'exit', not {durability!r}.")
+    return durability or "sync"
 
 
 def _version(arguments: RunArguments) -> str:

@@ -9,6 +9,7 @@ from types import GenericAlias
 from typing import TYPE_CHECKING, Any, Generic, Never, Self, TypeVar
 
 from retoma._common.left_out import missing_name, refuse_keywords
+from retoma._common.old_spellings import also_spelled
 from retoma._engine.plan import Key
 from retoma.budget import Budget
 from retoma.channels import LastValue
@@ -39,6 +40,7 @@ class StateGraph(Generic[_State]):
     Every method but `compile` returns the builder.
     """
 
+    @also_spelled(context_schema="config_schema", input_schema="input", output_schema="output")
     def __init__(
         self,
         state_schema: type[_State] | Any,
@@ -65,6 +67,7 @@ class StateGraph(Generic[_State]):
     def __class_getitem__(cls, item: Any) -> GenericAlias:  # programs give up to four parameters
         return GenericAlias(cls, item)
 
+    @also_spelled(input_schema="input", retry_policy="retry")
     def add_node(
         self,
         node: str | Any,
@@ -93,6 +96,8 @@ class StateGraph(Generic[_State]):
         name = self._new_name(node)
         if not isinstance(rate_limit, RateLimit | None):
             raise TypeError(f"rate_limit= takes a RateLimit, not {rate_limit!r}.")
+        if not isinstance(trace_policy, TracePolicy | None):
+            raise TypeError(f"trace_policy= takes a TracePolicy, not {trace_policy!r}.")
         made = _actions.as_action(name, action)
         declared = input_schema or (None if self._state.is_root else _actions.declared_input(action))
         ends = destinations or _actions.declared_destinations(action)

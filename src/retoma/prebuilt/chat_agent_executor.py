@@ -11,6 +11,7 @@ from langchain_core.tools import BaseTool
 from pydantic import BaseModel
 from typing_extensions import TypedDict
 
+from retoma._common.old_spellings import also_spelled
 from retoma._common.reporting import listed
 from retoma.constants import END, START
 from retoma.graph._inside import add_schema, state_keys
@@ -67,6 +68,7 @@ class _ModelInput(TypedDict):
     llm_input_messages: list[BaseMessage]
 
 
+@also_spelled(context_schema="config_schema")
 def create_react_agent(
     model: str | Runnable[Any, Any] | Callable[..., Any],
     tools: Sequence[BaseTool | Callable[..., Any] | dict[str, Any]] | ToolNode,

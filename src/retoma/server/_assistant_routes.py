@@ -10,6 +10,7 @@ from fastapi import APIRouter, Response
 from retoma._runs.graphs import Served
 from retoma._threads import configs
 from retoma.graph import _json_schemas
+from retoma.graph._inside import state_schema
 from retoma.server import _shapes as shapes
 from retoma.server._bodies import AssistantSearch, PathId
 from retoma.server._errors import Refusal
@@ -56,7 +57,7 @@ def get_graph(service: Reading, assistant_id: PathId, xray: str = "false") -> Re
 def get_schemas(service: Reading, assistant_id: PathId) -> Response:
     """JSON schemas. One is null if its type has none."""
     name, _, graph = service.graph(assistant_id)
-    state = getattr(getattr(graph, "builder", None), "state_schema", graph.output_schema)
+    state = state_schema(graph)
     schemas = {
         "input_schema": graph.get_input_jsonschema,
         "output_schema": graph.get_output_jsonschema,
