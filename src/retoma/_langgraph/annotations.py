@@ -16,8 +16,16 @@ ContextT = TypeVar("ContextT", default=None)
 InputT = TypeVar("InputT", default=Any)
 OutputT = TypeVar("OutputT", default=Any)
 
-# What `stream(version="v2")` yields: a dict with the keys `type`, `ns` and `data`.
-StreamPart = dict[str, Any]
+
+class StreamPart(TypedDict):
+    """What `stream(version="v2")` yields."""
+
+    type: str
+    ns: tuple[str, ...]
+    data: Any
+
+
+StreamPart.__class_getitem__ = classmethod(GenericAlias)  # type: ignore[attr-defined]
 CheckpointStreamPart = CustomStreamPart = DebugStreamPart = MessagesStreamPart = StreamPart
 TasksStreamPart = ToolsStreamPart = UpdatesStreamPart = ValuesStreamPart = StreamPart
 
