@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import sqlite3
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from importlib import import_module
@@ -21,6 +21,7 @@ from retoma._common.secrets import redact
 from retoma._importing.errors import Refusal, SourceError
 
 _NAMESPACES = "SELECT DISTINCT thread_id, checkpoint_ns FROM checkpoints ORDER BY 1, 2"
+_POSTGRES_TABLES = "SELECT tablename FROM pg_tables WHERE schemaname = ANY (current_schemas(false))"
 
 
 @dataclass
@@ -28,6 +29,9 @@ class Source:
     saver: Any
     threads: dict[str, list[str]]
     """Each thread's namespaces."""
+    tables: Collection[str]
+    query: Callable[..., Iterable[Any]]
+    """Takes a statement with `?` marks, and then their values."""
     release: Callable[[], object] = lambda: None
     """Ends the transaction that reading a thread began."""
 
@@ -44,10 +48,6 @@ def open_source(where: str, script: ModuleType | None = None) -> Iterator[Source
         )
 
 
-def file_of(where: str) -> Path:
-    return Path(where.removeprefix("sqlite:///")).expanduser()
-
-
 def hide_password(text: str, where: str) -> str:
     """A driver quotes the pieces of a URL that it misreads, as when a password holds an `@` or a `/`."""
     passwords = re.findall(r"://[^:]*:(.*)@", where) + re.findall(r"password=([^&\s]*)", where)
@@ -57,7 +57,7 @@ def hide_password(text: str, where: str) -> str:
 
 
 def _sqlite(where: str, stack: ExitStack) -> Source:
-    path = file_of(where)
+    path = Path(where.removeprefix("sqlite:///")).expanduser()
     if not path.is_file():
         name = hide_password(where, where)
         raise SourceError(f"There is no file {name!r}. Give a SQLite file or a postgresql:// URL.")
@@ -65,32 +65,44 @@ def _sqlite(where: str, stack: ExitStack) -> Source:
 
     # The saver sets up its tables on first use, so it gets a private copy.
     copy = stack.enter_context(closing(sqlite3.connect("", check_same_thread=False)))
+
+    def query(sql: str, *args: Any) -> Iterable[Any]:
+        return copy.execute(sql, args)
+
     try:
         with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as original:
             original.backup(copy)
-        rows = copy.execute(_NAMESPACES).fetchall()
+        tables = {name for (name,) in query("SELECT name FROM sqlite_master")}
+        threads = _threads(query, tables)
     except sqlite3.Error as error:
         raise SourceError(f"Cannot read {where} as a LangGraph database: {error}.") from None
-    return Source(SqliteSaver(copy, serde=_ExactSerializer()), _by_thread(rows))
+    return Source(SqliteSaver(copy, serde=_ExactSerializer()), threads, tables, query)
 
 
 def _postgres(where: str, stack: ExitStack) -> Source:
     saver = import_module("langgraph.checkpoint.postgres").PostgresSaver
     psycopg = import_module("psycopg")
+
+    def query(sql: str, *args: Any) -> Any:
+        return connection.execute(sql.replace("?", "%s"), args)
+
     try:
         connection = psycopg.connect(re.sub(r"^(\w+)\+\w+", r"\1", where), prepare_threshold=None)
         stack.callback(connection.close)
         connection.read_only, connection.isolation_level = True, psycopg.IsolationLevel.REPEATABLE_READ
-        rows = connection.execute(_NAMESPACES).fetchall()
+        tables = {name for (name,) in query(_POSTGRES_TABLES)}
+        threads = _threads(query, tables)
     except (psycopg.Error, UnicodeError) as error:
         reason = hide_password(str(error), where).strip().partition("\n")[0]
         raise SourceError(f"Cannot read the source as a LangGraph database: {reason}") from None
-    return Source(saver(connection, serde=_ExactSerializer()), _by_thread(rows), connection.rollback)
+    return Source(saver(connection, serde=_ExactSerializer()), threads, tables, query, connection.rollback)
 
 
-def _by_thread(rows: list[tuple[str, str]]) -> dict[str, list[str]]:
+def _threads(query: Callable[..., Iterable[Any]], tables: Collection[str]) -> dict[str, list[str]]:
     threads: dict[str, list[str]] = {}
-    for thread, namespace in rows:
+    if "store_migrations" in tables and "checkpoints" not in tables:  # a store with a database to itself
+        return threads
+    for thread, namespace in query(_NAMESPACES):
         threads.setdefault(thread, []).append(namespace)
     return threads
 

@@ -21,7 +21,9 @@ from retoma._journal.backend import Backend
 from retoma._journal.codec import encode
 from retoma._journal.frame import Frame
 from retoma._journal.log import Log, holding
+from retoma._journal.unimported import settle
 from retoma.channels import BinaryOperatorAggregate, DeltaChannel, LastValue
+from retoma.checkpoint._inside import database_of
 from retoma.constants import START
 from retoma.graph._compiled import CompiledGraph
 from retoma.graph._inside import plan_of
@@ -56,7 +58,7 @@ def move_thread(
     """All of it is written, or nothing. `target` is recorded for `retoma resume`."""
 
     def write(log: Log) -> Program[Moved]:
-        if log.fold.seq:
+        if log.lease.thread and log.lease.thread.seq:
             raise Refusal("The journal already has a thread with this id, which was left as it is.")
         thread = _Thread(source, mirror, log, source.threads[thread_id])
         return backend.read(lambda: _write(thread, app, target))
@@ -64,9 +66,12 @@ def move_thread(
     if thread_id not in source.threads:
         raise Refusal("The source has no such thread.")
     try:
-        return run(holding(backend, thread_id, write))
+        moved = run(holding(backend, thread_id, write, load=False))
     finally:
         source.release()
+    if database := database_of(backend):
+        settle(database, "thread", thread_id)
+    return moved
 
 
 def _write(thread: _Thread, app: CompiledGraph, target: str | None) -> Moved:

@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeVar
 from retoma._io import process
 from retoma._io.drivers import Program, Request
 from retoma._io.requests import Blocking
+from retoma._journal.unimported import UnimportedThreads
 from retoma.errors import StorageError, ThreadBusyError
 
 T = TypeVar("T")
@@ -92,6 +93,8 @@ class Backend(ABC):
 
     blocking = True
     """Whether reads touch a disk or a network."""
+    unimported: UnimportedThreads | None = None
+    """LangGraph's threads, where they could share this journal's database."""
 
     def __init__(self) -> None:
         self.abandoned: set[str] = set()

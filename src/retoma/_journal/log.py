@@ -70,7 +70,10 @@ class Log:
         self._released = False
 
     def open(self, *, load: bool = True) -> Program[None]:
-        """Take the thread. Whatever happens here, `close` must follow; `hold` sees to that."""
+        """Take the thread. Whatever happens here, `close` must follow; `hold` sees to that.
+
+        Without `load`, what the thread held does not matter: it is about to be deleted or imported.
+        """
         for _ in range(_GRACE_TURNS):
             if self.lease.thread_id not in self.backend.abandoned:
                 break
@@ -79,6 +82,9 @@ class Log:
             yield request
         thread = self.lease.thread
         assert thread is not None
+        unimported = self.backend.unimported
+        if load and not thread.seq and unimported and unimported.are_possible:
+            yield from self.backend.read(lambda: unimported.refuse(thread.id))
         self.reader = reader = Reader(self.backend, thread)
         if thread.seq and load:
             self.fold = yield from self.backend.read(reader.fold_until)

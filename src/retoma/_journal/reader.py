@@ -50,7 +50,11 @@ class Reader:
     @classmethod
     def open(cls, backend: Backend, thread_id: str) -> Reader | None:
         thread = backend.thread(thread_id)
-        return cls(backend, thread) if thread and thread.seq else None
+        if thread and thread.seq:
+            return cls(backend, thread)
+        if backend.unimported:
+            backend.unimported.refuse(thread_id)
+        return None
 
     def fold_until(self, until: int | None = None) -> Fold:
         fold = self.start(until)

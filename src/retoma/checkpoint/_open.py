@@ -21,7 +21,7 @@ def open_checkpointer(path_or_url: str | os.PathLike[str]) -> BaseCheckpointSave
         return PostgresSaver.from_conn_string(where)
     from retoma.checkpoint.sqlite import SqliteSaver
 
-    return SqliteSaver.from_conn_string(_sqlite_name(where))
+    return SqliteSaver.from_conn_string(sqlite_name(where))
 
 
 def is_postgres(where: str) -> bool:
@@ -43,10 +43,10 @@ def journal_exists(where: str) -> bool:
     from retoma._db import sqlite
 
     # A `file:` URI has its own option for whether to create the file.
-    return where.startswith("file:") or sqlite.has_table(_sqlite_name(where), "retoma_threads")
+    return where.startswith("file:") or sqlite.has_table(sqlite_name(where), "retoma_threads")
 
 
-def _sqlite_name(where: str) -> str:
+def sqlite_name(where: str) -> str:
     scheme, is_url, rest = where.partition("://")
     if is_url and scheme != "sqlite":
         raise StorageError(

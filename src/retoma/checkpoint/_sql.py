@@ -16,6 +16,7 @@ from typing import Any
 
 from retoma._db import Database, Schema
 from retoma._journal.backend import Backend, Thread
+from retoma._journal.unimported import UnimportedThreads
 from retoma.checkpoint._commits import Commits, Write
 
 # A record's `place` is its thread's number and its own in one integer, so that a thread is a range of
@@ -63,6 +64,7 @@ class SqlBackend(Backend):
         super().__init__()
         self.database = database
         """What the journal is read through. It is written through a connection of its own."""
+        self.unimported = UnimportedThreads(database)
         self._commits = Commits(self._transact)
 
     @abstractmethod

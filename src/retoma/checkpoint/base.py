@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 from retoma._io.drivers import Emit, Program, aiterate, arun, iterate, run
@@ -163,6 +164,8 @@ class BaseCheckpointSaver:
         delete = strategy == "delete"
         for thread_id in thread_ids:
             yield from holding(self._backend, str(thread_id), _forget_past, load=not delete, delete=delete)
+            if delete and (unimported := self._backend.unimported) and unimported.are_possible:
+                yield from self._backend.read(partial(unimported.give_up, str(thread_id)))
         yield from self._backend.read(self._backend.compact)
 
 

@@ -6,12 +6,14 @@ ends in a dot, which no label contains: a prefix is then one range of the primar
 
 from __future__ import annotations
 
-from collections.abc import Collection, Generator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 from retoma._db import Database, Execute, Schema
 from retoma._db.sqlite import SqliteDatabase, open_for
 from retoma.store._table import Address, Namespace, Row
+from retoma.store._unimported import check_imported, note_imported
 
 # The large columns come last, so that reading the small ones does not page through them.
 _TABLES = (
@@ -38,8 +40,10 @@ _BELOW = "namespace >= ? AND namespace < ? AND expires_at > ?"
 _SWEEP = "DELETE FROM retoma_store WHERE expires_at <= ?"
 _REFRESH = f"UPDATE retoma_store SET expires_at = ? + ttl WHERE {_AT}"
 _DELETE = f"DELETE FROM retoma_store WHERE {_AT}"
+_INSERT = f"INSERT INTO retoma_store ({_COLUMNS}, vectors) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
+_ADD_IF_MISSING = f"{_INSERT} ON CONFLICT DO NOTHING RETURNING 1"
 _UPSERT = f"""
-    INSERT INTO retoma_store ({_COLUMNS}, vectors) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
+    {_INSERT}
     ON CONFLICT (namespace, key) DO UPDATE SET
         updated_at = excluded.updated_at, expires_at = excluded.expires_at, ttl = excluded.ttl,
         value = excluded.value, dims = excluded.dims, vectors = excluded.vectors
@@ -51,6 +55,11 @@ class SqlTable:
 
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._checked = False
+
+    @property
+    def name(self) -> str:
+        return self._database.name
 
     def open(self) -> None:
         self._database.open()
@@ -60,7 +69,7 @@ class SqlTable:
 
     def get(self, address: Address, now: float) -> Row | None:
         query = f"SELECT {_COLUMNS} FROM retoma_store WHERE {_AT} AND expires_at > ?"
-        with self._database.scan(query, (*_columns(address), now)) as found:
+        with self._read(query, (*_columns(address), now)) as found:
             return next(map(_row, found), None)
 
     def scan(
@@ -71,12 +80,12 @@ class SqlTable:
             "ORDER BY updated_at DESC, namespace, key LIMIT ?"
         )
         parameters = (*_range(prefix), now, _NO_LIMIT if limit is None else limit)
-        with self._database.scan(query, parameters) as found:
+        with self._read(query, parameters) as found:
             yield from map(_row, found)
 
     def namespaces(self, prefix: Namespace, now: float) -> list[Namespace]:
         query = f"SELECT DISTINCT namespace FROM retoma_store WHERE {_BELOW}"
-        with self._database.scan(query, (*_range(prefix), now)) as found:
+        with self._read(query, (*_range(prefix), now)) as found:
             return [_namespace(path) for (path,) in found]
 
     def write(self, changes: Mapping[Address, Row | None], refresh: Collection[Address], now: float) -> None:
@@ -101,6 +110,23 @@ class SqlTable:
             return int(expired)
 
         return self._database.write(work)
+
+    def add_missing(self, rows: Sequence[Row]) -> int:
+        """Store the rows whose places are free, and count them."""
+
+        def work(execute: Execute) -> int:
+            return sum(len(execute(_ADD_IF_MISSING, (*_columns(row[:2]), *row[2:]))) for row in rows)
+
+        return self._database.write(work)
+
+    def note_imported(self) -> None:
+        note_imported(self._database)
+
+    def _read(self, query: str, args: Sequence[Any]) -> AbstractContextManager[Iterable[Any]]:
+        if not self._checked:
+            check_imported(self._database)
+            self._checked = True
+        return self._database.scan(query, args)
 
 
 def sqlite_table(conn: object, deserializer: object) -> SqlTable:
