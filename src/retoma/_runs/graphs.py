@@ -26,6 +26,7 @@ class Served(NamedTuple):
     name: str
     target: str  # as `_targets.absolute` gives it, and as the journal records it
     graph: CompiledGraph  # on the server's checkpointer
+    imports_langgraph: bool = False  # it was written for LangGraph, and expects the defaults of that server
 
     @property
     def assistant_id(self) -> str:

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 __all__ = ["main"]
 
 _COMMANDS = {  # from a command's name to the panel of the help that lists it
+    "exec": "Run a graph",
     "run": "Run a graph",
     "resume": "Run a graph",
     "serve": "Run a graph",

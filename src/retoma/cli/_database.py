@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import ExitStack
 from itertools import islice
 from typing import TYPE_CHECKING, Self, TypeVar
 
@@ -10,8 +11,8 @@ from retoma._common.reporting import nearest
 from retoma._threads.catalog import Listed, Threads
 from retoma._threads.report import Report
 from retoma._threads.views import CheckpointView, ThreadView
-from retoma.checkpoint._inside import backend_of
-from retoma.checkpoint._open import is_postgres, journal_exists, open_checkpointer, printable
+from retoma.checkpoint._inside import backend_of, stand_in_for
+from retoma.checkpoint._open import is_postgres, journal_exists, open_checkpointer, printable, sqlite_name
 from retoma.checkpoint.memory import InMemorySaver
 from retoma.checkpoint.sqlite import SqliteSaver
 from retoma.cli import _output as output
@@ -20,7 +21,7 @@ from retoma.cli._options import DEFAULT_DB
 
 if TYPE_CHECKING:
     from retoma.graph._compiled import CompiledGraph
-    from retoma.store.postgres import PostgresStore
+    from retoma.store.base import BaseStore, IndexConfig, TTLConfig
 
 _Graph = TypeVar("_Graph", bound="CompiledGraph")
 _THREADS_TO_SUGGEST_FROM = 200
@@ -41,24 +42,40 @@ class Database:
         self.threads = Threads(self.backend)
         self._db = db
         self._context: tuple[str, ...] = ()
-        self._store: PostgresStore | None = None
+        self._stores = ExitStack()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
         self.saver.close()
-        if self._store:
-            self._store.close()
+        self._stores.close()
 
     def bind(self, graph: _Graph, target: str | None) -> _Graph:
-        """The graph on this journal. On Postgres, retoma's own applications keep their memory there too."""
-        if not (is_postgres(self._db) and (target or "").startswith("retoma.apps.")):
-            return graph.copy({"checkpointer": self.saver})
-        from retoma.store.postgres import PostgresStore
+        """The graph on this journal.
 
-        self._store = self._store or PostgresStore(self._db)
-        return graph.copy({"checkpointer": self.saver, "store": self._store})
+        A LangGraph program with no store keeps its memory there too, as do our applications on Postgres.
+        """
+        from retoma._loading import imports_langgraph
+        from retoma._loading.hosting import ProvidedStore
+
+        store = graph.store
+        if isinstance(store, ProvidedStore):
+            store = self.store(store.index_config, store.ttl_config)
+        elif is_postgres(self._db) and (target or "").startswith("retoma.apps."):
+            store = self.store()
+        if imports_langgraph():
+            stand_in_for(self.saver, graph.checkpointer)
+        return graph.copy({"checkpointer": self.saver, "store": store})
+
+    def store(self, index: IndexConfig | None = None, ttl: TTLConfig | None = None) -> BaseStore:
+        """A store in the journal's database. It connects on first use, and is closed with the journal."""
+        from retoma.store.postgres import PostgresStore
+        from retoma.store.sqlite import SqliteStore
+
+        if is_postgres(self._db):
+            return self._stores.enter_context(PostgresStore(self._db, index=index, ttl=ttl))
+        return self._stores.enter_context(SqliteStore(sqlite_name(self._db), index=index, ttl=ttl))
 
     @property
     def is_local(self) -> bool:

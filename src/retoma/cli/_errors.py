@@ -27,6 +27,8 @@ class Code(IntEnum):
     FAILED = 1
     USAGE = 2
     WAITING = 3
+    NOT_EXECUTABLE = 126  # these two are for `exec`, as in a shell
+    NOT_FOUND = 127
     INTERRUPTED = 130  # as shells report SIGINT
     TERMINATED = 143  # and SIGTERM
 

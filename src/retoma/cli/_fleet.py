@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,6 +14,7 @@ from retoma.cli import _output as output
 from retoma.cli._errors import Code, UsageError
 
 if TYPE_CHECKING:
+    from retoma._loading import Entry
     from retoma._runs.outcomes import EndedRun
     from retoma._runs.remote import RemoteDispatcher
     from retoma._runs.request import WorkRequest
@@ -93,8 +96,12 @@ class Temporal:
 
 def graph_name(target: str) -> str:
     """`flow:agent` for `app/flow.py:agent` and for `app.flow:agent`. Nothing is imported."""
+    from retoma._loading.project import Project, split
     from retoma._runs.graphs import check_name
 
+    path, key = split(target)
+    if path:
+        return re.sub(r"[^\w.-]", "_", Project(path).choose(key))
     where, _, name = target.rpartition(":")
     module = Path(where).stem if where.lower().endswith(".py") else Path(where).name.rpartition(".")[2]
     try:
@@ -104,16 +111,29 @@ def graph_name(target: str) -> str:
     return name
 
 
-def graph_names(targets: list[str]) -> dict[str, str]:
-    """By target. Runs reach a worker by the variable's name, so no two may share one."""
+def graph_names(arguments: list[str]) -> dict[str, Entry]:
+    """The graphs, by the names that a fleet knows them by. A graph's first name is the one to submit to.
+
+    Runs reach a worker by the variable's name, so no two may share one. A project's graph also goes by its
+    key, and by that alone if its variable does not tell it apart.
+    """
+    from retoma import _loading
     from retoma._runs.graphs import variable_of
 
-    names = {target: graph_name(target) for target in targets}
-    variables = [variable_of(name) for name in names.values()]
-    if twice := next((variable for variable in variables if variables.count(variable) > 1), None):
-        raise UsageError(
-            f"Two targets are named {twice!r}. Workers know a graph by that name, so rename one."
-        )
+    entries = {entry.given: entry for argument in arguments for entry in _loading.each(argument)}.values()
+    uses = Counter(variable_of(graph_name(entry.target)) for entry in entries)
+    names: dict[str, Entry] = {}
+    for entry in entries:
+        by_code, by_key = graph_name(entry.target), graph_name(entry.given)
+        own = [by_code] if uses[variable_of(by_code)] == 1 else []
+        if by_key not in own and by_key not in map(variable_of, own):
+            own.append(by_key)
+        for name in own:
+            if (variable := variable_of(name)) in map(variable_of, names):
+                raise UsageError(
+                    f"Two targets are named {variable!r}. Workers know a graph by that name, so rename one."
+                )
+            names[name] = entry
     return names
 
 

@@ -53,7 +53,9 @@ Db = Annotated[
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", callback=_use_json, help="Print one JSON document.")]
-Target = Annotated[str, typer.Argument(metavar="TARGET", help="The graph: file.py:name or module:name.")]
+Target = Annotated[
+    str, typer.Argument(metavar="TARGET", help="The graph: file.py:name, module:name or a langgraph.json.")
+]
 ThreadArgument = Annotated[str, typer.Argument(metavar="THREAD", callback=check_thread, help="Its id.")]
 Thread = Annotated[
     str | None,

@@ -18,13 +18,13 @@ def check(target: options.Target, db: options.Db = options.DEFAULT_DB, json: opt
 
     Errors exit 1; warnings and advice do not.
     """
+    from retoma import _loading
     from retoma.cli._database import Database
     from retoma.diagnostics import _check
-    from retoma.graph import _targets
 
-    graph = _targets.load(target)
+    graph = _loading.load(target)
     with Database(db) as database:
-        found = _check.check(graph, database.backend, _targets.absolute(target))
+        found = _check.check(graph, database.backend, _loading.absolute(target))
     ok = all(finding.level != "error" for finding in found)
     listed = [{name: getattr(finding, name) for name in _FIELDS} for finding in found]
     output.result({"ok": ok, "findings": listed}, lambda: _render(found))

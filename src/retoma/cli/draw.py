@@ -45,10 +45,10 @@ def draw(
 
     With --json, print its nodes and edges.
     """
-    from retoma.graph import _targets
+    from retoma import _loading
     from retoma.graph._drawing import drawable
 
-    graph = drawable(_targets.load(target), xray=xray)
+    graph = drawable(_loading.load(target), xray=xray)
     if output:
         if not (chosen := format or _BY_SUFFIX.get(output.suffix.lower())):
             raise UsageError(

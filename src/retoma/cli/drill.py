@@ -33,13 +33,12 @@ def drill(
     Runs the graph once, and then resumes it from each boundary. These runs are real: calls to models and
     services are made again. Exits with 1 on a finding.
     """
-    from retoma import diagnostics
-    from retoma.graph import _targets
+    from retoma import _loading, diagnostics
 
     value = options.read_input(input)
     answers = [options.read_json(text, "--answer") for text in answer or ()]
     shared = options.read_context(context)
-    graph = _targets.load(target)
+    graph = _loading.load(target)
     _get_consent(
         f"The drill really runs {target} up to {samples + 2} times, with every call that it makes.", yes
     )

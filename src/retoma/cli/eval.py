@@ -55,14 +55,14 @@ def eval(
     Reports exact match, F1, retrieval recall, calls, cost, latency and how often a cycle ran. With --against,
     also each paired difference and its 95% interval. If it is cut off, `retoma resume` finishes it.
     """
+    from retoma import _loading
     from retoma.cli._database import Database
     from retoma.cli._running import new_thread_id, run_thread
     from retoma.diagnostics._evaluation import build_graph
-    from retoma.graph import _targets
 
-    cases, shared, load = _read(cases_file), _shared_input(input, folder), cache(_targets.load)
+    cases, shared, load = _read(cases_file), _shared_input(input, folder), cache(_loading.load)
     sides = {"target": target, "against": against}
-    targets = {side: _targets.absolute(name) for side, name in sides.items() if name is not None}
+    targets = {side: _loading.absolute(name) for side, name in sides.items() if name is not None}
     chosen = _model.choice(model, base_url)
     graphs = {name: load(name) for name in targets.values()}
     _check_fit(cases, shared, graphs)

@@ -59,12 +59,12 @@ def resume(
     json: options.Json = False,
 ) -> int:
     """Continue a thread, reusing all its finished work."""
+    from retoma import _loading
     from retoma._threads.status import Status
     from retoma.cli._database import Database
     from retoma.cli._display import display_for
     from retoma.cli._ending import Ending
     from retoma.cli._running import check_idle, run_thread
-    from retoma.graph import _targets
 
     limits = options.limits(max_model_calls, max_tokens, max_usd, max_seconds, max_steps)
     _check_fleet_options(temporal, durability, context, wait or key is not None)
@@ -88,10 +88,10 @@ def resume(
         if answer is None and (report.needs_answer or report.status == Status.DONE):
             ending = Ending(database, thread, report, display_for(report.target))
             return ending.as_it_stands(report, report.output(plain=True))
-        chosen = _targets.absolute(target) if target else _recorded_target(database, report)
+        chosen = _loading.absolute(target) if target else _recorded_target(database, report)
         output.note(f"Loading {chosen}")
         return run_thread(
-            _targets.load(chosen),
+            _loading.load(chosen),
             None if answer is None else Command(resume=answers),
             database,
             thread,

@@ -28,14 +28,14 @@ def run(
 
     TARGET names a builder, a compiled graph or a function that returns one.
     """
+    from retoma import _loading
     from retoma.cli._database import Database
     from retoma.cli._running import new_thread_id, run_thread
-    from retoma.graph import _targets
     from retoma.graph._inside import input_by_name
 
     value, shared = options.read_input(input), options.read_context(context)
-    recorded = _targets.absolute(target)
-    graph = _targets.load(target)
+    recorded = _loading.absolute(target)
+    graph = _loading.load(target)
     if isinstance(value, dict):  # so that it is checked, by key, before it is recorded
         value = input_by_name(graph, value)
     with Database(db, create=True) as database:

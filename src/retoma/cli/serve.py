@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from retoma.server._safety import Safety
     from retoma.server._webhook import Webhook
 
-_LIBRARIES = ("fastapi", "uvicorn", "httpx", "dotenv", "sse_starlette")
+_LIBRARIES = ("fastapi", "uvicorn", "httpx", "sse_starlette")
 _SHORTEST_TOKEN = 16
 
 
@@ -100,8 +100,8 @@ def serve(
         workers = None
         if temporal:
             remote = fleet.Temporal(temporal, namespace, task_queue, tls, tls_ca, tls_cert, tls_key, api_key)
-            known = fleet.graph_names([served.target for served in graphs.values()])
-            names = {name: known[served.target] for name, served in graphs.items()}
+            known = fleet.graph_names(targets or [])
+            names = {entry.name: name for name, entry in reversed(known.items())}  # the first name wins
             workers = Workers(remote.dispatcher(database), task_queue, names)
         for name, served in graphs.items():
             graph = found_at(database.bind(served.graph, served.target), served.target)

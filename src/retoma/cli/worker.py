@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import signal
+from functools import cache
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -19,7 +20,10 @@ if TYPE_CHECKING:
 
 def worker(
     targets: Annotated[
-        list[str], typer.Argument(metavar="TARGET...", help="The graphs: file.py:name or module:name.")
+        list[str],
+        typer.Argument(
+            metavar="TARGET...", help="The graphs: file.py:name, module:name or a langgraph.json."
+        ),
     ],
     concurrency: Annotated[
         int,
@@ -41,19 +45,20 @@ def worker(
     """
     import asyncio
 
+    from retoma import _loading
     from retoma._runs.graphs import DEFAULT_TASK_QUEUE
     from retoma.cli._database import Database
-    from retoma.graph import _targets
 
     server = fleet.Temporal(temporal, namespace, task_queue, tls, tls_ca, tls_cert, tls_key, api_key)
     names, queue = fleet.graph_names(targets), task_queue or DEFAULT_TASK_QUEUE
-    loaded = {target: _targets.load(target) for target in names}
+    load = cache(_loading.load)
+    loaded = {name: (load(entry.given), entry.target) for name, entry in names.items()}
     with Database(db, create=True) as database:
         connection = server.connection()
         from retoma.temporal._worker import FleetWorker  # only now is the SDK known to be there
 
         _set_up_logging()
-        graphs = {names[target]: database.bind(graph, target) for target, graph in loaded.items()}
+        graphs = {name: database.bind(graph, target) for name, (graph, target) in loaded.items()}
         working = FleetWorker(graphs, database.saver, connection, queue=queue, concurrency=concurrency)
         asyncio.run(_work(working, f"Serving {', '.join(graphs)} on the task queue {queue!r} at {temporal}."))
     output.note("Drained.")

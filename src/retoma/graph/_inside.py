@@ -52,6 +52,11 @@ def found_at(graph: G, target: str | None) -> G:
     return graph.copy({"_target": target})
 
 
+def with_empty_context(graph: G) -> G:
+    """A copy whose runs, if they are given no context, get one with only its defaults."""
+    return graph.copy({"_needs_context": True})
+
+
 def masking(graph: G, context: Any) -> G:
     """A copy whose runs keep the secrets of `context` out of what they store, as they do a config's."""
     return graph.copy({"_secrets": secret_values({"configurable": context})})

@@ -57,6 +57,7 @@ class Runnable:
     _target: str | None = None
     _hooks: Sequence[Hook] = ()
     _secrets: Sequence[str] = ()
+    _needs_context = False
 
     def __init__(
         self,
@@ -227,6 +228,8 @@ class Runnable:
     ) -> RunRequest:
         durability = _durability(arguments)
         context = arguments.get("context")
+        if context is None and self._needs_context:
+            context = {}
         if context is not None and self._plan.make_context:
             context = self._plan.make_context(context)
         before = arguments.get("interrupt_before")

@@ -17,7 +17,7 @@ from types import ModuleType
 from typing import Any
 
 from retoma._common.annotations import signature
-from retoma._common.reporting import listed, nearest
+from retoma._common.reporting import issue_warning, listed, nearest
 from retoma._engine.plan import Node, Plan
 from retoma.errors import RetomaError
 from retoma.graph import StateGraph
@@ -33,9 +33,7 @@ class TargetError(RetomaError):
 
 def load(target: str) -> CompiledGraph:
     """Import a builder, a compiled graph or a function that returns either, and give the compiled graph."""
-    where, name = _split(target)
-    module = _import_file(Path(where).expanduser()) if _is_file(where) else _import_module(where)
-    found = _attribute(module, where, name)
+    found = find(target)
     if callable(found) and not _is_graph(found):
         found = _call(found, target)
     if isinstance(found, StateGraph):
@@ -44,10 +42,20 @@ def load(target: str) -> CompiledGraph:
     if isinstance(found, CompiledGraph):
         return found
     if type(found).__module__.startswith("langgraph."):
-        raise TargetError(f"{target} is a LangGraph graph. Change its imports from langgraph to retoma.")
+        raise TargetError(
+            f"{target} is a graph of the real LangGraph, which was imported by code that also builds graphs "
+            "with retoma. Call retoma.install() before that import, or put `retoma exec` before this command."
+        )
+    module = _import(_split(target)[0])
     raise TargetError(
         f"{target} gives {type(found).__name__}, not a StateGraph or a compiled graph.{_offer(module)}"
     )
+
+
+def find(target: str) -> Any:
+    """Whatever a target names."""
+    where, name = _split(target)
+    return _attribute(_import(where), where, name)
 
 
 def absolute(target: str) -> str:
@@ -101,6 +109,10 @@ def _is_graph(value: Any) -> bool:
 def _search(folder: Path) -> None:
     if (entry := str(folder.resolve())) not in sys.path:
         sys.path.insert(0, entry)
+
+
+def _import(where: str) -> ModuleType:
+    return _import_file(Path(where).expanduser()) if _is_file(where) else _import_module(where)
 
 
 def _import_file(path: Path) -> ModuleType:
@@ -158,14 +170,20 @@ def _offer(module: ModuleType) -> str:
 
 
 def _call(factory: Any, target: str) -> Any:
+    arguments: dict[str, Any] = {}
     try:
-        signature(factory).bind()
+        takes = signature(factory)
+        if (config := takes.parameters.get("config")) and config.default is config.empty:
+            arguments["config"] = {"configurable": {}}
+        takes.bind(**arguments)
     except (TypeError, ValueError):
         raise TargetError(
             f"{target} needs arguments. Name a graph, or a function that returns one and takes none."
         ) from None
+    if arguments:  # LangGraph's server would call it for each run
+        issue_warning(f"{target} is called once, with an empty config. No run's own config reaches it.")
     with _users_code(f"Calling {target}"):
-        made = factory()
+        made = factory(**arguments)
         if inspect.iscoroutine(made):
             import asyncio
 

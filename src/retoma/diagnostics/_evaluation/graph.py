@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Annotated, Any, Literal, TypedDict
 
+from retoma import _loading
 from retoma._common.current import current
 from retoma._engine.task import task_of
 from retoma.budget import record_usage
@@ -19,7 +20,6 @@ from retoma.diagnostics._evaluation.figures import Row, figures
 from retoma.diagnostics._evaluation.scoring import score_answer, score_sources
 from retoma.diagnostics._evaluation.trial import Trial, run_trial
 from retoma.effects import effect
-from retoma.graph import _targets
 from retoma.graph._compiled import CompiledGraph
 from retoma.graph.state import CompiledStateGraph, StateGraph
 from retoma.types import Command, Send
@@ -59,7 +59,7 @@ class _Job(TypedDict):
 
 def build_graph(load: _Load | None = None) -> CompiledStateGraph:
     """Its input is `settings` and `cases`, on a new thread. It needs a checkpointer."""
-    load = load or cache(_targets.load)
+    load = load or cache(_loading.load)
     builder: StateGraph[State] = StateGraph(State)
     builder.add_node("next", partial(_next, load), destinations=("case", "report"))
     builder.add_node("case", partial(_case, load))
