@@ -21,6 +21,7 @@ from retoma._running.identity import Callee
 from retoma.budget import Budget
 from retoma.channels import LastValue
 from retoma.constants import END, START
+from retoma.graph import _durable_models
 from retoma.graph._actions import NODE_PARAMETERS, as_action, hints, name_of
 from retoma.graph._compiled import CompiledGraph
 from retoma.graph._planning import check_cache_policy, check_timeout, context_maker
@@ -127,6 +128,7 @@ class entrypoint:
         *,
         budget: Budget | None = None,
         strict: bool = False,
+        durable_models: bool | None = None,
     ) -> None:
         if inspect.isfunction(checkpointer):
             raise TypeError("entrypoint needs its parentheses: write @entrypoint().")
@@ -137,6 +139,7 @@ class entrypoint:
             "budget": budget,
             "strict": strict,
         }
+        self._durable_models = _durable_models.checked(durable_models)
         self._context_schema, self._cache_policy = context_schema, check_cache_policy(cache_policy)
         self._policies, self._timeout = policies(retry_policy), TimeoutPolicy.coerce(timeout)
 
@@ -177,6 +180,7 @@ class entrypoint:
             [END],
             END,
             make_context=context_maker(self._context_schema),
+            durable_models=self._durable_models,
         )
         returned = annotations.get("return", Any)
         if (get_origin(returned) or returned) is entrypoint.final:

@@ -110,6 +110,7 @@ class Plan:
     factories: Sequence[Factory] = ()
     warned: set[Hashable] = field(default_factory=set)
     marks: Mapping[str, str] | None = None  # made when it is first called as a subgraph
+    durable_models: bool | None = None  # None leaves it to the calling graph
     # Derived:
     deferred: frozenset[str] = field(init=False)
     fleeting: Sequence[str] = field(init=False)

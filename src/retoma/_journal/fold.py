@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from typing import Any, NamedTuple
 
-from retoma._journal import ids
+from retoma._journal import ids, prompts
 from retoma._journal import records as r
 from retoma._journal.fields import Fields, from_fields, to_fields
 from retoma._journal.frame import Checkpoint, Frame, StoredTask
@@ -234,6 +234,11 @@ class Fold:
         if progress := self._progress(record.frame, record.task):
             progress.take(record)
 
+    def _effect_started(self, seq: int, at: int, record: r.EffectStarted) -> None:
+        self._inside_task(seq, at, record)
+        if record.prompt and (frame := self.frames.get(record.frame)):
+            prompts.keep(frame.prompts, seq, record.prompt)
+
     def _failed(self, seq: int, at: int, record: r.Failed) -> None:
         self._inside_task(seq, at, record)
         if record.outcome == "rejected" and (task := self._task(record.frame, record.task)):
@@ -364,7 +369,7 @@ _RULES: dict[type, Callable[[Fold, int, int, Any], None]] = {
     r.Failed: Fold._failed,
     r.Paused: Fold._inside_task,
     r.Answered: Fold._answered,
-    r.EffectStarted: Fold._inside_task,
+    r.EffectStarted: Fold._effect_started,
     r.EffectFinished: Fold._inside_task,
     r.Usage: Fold._inside_task,
     r.Opened: Fold._opened,

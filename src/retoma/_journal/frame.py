@@ -96,6 +96,7 @@ class Frame:
     lists_reducers: bool = False  # a step has listed them, so `reduced` is complete
     undo: Undo | None = None
     shown: dict[str, Patch | None] | None = None  # see `shown_values`
+    prompts: dict[int, bytes] = field(default_factory=dict)  # the latest of its model calls; see `prompts`
 
     @property
     def checkpoint_id(self) -> str | None:
@@ -232,7 +233,8 @@ class Frame:
 
     def copy(self) -> Frame:
         values: dict[str, Encoded] = {key: bytes(value) for key, value in self.values.items()}
-        return replace(self, values=values, tasks={n: task.copy() for n, task in self.tasks.items()})
+        tasks = {number: task.copy() for number, task in self.tasks.items()}
+        return replace(self, values=values, tasks=tasks, prompts=dict(self.prompts))
 
     def dump(self) -> Fields:
         return to_fields(

@@ -37,6 +37,9 @@ PUSH = 2  # the old list, with each write as one more element
 Target: TypeAlias = str | tuple[str, bytes, bytes | None]
 """A node to run on the state; or a node, its own input and its timeout."""
 
+Prompted: TypeAlias = tuple[Patch, int, bool]
+"""A prompt; the record whose prompt that is a patch on, or 0; and whether it takes that one's place."""
+
 Asked: TypeAlias = tuple[str, bytes, bytes]
 """A question's key, value and response schema."""
 
@@ -161,6 +164,7 @@ class EffectStarted(NamedTuple):
     meaning: str = ""  # a digest of its arguments that is the same however they were spelled
     origin: Sequence[str] = ()  # which function was called; see `_running.identity.Origin`
     has_key: bool = False  # `key=` chose what identifies it
+    prompt: Prompted | None = None  # of a chat model; see `prompts`
 
 
 class EffectFinished(NamedTuple):

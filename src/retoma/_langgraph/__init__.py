@@ -14,6 +14,7 @@ from importlib import import_module
 from retoma._common.importing import after_import
 from retoma._langgraph.finder import Finder
 from retoma._langgraph.release import warn_if_newer_is_installed
+from retoma.graph import _durable_models
 
 _FINDER = Finder()
 
@@ -24,9 +25,11 @@ def install(durable_models: bool = True) -> None:
     Call it before anything imports LangGraph. Calling it again is harmless. With `durable_models`, each
     call of a LangChain chat model inside a run is journaled, as if the model were wrapped in `durable()`.
     """
+    if not is_installed():
+        _refuse_if_too_late()
+    _durable_models.set_default(durable_models)
     if is_installed():
         return
-    _refuse_if_too_late()
     warn_if_newer_is_installed()
     sys.meta_path.insert(0, _FINDER)
     after_import("langchain_core.runnables", _make_graphs_runnables)

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from retoma._io.drivers import Program, Request
-from retoma._journal import ids
+from retoma._journal import ids, prompts
 from retoma._journal.codec import decode, encode
 from retoma._journal.progress import Effect
 from retoma._journal.records import EffectFinished, EffectStarted, Failed
@@ -62,6 +62,8 @@ class EffectCall:
     """Says whether the call has written into its arguments."""
     on_unstorable: Callable[[SerializationError], None] | None = None
     """If set, a result that cannot be stored is reported to this, and returned all the same."""
+    prompt: Callable[[Sequence[str]], bytes] | None = None
+    """For a chat model: given the run's secrets, its prompt as the journal is to keep it."""
     _has_started = False
     _running: overlap.RunningEffect | None = None  # the attempt that succeeded, until that is recorded
 
@@ -111,6 +113,19 @@ class EffectCall:
             raise
         return result
 
+    def answered_in_its_place(self) -> str | None:
+        """If this call once failed: another model that answered after it, whose reply nobody has taken."""
+        task = self.scope.task
+        with task.run.lock:
+            own = task.progress.effects.get(self.key)
+            if own is None or not own.has_failed:
+                return None
+            for key, other in task.progress.effects_of(self.scope.key).items():
+                is_later_model = other.model_call and other.name != own.name and other.began > own.began
+                if is_later_model and other.status == "finished" and not self._keys.is_taken(key):
+                    return other.name
+        return None
+
     def _outcome(self, body: Body) -> Program[Any]:
         task, rules = self.scope.task, self.rules
         if self._doubt:
@@ -156,7 +171,13 @@ class EffectCall:
                 f"Node {node!r} called effect {name!r} with other arguments than before it restarted, and "
                 f"calling it could act twice. {_KEEP_STABLE}"
             )
-        if earlier.name == name:
+        if earlier.name == name and self.prompt:
+            self.scope.doubt(
+                f"Node {node!r} restarted and asked the model {name!r} something other than before, so the "
+                "same work may be paid for twice. If the prompt holds the time or a random value, produce "
+                "that in an effect or keep it in the state."
+            )
+        elif earlier.name == name:
             self.scope.doubt(
                 f"Node {node!r} restarted and called {name!r} with other arguments than an earlier call, "
                 f"which may be the same work done twice. {_KEEP_STABLE}"
@@ -256,11 +277,15 @@ class EffectCall:
             self._identity.origin or (),
             rules.has_key,
         )
+        log = task.run.log
+        prompt = self.prompt(task.run.known_secrets()) if self.prompt and log else None
         with task.run.lock:  # checking and reserving are one act, so parallel tasks cannot overshoot
             if rules.model_call:
                 task.check_budgets("model_calls")
                 for budget in task.subgraph_budgets:
                     budget.charge(model_calls=1)
+            if prompt and log and (frame := log.fold.frames.get(record.frame)):
+                record = record._replace(prompt=prompts.shortest(frame.prompts, prompt))
             task.run.note(record, task.progress)
         self._has_started = True
         if sent := task.run.commit(urgent=True):

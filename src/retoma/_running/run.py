@@ -105,7 +105,7 @@ class Run:
         if self.log is None or self.over or message in self.warned:
             return
         self.warned.add(message)
-        self.log.append(Warned(redact(message, self._known_secrets()), node))  # it may quote a value
+        self.log.append(Warned(redact(message, self.known_secrets()), node))  # it may quote a value
 
     def doubt(self, message: str, node: str | None, *, strict: bool) -> None:
         """Say that what comes next may repeat, misdirect or drop work: in a warning, or by stopping."""
@@ -119,9 +119,9 @@ class Run:
             self._doubts.add(message)
 
     def describe(self, error: BaseException) -> dict[str, Any]:
-        return describe(error, known=self._known_secrets())
+        return describe(error, known=self.known_secrets())
 
-    def _known_secrets(self) -> list[str]:
+    def known_secrets(self) -> list[str]:
         return [*secret_values(self.config), *self._secrets]
 
     def check_budget(self, about_to: budgets.AboutTo = None) -> None:

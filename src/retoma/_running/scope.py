@@ -91,12 +91,13 @@ class Host(Protocol):
 class InFlight:
     """An effect or subgraph that has started. The scope that started it waits for it before it ends."""
 
-    __slots__ = ("ended", "handle", "scope")
+    __slots__ = ("ended", "handle", "on_close", "scope")
 
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
         self.ended = Mailbox()
         self.handle: Any = None  # the asyncio task that runs it, if it has one of its own
+        self.on_close: Callable[[], None] | None = None  # told that the scope's code has ended
 
     def end(self) -> None:
         self.scope.in_flight.discard(self)
@@ -109,6 +110,8 @@ class Scope:
     parent: Scope | None = None
     label = ""  # for an effect, its part of the namespace of subgraphs called inside it
     running_effect: RunningEffect | None = None
+    model_call: Any = None  # if it is an attempt of a chat model's call, that call
+    on_fault: Callable[[Exception], None] | None = None  # told if it ends in a failure of its own code
 
     # How it has to end, whatever its code does:
     questions: list[Question] | None = None  # empty for a breakpoint in a subgraph, which asks nothing
@@ -225,11 +228,15 @@ class Scope:
                 scope.last_beat = now
 
     def charge(self, input_tokens: int, output_tokens: int, usd: float | None, model: str | None) -> None:
+        self.note_usage(input_tokens, output_tokens, usd, model)
+        self._commit_from_user_code()
+
+    def note_usage(self, input_tokens: int, output_tokens: int, usd: float | None, model: str | None) -> None:
+        """`charge`, for an effect that is about to commit anyway."""
         task = self.task
         task.run.note(Usage(*task.place, self.key, input_tokens, output_tokens, usd, model), task.progress)
         for budget in task.subgraph_budgets:
             budget.charge(tokens=input_tokens + output_tokens, usd=usd or 0.0)
-        self._commit_from_user_code()
 
     def doubt(self, message: str) -> None:
         """Warn that what comes next may repeat or misdirect work. Under `strict`, stop instead."""
@@ -312,6 +319,8 @@ class Scope:
             if not isinstance(error, Exception):
                 raise
             failure = self._failure_after(error)
+            if self.on_fault and failure is error and is_fault(error) and not self.cut_off:
+                self.on_fault(error)
             if failure is error:
                 raise
             if failure is not None:
@@ -344,6 +353,9 @@ class Scope:
             self._shared = None
             calls = list(self.in_flight)
         try:
+            for call in calls:
+                if call.on_close:
+                    call.on_close()
             for call in calls if wait else ():
                 yield call.ended
         finally:

@@ -19,7 +19,7 @@ from contextvars import Context
 from functools import cache, partial, wraps
 from typing import Any
 
-from retoma._common.current import CURRENT, LENT
+from retoma._common.current import CURRENT, LENT, SCOPE_KEY
 from retoma._common.reporting import issue_warning
 from retoma._running.scope import Scope
 
@@ -46,9 +46,19 @@ def scope_for(what: str) -> Scope | None:
     return None
 
 
+def scope_in(config: Any) -> Scope | None:
+    """That of the node whose config this is, which a thread may have been given in place of the context."""
+    return ((config or {}).get("configurable") or {}).get(SCOPE_KEY)
+
+
+def nearest() -> Scope | None:
+    """The scope that gave this thread its job, or that started it."""
+    return LENT.get() or _starter()
+
+
 def report_unrecorded_graph(name: str) -> None:
     """For a graph with no checkpointer, which is about to run on its own although a node may be calling."""
-    scope = LENT.get() or _starter()
+    scope = nearest()
     if scope and not scope.has_returned:
         advice = "Pass it the node's config, or call it through contextvars.copy_context().run."
         report_unrecorded(scope, f"Graph {name!r}", "in another thread", advice)

@@ -18,5 +18,6 @@ catalog     the threads of one database: list, open, history, fork and prune
 report      a thread with its attempts, effects and spending, and the `cut`: what a resume would do
 timeline    the fold behind a report; `trace` extends it over the whole past, for the inspector
 watched     traces that are kept up to date a few records at a time
+prompts     what each call of a chat model was asked, and what it answered
 replay      the `values` and `updates` that a run streamed, read from its records
 """

@@ -11,6 +11,7 @@ from retoma._journal import travel
 from retoma._journal.backend import Backend, Lease, Thread
 from retoma._journal.reader import Reader
 from retoma._threads import configs
+from retoma._threads.prompts import ModelRequest, model_request, model_requests
 from retoma._threads.report import Report
 from retoma._threads.status import Status
 from retoma._threads.views import CheckpointView, Data, ThreadView, status_of
@@ -104,6 +105,12 @@ class Threads:
     def report(self, thread_id: str, *, until: int | None = None) -> Report | None:
         """This reads all of a thread's records, or those `until` the `seq` of an earlier view."""
         return Report.open(self._backend, thread_id, until=until)
+
+    def model_requests(self, listed: Listed) -> Iterator[ModelRequest]:
+        return model_requests(Reader(self._backend, listed.row))
+
+    def model_request(self, listed: Listed, seq: int) -> ModelRequest | None:
+        return model_request(Reader(self._backend, listed.row), seq)
 
     def at(self, thread_id: str, checkpoint_id: str) -> CheckpointView:
         """Raises `ResumeError` if the thread has no such checkpoint."""

@@ -15,7 +15,7 @@ from retoma.budget import Budget
 from retoma.channels import LastValue
 from retoma.channels._rules import agree
 from retoma.constants import END, START
-from retoma.graph import _actions
+from retoma.graph import _actions, _durable_models
 from retoma.graph._compiled import CompiledStateGraph
 from retoma.graph._planning import BranchSpec, NodeSpec, Policies, check_cache_policy, check_nodes, make_plan
 from retoma.graph._schema import Schema
@@ -199,18 +199,22 @@ class StateGraph(Generic[_State]):
         budget: Budget | None = None,
         renamed: Mapping[str, str] | None = None,
         strict: bool = False,
+        durable_models: bool | None = None,
         **left_out: Never,
     ) -> CompiledStateGraph:
         """Check the graph and make it runnable.
 
         `budget` applies to every input that is not given one. `renamed` maps old node names to new
         ones, so that threads which paused under the old names can go on. With `strict`, a restart that
-        might repeat, misdirect or drop work raises `StrictModeError` where it would otherwise warn.
+        might repeat, misdirect or drop work raises `StrictModeError` where it would otherwise warn. With
+        `durable_models`, each call of a LangChain chat model is journaled as if wrapped in `durable()`.
         """
         refuse_keywords(left_out)
+        plan = make_plan(self, name or "LangGraph", renamed or {})
+        plan.durable_models = _durable_models.checked(durable_models)
         return CompiledStateGraph(
             self,
-            make_plan(self, name or "LangGraph", renamed or {}),
+            plan,
             checkpointer=checkpointer,
             cache=cache,
             store=store,

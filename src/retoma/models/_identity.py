@@ -1,4 +1,4 @@
-"""Which model a call goes to, and what makes two calls the same. Identities are stored: change nothing."""
+"""Which model a call goes to, and which of its parts count. Digests of these are stored: change nothing."""
 
 from __future__ import annotations
 
@@ -44,8 +44,8 @@ def target_of(model: BaseChatModel, keywords: Mapping[str, Any]) -> Target:
     return Target(traced.get("ls_model_name") or type(model).__name__, traced.get("ls_provider"), url)
 
 
-def identify(model: BaseChatModel, messages: list[BaseMessage], keywords: Mapping[str, Any]) -> str:
-    """A hash of what is asked, but not of how it travels: a new key, address or timeout changes nothing."""
+def settings_of(model: BaseChatModel, keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """What is asked, but not how it travels: a new key, address or timeout changes nothing."""
     traced: Mapping[str, Any] = model._get_ls_params(**keywords)  # all that some integrations tell
     settings = {
         **{name: traced.get(name) for name in _TRACED_SETTINGS},
@@ -54,12 +54,19 @@ def identify(model: BaseChatModel, messages: list[BaseMessage], keywords: Mappin
         **keywords,
     }
     asked = {name: value for name, value in settings.items() if value is not None and name not in _TRANSPORT}
-    return fingerprint([model._llm_type, _plain(asked), list(map(_as_sent, messages))], lenient=True)
+    return _plain(asked)  # type: ignore[no-any-return]
+
+
+def first_digest(model: BaseChatModel, messages: list[BaseMessage], settings: dict[str, Any]) -> str:
+    """What the first release knew a call by. It is too slow for a long chat."""
+    return fingerprint([model._llm_type, settings, list(map(as_sent, messages))], lenient=True)
 
 
 def _plain(value: Any) -> Any:
     """Without secrets, and with a schema's fields in the place of its class."""
-    if isinstance(value, Mapping):
+    if type(value) is str:
+        return value
+    if isinstance(value, dict | Mapping):
         return {key: _plain(item) for key, item in value.items() if not _is_secret(key, item)}
     if isinstance(value, list | tuple):
         return list(map(_plain, value))
@@ -72,9 +79,10 @@ def _is_secret(name: object, value: object) -> bool:
     return isinstance(name, str) and isinstance(value, str) and name.lower().endswith(_SECRET_ENDINGS)
 
 
-def _as_sent(message: BaseMessage) -> dict[str, Any]:
+def as_sent(message: BaseMessage) -> dict[str, Any]:
     message = message_chunk_to_message(message)
-    fields = {name: value for name in _SENT_FIELDS if (value := getattr(message, name, None))}
+    held = {**message.__dict__, **(message.model_extra or {})}  # `getattr` is slow for what is not there
+    fields = {name: value for name in _SENT_FIELDS if (value := held.get(name))}
     content = message.content
     return {
         **fields,

@@ -20,9 +20,12 @@ _EMPTY_STREAM = ("No generation chunks were returned", "No generations found in 
 
 
 def is_whole(model: BaseChatModel, reply: AIMessage) -> bool:
+    return has_stopped(reply) or not _reports_stop_reasons(model)
+
+
+def has_stopped(reply: AIMessage) -> bool:
     facts = reply.response_metadata
-    stopped = any(map(facts.get, _STOP_FIELDS)) or facts.get("status") in _FINAL_STATUSES
-    return stopped or not _reports_stop_reasons(model)
+    return any(map(facts.get, _STOP_FIELDS)) or facts.get("status") in _FINAL_STATUSES
 
 
 def check_whole(model: BaseChatModel, name: str, reply: AIMessage) -> None:

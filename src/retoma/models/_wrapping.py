@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import aclosing
+from functools import partial
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
@@ -19,7 +20,9 @@ from langchain_core.runnables import (
 )
 from pydantic import Field
 
+from retoma._common.current import CURRENT
 from retoma._io.drivers import aiterate, arun, iterate, run
+from retoma._running import user_threads
 from retoma.models._calling import ModelCall
 from retoma.retry import RateLimit, RetryPolicy
 
@@ -39,26 +42,30 @@ class DurableChatModel(BaseChatModel):
     def invoke(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **keywords: Any
     ) -> AIMessage:
-        return run(self._call(input, config, keywords).invoke())
+        ask = partial(self.wrapped.invoke, input, config, **keywords)
+        call = self._call(input, config, keywords)
+        return run(call.invoke(ask, None)) if call else ask()
 
     async def ainvoke(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **keywords: Any
     ) -> AIMessage:
-        return await arun(self._call(input, config, keywords).invoke())
+        ask = partial(self.wrapped.ainvoke, input, config, **keywords)
+        call = self._call(input, config, keywords)
+        return await (arun(call.invoke(None, ask)) if call else ask())
 
     def stream(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **keywords: Any
     ) -> Iterator[AIMessageChunk]:
+        ask = partial(self.wrapped.stream, input, config, **keywords)
         call = self._call(input, config, keywords)
-        yield from iterate(call.stream()) if call.scope else self.wrapped.stream(input, config, **keywords)
+        yield from iterate(call.stream(ask)) if call else ask()
 
     async def astream(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **keywords: Any
     ) -> AsyncIterator[AIMessageChunk]:
+        ask = partial(self.wrapped.astream, input, config, **keywords)
         call = self._call(input, config, keywords)
-        source: Any = (
-            aiterate(call.stream()) if call.scope else self.wrapped.astream(input, config, **keywords)
-        )
+        source: Any = aiterate(call.stream(ask)) if call else ask()
         async with aclosing(source):
             async for chunk in source:
                 yield chunk
@@ -82,9 +89,12 @@ class DurableChatModel(BaseChatModel):
             return getattr(wrapped, name)
         return super().__getattr__(name)  # type: ignore[misc]
 
-    def _call(self, input: LanguageModelInput, config: Any, keywords: dict[str, Any]) -> ModelCall:
+    def _call(self, input: LanguageModelInput, config: Any, keywords: dict[str, Any]) -> ModelCall | None:
+        scope = CURRENT.get() or user_threads.scope_in(config) or user_threads.scope_for("A durable model")
+        if scope is None:
+            return None
         messages = self._convert_input(input).to_messages()
-        return ModelCall(self.wrapped, messages, config, keywords, self.policies, self.limit)
+        return ModelCall(scope, self.wrapped, messages, keywords, self.policies, self.limit)
 
     # `generate` and its kin end here, having told the callbacks themselves.
 
@@ -126,6 +136,10 @@ def make_durable(runnable: Any, policies: Sequence[RetryPolicy], limit: RateLimi
 def is_durable(runnable: Any) -> bool:
     """Whether a runnable holds a chat model that records and charges its own calls."""
     return isinstance(runnable, DurableChatModel) or any(map(is_durable, _parts(runnable)))
+
+
+def holds_chat_model(runnable: Any) -> bool:
+    return isinstance(runnable, BaseChatModel) or any(map(holds_chat_model, _parts(runnable)))
 
 
 def _parts(runnable: Any) -> list[Any]:

@@ -18,8 +18,9 @@ from retoma._io.drivers import Program
 from retoma._running.action import Action, Call, as_program
 from retoma._running.effect import EffectCall, Rules
 from retoma._running.scope import Scope
+from retoma.graph import _durable_models
 from retoma.graph._actions import as_action
-from retoma.models._wrapping import is_durable
+from retoma.models._wrapping import holds_chat_model, is_durable
 from retoma.prebuilt._shapes import last_reply, read_key
 
 MODEL_INPUT = "llm_input_messages"
@@ -121,7 +122,8 @@ def as_prompt(prompt: str | SystemMessage | Callable[..., Any] | Runnable[Any, A
 def _ask(model: Any, messages: Any, scope: Scope) -> Program[Any]:
     """The node ends with this call and is recorded then, so only a budget needs it to be an effect."""
     action = as_action("model", model)
-    if is_durable(model):  # it counts and charges its own calls
+    is_watched = _durable_models.is_on(scope)
+    if is_durable(model) or (is_watched and holds_chat_model(model)):  # it counts and charges its own calls
         return as_program(Call(action, scope, (messages,)))
 
     def call(inner: Scope) -> Program[Any]:
@@ -131,7 +133,7 @@ def _ask(model: Any, messages: Any, scope: Scope) -> Program[Any]:
             inner.charge(usage["input_tokens"], usage["output_tokens"], None, name)
         return reply
 
-    if not scope.task.budgets:
+    if not (scope.task.budgets or is_watched):  # a watched model inside it would be charged twice
         return call(scope)
     return EffectCall(scope, Rules("model", model_call=True), "").perform(call)
 

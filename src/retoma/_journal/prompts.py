@@ -1,0 +1,64 @@
+"""The prompts of model calls, stored at a cost that grows only with what is new in each.
+
+A prompt is a list of rows: the model with its settings, and then one for each message. A call's
+`EffectStarted` has it as a patch on an earlier prompt of the same graph. A frame keeps a few of those, by
+the record that made each, so that conversations which take turns each find their own. A prompt that goes on
+from another takes its place.
+
+Prompts are only for people and tools to read. No run depends on one, so one that cannot be rebuilt is lost
+without an error.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from retoma._journal import patch
+from retoma._journal.records import Prompted
+from retoma._journal.rows import pack, unpack
+
+Row = tuple[str, str] | bytes
+"""The type and the text of a message that has nothing else, or a packed map."""
+
+_KEPT = 16
+_HEADER_BYTES = 5
+_SLIGHT = 8  # a prompt that is new in less than one part in this many has only been edited
+
+
+def joined(rows: list[Row]) -> bytes:
+    """With the widest header, so that a longer prompt has its rows in the same places."""
+    return b"\xdd" + len(rows).to_bytes(4) + patch.elements_of(pack(rows))
+
+
+def parts(prompt: bytes) -> list[dict[str, Any]]:
+    return [
+        unpack(row) if isinstance(row, bytes) else {"type": row[0], "content": row[1]}
+        for row in unpack(prompt)
+    ]
+
+
+def shortest(kept: dict[int, bytes], prompt: bytes) -> Prompted:
+    """How to record a prompt, in a frame that has `kept`."""
+    alike = sorted(kept, key=lambda seq: abs(len(kept[seq]) - len(prompt)))
+    for seq in alike:
+        old = kept[seq]
+        if prompt.startswith(memoryview(old)[_HEADER_BYTES:], _HEADER_BYTES):
+            growth = [(len(old), len(old), prompt[len(old) :]), (0, _HEADER_BYTES, prompt[:_HEADER_BYTES])]
+            return growth, seq, True
+    splices = patch.diff(kept[alike[0]], prompt) if alike else None
+    if splices is None:
+        return prompt, 0, False
+    return splices, alike[0], sum(len(new) for _, _, new in splices) * _SLIGHT < len(prompt)
+
+
+def keep(kept: dict[int, bytes], seq: int, recorded: Prompted) -> None:
+    """Add the prompt of record `seq`."""
+    change, base, replaces = recorded
+    if isinstance(change, bytes):
+        kept[seq] = change
+    elif base in kept:
+        prompt = bytearray(kept.pop(base) if replaces else kept[base])
+        patch.apply(prompt, change)
+        kept[seq] = bytes(prompt)
+    if len(kept) > _KEPT:
+        del kept[next(iter(kept))]

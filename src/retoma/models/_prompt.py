@@ -1,0 +1,140 @@
+"""What a call asks of its model: the digests by which a restart knows it, and the copy for the journal.
+
+This runs on the whole history at every turn of a chat, so the usual message costs only a tuple.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from hashlib import sha256
+from typing import Any
+
+import msgpack
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
+
+from retoma._common.secrets import MASK, is_secret_name, redact
+from retoma._journal import prompts
+from retoma._journal.codec import fingerprint
+from retoma._journal.prompts import Row
+from retoma._journal.rows import unpack
+from retoma._running.identity import Identity
+from retoma._running.scope import Scope
+from retoma.models._identity import Target, as_sent, first_digest, settings_of
+
+_MARK = "p:"  # tells these digests from those of `first_digest`
+_USUAL_CLASSES = frozenset({HumanMessage, AIMessage, SystemMessage})
+_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:\d\d)?")
+_JUST_NOW = timedelta(seconds=90)  # a reading without seconds may be a minute old
+
+_without_secrets: set[int] = set()
+"""The hashes of rows that have been searched already. Searching is slow, and a chat repeats its rows."""
+_MOST_REMEMBERED = 200_000
+
+
+class Prompt:
+    def __init__(
+        self, model: BaseChatModel, target: Target, messages: list[BaseMessage], keywords: Mapping[str, Any]
+    ) -> None:
+        self._model, self._name, self._messages = model, target.name, messages
+        self._settings = settings_of(model, keywords)
+        settings = dict(sorted(self._settings.items()))
+        head = {"model": target.name, "provider": target.provider, "settings": settings}
+        self._rows = [_packed(head), *map(_row, messages)]
+        self._data = prompts.joined(self._rows)
+
+    def identity(self, scope: Scope) -> Identity:
+        """A system prompt that tells the time means the same on a restart, when it tells another."""
+        if self._began_on_first_digests(scope):
+            return Identity.of(first_digest(self._model, self._messages, self._settings))
+        exact = meaning = _digest(self._data)
+        rows = self._rows
+        if self._messages and isinstance(self._messages[0], SystemMessage):
+            system = str(as_sent(self._messages[0]))
+            if (timeless := _TIME.sub(_unless_now, system)) != system:
+                meaning = _digest(prompts.joined([rows[0], ("system", timeless), *rows[2:]]))
+        return Identity(exact, meaning)
+
+    def _began_on_first_digests(self, scope: Scope) -> bool:
+        """Whether an earlier release left this caller unfinished."""
+        with scope.task.run.lock:
+            progress = scope.task.progress
+            keys = progress.calls_by_caller.get(scope.key, ())
+            calls = (progress.effects.get(key) for key in keys)
+            first = next((c for c in calls if c and c.model_call and c.name == self._name), None)
+        return first is not None and not first.origin and not first.meaning.startswith(_MARK)
+
+    def stored(self, secrets: Sequence[str]) -> bytes:
+        """With the `secrets`, and whatever has the name or the shape of one, masked."""
+        known = [secret for secret in secrets if secret.encode(errors="replace") in self._data]
+        if not known and _without_secrets.issuperset(map(hash, self._rows)):
+            return self._data
+        if len(_without_secrets) > _MOST_REMEMBERED:
+            _without_secrets.clear()
+        rows = [
+            row if not known and hash(row) in _without_secrets else _masked_row(row, known)
+            for row in self._rows
+        ]
+        return self._data if rows == self._rows else prompts.joined(rows)
+
+
+def _row(message: BaseMessage) -> Row:
+    fields = message.__dict__
+    if (
+        type(message) in _USUAL_CLASSES
+        and isinstance(fields["content"], str)
+        and not (fields["name"] or fields["additional_kwargs"] or fields.get("tool_calls"))
+    ):
+        return fields["type"], fields["content"]
+    sent = as_sent(message)
+    if sent.keys() == {"type", "content"} and isinstance(sent["content"], str):  # as a chunk may be
+        return sent["type"], sent["content"]
+    if "tool_calls" in sent:  # a streamed call has its fields in another order
+        sent["tool_calls"] = [dict(sorted(call.items())) for call in sent["tool_calls"]]
+    return _packed(sent)
+
+
+def _packed(value: Any) -> bytes:
+    return msgpack.packb(value, default=_stand_in, unicode_errors="surrogatepass")  # type: ignore[no-any-return]
+
+
+def _stand_in(value: Any) -> str:
+    """An object may be a client that holds a key, so only its digest is kept."""
+    return f"<{type(value).__name__} {fingerprint(value, lenient=True)}>"
+
+
+def _digest(data: bytes) -> str:
+    return _MARK + sha256(data).hexdigest()[:32]
+
+
+def _unless_now(time: re.Match[str]) -> str:
+    try:
+        told = datetime.fromisoformat(time[0])
+        readings = [told] if told.tzinfo else [told.astimezone(), told.replace(tzinfo=UTC)]
+    except (ValueError, OverflowError, OSError):
+        return time[0]
+    now = datetime.now(UTC)
+    return "<now>" if any(timedelta(0) <= now - reading < _JUST_NOW for reading in readings) else time[0]
+
+
+def _masked_row(row: Row, known: Sequence[str]) -> Row:
+    masked: Row
+    if isinstance(row, bytes):
+        masked = _packed(_masked(unpack(row), known))
+    else:
+        masked = row[0], redact(row[1], known)
+    if masked == row:
+        _without_secrets.add(hash(row))
+    return masked
+
+
+def _masked(value: Any, known: Sequence[str], name: object = None) -> Any:
+    if isinstance(value, str):
+        return MASK if isinstance(name, str) and is_secret_name(name) else redact(value, known)
+    if isinstance(value, dict):
+        return {key: _masked(item, known, key) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return [_masked(item, known) for item in value]
+    return value
