@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any
 
 from retoma._common.empty import EMPTY
-from retoma._engine import results, state
+from retoma._engine import foreign, results, state
 from retoma._engine.baseline import Baseline
 from retoma._engine.caching import CacheSlot
 from retoma._engine.events import Events
@@ -76,7 +76,7 @@ class Performer:
             if recorder:
                 recorder.done(task)
         except Exception as error:
-            self.record_stop(task, error)
+            self.record_stop(task, foreign.explained(error, task.name))
         if not alone:
             if recorder and (sent := graph.run.commit()):
                 yield sent

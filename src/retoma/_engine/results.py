@@ -10,6 +10,7 @@ from typing import Any
 
 from retoma._common.reporting import listed, nearest
 from retoma._engine.aliases import by_name
+from retoma._engine.foreign import are_foreign_questions, foreign_pause
 from retoma._engine.plan import Plan, Router
 from retoma._engine.task import Task
 from retoma.constants import END, START
@@ -138,6 +139,8 @@ def checked_writes(plan: Plan, task: Task, update: Any) -> list[tuple[str, Any]]
     keys, writes = plan.keys, []
     for name, value in pairs:
         if (key := keys.get(name)) is None or (task.is_input and name not in plan.input_keys):
+            if name == INTERRUPT and not task.is_input and are_foreign_questions(value):
+                raise foreign_pause(task.name)
             _report_unknown(plan, task, name)
             continue
         if type(value) is dict and len(value) == 1 and "__overwrite__" in value:

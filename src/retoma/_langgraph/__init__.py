@@ -13,10 +13,13 @@ from importlib import import_module
 
 from retoma._common.importing import after_import
 from retoma._langgraph.finder import Finder
+from retoma._langgraph.mixed import watch_for_foreign_pauses
 from retoma._langgraph.release import warn_if_newer_is_installed
+from retoma._running.hooks import PREPARERS
 from retoma.graph import _durable_models
 
 _FINDER = Finder()
+PREPARERS.append(watch_for_foreign_pauses)
 
 
 def install(durable_models: bool = True) -> None:

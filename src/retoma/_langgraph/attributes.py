@@ -30,6 +30,7 @@ def _extend_tool_node() -> None:
     _give(
         ToolNode,
         _handle_tool_errors=lambda node: toolbox_of(node).errors.setting,
+        _tools_by_name=lambda node: node.tools_by_name,
         _messages_key=lambda node: toolbox_of(node).messages_key,
     )
 
