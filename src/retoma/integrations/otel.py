@@ -28,6 +28,21 @@ __all__ = ["instrument", "uninstrument"]
 
 _T = TypeVar("_T")
 _ACTIVE = context.create_key("retoma-span")
+# From LangChain's name for a provider to that of the conventions, where they differ. The conventions name
+# whoever serves the model, so Claude on Bedrock is Bedrock's.
+_PROVIDER_NAMES = {
+    "amazon_bedrock": "aws.bedrock",
+    "anthropic-bedrock": "aws.bedrock",
+    "anthropic-mantle": "aws.bedrock",
+    "azure": "azure.ai.openai",
+    "google_genai": "gcp.gemini",
+    "google_vertexai": "gcp.vertex_ai",
+    "ibm": "ibm.watsonx.ai",
+    "mistral": "mistral_ai",
+    "openai-codex": "openai",
+    "openai-mantle": "aws.bedrock",
+    "xai": "x_ai",
+}
 
 
 def instrument(tracer_provider: trace.TracerProvider | None = None) -> None:
@@ -140,7 +155,7 @@ def _operation(rules: Rules) -> dict[str, str]:
     if rules.provider:
         return {
             "gen_ai.operation.name": "chat",
-            "gen_ai.provider.name": rules.provider,
+            "gen_ai.provider.name": _PROVIDER_NAMES.get(rules.provider, rules.provider),
             "gen_ai.request.model": rules.name,
         }
     return {}

@@ -1,4 +1,4 @@
-"""ChatAnthropic, made to keep the usage that opens a stream.
+"""ChatAnthropic, made to keep the usage that opens a stream, and to raise an error that came with status 200.
 
 langchain-anthropic reads usage only from a stream's last event. There, compatible servers leave out the
 input tokens, and Anthropic's own leaves out how long a cache write lasts, which sets its price.
@@ -19,3 +19,10 @@ class ChatAnthropic(langchain_anthropic.ChatAnthropic):
         if event.type == "message_start" and made[0] is not None and event.message.usage:
             made[0].response_metadata[OPENING_USAGE] = event.message.usage.model_dump(exclude_none=True)
         return made
+
+    def _format_output(self, data: Any, **keywords: Any) -> Any:
+        if error := getattr(
+            data, "error", None
+        ):  # a gateway's. LangChain would trip over the lack of content
+            raise ValueError(error)
+        return super()._format_output(data, **keywords)

@@ -2,21 +2,45 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import suppress
+from importlib.util import find_spec
 from typing import Any
 
 from langchain_core.messages import AIMessage
 
 from retoma.models._identity import Target
 
+# Given a `model_version`, LangChain appends it to a name that may already end in it.
+_DOUBLED_DATE = re.compile(r"(-\d{4}-\d\d-\d\d)\1$")
+_unpriced_deployments: set[Target] = set()
+
 
 def is_priced(target: Target) -> bool:
+    """An Azure deployment counts as priced until a reply has shown that it is not."""
+    if _is_deployment(target) and find_spec("genai_prices"):
+        return target not in _unpriced_deployments
     return _price(target, {}, None) is not None
 
 
 def cost(target: Target, reply: AIMessage) -> float | None:
     """In dollars, or None if the model has no known price."""
-    return _price(target, _counts(reply.usage_metadata), reply.response_metadata.get("service_tier"))
+    facts = reply.response_metadata
+    counts, tier = _counts(reply.usage_metadata), facts.get("service_tier")
+    if not _is_deployment(target):
+        return _price(target, counts, tier)
+    # A deployment is named as its owner likes, even after another model. Its reply says what it runs.
+    served = _DOUBLED_DATE.sub(r"\1", facts.get("model_name") or target.name)
+    price = _price(target._replace(name=served), counts, tier)
+    if price is None:
+        price = _price(target, counts, tier)
+    if price is None:
+        _unpriced_deployments.add(target)
+    return price
+
+
+def _is_deployment(target: Target) -> bool:
+    return target.provider == "azure"
 
 
 def _counts(usage: Any) -> dict[str, int]:

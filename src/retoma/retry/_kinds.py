@@ -21,6 +21,10 @@ TRANSIENT = Verdict("transient", "The failure is likely to pass: try again.")
 CONNECTION = Verdict("transient", "The connection failed: try again, and check the address if it persists.")
 TIMEOUT = Verdict("transient", "The call took too long: try again, or allow it more time.")
 QUOTA = Verdict("permanent", "The quota or spend limit is used up: raise it or add credit, then resume.")
+DAILY_QUOTA = Verdict("permanent", "The quota for the day is used up: raise it or wait a day, then resume.")
+OVER_THE_LIMIT = Verdict(
+    "permanent", "The request alone exceeds the rate limit: shorten it or raise the limit, then resume."
+)
 CREDENTIALS = Verdict("permanent", "The credentials are missing or were refused: fix them, then resume.")
 FORBIDDEN = Verdict("permanent", "The credentials do not allow this call: grant access, then resume.")
 NOT_FOUND = Verdict("permanent", "The server has no such thing: check the URL or model name, then resume.")
@@ -70,11 +74,13 @@ QUOTA_CODES = frozenset(
 
 # An error inside a stream has status 200 or none, so only its code tells what it is.
 BY_CODE = {
+    "API_KEY_INVALID": CREDENTIALS,
     "api_error": TRANSIENT,
     "authentication_error": CREDENTIALS,
     "conflict_error": TRANSIENT,
     "context_length_exceeded": TOO_LARGE,
     "invalid_api_key": CREDENTIALS,
+    "invalid_prompt": REJECTED,
     "invalid_request_error": REJECTED,
     "not_found_error": NOT_FOUND,
     "overloaded_error": OVERLOADED,
@@ -87,7 +93,42 @@ BY_CODE = {
     "timeout_error": TIMEOUT,
 }
 
-# Keys are as `_evidence.class_names` gives them. An error's most specific listed class decides.
+# Bedrock's errors, and the names under which botocore knows the rest of AWS to throttle or time out.
+BY_AWS_CODE = {
+    "ExpiredTokenException": CREDENTIALS,
+    "InternalServerException": TRANSIENT,
+    "ModelErrorException": TRANSIENT,
+    "ModelNotReadyException": OVERLOADED,
+    "ModelStreamErrorException": TRANSIENT,
+    "ModelTimeoutException": TIMEOUT,
+    "PriorRequestNotComplete": TRANSIENT,
+    "RequestTimeout": TIMEOUT,
+    "RequestTimeoutException": TIMEOUT,
+    "ServiceQuotaExceededException": QUOTA,
+    "ServiceUnavailableException": OVERLOADED,
+    "TransactionInProgressException": TRANSIENT,
+    "UnrecognizedClientException": CREDENTIALS,
+    "ValidationException": REJECTED,
+    **dict.fromkeys(
+        (
+            "BandwidthLimitExceeded",
+            "EC2ThrottledException",
+            "LimitExceededException",
+            "ProvisionedThroughputExceededException",
+            "RequestLimitExceeded",
+            "RequestThrottled",
+            "RequestThrottledException",
+            "SlowDown",
+            "ThrottledException",
+            "Throttling",
+            "ThrottlingException",
+            "TooManyRequestsException",
+        ),
+        RATE_LIMITED,
+    ),
+}
+
+# Keys are as `_reading.class_names` gives them. An error's most specific listed class decides.
 BY_CLASS = {
     "aiohttp.ClientConnectionError": CONNECTION,
     "aiohttp.ClientPayloadError": CONNECTION,
@@ -96,8 +137,20 @@ BY_CLASS = {
     "anthropic.CredentialsError": CREDENTIALS,
     "anthropic.RetryableError": TRANSIENT,
     "asyncio.IncompleteReadError": CONNECTION,
+    "botocore.ConnectTimeoutError": TIMEOUT,
+    "botocore.ConnectionError": CONNECTION,
+    "botocore.HTTPClientError": CONNECTION,
+    "botocore.IncompleteReadError": CONNECTION,
+    "botocore.NoAuthTokenError": CREDENTIALS,
+    "botocore.NoCredentialsError": CREDENTIALS,
+    "botocore.NoRegionError": MALFORMED,
+    "botocore.ParamValidationError": REJECTED,
+    "botocore.PartialCredentialsError": CREDENTIALS,
+    "botocore.ReadTimeoutError": TIMEOUT,
+    "botocore.SSOError": CREDENTIALS,
     "builtins.ConnectionError": CONNECTION,
     "builtins.TimeoutError": TIMEOUT,
+    "google.DefaultCredentialsError": CREDENTIALS,
     "http.BadStatusLine": CONNECTION,
     "http.IncompleteRead": CONNECTION,
     "http.InvalidURL": MALFORMED,

@@ -141,10 +141,12 @@ def _add_note(error: Exception, note: str) -> None:
 def _warn_of_sdk_retries(policy: RetryPolicy, error: Exception) -> None:
     requests = 1 + max(map(evidence.sdk_retries, evidence.related(error)))
     if requests > 1 and policy.max_attempts > 1 and _is_first_warning(policy):
+        is_aws = any(map(evidence.aws_code, evidence.related(error)))
+        setting = 'Config(retries={"total_max_attempts": 1})' if is_aws else "max_retries=0"
         warnings.warn(
             f"The provider's SDK retries underneath this RetryPolicy: {policy.max_attempts} attempts of "
             f"{requests} requests each make up to {policy.max_attempts * requests} requests. "
-            "Create the client with max_retries=0.",
+            f"Create the client with {setting}.",
             RetomaWarning,
             stacklevel=2,
         )

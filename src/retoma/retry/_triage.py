@@ -8,7 +8,9 @@ from dataclasses import dataclass, replace
 from retoma.errors import GraphBubbleUp, RetomaError
 from retoma.retry import _evidence as evidence
 from retoma.retry import _kinds as kinds
+from retoma.retry._bodies import said
 from retoma.retry._kinds import Kind, Verdict
+from retoma.retry._reading import attribute, class_names
 
 _GRAVEST_FIRST: tuple[Kind, ...] = ("bug", "permanent", "rate_limited", "overloaded", "transient", "unknown")
 
@@ -32,9 +34,9 @@ class Diagnosis:
 def triage(error: BaseException) -> Diagnosis:
     """Say what kind of failure `error` is, and whether trying again can help. Never raises.
 
-    It knows the errors of the Anthropic and OpenAI SDKs, LangChain, httpx, httpx2, requests and the
-    standard library. An error raised from one of those is judged as that one. An exception group is
-    retryable only if all its members are.
+    It knows the errors of the SDKs of Anthropic, OpenAI, Google and AWS, and of LangChain, httpx, httpx2,
+    requests and the standard library. An error raised from one of those is judged as that one. An
+    exception group is retryable only if all its members are.
     """
     return examine(error)[0]
 
@@ -111,10 +113,12 @@ def _behind(verdict: Verdict, error: BaseException) -> tuple[Verdict, BaseExcept
 
 def _by_response(error: BaseException) -> Verdict | None:
     codes, status = evidence.codes(error), evidence.status(error)
-    if not kinds.QUOTA_CODES.isdisjoint(codes):
-        return kinds.QUOTA
+    if verdict := _whatever_the_status(error, codes):
+        return verdict
     by_code = next((kinds.BY_CODE[code] for code in codes if code in kinds.BY_CODE), None)
-    if status is None or status < 300:
+    if status is None or status < 300:  # the answer began well, so only its body tells what went wrong
+        status = evidence.status_in_body(error)
+    if status is None:
         return by_code
     if status in kinds.BY_STATUS:
         return kinds.BY_STATUS[status]
@@ -123,15 +127,26 @@ def _by_response(error: BaseException) -> Verdict | None:
     return by_code if by_code and by_code.kind == "permanent" else kinds.REJECTED
 
 
+def _whatever_the_status(error: BaseException, codes: list[str]) -> Verdict | None:
+    """A 429 may be one that no wait cures, and most of AWS throttles with a 400."""
+    if not kinds.QUOTA_CODES.isdisjoint(codes):
+        return kinds.QUOTA
+    if evidence.daily_quota_is_spent(error):
+        return kinds.DAILY_QUOTA
+    if evidence.exceeds_whole_limit(error):
+        return kinds.OVER_THE_LIMIT
+    return kinds.BY_AWS_CODE.get(evidence.aws_code(error) or "")
+
+
 def _by_class(error: BaseException) -> Verdict | None:
-    names = evidence.class_names(error)
-    reason = evidence.attribute(error, "reason")
+    names = class_names(error)
+    reason = attribute(error, "reason")
     if "urllib.URLError" in names and str(reason).startswith(kinds.URLLIB_BAD_URL):
         return kinds.MALFORMED
     for name in names:
         if name in kinds.BY_CLASS:
             return kinds.BY_CLASS[name]
-    if "langchain_core.ModelError" in names and evidence.attribute(error, "is_retryable"):
+    if "langchain_core.ModelError" in names and attribute(error, "is_retryable"):
         return kinds.TRANSIENT
     if isinstance(error, OSError) and error.errno in kinds.NETWORK_ERRNOS:
         return kinds.CONNECTION
@@ -139,6 +154,8 @@ def _by_class(error: BaseException) -> Verdict | None:
 
 
 def _by_builtin_class(error: BaseException) -> Verdict:
+    if isinstance(error, ValueError) and said(error).get("message"):  # a provider's, with a code new to us
+        return kinds.UNKNOWN
     if isinstance(error, kinds.BUGS):
         return kinds.BUG
     return kinds.SYSTEM if isinstance(error, OSError) else kinds.UNKNOWN
