@@ -91,7 +91,8 @@ def test_a_removed_reducer_is_news_only_once(drive):
 @pytest.mark.parametrize("called", [False, True], ids=["as a node", "called in a node"])
 def test_a_subgraphs_renamed_key_stops_a_strict_run_and_warns_another(called, drive):
     def deploy(key, **options):
-        inner = chain(schema(**{key: int}), set=lambda _: {key: 30}, ask=ask).compile()
+        update = {key: 30}  # a closure over the name itself would draw the warning for another graph too
+        inner = chain(schema(**{key: int}), set=lambda _: update, ask=ask).compile()
         return chain(schema(), inner=(lambda s: inner.invoke(s)) if called else inner).compile(
             saver, **options
         )

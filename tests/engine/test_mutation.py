@@ -227,7 +227,7 @@ def test_a_subgraphs_node_restarts_on_the_state_that_it_found(opening, drive):
 
 def test_a_step_of_a_long_chat_does_not_encode_the_history(monkeypatch):
     sizes, encode = [], mutations.encode
-    monkeypatch.setattr(mutations, "encode", lambda value: sizes.append(len(data := encode(value))) or data)
+    monkeypatch.setattr(mutations, "encode", lambda *args: sizes.append(len(data := encode(*args))) or data)
     graph = chain(Bank, idle_first=idle, talk=lambda _: {"ledger": [{"text": "x" * 100}]}, idle=idle)
     graph.add_conditional_edges("idle", lambda state: "talk" if len(state["ledger"]) < 500 else END)
     app = graph.compile(InMemorySaver())

@@ -3,15 +3,17 @@
 import asyncio
 from dataclasses import dataclass
 from types import SimpleNamespace
+from uuid import uuid4
 
 import pytest
 from support.driving import config
-from support.placing import GO, chain
+from support.placing import GO, State, chain
 
 from retoma import effect
 from retoma.checkpoint.memory import InMemorySaver
 from retoma.errors import RetomaWarning, StrictModeError
 from retoma.func import task
+from retoma.graph import START, StateGraph
 from retoma.types import Command, interrupt
 
 YES = Command(resume="yes")
@@ -69,6 +71,10 @@ def graph_of(out):
     return chain(lambda state: {"out": out}).compile()
 
 
+def around(graph):
+    return StateGraph(State).add_node("inner", graph).add_edge(START, "inner").compile()
+
+
 BY_CONFIG = chain(lambda state, config: {"out": config["configurable"]["user"]}).compile()
 BY_CONTEXT = chain(lambda state, runtime: {"out": runtime.context.user}).compile()
 
@@ -80,6 +86,7 @@ CALLS = {
     "default": lambda n: effect(lambda n=n: n)(),
     "object given to a task": lambda n: read_job(Job(n)).result(),
     "graph from a factory": lambda n: graph_of(n).invoke(GO)["out"],
+    "graph around one": lambda n: around(graph_of(n)).invoke(GO)["out"],
     "graph's config": lambda n: BY_CONFIG.invoke(GO, {"configurable": {"user": n}})["out"],
     "graph's context": lambda n: BY_CONTEXT.invoke(GO, context=SimpleNamespace(user=n))["out"],
 }
@@ -125,6 +132,19 @@ def test_a_new_thread_id_for_a_subgraph_makes_no_other_call():
         return BY_CONFIG.invoke(GO, {"configurable": {"user": 1, "thread_id": thread}})["out"]
 
     assert restart(lambda: call("a"), lambda: call("b")) == 1
+
+
+def test_a_prompt_is_known_by_its_words_and_not_by_its_id():
+    from langchain_core.messages import SystemMessage
+
+    def ask(role):
+        prompt = SystemMessage(role, id=str(uuid4()))
+        return chain(lambda state: {"out": prompt.content}).compile().invoke(GO)["out"]
+
+    assert restart(lambda: [ask("critic"), ask("fan")], lambda: [ask("fan"), ask("critic")]) == [
+        "fan",
+        "critic",
+    ]
 
 
 def test_agents_that_differ_in_their_prompts_keep_their_own_replies():

@@ -10,6 +10,7 @@ from support.driving import config
 from support.placing import GO, chain
 
 from retoma import effect
+from retoma._io.requests import Blocking
 from retoma._running import order
 from retoma.checkpoint.memory import InMemorySaver
 from retoma.errors import RetomaWarning
@@ -64,9 +65,15 @@ def test_the_first_to_finish_is_first_again(kind, finishing):
 
 @pytest.mark.parametrize("finishing", ORDERS)
 @pytest.mark.parametrize("kind", ["pool", "task"])
-def test_threads_return_in_the_same_order(kind, finishing, saver):
+def test_threads_return_in_the_same_order(kind, finishing, saver, monkeypatch):
     gates = {shop: threading.Event() for shop in SHOPS}
     together, calls = threading.Barrier(len(SHOPS)), []
+    results_seen = threading.Semaphore(0)
+    # However busy the machine is, the pause between two results lasts until the node has seen the first.
+    monkeypatch.setattr(
+        order, "StandAside", lambda seconds: Blocking(lambda: results_seen.acquire(timeout=20))
+    )
+    monkeypatch.setattr(order, "PATIENCE_SECONDS", 20)
 
     def quote(shop):
         calls.append(shop)
@@ -81,11 +88,13 @@ def test_threads_return_in_the_same_order(kind, finishing, saver):
             for shop in finishing:
                 gates[shop].set()
                 seen += next(arriving).result()
+                results_seen.release()
         interrupt("go on?")
         return {"out": seen}
 
     app = chain(node).compile(saver, strict=True)
     app.invoke(GO, config())
+    results_seen = threading.Semaphore(0)
     assert (app.invoke(YES, config())["out"], len(calls)) == (finishing, 3)
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import operator
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, NotRequired, TypedDict
 
 import pytest
@@ -13,6 +14,7 @@ from support.tool_calls import alone, answers, asking, call
 import retoma
 from retoma.checkpoint.memory import InMemorySaver
 from retoma.diagnostics._check import check
+from retoma.errors import RetomaWarning
 from retoma.func import entrypoint, task
 from retoma.graph import END, START, StateGraph
 from retoma.prebuilt import ToolNode
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 
     from langchain_core.runnables import RunnableConfig
 
+    from retoma.graph.message import Messages
     from retoma.managed import RemainingSteps
     from retoma.runtime import Runtime
 
@@ -97,6 +100,50 @@ def test_a_missing_reducer_is_refused():
 
     with pytest.raises(NameError, match="'log' may have a reducer in `add`"):
         StateGraph(State)
+
+
+def test_a_missing_type_that_may_hold_a_reducer_is_warned_of():
+    class State(TypedDict):
+        log: NotRequired[Messages]
+
+    with pytest.warns(RetomaWarning, match="'log' has the type Messages, which is not defined"):
+        StateGraph(State)
+
+
+def last(value, write, count):
+    return [*value, *write][-count:]
+
+
+def closure(count):
+    def keep(value, write):
+        return last(value, write, count)
+
+    return keep
+
+
+class Window:
+    def __init__(self, count):
+        self.count = count
+
+    def __call__(self, value, write):
+        return last(value, write, self.count)
+
+
+@pytest.mark.parametrize("keep_last", [closure, Window, lambda count: partial(last, count=count)])
+def test_an_inherited_reducer_from_a_factory_agrees_with_itself(keep_last):
+    class Input(TypedDict):
+        log: Annotated[list, keep_last(2)]
+
+    class State(Input):
+        note: str
+
+    class Other(TypedDict):
+        log: Annotated[list, keep_last(3)]
+
+    builder = StateGraph(State, input_schema=Input).add_node("node", lambda state: {"log": [3]})
+    assert builder.add_edge(START, "node").compile().invoke({"log": [1, 2]}) == {"log": [2, 3]}
+    with pytest.raises(ValueError, match="schemas disagree"):
+        StateGraph(State, input_schema=Other)
 
 
 def test_nodes_routers_and_handlers_are_run_drawn_and_checked(drive):

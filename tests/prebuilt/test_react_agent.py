@@ -13,6 +13,7 @@ from support.driving import config
 from support.tool_calls import Scripted, answers, asking, call
 
 from retoma import Budget, open_checkpointer
+from retoma._threads import report
 from retoma.errors import BudgetExceededError, RetomaWarning
 from retoma.prebuilt import ToolNode, create_react_agent
 from retoma.prebuilt.chat_agent_executor import AgentState, AgentStatePydantic
@@ -270,6 +271,7 @@ def test_a_call_that_an_edit_removes_or_answers_does_not_run(drive, saver, remov
         ended = drive.invoke(agent, Command(resume=True), config())
     assert (answers(ended), paid) == (["2"] if removed else ["2", "refused"], [])
     assert ended["messages"][-1].content == "done"
+    assert "pay (b) was not run" in str(report.Report.open(saver._backend, "t").everything()["warnings"])
 
 
 def test_a_command_edits_a_call_at_a_breakpoint(drive, saver):

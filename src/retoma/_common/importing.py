@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 
-def after_import(name: str, act: Callable[[], None]) -> None:
+def after_import(name: str, act: Callable[[], object]) -> None:
     """Call `act` as soon as the module `name` has been imported, which may be now, or never."""
     if name in sys.modules:
         act()
@@ -21,7 +21,7 @@ def after_import(name: str, act: Callable[[], None]) -> None:
 class _Watcher:
     """A finder that leaves the search to the others, and stands in for the loader that they choose."""
 
-    def __init__(self, name: str, act: Callable[[], None]) -> None:
+    def __init__(self, name: str, act: Callable[[], object]) -> None:
         self._name, self._act = name, act
         self._searching = False
 
@@ -39,7 +39,7 @@ class _Watcher:
 
 
 class _ThenAct:
-    def __init__(self, loader: Any, act: Callable[[], None]) -> None:
+    def __init__(self, loader: Any, act: Callable[[], object]) -> None:
         self._loader, self._act = loader, act
 
     def __getattr__(self, name: str) -> Any:

@@ -12,9 +12,8 @@ from functools import partial
 from typing import Any
 
 from retoma._common.secrets import storable_metadata
-from retoma._engine.plan import Plan
+from retoma._engine.plan import Node, Plan
 from retoma._running import labels
-from retoma._running.action import Action
 from retoma.constants import START
 
 Marks = Mapping[str, str]
@@ -22,11 +21,9 @@ Marks = Mapping[str, str]
 
 def of_call(plan: Plan, configurable: Mapping[str, Any], context: Any) -> Marks:
     """`configurable` and `context` are what the call sets itself, rather than inherits."""
-    if plan.marks is None:
-        plan.marks = {name: labels.digest(_of_action(node.action)) for name, node in plan.nodes.items()}
     # Only the scalars, and no secrets: clients and tokens are new in every process.
     settings = storable_metadata({"configurable": configurable, "metadata": labels.fields_of(context)})
-    return {**plan.marks, START: labels.digest(sorted(settings.items()))}
+    return {**_of_plan(plan), START: labels.digest(sorted(settings.items()))}
 
 
 def differ(old: Marks | None, new: Marks) -> bool:
@@ -34,7 +31,16 @@ def differ(old: Marks | None, new: Marks) -> bool:
     return any(new.get(name, mark) != mark for name, mark in (old or {}).items())
 
 
-def _of_action(action: Action) -> list[str]:
+def _of_plan(plan: Plan) -> Marks:
+    if plan.marks is None:
+        plan.marks = {name: labels.digest(_of_node(node)) for name, node in plan.nodes.items()}
+    return plan.marks
+
+
+def _of_node(node: Node) -> list[str]:
+    action = node.action
+    if action.program and (inner := node.subgraph()):  # the node is itself a graph
+        return [inner.name, *_of_plan(inner).values()]
     if action.program:  # a prebuilt node, whose object holds its prompt
         owner = getattr(action.program, "__self__", None)
         parts = [owner, *labels.fields_of(owner).values()]

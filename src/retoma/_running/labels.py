@@ -58,6 +58,8 @@ def of_values(values: Iterable[Any]) -> list[str]:
     for value in values:
         if _is_text(value):
             found.append(str(value))
+        elif str(type(value).__module__).startswith("langchain_core.messages"):
+            found.append(_text_of_message(value))
         else:
             found += [str(item) for name, item in fields_of(value).items() if _is_an_id(name, item)]
     return found
@@ -78,6 +80,13 @@ def fields_of(value: Any) -> dict[str, Any]:
     with suppress(Exception):
         found.update(object.__getattribute__(value, "__dict__"))
     return found
+
+
+def _text_of_message(message: Any) -> str:
+    """A prompt is known by its words. Its id, and those of its blocks, are drawn anew in every process."""
+    content = fields_of(message).get("content", "")
+    blocks = content if isinstance(content, list) else [content]
+    return "".join(str(block.get("text", "") if isinstance(block, dict) else block) for block in blocks)
 
 
 def _is_text(value: Any) -> bool:

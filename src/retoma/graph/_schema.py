@@ -218,6 +218,11 @@ _QUALIFIERS = ("Required", "NotRequired", "ReadOnly")
 
 def _key(name: str, base: Any, extras: list[Any], default: Callable[[], Any] | None) -> Key:
     channel = _channel(name, base, extras)
+    if isinstance(base, Missing) and type(channel) is LastValue:
+        warn(
+            f"Key {name!r} has the type {base.__name__}, which is not defined at run time. If that holds a "
+            "reducer, it is ignored. Import the name outside `if TYPE_CHECKING:`."
+        )
     if not rules_of(channel).reduces:
         return Key(name, channel)
     reducer = getattr(channel, "operator", None)

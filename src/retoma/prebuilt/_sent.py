@@ -7,8 +7,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 
-from retoma._common.reporting import warn
-from retoma._engine.task import task_of
+from retoma._engine.task import Task, task_of
 from retoma._io.drivers import Program
 from retoma._running.action import Action, Call
 from retoma._running.scope import Scope
@@ -21,7 +20,7 @@ def following_edits(tools: Action) -> Action:
     def program(scope: Scope, input: Any) -> Program[Any]:
         if (task := task_of(scope)).send:
             messages, (sent, _) = task.graph.values.get("messages", ()), unpack(input, "messages")
-            calls = [call for one in sent if (call := _as_it_stands(one, messages))]
+            calls = [call for one in sent if (call := _as_it_stands(one, messages, task))]
             if not calls:
                 return None
             input = input if calls == sent else calls
@@ -32,7 +31,7 @@ def following_edits(tools: Action) -> Action:
     return Action(tools.name, program=program)
 
 
-def _as_it_stands(sent: ToolCall, messages: Sequence[Any]) -> ToolCall | None:
+def _as_it_stands(sent: ToolCall, messages: Sequence[Any], task: Task) -> ToolCall | None:
     answers = 0
     for message in reversed(messages):
         if isinstance(message, ToolMessage):
@@ -43,5 +42,8 @@ def _as_it_stands(sent: ToolCall, messages: Sequence[Any]) -> ToolCall | None:
                 return sent if sent in same else same[0]
             if same:
                 break
-    warn(f"The tool call {sent['name']} ({sent['id']}) was not run: an edit has answered or removed it.")
+    task.run.warn(
+        f"The tool call {sent['name']} ({sent['id']}) was not run: an edit has answered or removed it.",
+        task.name,
+    )
     return None
