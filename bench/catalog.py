@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from bench import crowd, growth, peers, postgres, workloads
+from bench import crowd, growth, limits, peers, postgres, workloads
 from bench.trial import Measurement
 
 
@@ -34,6 +34,7 @@ class Workload(NamedTuple):
 
 
 LANGGRAPH, SMALL, LARGE = "LangGraph", "small", "large"
+ALLOWED = "allowed"
 FLOORS = ("bare loop", "bare commit")
 
 _LANGGRAPH_NEEDS = ("langgraph.graph", "langgraph.checkpoint.sqlite")
@@ -147,5 +148,23 @@ _GROWTH = (
     growing("grow_threads", "threads finished by one process", growth.threads, size=100_000),
 )
 
+# A call starts a moment after its turn, so a second may hold one that belongs to the second before.
+_WITHIN_THE_LIMIT = {"most calls in 1 s": 1 + 1 / limits.CALLS, "time for each call": 1.25}
+
+
+def shared_limit(name: str, where: str, measurement: Measurement, needs: tuple[str, ...] = ()) -> Workload:
+    """A workload whose processes must together keep to one limit, and get most of what it allows."""
+    allowed = Side(ALLOWED, limits.allowed, 400, needs)
+    ours = Side("retoma", measurement, allowed.size, needs, at_most=_WITHIN_THE_LIMIT)
+    about = f"{limits.PROCESSES} processes share {limits.CALLS} calls a second, on {where}"
+    return Workload(name, about, 1, (allowed, ours))
+
+
+_LIMITS = (
+    shared_limit("limit_sqlite", "SQLite", limits.on_sqlite),
+    shared_limit("limit_postgres", "Postgres", limits.on_postgres, postgres.NEEDS),
+)
+
 # Another database gets a module of measurements, and a group of its own here.
-WORKLOADS = {workload.name: workload for workload in (*_IN_MEMORY, *_ON_SQLITE, *_ON_POSTGRES, *_GROWTH)}
+_GROUPS = (_IN_MEMORY, _ON_SQLITE, _ON_POSTGRES, _GROWTH, _LIMITS)
+WORKLOADS = {workload.name: workload for group in _GROUPS for workload in group}

@@ -34,14 +34,14 @@ def version() -> str | None:
 
 
 @contextmanager
-def _database() -> Iterator[str]:
+def database() -> Iterator[str]:
     with _servers.Postgres(fsync=True) as server:
         yield server.new_database()
 
 
 def loop(trial: Trial) -> Figures:
     savers = module(trial, "checkpoint.postgres").PostgresSaver
-    with _database() as url, savers.from_conn_string(url) as saver:
+    with database() as url, savers.from_conn_string(url) as saver:
         saver.setup()
         app = cycle(trial, Counter, bump, trial.size).compile(checkpointer=saver)
         app.invoke({"n": trial.size - 10}, config("warm-up"), durability="sync")
@@ -51,7 +51,7 @@ def loop(trial: Trial) -> Figures:
 
 
 def crowd(trial: Trial) -> Figures:
-    with _database() as url:
+    with database() as url:
         return asyncio.run(_crowd(trial, url))
 
 
@@ -111,7 +111,7 @@ def _dbos() -> Iterator[Callable[[str, int], Any]]:
         with SetWorkflowID(name):
             return workflow(steps)
 
-    with _database() as url:
+    with database() as url:
         settings: Any = {"system_database_url": url, "sys_db_pool_size": _CONNECTIONS, "log_level": "ERROR"}
         DBOS(config={"name": "bench", **settings})
         step, workflow = DBOS.step()(bump), DBOS.workflow()(count)

@@ -11,7 +11,7 @@ from importlib import metadata
 from pathlib import Path
 
 from bench import postgres
-from bench.catalog import FLOORS, LANGGRAPH, LARGE
+from bench.catalog import ALLOWED, FLOORS, LANGGRAPH, LARGE
 from bench.running import Row, missing
 from bench.trial import UNITS
 
@@ -97,7 +97,8 @@ def markdown(rows: Sequence[Row], chart: str, verdict: str) -> str:
     versus = [row for row in rows if row.side.name == LANGGRAPH]
     growth = [row for row in rows if row.side.name == LARGE]
     floors = [row for row in rows if row.side.name in FLOORS]
-    peers = [row for row in rows if row not in versus + growth + floors]
+    limits = [row for row in rows if row.workload.sides[0].name == ALLOWED]
+    peers = [row for row in rows if row not in versus + growth + floors + limits]
     parts = (
         f"Measured with `make bench` on {hardware()}; {_versions()}.",
         verdict.replace("\n", " "),
@@ -117,6 +118,8 @@ def markdown(rows: Sequence[Row], chart: str, verdict: str) -> str:
         "### At ten times the size",
         "Time, CPU time, disk and peak memory are for one step, turn, Send or thread. The rest are totals.",
         _table("Workload, Figure, Small, Large, Large ÷ small, Target", _described(growth)),
+        "### Against a stated limit",
+        _table("Workload, Figure, Allowed, retoma, retoma ÷ allowed, Target", _described(limits)),
     )
     return "\n\n".join(parts)
 

@@ -41,6 +41,8 @@ UNITS = {
     "page of paused threads": "s",
     "process size": "B",
     "live allocations": "",
+    "most calls in 1 s": "",
+    "time for each call": "s",
 }
 
 

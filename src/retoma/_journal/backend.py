@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeVar
 from retoma._io import process
 from retoma._io.drivers import Program, Request
 from retoma._io.requests import Blocking
+from retoma._journal.limits import SharedLimits
 from retoma._journal.unimported import UnimportedThreads
 from retoma.errors import StorageError, ThreadBusyError
 
@@ -99,6 +100,7 @@ class Backend(ABC):
     def __init__(self) -> None:
         self.abandoned: set[str] = set()
         """Threads whose run has lost its consumer, and is about to let go."""
+        self.limits = SharedLimits()
 
     @abstractmethod
     def acquire(self, lease: Lease) -> Request | None:

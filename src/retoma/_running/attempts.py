@@ -8,9 +8,9 @@ from typing import Any
 
 from retoma._io.drivers import Program
 from retoma._journal.records import Failed
+from retoma._running import pacing
 from retoma._running.scope import Host, is_fault
 from retoma.retry import RateLimit, RetryPolicy
-from retoma.retry._rate_limit import hold_back
 from retoma.retry._rules import hold_for, next_wait
 
 
@@ -45,7 +45,7 @@ def attempts(
             failures += 1
             wait = next_wait(policies, error, failures, since=since)
             if limit and (hold := hold_for(error, wait)):
-                hold_back(limit, hold)
+                yield from pacing.hold(run, limit, hold)
             if wait is None:
                 run.given_up.add(key)
                 raise

@@ -16,12 +16,11 @@ from retoma._io.requests import Sleep
 from retoma._journal.log import Log, RunOver
 from retoma._journal.progress import Progress, Spent
 from retoma._journal.records import Patch, Record, Warned
-from retoma._running import budgets
+from retoma._running import budgets, pacing
 from retoma._running.hooks import Hook
 from retoma.budget import Budget
 from retoma.errors import GraphDrained, StrictModeError
 from retoma.retry import RateLimit
-from retoma.retry._rate_limit import take_slot
 from retoma.retry._rules import describe
 from retoma.runtime import RunControl
 
@@ -143,7 +142,8 @@ class Run:
             yield from self._nap(left)
 
     def take_turn(self, limit: RateLimit) -> Program[None]:
-        while (left := take_slot(limit)) > 0:
+        turn = pacing.Turn(self, limit)
+        while (left := (yield from turn.ask())) > 0:
             yield from self._nap(left)
 
     def check_still_wanted(self) -> None:

@@ -18,6 +18,7 @@ from retoma._db import Database, Schema
 from retoma._journal.backend import Backend, Thread
 from retoma._journal.unimported import UnimportedThreads
 from retoma.checkpoint._commits import Commits, Write
+from retoma.checkpoint._limits import SqlLimits
 
 # A record's `place` is its thread's number and its own in one integer, so that a thread is a range of
 # the primary key and a commit touches one b-tree.
@@ -65,6 +66,7 @@ class SqlBackend(Backend):
         self.database = database
         """What the journal is read through. It is written through a connection of its own."""
         self.unimported = UnimportedThreads(database)
+        self.limits = SqlLimits(database)
         self._commits = Commits(self._transact)
 
     @abstractmethod

@@ -108,6 +108,7 @@ class PostgresBackend(SqlBackend):
             self._to_release |= self._held
             self._held.clear()
             self.keep_up_leases()
+            self.limits.close()
             self._writer.close()
             self.database.close()
 

@@ -8,6 +8,7 @@ import weakref
 from retoma._db.sqlite import MEMORY, SqliteDatabase, storage_errors
 from retoma._db.sqlite.owners import Owners, owners_of
 from retoma._journal.backend import Thread
+from retoma._journal.limits import SharedLimits
 from retoma.checkpoint._commits import Commits
 from retoma.checkpoint._sql import TABLES, UPGRADED, journal_schema
 from retoma.checkpoint.sqlite._writes import SqliteWrites
@@ -29,6 +30,7 @@ class SqliteBackend(SqliteWrites):
         self.path = writer.path
         if self.path == MEMORY:
             super().__init__(writer, writer, Owners())
+            self.limits = SharedLimits()  # no other process can see this database
         else:
             reader = SqliteDatabase(self.path, SCHEMA)
             reader.open()
@@ -49,6 +51,7 @@ class SqliteBackend(SqliteWrites):
     def close(self) -> None:
         self._commits.commit()
         with self._commits.writing:
+            self.limits.close()
             self.database.close()
             self._writer.close()
 
