@@ -66,12 +66,12 @@ def graph(drive):
         except StopIteration as done:
             return {"out": done.value}
 
-    def graph(work, **options):
+    def graph(work, durable_models=None, budget=None, **options):
         async def node(state):
             return await awaiting(work)
 
         action = node if drive.name == "async" else lambda state: blocking(work)
         builder = StateGraph(State).add_node("node", action, **options).add_edge(START, "node")
-        return builder.compile(checkpointer=InMemorySaver())
+        return builder.compile(InMemorySaver(), durable_models=durable_models, budget=budget)
 
     return graph

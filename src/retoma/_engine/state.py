@@ -112,7 +112,8 @@ def merge_key(key: Key, value: Any, writes: _KeyWrites) -> Any:
     if overwrites:
         return overwrites[0][1]
     if not isinstance(key.channel, BinaryOperatorAggregate):  # it takes a step's writes together
-        return key.rules.merge(value, [write for _, write in writes])
+        value = key.rules.merge(value, [write for _, write in writes])
+        return key.prepare(value) if key.prepare else value  # the reducer may have made messages of dicts
     if (
         len(writes) > 1
         and key.concatenates

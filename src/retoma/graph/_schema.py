@@ -23,10 +23,10 @@ from retoma._common.annotations import (
 from retoma._common.reporting import warn
 from retoma._engine.plan import Factory, Key, Read
 from retoma._journal.codec import note_types
-from retoma.channels import BaseChannel, BinaryOperatorAggregate, LastValue
+from retoma.channels import BaseChannel, BinaryOperatorAggregate, DeltaChannel, LastValue
 from retoma.channels._rules import rules_of
 from retoma.graph._pydantic import aliases_of, fields_of, from_names, is_model, takes
-from retoma.graph.message import _prepared, add_messages
+from retoma.graph.message import _prepared, _with_ids, add_messages
 from retoma.managed.is_last_step import Managed
 
 ROOT = "__root__"
@@ -227,12 +227,13 @@ def _key(name: str, base: Any, extras: list[Any], default: Callable[[], Any] | N
         return Key(name, channel)
     reducer = getattr(channel, "operator", None)
     messages = getattr(reducer, "func", reducer) is add_messages
+    otherwise = _with_ids if isinstance(channel, DeltaChannel) else None
     return Key(
         name,
         channel,
         zero=_zero(base, reducer),
         default=default,
-        prepare=_prepared if messages else None,
+        prepare=_prepared if messages else otherwise,
         concatenates=reducer in (operator.add, operator.iadd, operator.concat, operator.iconcat),
         appends=messages,
     )

@@ -69,6 +69,12 @@ def assign_ids(write: object) -> None:
             message.id = _new_id()
 
 
+def _with_ids(value: Any) -> Any:
+    """For a `DeltaChannel`, which may hold anything. A reducer of messages there expects them to have ids."""
+    assign_ids(value)
+    return value
+
+
 def _prepared(write: Messages) -> Messages:
     """A write as it is recorded and streamed: a lone string, pair or dict as a message, and all with ids."""
     if isinstance(write, str | tuple | dict) and write:

@@ -5,7 +5,7 @@ Anywhere but in such a run, a wrapper only calls what it wraps.
 
 `batch`, bound tools, structured output and fallbacks all come down to `invoke` or `stream`. Those are
 recorded from outside, so that a replay tells the callbacks of no call. `generate` goes past them, and is
-caught further in, one prompt at a time.
+caught further in, one prompt at a time. So does `stream_events(version="v3")`, which is given a `Streamer`.
 """
 
 from __future__ import annotations
@@ -113,6 +113,19 @@ def _wrap_generate(generate: _Method, agenerate: _Method) -> tuple[_Method, _Met
 _WHOLE_RESULT = {"method": "generate"}  # its record holds more than a message, so it is another call
 
 
+def _wrap_events(start: _Method) -> _Method:
+    """For the sync method and the async one alike, since each only returns what the original does."""
+
+    def wrapper(self: BaseChatModel, input: Any, config: Any = None, **keywords: Any) -> Any:
+        from retoma.models._wrapping import Streamer
+
+        if not isinstance(self, Streamer) and _scope_to_record_in(self, config):
+            self = Streamer.of(self)
+        return start(self, input, config, **keywords)
+
+    return wrapper
+
+
 def _wrap_methods() -> None:
     for names, wrap in (
         (("invoke", "ainvoke"), _wrap_invoke),
@@ -122,6 +135,9 @@ def _wrap_methods() -> None:
         methods = [getattr(BaseChatModel, name) for name in names]
         for name, method, wrapper in zip(names, methods, wrap(*methods), strict=True):
             setattr(BaseChatModel, name, wraps(method)(wrapper))
+    for name in ("_chat_model_stream_v3", "_achat_model_stream_v3"):
+        if method := getattr(BaseChatModel, name, None):  # older releases of LangChain have neither
+            setattr(BaseChatModel, name, wraps(method)(_wrap_events(method)))
 
 
 _wrap_methods()

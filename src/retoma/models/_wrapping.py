@@ -9,7 +9,7 @@ from typing import Any
 
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
-from langchain_core.outputs import ChatGeneration, ChatResult
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.runnables import (
     Runnable,
     RunnableBinding,
@@ -24,6 +24,7 @@ from retoma._common.current import CURRENT
 from retoma._io.drivers import aiterate, arun, iterate, run
 from retoma._running import user_threads
 from retoma.models._calling import ModelCall
+from retoma.models._replies import as_chunk
 from retoma.retry import RateLimit, RetryPolicy
 
 _AnyRunnable = Runnable[Any, Any]
@@ -70,6 +71,12 @@ class DurableChatModel(BaseChatModel):
             async for chunk in source:
                 yield chunk
 
+    def _chat_model_stream_v3(self, *args: Any, **keywords: Any) -> Any:
+        return Streamer.of(self)._chat_model_stream_v3(*args, **keywords)
+
+    async def _achat_model_stream_v3(self, *args: Any, **keywords: Any) -> Any:
+        return await Streamer.of(self)._achat_model_stream_v3(*args, **keywords)
+
     def bind_tools(self, tools: Sequence[Any], **keywords: Any) -> _AnyRunnable:
         return make_durable(self.wrapped.bind_tools(tools, **keywords), self.policies, self.limit)
 
@@ -111,6 +118,45 @@ class DurableChatModel(BaseChatModel):
     @property
     def _llm_type(self) -> str:
         return self.wrapped._llm_type
+
+
+class Streamer(BaseChatModel):
+    """Serves `stream_events(version="v3")` from a model's `stream`, which that would otherwise go past."""
+
+    model: BaseChatModel
+
+    @classmethod
+    def of(cls, model: BaseChatModel) -> Streamer:
+        return cls(model=model, name=model.get_name(), tags=model.tags, metadata=model.metadata)
+
+    def _stream(
+        self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **keywords: Any
+    ) -> Iterator[ChatGenerationChunk]:
+        for chunk in self.model.stream(messages, {"callbacks": []}, stop=stop, **keywords):
+            yield _generation_chunk(chunk)
+
+    async def _astream(
+        self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **keywords: Any
+    ) -> AsyncIterator[ChatGenerationChunk]:
+        async for chunk in self.model.astream(messages, {"callbacks": []}, stop=stop, **keywords):
+            yield _generation_chunk(chunk)
+
+    def _generate(
+        self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **keywords: Any
+    ) -> ChatResult:
+        return _result(self.model.invoke(messages, {"callbacks": []}, stop=stop, **keywords))
+
+    def _get_ls_params(self, *args: Any, **keywords: Any) -> Any:
+        return self.model._get_ls_params(*args, **keywords)
+
+    @property
+    def _llm_type(self) -> str:
+        return self.model._llm_type
+
+
+def _generation_chunk(chunk: AIMessage) -> ChatGenerationChunk:
+    """A model that cannot stream gives a whole message."""
+    return ChatGenerationChunk(message=chunk if isinstance(chunk, AIMessageChunk) else as_chunk(chunk))
 
 
 def _result(reply: AIMessage) -> ChatResult:
