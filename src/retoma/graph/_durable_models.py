@@ -1,4 +1,7 @@
-"""The switch for journaling chat models that nobody wrapped. `models/_automatic.py` does the work."""
+"""The switch for journaling chat models and tools that nobody wrapped.
+
+`models/_automatic.py` and `_durable_tools.py` do the work.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +11,7 @@ from importlib import import_module
 from retoma._common.importing import after_import
 from retoma._engine.task import task_of
 from retoma._running.scope import Scope
+from retoma.graph._durable_tools import wrap_tools
 
 _by_default = False
 
@@ -30,12 +34,13 @@ def checked(durable_models: bool | None) -> bool | None:
     if not isinstance(durable_models, bool | None):
         raise TypeError(f"durable_models takes True or False, not {durable_models!r}.")
     if durable_models:
-        _watch_chat_models()
+        _watch_langchain()
     return durable_models
 
 
 @cache
-def _watch_chat_models() -> None:
+def _watch_langchain() -> None:
+    after_import("langchain_core.tools.base", lambda: wrap_tools(is_on))
     # By name, since it is a layer up and needs LangChain, which the program may never import.
     after_import(
         "langchain_core.language_models.chat_models", lambda: import_module("retoma.models._automatic")

@@ -1,0 +1,68 @@
+"""Journaling the LangChain tools that a node calls by itself, in a run that has `durable_models`.
+
+Many agents have no `ToolNode`: a node gathers `tool.ainvoke(args)` for each call of the model. Every way to
+call a tool comes down to `run` or `arun`, so those two methods of `BaseTool` are wrapped, once. A tool that
+is called inside an effect, as a `ToolNode` does, is part of that effect and gets no record of its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any
+
+from retoma._common.current import CURRENT, LENT, SCOPE_KEY
+from retoma._io.drivers import Program, arun, run
+from retoma._journal.codec import fingerprint
+from retoma._running import user_threads
+from retoma._running.action import Action, Call
+from retoma._running.effect import EffectCall, Rules
+from retoma._running.scope import Scope
+from retoma.errors import SerializationError
+
+
+def wrap_tools(is_on: Callable[[Scope], bool]) -> None:
+    from langchain_core.tools.base import BaseTool
+
+    plain_run, plain_arun = BaseTool.run, BaseTool.arun
+
+    def scope_to_record_in(config: Any) -> Scope | None:
+        scope: Scope | None = CURRENT.get() or LENT.get() or user_threads.scope_in(config)
+        if scope is None or scope.parent or scope.has_returned:
+            return None
+        return scope if scope.task.run.log and not scope.task.run.over and is_on(scope) else None
+
+    @wraps(plain_run)
+    def blocking(self: BaseTool, tool_input: Any, *args: Any, **keywords: Any) -> Any:
+        call = partial(plain_run, self, tool_input, *args)
+        if scope := scope_to_record_in(keywords.get("config")):
+            return run(_recorded(scope, Action(self.name, call), tool_input, keywords))
+        return call(**keywords)
+
+    @wraps(plain_arun)
+    async def awaitable(self: BaseTool, tool_input: Any, *args: Any, **keywords: Any) -> Any:
+        call = partial(plain_arun, self, tool_input, *args)
+        if scope := scope_to_record_in(keywords.get("config")):
+            return await arun(_recorded(scope, Action(self.name, None, call), tool_input, keywords))
+        return await call(**keywords)
+
+    BaseTool.run, BaseTool.arun = blocking, awaitable  # type: ignore[method-assign]
+
+
+def _recorded(scope: Scope, tool: Action, input: Any, keywords: dict[str, Any]) -> Program[Any]:
+    def report(error: SerializationError) -> None:
+        scope.doubt(
+            f"The result of the tool {tool.name!r} in node {scope.task.name!r} cannot be stored, so a "
+            f"restart of the node will call it again. {error}"
+        )
+
+    def body(inner: Scope) -> Call:
+        config = keywords.get("config") or {}
+        own = {**config, "configurable": {**config.get("configurable", {}), SCOPE_KEY: inner}}
+        return Call(tool, inner, (), {**keywords, "config": own})
+
+    call_id = keywords.get("tool_call_id")
+    digest = fingerprint((call_id, input), lenient=True)
+    effect = EffectCall(scope, Rules(tool.name, tool_call=call_id), digest)
+    effect.on_unstorable = report
+    return effect.perform(body)
