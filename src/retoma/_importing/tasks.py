@@ -14,6 +14,7 @@ from retoma._engine.plan import Node, Plan
 from retoma._importing.errors import Refusal
 from retoma._journal import records as r
 from retoma._journal.codec import encode
+from retoma._running.questions import unplaced_key
 from retoma.retry._describe import describe
 from retoma.types import TimeoutPolicy
 
@@ -108,14 +109,17 @@ def as_failure(task: Pending, place: tuple[int, int], key: str) -> r.Failed:
     return r.Failed(*place, key, task.node.name, "failed", {**describe(Exception()), **facts})
 
 
-def asker(task: Pending, code: Any, key: str, state: Any) -> str:
-    """The key of whatever calls `interrupt()` in a task. In a ToolNode, that is one call's effect."""
+def question_keys(task: Pending, code: Any, key: str, state: Any, answered: int) -> list[str]:
+    """The keys of a task's answered questions, then of its next. In a ToolNode, a call's effect asks."""
+    asker: str | None = key
     tool_node = sys.modules.get("retoma.prebuilt.tool_node")
-    if tool_node is None or not isinstance(code, tool_node.ToolNode):
-        return key
-    from retoma.prebuilt._inside import key_of_only_call
+    if tool_node is not None and isinstance(code, tool_node.ToolNode):
+        from retoma.prebuilt._inside import key_of_only_call, wraps_one_call
 
-    found = key_of_only_call(code, task.send.arg if task.send else state, key)
-    if found is None:
+        input = task.send.arg if task.send else state
+        if not answered and wraps_one_call(code, input):
+            return [unplaced_key(key)]
+        asker = key_of_only_call(code, input, key)
+    if asker is None:
         raise Refusal(f"It does not show which tool call, or which wrapper, in {task.node.name!r} is asking.")
-    return found
+    return [f"{asker}?{position}" for position in range(answered + 1)]

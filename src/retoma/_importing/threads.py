@@ -211,12 +211,12 @@ class _Checkpoint:
             raise Refusal(f"Node {task.node.name!r} has several questions open at once.")
         answers = task.answers if inner_ids else self._answers(task)
         if own or answers:
-            asker = self._asker(task, key)
-            for position, answer in enumerate(answers):
-                log.append(r.Answered(f"{asker}?{position}", encode(answer)))
+            *answered, unanswered = self._question_keys(task, key, len(answers))
+            for asked, answer in zip(answered, answers, strict=True):
+                log.append(r.Answered(asked, encode(answer)))
             if own and len(answers) == len(task.answers):
                 schema = getattr(own[0], "response_schema", None)
-                questions.append((f"{asker}?{len(answers)}", encode(own[0].value), encode(schema)))
+                questions.append((unanswered, encode(own[0].value), encode(schema)))
         if questions:
             log.append(r.Paused(*place, questions))
         elif task.error:
@@ -231,11 +231,11 @@ class _Checkpoint:
         unused = given and not nested and not any(given[0] in other.answers for other in self._tasks)
         return [*task.answers, given[0]] if unused and asking == [task] and not task.error else task.answers
 
-    def _asker(self, task: Pending, key: str) -> str:
+    def _question_keys(self, task: Pending, key: str, answered: int) -> list[str]:
         code = code_of(self._app, task.node.name)
         if isinstance(code, CompiledGraph):
             raise Refusal(f"The subgraph {task.node.name!r} is asking, and has stored no checkpoint.")
-        return tasks.asker(task, code, key, self._plan.show(self._state))
+        return tasks.question_keys(task, code, key, self._plan.show(self._state), answered)
 
     def _inner_namespaces(self, task: Pending) -> list[str]:
         """Those of the subgraphs that a task has called itself."""

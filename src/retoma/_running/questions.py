@@ -6,6 +6,9 @@ value. If there is none it takes the next in line, since many questions hold a t
 draft and are never equal twice. That is a guess, and is announced as one.
 
 Questions from other threads or asyncio tasks have no line to stand in, and go by their value alone.
+
+An imported thread may hold a question that names only its task, since LangGraph does not say whether a
+tool or its wrapper asked. The first of them to open with those very words takes it.
 """
 
 from __future__ import annotations
@@ -49,6 +52,11 @@ def ask(scope: Scope, value: Any, schema: Any = None, key: str | None = None) ->
         raise
 
 
+def unplaced_key(task_key: str) -> str:
+    """The key of an imported question whose asker is not known."""
+    return f"{task_key}?*"
+
+
 class QuestionKeys:
     """The questions of one attempt. Those that come in order are numbered from 0."""
 
@@ -69,6 +77,7 @@ class QuestionKeys:
         self._next_in_line = 0
         self._asked_again: tuple[Any, deque[int]] | None = None  # the latest question, and its later equals
         self._out_of_order: Counter[str] = Counter()
+        self._unplaced = asked.get(unplaced_key(scope.key))  # only a task's own scope can have one
 
     def take(self, scope: Scope, value: Any) -> str:
         if not scope.is_in_order():
@@ -80,6 +89,8 @@ class QuestionKeys:
             number, doubt = self._choose(value)
             self._taken.add(number)
             self._next_in_line = number + 1
+            if number == 0 and self._takes_unplaced(scope, value):
+                return unplaced_key(scope.task.key)
         if doubt:
             scope.doubt(f"Node {scope.task.name!r} restarted and asked {_short.repr(value)}, {doubt}")
         return f"{self._prefix}{number}"
@@ -96,6 +107,13 @@ class QuestionKeys:
                 f"follows an earlier answer with a new call of {name!r}. That answer may have been about "
                 "something else. Say in each question what it is about."
             )
+
+    def _takes_unplaced(self, scope: Scope, value: Any) -> bool:
+        outermost = next(outer for outer in scope.outwards() if outer.parent is None).part(QuestionKeys)
+        if outermost._unplaced is None or self._stored_digest(outermost._unplaced) != self._digest(value):
+            return False
+        outermost._unplaced = None
+        return True
 
     def _choose(self, value: Any) -> tuple[int, str | None]:
         """A question's number, and why that may be another question's."""

@@ -14,6 +14,12 @@ def toolbox_of(node: ToolNode) -> Toolbox:
     return node._box
 
 
+def wraps_one_call(node: ToolNode, input: Any) -> bool:
+    """Whether an input has a single tool call, which runs inside a wrapper."""
+    calls, _ = unpack(input, node._box.messages_key)
+    return len(calls) == 1 and node._box.wrapper is not None
+
+
 def key_of_only_call(node: ToolNode, input: Any, task_key: str) -> str | None:
     """The key of the effect that answers an input's tool call. None if there are several, or a wrapper."""
     calls, _ = unpack(input, node._box.messages_key)
