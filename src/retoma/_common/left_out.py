@@ -20,6 +20,7 @@ _INSTEAD = {
     "StateUpdate": "one update_state call for each update",
     "empty_checkpoint": "the graph's update_state",
     "push_message": "the custom stream: get_stream_writer()",
+    "ValidationNode": "ToolNode",
     "transformers": "stream modes, or astream_events",
 }
 # Names that programs import from a module of LangGraph's which merely happens to have them.
@@ -42,7 +43,7 @@ def missing_name(module: str) -> Callable[[str], Any]:
         if name in _ELSEWHERE:
             return getattr(import_module(_ELSEWHERE[name]), name)
         if name in _INSTEAD:  # an AttributeError would lose its message on the way to `from ... import`
-            raise ImportError(f"retoma has no {name}. Use {_INSTEAD[name]} instead.")
+            raise ImportError(f"retoma has no {name}. {advice_for(name)}")
         raise AttributeError(f"module {module!r} has no attribute {name!r}")
 
     return find
@@ -50,5 +51,8 @@ def missing_name(module: str) -> Callable[[str], Any]:
 
 def refuse_keywords(names: Iterable[str]) -> None:
     for name in sorted(set(names) - WITHOUT_EFFECT):
-        advice = f"Use {_INSTEAD[name]} instead." if name in _INSTEAD else ""
-        raise TypeError(f"Unexpected keyword argument {name!r}. {advice}".rstrip())
+        raise TypeError(f"Unexpected keyword argument {name!r}. {advice_for(name)}".rstrip())
+
+
+def advice_for(name: str) -> str:
+    return f"Use {_INSTEAD[name]} instead." if name in _INSTEAD else ""

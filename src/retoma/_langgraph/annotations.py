@@ -12,6 +12,8 @@ from retoma.graph._compiled import CompiledGraph
 
 # Libraries put these after type variables of their own that have defaults, so they need defaults too.
 StateT = TypeVar("StateT")
+StateT_co = TypeVar("StateT_co", covariant=True)
+StateT_contra = TypeVar("StateT_contra", contravariant=True)
 ContextT = TypeVar("ContextT", default=None)
 InputT = TypeVar("InputT", default=Any)
 OutputT = TypeVar("OutputT", default=Any)
@@ -28,6 +30,13 @@ class StreamPart(TypedDict):
 StreamPart.__class_getitem__ = classmethod(GenericAlias)  # type: ignore[attr-defined]
 CheckpointStreamPart = CustomStreamPart = DebugStreamPart = MessagesStreamPart = StreamPart
 TasksStreamPart = ToolsStreamPart = UpdatesStreamPart = ValuesStreamPart = StreamPart
+
+
+class Payload(dict[str, Any]):
+    """Annotates a chunk of the `tasks`, `checkpoints`, `debug` or `tools` stream."""
+
+
+CheckpointPayload = CheckpointTask = DebugPayload = TaskPayload = TaskResultPayload = ToolsPayload = Payload
 
 
 class DeprecatedKwargs(TypedDict):

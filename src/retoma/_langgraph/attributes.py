@@ -6,16 +6,30 @@ as `create_react_agent` does, and libraries read those too.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from typing import Any
 
 from retoma._common import left_out
 from retoma._common.importing import after_import
+from retoma._engine.plan import Node
 from retoma._langgraph.config import adopt_runtime
 from retoma._running.hooks import PREPARERS
+from retoma.constants import START
+from retoma.graph._actions import is_runnable, reachable
 from retoma.graph._compiled import CompiledGraph
 from retoma.graph._inside import plan_of, schema_channels, state_keys
 from retoma.graph.state import StateGraph
+
+_UNSUPPORTED = {
+    "step_timeout": "Give nodes a timeout=, or the run a retoma.Budget(seconds=).",
+    "retry_policy": "Call the builder's set_node_defaults(retry_policy=) instead.",
+    "cache_policy": "Call the builder's set_node_defaults(cache_policy=) instead.",
+}
+
+
+def _give_methods(cls: type, **methods: Callable[..., Any]) -> None:
+    for name, method in methods.items():
+        setattr(cls, name, method)
 
 
 def _give(cls: type, **getters: Callable[[Any], Any]) -> None:
@@ -46,8 +60,63 @@ def _channels(builder: StateGraph[Any]) -> dict[str, Any]:
     return {name: schema[name] for schema in schemas for name in schema if name in state_keys(builder)}
 
 
+def _validate(builder: StateGraph[Any], interrupt: Sequence[str] | None = None) -> StateGraph[Any]:
+    builder.compile(interrupt_before=interrupt)
+    return builder
+
+
+def _subgraphs(graph: CompiledGraph, *, namespace: str | None = None, recurse: bool = False) -> Iterator[Any]:
+    """Each graph that a node is, or that its code refers to, with its path of node names."""
+    return (found for found in _below([graph], "", recurse) if namespace in (None, found[0]))
+
+
+def _below(outer: list[CompiledGraph], prefix: str, recurse: bool) -> Iterator[tuple[str, CompiledGraph]]:
+    for name, node in plan_of(outer[-1]).nodes.items():
+        graphs = (found for found in reachable(node.bound, 2) if issubclass(type(found), CompiledGraph))
+        if inner := next(graphs, None):
+            yield prefix + name, inner
+            if recurse and inner not in outer:  # a graph may call itself
+                yield from _below([*outer, inner], f"{prefix}{name}|", recurse)
+
+
+async def _asubgraphs(graph: CompiledGraph, **options: Any) -> AsyncIterator[Any]:
+    for found in _subgraphs(graph, **options):
+        yield found
+
+
+def _alone(node: Node) -> Any:
+    """A node outside its graph, as a unit test calls it."""
+    from retoma._langgraph.callable import RunnableCallable
+
+    if is_runnable(node.bound):
+        return node.bound
+    return RunnableCallable(node.action.sync, node.action.awaitable, name=node.name)
+
+
+def _unsupported(name: str, advice: str) -> property:
+    """A setting that programs assign to a compiled graph, where it would otherwise do nothing."""
+
+    def refuse(graph: CompiledGraph, value: Any) -> None:
+        if value:
+            raise AttributeError(f"retoma has no {name} for a compiled graph. {advice}")
+
+    return property(lambda graph: None, refuse)
+
+
 _give(StateGraph, schemas=schema_channels, channels=_channels)
-_give(CompiledGraph, stream_channels=_stream_channels)
+_give_methods(StateGraph, validate=_validate)
+_give(
+    CompiledGraph,
+    input_channels=lambda graph: START,
+    output_channels=lambda graph: plan_of(graph).root or list(plan_of(graph).output_keys),
+    stream_channels=_stream_channels,
+    stream_channels_asis=_stream_channels,
+    stream_channels_list=lambda graph: list(plan_of(graph).keys),
+)
+_give_methods(CompiledGraph, get_subgraphs=_subgraphs, aget_subgraphs=_asubgraphs)
+_give(Node, invoke=lambda node: _alone(node).invoke, ainvoke=lambda node: _alone(node).ainvoke)
+for _name, _advice in _UNSUPPORTED.items():
+    setattr(CompiledGraph, _name, _unsupported(_name, _advice))
 after_import("retoma.prebuilt", _extend_tool_node)
 PREPARERS.append(adopt_runtime)
 

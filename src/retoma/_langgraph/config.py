@@ -15,6 +15,7 @@ from retoma._common.current import CURRENT, SCOPE_KEY, langchain_config
 from retoma._engine import midcall
 from retoma._engine.options import merge_configs, recursion_limit
 from retoma._engine.request import RunRequest
+from retoma._running.scope import Scope
 from retoma.runtime import Runtime
 
 CONF = "configurable"
@@ -69,6 +70,13 @@ def runtime_of(config: Mapping[str, Any]) -> Runtime[Any]:
     given: Runtime[Any] | None = config.get(CONF, {}).get(CONFIG_KEY_RUNTIME)
     scope = CURRENT.get() if given else _scope_of(config)
     return scope.runtime() if scope else given or Runtime()
+
+
+def running_scope(caller: str) -> Scope:
+    scope: Scope | None = _scope_of(ensure_config())
+    if scope is None:
+        raise RuntimeError(f"{caller} was called outside a graph. Call it in a node or a tool.")
+    return scope
 
 
 def _scope_of(config: Mapping[str, Any]) -> Any:

@@ -4,10 +4,14 @@ Being a view and no alias, it can have LangGraph's private names while retoma's 
 
 Other distributions add modules to `langgraph` too. A store is loaded from disk, since it needs only
 `BaseStore`. Any other module that is installed, and that retoma lacks, fails with what to use instead.
+
+So does a name that the installed module has. The view raises a plain `AttributeError` for it, so that
+`hasattr` works. `from ... import` drops that error and looks for a submodule, and then we give the advice.
 """
 
 from __future__ import annotations
 
+import re
 import sys
 from importlib import import_module
 from importlib.machinery import ModuleSpec
@@ -15,10 +19,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from retoma._common.left_out import missing_name
+from retoma._common.left_out import advice_for, missing_name
 from retoma._langgraph.names import ADDED, INSTEAD, SHARED
 
 _RETOMA = Path(__file__).parents[1]
+_NOTHING = object()
+_imported_elsewhere = missing_name("langgraph")
 
 
 class Finder:
@@ -28,7 +34,7 @@ class Finder:
         package, _, inside = name.partition(".")
         if package != "langgraph" or _is_foreign_store(inside):
             return None
-        if not (_has_view(inside) or any(map(_is_module, _installed_at(name)))):
+        if not (_has_view(inside) or _is_installed(name)):
             return None
         spec = ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
         if inside == "store":
@@ -42,11 +48,16 @@ class Finder:
         name = module.__name__
         inside = name.partition(".")[2]
         if not _has_view(inside):
-            advice = INSTEAD[max(filter(inside.startswith, INSTEAD), key=len)]
-            raise ImportError(f"retoma has no {name}. {advice}", name=name)
+            raise ImportError(_left_out(name), name=name)
         import_module("retoma._langgraph.attributes")
         own = import_module(f"retoma.{inside}") if _is_shared(inside) else None
         _make_view(module, own, ADDED.get(inside, {}))
+
+
+def _left_out(name: str) -> str:
+    inside = name.partition(".")[2]
+    for_its_module = INSTEAD[max(filter(inside.startswith, INSTEAD), key=len)]
+    return f"retoma has no {name}. {advice_for(name.rpartition('.')[2]) or for_its_module}"
 
 
 def _has_view(inside: str) -> bool:
@@ -65,6 +76,19 @@ def _is_foreign_store(inside: str) -> bool:
     return parts[0] == "store" and not _is_shared(".".join(parts[:2]))
 
 
+def _is_installed(name: str) -> bool:
+    """Whether the real LangGraph has this module, or a module that mentions this name."""
+    if any(map(_is_module, _installed_at(name))):
+        return True
+    module, _, last = name.rpartition(".")
+    files = [
+        file for place in _installed_at(module) for file in (place.with_suffix(".py"), place / "__init__.py")
+    ]
+    return any(
+        re.search(rf"\b{re.escape(last)}\b", file.read_text("utf-8")) for file in files if file.exists()
+    )
+
+
 def _installed_at(name: str) -> list[Path]:
     """Where a module may be on disk. `langgraph` is a namespace, so it can be under any entry of the path."""
     return [Path(entry, *name.split(".")) for entry in sys.path]
@@ -75,19 +99,25 @@ def _is_module(path: Path) -> bool:
 
 
 def _make_view(view: ModuleType, own: ModuleType | None, added: dict[str, str]) -> None:
-    missing = missing_name(view.__name__)
-
     def find(name: str) -> Any:
-        if name in added:
-            value = getattr(import_module(added[name]), name)
-        elif own and not name.startswith("__") and hasattr(own, name):
-            value = getattr(own, name)
-            if isinstance(value, ModuleType):  # `from langgraph.graph import state` must give a view too
-                return missing(name)
-        else:
-            return missing(name)
+        value = getattr(import_module(added[name]), name) if name in added else _own_value(own, name)
+        if value is _NOTHING:
+            raise AttributeError(
+                f"module {view.__name__!r} has no attribute {name!r}. {advice_for(name)}".rstrip()
+            )
         setattr(view, name, value)
         return value
 
     public = sorted({*getattr(own, "__all__", ()), *(name for name in added if not name.startswith("_"))})
     vars(view).update(__getattr__=find, __dir__=lambda: {*vars(view), *public}, __all__=public)
+
+
+def _own_value(own: ModuleType | None, name: str) -> Any:
+    if name.startswith("__") or advice_for(name):
+        return _NOTHING
+    try:
+        value = getattr(own, name) if hasattr(own, name) else _imported_elsewhere(name)
+    except AttributeError:
+        return _NOTHING
+    # `from langgraph.graph import state` must give a view too.
+    return _NOTHING if isinstance(value, ModuleType) else value

@@ -35,8 +35,12 @@ ADDED: dict[str, dict[str, str]] = {
     "constants": _from(".config", "CONF"),
     "errors": _from(".deprecated", "NodeInterrupt"),
     "graph": _MESSAGE_GRAPH,
-    "graph.message": _MESSAGE_GRAPH | _from("graph.state", "StateGraph"),
+    "graph.message": _MESSAGE_GRAPH | _from("graph.state", "StateGraph") | _from(".pushing", "push_message"),
     "graph.state": _from("constants", "END START"),
+    "graph.ui": _from(
+        ".pushing",
+        "AnyUIMessage RemoveUIMessage UIMessage delete_ui_message push_ui_message ui_message_reducer",
+    ),
     "prebuilt": _from(".streams", "ToolCallTransformer"),
     "prebuilt._tool_call_stream": _from(".streams", "ToolCallStream"),
     "prebuilt.chat_agent_executor": _from(
@@ -53,7 +57,9 @@ ADDED: dict[str, dict[str, str]] = {
     "pregel.types": _from(
         "types", "All CachePolicy PregelTask RetryPolicy StateSnapshot StreamMode StreamWriter"
     ),
-    "runtime": _from(".config", "CONFIG_KEY_RUNTIME ServerInfo get_runtime"),
+    "runtime": _from(".config", "CONFIG_KEY_RUNTIME ServerInfo get_runtime")
+    | {"BaseUser": "langgraph_sdk.auth.types"},
+    "store.base": {"Embeddings": "langchain_core.embeddings"},
     "store.postgres.base": _from("store.postgres", "PostgresStore"),
     "store.sqlite.base": _from("store.sqlite", "SqliteStore"),
     "stream": _RUN_STREAMS | _STREAM_CHANNEL | _STREAM_TYPES | _TRANSFORMERS,
@@ -65,9 +71,10 @@ ADDED: dict[str, dict[str, str]] = {
     "types": _from(
         ".annotations",
         "CheckpointStreamPart CustomStreamPart DebugStreamPart MessagesStreamPart StreamPart "
-        "TasksStreamPart ToolsStreamPart UpdatesStreamPart ValuesStreamPart",
+        "TasksStreamPart ToolsStreamPart UpdatesStreamPart ValuesStreamPart "
+        "CheckpointPayload CheckpointTask DebugPayload TaskPayload TaskResultPayload ToolsPayload",
     ),
-    "typing": _from(".annotations", "ContextT InputT OutputT StateT"),
+    "typing": _from(".annotations", "ContextT InputT OutputT StateT StateT_co StateT_contra"),
     "utils": {},
     "utils.config": _CONFIGS | _ACCESSORS,
     "utils.runnable": _CALLABLES,
@@ -87,9 +94,9 @@ INSTEAD = {
     "channels": "Use a reducer, a join or DeltaChannel instead.",
     "checkpoint": "Use InMemorySaver, SqliteSaver or PostgresSaver instead: others cannot hold its journal.",
     "checkpoint.serde": "Use retoma.register_type for a type of your own, and an encrypted disk for secrets.",
-    "graph.ui": "Use the custom stream instead: get_stream_writer().",
     "prebuilt.tool_validator": "Use ToolNode instead, which answers invalid arguments with an error message.",
+    "pregel": "Use StateGraph or @entrypoint instead.",
     "store": "Use InMemoryStore, SqliteStore or PostgresStore instead, or a subclass of BaseStore.",
     "stream": "Use astream_events(version='v2') instead, or stream with a stream_mode.",
 }
-"""What to say of an installed module that retoma does not have. The longest prefix counts."""
+"""What to say of an installed module or name that retoma does not have. The longest prefix counts."""
