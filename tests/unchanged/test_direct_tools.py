@@ -2,15 +2,17 @@
 
 import asyncio
 import threading
+from uuid import uuid4
 
 import pytest
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
+from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
 from support.driving import config
 
-from retoma.errors import RetomaWarning
+from retoma.errors import RetomaWarning, StrictModeError
 
 
 def graph_of(node, **options):
@@ -93,3 +95,33 @@ def test_a_result_that_cannot_be_stored_is_returned_with_a_warning():
     with pytest.warns(RetomaWarning, match="tool 'lock'.*cannot be stored"):
         ended = graph_of(lambda state: {"held": lock.invoke({}).locked()}).invoke({}, config("t"))
     assert ended == {"held": False}
+
+
+def remembering(make_key, **options):
+    def node(state, store):
+        store.put(("memories",), make_key(), {"likes": "cats"})
+        interrupt("Go on?")
+
+    app = graph_of(node, store=InMemoryStore(), **options)
+    app.invoke({}, config("t"))
+    return app
+
+
+def test_a_memory_is_not_stored_under_a_second_random_key_in_silence():
+    app = remembering(uuid4)
+    [first] = app.store.search(("memories",))
+    with pytest.warns(RetomaWarning, match=f"had put under '{first.key}'"):
+        app.invoke(Command(resume=True), config("t"))
+
+    app = remembering(uuid4, strict=True)
+    with pytest.raises(StrictModeError):
+        app.invoke(Command(resume=True), config("t"))
+    assert len(app.store.search(("memories",))) == 1
+
+
+def test_a_put_under_the_same_key_is_made_again_with_no_warning():
+    key = uuid4()
+    app = remembering(lambda: key)
+    app.store.delete(("memories",), key)
+    app.invoke(Command(resume=True), config("t"))
+    assert app.store.get(("memories",), key).value == {"likes": "cats"}

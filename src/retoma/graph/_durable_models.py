@@ -1,17 +1,16 @@
 """The switch for journaling chat models and tools that nobody wrapped.
 
-`models/_automatic.py` and `_durable_tools.py` do the work.
+`models/_automatic.py`, `_durable_tools.py` and `_random_keys.py` do the work.
 """
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 
 from retoma._common.importing import after_import
 from retoma._engine.task import task_of
 from retoma._running.scope import Scope
-from retoma.graph._durable_tools import wrap_tools
 
 _by_default = False
 
@@ -24,6 +23,12 @@ def is_on(scope: Scope) -> bool:
     return _by_default
 
 
+def is_on_in_node(scope: Scope) -> bool:
+    """Whether it is on, and this is a journaled node's own code, outside any effect."""
+    run = scope.task.run
+    return not (scope.parent or scope.has_returned or run.over) and run.log is not None and is_on(scope)
+
+
 def set_default(durable_models: bool) -> None:
     global _by_default
     _by_default = bool(checked(durable_models))
@@ -34,14 +39,20 @@ def checked(durable_models: bool | None) -> bool | None:
     if not isinstance(durable_models, bool | None):
         raise TypeError(f"durable_models takes True or False, not {durable_models!r}.")
     if durable_models:
-        _watch_langchain()
+        _start_watching()
     return durable_models
 
 
 @cache
-def _watch_langchain() -> None:
-    after_import("langchain_core.tools.base", lambda: wrap_tools(is_on))
-    # By name, since it is a layer up and needs LangChain, which the program may never import.
-    after_import(
-        "langchain_core.language_models.chat_models", lambda: import_module("retoma.models._automatic")
-    )
+def _start_watching() -> None:
+    # By name, since each needs what the program may never import, and one is a layer up.
+    for watched, watcher in (
+        ("langchain_core.language_models.chat_models", "retoma.models._automatic"),
+        ("langchain_core.tools.base", "retoma.graph._durable_tools"),
+        ("retoma.store.base", "retoma.graph._random_keys"),
+    ):
+        after_import(watched, partial(_load, watcher))
+
+
+def _load(name: str) -> None:
+    import_module(name)

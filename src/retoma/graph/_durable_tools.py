@@ -1,15 +1,16 @@
 """Journaling the LangChain tools that a node calls by itself, in a run that has `durable_models`.
 
 Many agents have no `ToolNode`: a node gathers `tool.ainvoke(args)` for each call of the model. Every way to
-call a tool comes down to `run` or `arun`, so those two methods of `BaseTool` are wrapped, once. A tool that
+call a tool comes down to `run` or `arun`, so importing this wraps those methods of `BaseTool`. A tool that
 is called inside an effect, as a `ToolNode` does, is part of that effect and gets no record of its own.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any
+
+from langchain_core.tools.base import BaseTool
 
 from retoma._common.current import CURRENT, LENT, SCOPE_KEY
 from retoma._io.drivers import Program, arun, run
@@ -19,30 +20,28 @@ from retoma._running.action import Action, Call
 from retoma._running.effect import EffectCall, Rules
 from retoma._running.scope import Scope
 from retoma.errors import SerializationError
+from retoma.graph._durable_models import is_on_in_node
 
 
-def wrap_tools(is_on: Callable[[Scope], bool]) -> None:
-    from langchain_core.tools.base import BaseTool
+def _scope_to_record_in(config: Any) -> Scope | None:
+    scope: Scope | None = CURRENT.get() or LENT.get() or user_threads.scope_in(config)
+    return scope if scope and is_on_in_node(scope) else None
 
+
+def _wrap_methods() -> None:
     plain_run, plain_arun = BaseTool.run, BaseTool.arun
-
-    def scope_to_record_in(config: Any) -> Scope | None:
-        scope: Scope | None = CURRENT.get() or LENT.get() or user_threads.scope_in(config)
-        if scope is None or scope.parent or scope.has_returned:
-            return None
-        return scope if scope.task.run.log and not scope.task.run.over and is_on(scope) else None
 
     @wraps(plain_run)
     def blocking(self: BaseTool, tool_input: Any, *args: Any, **keywords: Any) -> Any:
         call = partial(plain_run, self, tool_input, *args)
-        if scope := scope_to_record_in(keywords.get("config")):
+        if scope := _scope_to_record_in(keywords.get("config")):
             return run(_recorded(scope, Action(self.name, call), tool_input, keywords))
         return call(**keywords)
 
     @wraps(plain_arun)
     async def awaitable(self: BaseTool, tool_input: Any, *args: Any, **keywords: Any) -> Any:
         call = partial(plain_arun, self, tool_input, *args)
-        if scope := scope_to_record_in(keywords.get("config")):
+        if scope := _scope_to_record_in(keywords.get("config")):
             return await arun(_recorded(scope, Action(self.name, None, call), tool_input, keywords))
         return await call(**keywords)
 
@@ -66,3 +65,6 @@ def _recorded(scope: Scope, tool: Action, input: Any, keywords: dict[str, Any]) 
     effect = EffectCall(scope, Rules(tool.name, tool_call=call_id), digest)
     effect.on_unstorable = report
     return effect.perform(body)
+
+
+_wrap_methods()

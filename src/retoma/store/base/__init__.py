@@ -6,6 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Any, Literal, cast
 
+from retoma._io.drivers import arun, run
+from retoma.store.base import _watching
 from retoma.store.base._namespaces import InvalidNamespaceError, validate_op_namespace
 from retoma.store.base._namespaces import labels as _labels
 from retoma.store.base._paths import get_text_at_path, tokenize_path
@@ -110,7 +112,10 @@ class BaseStore(ABC):
         ttl: float | NotProvided | None = NOT_PROVIDED,
     ) -> None:
         """Write or replace an item. `index` names the fields to embed, and `ttl` is in minutes."""
-        self.batch([self._put_op(namespace, key, value, index, ttl)])
+        op = self._put_op(namespace, key, value, index, ttl)
+        for check in _watching.before(op):
+            run(check)
+        self.batch([op])
 
     def delete(self, namespace: tuple[str, ...], key: str) -> None:
         """Remove the item, if there is one."""
@@ -158,7 +163,10 @@ class BaseStore(ABC):
         *,
         ttl: float | NotProvided | None = NOT_PROVIDED,
     ) -> None:
-        await self.abatch([self._put_op(namespace, key, value, index, ttl)])
+        op = self._put_op(namespace, key, value, index, ttl)
+        for check in _watching.before(op):
+            await arun(check)
+        await self.abatch([op])
 
     async def adelete(self, namespace: tuple[str, ...], key: str) -> None:
         await self.abatch([PutOp(_labels(namespace), str(key), None)])
