@@ -5,8 +5,9 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 
 .PHONY: demo test test-core lint bench
 
-demo: $(VENV)/.base
+demo: $(VENV)/.demo
 	$(BIN)/python scripts/demo.py
+	$(BIN)/python scripts/demo_agent.py
 
 # Hundreds of tests start a process, which would compile the source anew under PYTHONDONTWRITEBYTECODE.
 test: $(VENV)/.dev
@@ -35,6 +36,6 @@ $(VENV)/.base: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable .
 	touch $@
 
-$(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/python
+$(VENV)/.demo $(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable '.[$*]'
 	touch $@

@@ -24,10 +24,10 @@ def announce(*args: str) -> None:
     print(f"\n$ retoma {shlex.join(args)}", flush=True)
 
 
-def retoma(*args: str) -> None:
+def retoma(*args: str, **pipes: int) -> None:
     """Run a command in plain sight."""
     announce(*args)
-    if start(*args).wait():
+    if start(*args, **pipes).wait():
         sys.exit(f"`retoma {args[0]}` failed.")
 
 
