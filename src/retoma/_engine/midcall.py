@@ -1,6 +1,7 @@
 """Reading and writing the state while a node is still running, as deepagents' file tools do.
 
-What is sent joins the node's own writes, ahead of them, when the node returns.
+What is sent joins the node's own writes, ahead of them, when the node returns. Inside an effect, such as a
+tool call, it is journaled with the result: see `_running/sending.py`.
 """
 
 from __future__ import annotations
@@ -11,14 +12,15 @@ from typing import Any
 from retoma._common.empty import EMPTY
 from retoma._engine import results, state
 from retoma._engine.task import task_of
+from retoma._running import sending
 from retoma._running.scope import Scope
 
 
 def send(scope: Scope, writes: Iterable[tuple[str, Any]]) -> None:
     task = task_of(scope)
     checked = results.checked_writes(task.graph.plan, task, list(writes) or None)
-    with task.run.lock:
-        task.sent = [*task.sent, *checked]
+    untracked = task.graph.plan.untracked
+    sending.add(scope, [sending.Sent(scope, key, value, key not in untracked) for key, value in checked])
 
 
 def read(scope: Scope, keys: str | Sequence[str], fresh: bool = False) -> Any:
@@ -29,7 +31,7 @@ def read(scope: Scope, keys: str | Sequence[str], fresh: bool = False) -> Any:
     found = {}
     for name in [keys] if isinstance(keys, str) else keys:
         value = values.get(name, EMPTY)
-        if fresh and (writes := [(task, write) for key, write in task.sent if key == name]):
+        if fresh and (writes := [(task, write.value) for write in task.sent if write.key == name]):
             value = state.merge_key(graph.plan.keys[name], state.copy_containers(value), writes)
         if value is not EMPTY:
             found[name] = value

@@ -25,7 +25,9 @@ def take_result(plan: Plan, task: Task, result: Any) -> None:
     """Set the task's writes, its targets and its commands for the parent graph."""
     _take_returned(plan, task, result)
     if task.sent:
-        task.writes = [*task.sent, *(task.writes or ())]
+        # A replayed write may be to a key that a deploy has removed.
+        sent = [(write.key, write.value) for write in task.sent if write.key in plan.keys]
+        task.writes = [*sent, *(task.writes or ())]
         task.preview = None
 
 

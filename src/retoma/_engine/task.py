@@ -29,6 +29,7 @@ from retoma._running import questions
 from retoma._running.budgets import AboutTo, SubgraphBudget
 from retoma._running.run import Run
 from retoma._running.scope import Question, Scope
+from retoma._running.sending import Sent
 from retoma.budget import Budget
 from retoma.errors import NodeError
 from retoma.runtime import ExecutionInfo, Runtime
@@ -77,7 +78,7 @@ class Task:
     received: Any = None  # what its node was last given
     handling: NodeError | None = None  # the error that its error handler is running for
 
-    sent: Writes = ()  # by its current attempt, before that returns
+    sent: Sequence[Sent] = ()  # by its current attempt, before that returns
 
     # Its node's result:
     writes: Writes | None = None

@@ -29,6 +29,7 @@ class Effect(NamedTuple):
     ended: int = 0
     has_failed: bool = False  # once, whatever its status is now
     has_key: bool = False
+    sent: bytes | None = None
 
 
 class Subgraph(NamedTuple):
@@ -171,6 +172,7 @@ class Progress:
                 status="finished",
                 result=record.result,
                 changed_arguments=record.changed_arguments,
+                sent=record.sent,
                 ended=self._tick(),
             )
 

@@ -173,6 +173,7 @@ class EffectFinished(NamedTuple):
     key: str
     result: Any  # bytes, except in a run that has no journal
     changed_arguments: bool = False  # it wrote into one, which a restart will not see
+    sent: bytes | None = None  # the writes to the state that it made in mid-call
 
 
 class Usage(NamedTuple):

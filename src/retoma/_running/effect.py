@@ -18,7 +18,7 @@ from retoma._journal import ids, prompts
 from retoma._journal.codec import decode, encode
 from retoma._journal.progress import Effect
 from retoma._journal.records import EffectFinished, EffectStarted, Failed
-from retoma._running import overlap, questions
+from retoma._running import overlap, questions, sending
 from retoma._running.answers import Checked
 from retoma._running.attempts import attempts
 from retoma._running.effect_keys import EffectKeys
@@ -65,6 +65,7 @@ class EffectCall:
     prompt: Callable[[Sequence[str]], bytes] | None = None
     """For a chat model: given the run's secrets, its prompt as the journal is to keep it."""
     _has_started = False
+    _latest_attempt: Scope | None = None
     _running: overlap.RunningEffect | None = None  # the attempt that succeeded, until that is recorded
 
     def __init__(self, scope: Scope, rules: Rules, identity: Identity | str) -> None:
@@ -149,6 +150,8 @@ class EffectCall:
                 f"Node {self.scope.task.name!r} restarted, and got the result of {self.rules.name!r}, but "
                 "not what that call had written into its arguments. Have the effect return it instead."
             )
+        if before.sent:
+            sending.replay(self.scope, before.sent)
         return decode(before.result) if isinstance(before.result, bytes) else before.result[0]
 
     def _check_for_a_repeat(self) -> Program[None]:
@@ -245,7 +248,9 @@ class EffectCall:
             yield from overlap.wait_for_earlier(task.run, self.key, name, task.name)
         if self.scope.cut_off:  # it was waiting in a thread, and the node's next attempt will make this call
             self.scope.check_open(f"Effect {name!r}")
-        inner = self.scope.child(self.key, name, number)
+        if self._latest_attempt:
+            sending.withdraw(self._latest_attempt)
+        inner = self._latest_attempt = self.scope.child(self.key, name, number)
         running = inner.running_effect = overlap.RunningEffect(task.run, self.key)
         cut_off = False
         try:
@@ -295,11 +300,26 @@ class EffectCall:
         try:
             if (stored := self._freeze(result)) is not None:
                 changed = self.changed_arguments is not None and self.changed_arguments()
-                yield from self._record(EffectFinished(*self.scope.task.place, self.key, stored, changed))
+                record = EffectFinished(*self.scope.task.place, self.key, stored, changed, self._sent())
+                yield from self._record(record)
         finally:
             if self._running:  # only now, so that a retry which waits for it finds the record
                 self._running.end()
         self.finished = True
+
+    def _sent(self) -> bytes | None:
+        task = self.scope.task
+        if not (task.sent and self._latest_attempt):
+            return None
+        try:
+            return sending.stored(self._latest_attempt)
+        except SerializationError as error:
+            if task.run.log is None:
+                return None
+            raise SerializationError(
+                f"Effect {self.rules.name!r} in node {task.name!r} ran, but what it wrote to the state "
+                f"cannot be stored, so it stays in doubt. {error}"
+            ) from None
 
     def _fail(self, error: Exception) -> Program[None]:
         task = self.scope.task

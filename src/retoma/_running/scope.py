@@ -40,6 +40,7 @@ from retoma.types import Interrupt
 
 if TYPE_CHECKING:
     from retoma._running.overlap import RunningEffect
+    from retoma._running.sending import Sent
 
 T = TypeVar("T")
 
@@ -53,6 +54,8 @@ class Question(NamedTuple):
 
 class Host(Protocol):
     """The task that a scope belongs to."""
+
+    sent: Sequence[Sent]
 
     @property
     def run(self) -> Run: ...
