@@ -10,10 +10,11 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk, message_chunk_to_message
 from pydantic import BaseModel, ValidationError
 
+from retoma._common import stop_reasons
+
 OPENING_USAGE = "opening_usage"
 """In a reply's metadata, the usage of Anthropic's `message_start` event."""
 
-_STOP_FIELDS = ("finish_reason", "stop_reason", "done_reason", "stopReason")
 _FINAL_STATUSES = ("completed", "incomplete")  # OpenAI's Responses API; the latter is a token limit
 _ALWAYS_REPORT = frozenset({"langchain_openai", "langchain_anthropic"})
 _EMPTY_STREAM = ("No generation chunks were returned", "No generations found in stream")
@@ -25,10 +26,15 @@ def is_whole(model: BaseChatModel, reply: AIMessage) -> bool:
 
 def has_stopped(reply: AIMessage) -> bool:
     facts = reply.response_metadata
-    return any(map(facts.get, _STOP_FIELDS)) or facts.get("status") in _FINAL_STATUSES
+    return any(map(facts.get, stop_reasons.STOP_FIELDS)) or facts.get("status") in _FINAL_STATUSES
 
 
 def check_whole(model: BaseChatModel, name: str, reply: AIMessage) -> None:
+    if reason := stop_reasons.failure(reply.response_metadata):
+        raise ConnectionError(
+            f"The provider failed in the middle of a reply of the model {name!r} (stop reason {reason!r}), "
+            "so the reply was not recorded."
+        )
     if not is_whole(model, reply):
         raise ConnectionError(
             f"The reply of the model {name!r} ended without a stop reason, so it may have been cut short "
