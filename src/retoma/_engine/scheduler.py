@@ -22,6 +22,7 @@ from retoma._engine import drift, leftovers, loading, refusals, results, state
 from retoma._engine.agenda import Agenda
 from retoma._engine.defaults import Defaults
 from retoma._engine.events import Events
+from retoma._engine.handoffs import commands_for_parent
 from retoma._engine.options import max_concurrency, recursion_limit
 from retoma._engine.perform import Performer
 from retoma._engine.recorder import Recorder
@@ -306,7 +307,7 @@ class Scheduler:
             return GraphInterrupt(tuple(question.interrupt for question in self.questions()))
         if phases != {FINISHED}:
             return GraphDrained(self.graph.run.control.drain_reason or "shutdown")
-        commands = [command for task in tasks for command in task.for_parent or ()]
+        commands = commands_for_parent(tasks)
         handoff = ParentCommand(commands[0])
         handoff.commands = commands  # type: ignore[attr-defined]
         return handoff

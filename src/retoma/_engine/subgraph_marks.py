@@ -41,7 +41,7 @@ def _of_node(node: Node) -> list[str]:
     action = node.action
     if action.program and (inner := node.subgraph()):  # the node is itself a graph
         return [inner.name, *_of_plan(inner).values()]
-    if action.program:  # a prebuilt node, whose object holds its prompt
+    if action.program and not action.sync:  # a prebuilt node, whose object holds its prompt
         owner = getattr(action.program, "__self__", None)
         parts = [owner, *labels.fields_of(owner).values()]
         return [label for part in parts if type(part) is not dict for label in labels.of_owner(part)]

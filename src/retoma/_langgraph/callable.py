@@ -86,4 +86,9 @@ class RunnableCallable(Runnable[Any, Any]):
         )
         if self.trace or self.kwargs or overridden:
             return runnable_action(name, self)
-        return Action(name, self.func, self.afunc, inject=injectors(self._wanted))
+        action = Action(name, self.func, self.afunc, inject=injectors(self._wanted))
+        if getattr(self.func, "__module__", None) == "langchain.agents.factory":
+            from retoma._langgraph.agent_loop import guarded  # not above, as it loads all of `prebuilt`
+
+            return guarded(action)
+        return action

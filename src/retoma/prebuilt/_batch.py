@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from langchain_core.messages import ToolCall
+from langchain_core.messages import ToolCall, ToolMessage
 
 from retoma._engine.options import max_concurrency
 from retoma._io.crew import DEFAULT_THREADS, Crew
@@ -19,8 +19,13 @@ from retoma.prebuilt._calling import Caller
 from retoma.prebuilt._shapes import Updates
 
 
-def run_calls(caller: Caller, calls: Sequence[ToolCall], scope: Scope) -> Program[Any]:
-    """After a failure, the calls in flight finish and no more start. A pause holds no other call up."""
+def run_calls(
+    caller: Caller, calls: Sequence[ToolCall], scope: Scope, ready: Sequence[ToolMessage]
+) -> Program[Any]:
+    """After a failure, the calls in flight finish and no more start. A pause holds no other call up.
+
+    `ready` are the answers to calls that cannot run.
+    """
     for call in calls:
         _check(call)
     outcomes: list[Any] = [None] * len(calls)
@@ -45,6 +50,7 @@ def run_calls(caller: Caller, calls: Sequence[ToolCall], scope: Scope) -> Progra
     finally:
         for effect in list(unstarted.values()):
             effect.flight.end()
+    outcomes += ready
     if any(isinstance(outcome, Exception) for outcome in outcomes):
         raise _why_unfinished(outcomes, caller.updates)
     return caller.updates.of(outcomes)

@@ -15,13 +15,15 @@ from pydantic.v1 import ValidationError as ValidationErrorV1
 from retoma._common.current import SCOPE_KEY
 from retoma._io.drivers import Program, arun, run
 from retoma._journal.codec import fingerprint
-from retoma._running.action import Action, Call
+from retoma._running.action import Action
 from retoma._running.effect import EffectCall, Rules
 from retoma._running.scope import Scope
 from retoma.errors import GraphInterrupt
+from retoma.prebuilt._cancelling import outermost
+from retoma.prebuilt._faulty_calls import refuse_if_cut_off
 from retoma.prebuilt._injection import Injection
 from retoma.prebuilt._request import ToolCallRequest, ToolRuntime
-from retoma.prebuilt._shapes import Output, Updates, check_type
+from retoma.prebuilt._shapes import Output, Updates, check_type, history
 from retoma.prebuilt._tool_errors import ErrorHandling, blame_model, unknown_tool
 
 
@@ -54,6 +56,9 @@ class Caller:
         return _effect(scope, self.box.wrapper.name if self.box.wrapper else call["name"], call)
 
     def body(self, call: ToolCall, scope: Scope) -> Program[Output]:
+        # Before the wrapper, which might ask a person to approve the call, or run it in its own way.
+        if refusal := refuse_if_cut_off(call, history(self.state, self.box.messages_key), scope):
+            return refusal
         scope.metadata = {"lc_tool_call_id": call["id"]}
         scope.sequential = True
         # The call belongs to a message in the state, which a wrapper's edits must not reach.
@@ -62,7 +67,9 @@ class Caller:
             own, self.box.tools.get(call["name"]), self.state, self._runtime(call, scope)
         )
         wrapper = self.box.wrapper
-        return self._wrapped(wrapper, request, scope) if wrapper else self._answered(request, scope)
+        if wrapper:
+            return (yield from self._wrapped(wrapper, request, scope))
+        return (yield from self._answered(request, scope))
 
     def _runtime(self, call: ToolCall, scope: Scope) -> ToolRuntime:
         runtime = scope.runtime()
@@ -91,7 +98,8 @@ class Caller:
         awaited = self.is_async and wrapper.awaitable is not None
         drive: Any = arun if awaited else run
         try:
-            output: Output = yield Call(wrapper, scope, (request, lambda asked: drive(execution(asked))))
+            arguments = (request, lambda asked: drive(execution(asked)))
+            output: Output = yield from outermost(wrapper, scope, *arguments)
         except Exception as error:
             if error in unhandled or (answer := self.box.errors.answer(error, request.tool_call)) is None:
                 raise
@@ -155,7 +163,7 @@ def _invoke(
     action = Action(tool.name, tool.invoke, None if _only_blocks(tool) else tool.ainvoke)
     whole = {**call, "args": {**args, **injected}, "type": "tool_call"}
     try:
-        output: Output = yield Call(action, scope, (whole, request.runtime.config))
+        output: Output = yield from outermost(action, scope, whole, request.runtime.config)
     except (ValidationError, ValidationErrorV1) as error:
         if blamed := blame_model(error, tool.name, args, injection.hidden):
             raise blamed from error

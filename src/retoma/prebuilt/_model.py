@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, SystemMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, ToolMessage
 from langchain_core.runnables import Runnable, RunnableBinding, RunnableSequence
 from langchain_core.tools import BaseTool
 
@@ -21,9 +21,13 @@ from retoma._running.scope import Scope
 from retoma.graph import _durable_models
 from retoma.graph._actions import as_action
 from retoma.models._wrapping import holds_chat_model, is_durable
+from retoma.prebuilt import _turns
+from retoma.prebuilt._cancelling import outermost
+from retoma.prebuilt._faulty_calls import warn_of_broken_calls, with_every_call_answered
 from retoma.prebuilt._shapes import last_reply, read_key
 
 MODEL_INPUT = "llm_input_messages"
+_UNFINISHED = "unfinished_reply"
 _OUT_OF_STEPS = "Sorry, need more steps to process this request."
 
 
@@ -60,19 +64,29 @@ class Reply:
 
     def _program(self, scope: Scope, state: Any) -> Program[dict[str, Any]]:
         model = yield from self.model.choose(scope, state)
-        reply = yield from _ask(model, (yield from self._input(scope, state)), scope)
-        if not isinstance(reply, AIMessage):
-            raise TypeError(f"The agent's model must return an AIMessage, not {reply!r:.200}.")
+        earlier: list[BaseMessage] = []  # of this turn: see `_turns`
+        while True:
+            messages = yield from self._input(scope, state, earlier)
+            reply = yield from _ask(model, messages, scope, sum(isinstance(m, AIMessage) for m in earlier))
+            if not isinstance(reply, AIMessage):
+                raise TypeError(f"The agent's model must return an AIMessage, not {reply!r:.200}.")
+            reply.name = self.speaker
+            warn_of_broken_calls(reply, scope)
+            if (more := _turns.follow_up(reply, earlier, scope)) is None:
+                break
+            earlier += more
         if reply.tool_calls and read_key(state, "remaining_steps", 2) < 2:
-            reply = AIMessage(_OUT_OF_STEPS, id=reply.id)
-        reply.name = self.speaker
-        return {"messages": [reply]}
+            reply = AIMessage(_OUT_OF_STEPS, id=reply.id, name=self.speaker)
+        return {"messages": [*earlier, reply]}
 
-    def _input(self, scope: Scope, state: Any) -> Program[Any]:
-        if messages := scope.task.graph.values.get(MODEL_INPUT):  # type: ignore[attr-defined]
+    def _input(self, scope: Scope, state: Any, earlier: Sequence[BaseMessage]) -> Program[Any]:
+        stored = read_key(state, "messages", [])
+        chosen = scope.task.graph.values.get(MODEL_INPUT)  # type: ignore[attr-defined]
+        messages = with_every_call_answered(stored if chosen is None else chosen, scope)
+        if earlier:
+            messages = [*messages, *earlier]
+        if messages is not stored or chosen is not None:
             state = _with_messages(state, messages)
-        else:
-            messages = read_key(state, "messages", [])
         _check_history(messages)
         if not isinstance(self.prompt, Action):
             return messages if self.prompt is None else [self.prompt, *messages]
@@ -93,7 +107,7 @@ class StructuredReply:
         return Action(name, program=self._program)
 
     def _program(self, scope: Scope, state: Any) -> Program[dict[str, Any]]:
-        schema, messages = self.response_format, read_key(state, "messages")
+        schema, messages = self.response_format, with_every_call_answered(read_key(state, "messages"), scope)
         if isinstance(schema, tuple):
             instruction, schema = schema
             messages = [SystemMessage(instruction), *messages]
@@ -119,23 +133,38 @@ def as_prompt(prompt: str | SystemMessage | Callable[..., Any] | Runnable[Any, A
     return as_action("prompt", prompt)
 
 
-def _ask(model: Any, messages: Any, scope: Scope) -> Program[Any]:
-    """The node ends with this call and is recorded then, so only a budget needs it to be an effect."""
+def _ask(model: Any, messages: Any, scope: Scope, number: int = 0) -> Program[Any]:
+    """The node usually ends with this call and is recorded then, so only a budget needs it to be an effect.
+
+    `number` counts the node's calls before this one.
+    """
     action = as_action("model", model)
     is_watched = _durable_models.is_on(scope)
     if is_durable(model) or (is_watched and holds_chat_model(model)):  # it counts and charges its own calls
         return as_program(Call(action, scope, (messages,)))
 
     def call(inner: Scope) -> Program[Any]:
-        reply = yield Call(action, inner, (messages,))
+        reply = yield from outermost(action, inner, messages)
         if isinstance(reply, AIMessage) and (usage := reply.usage_metadata):
             name = reply.response_metadata.get("model_name")
             inner.charge(usage["input_tokens"], usage["output_tokens"], None, name)
         return reply
 
     if not (scope.task.budgets or is_watched):  # a watched model inside it would be charged twice
-        return call(scope)
+        return _kept_if_unfinished(call, scope, number)
     return EffectCall(scope, Rules("model", model_call=True), "").perform(call)
+
+
+def _kept_if_unfinished(call: Callable[[Scope], Program[Any]], scope: Scope, number: int) -> Program[Any]:
+    """A reply that the node will not end with is recorded once it has come, so a restart has it too."""
+    effects = scope.task.progress.effects_of(scope.key).values()
+    reply = None
+    if number >= sum(effect.name == _UNFINISHED and effect.status == "finished" for effect in effects):
+        reply = yield from call(scope)
+        if not _turns.is_unfinished(reply):
+            return reply
+    keep = Action(_UNFINISHED, lambda: reply)
+    return (yield from EffectCall(scope, Rules(_UNFINISHED), "").perform(lambda inner: Call(keep, inner, ())))
 
 
 def _check_history(messages: Sequence[Any]) -> None:

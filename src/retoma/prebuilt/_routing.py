@@ -37,12 +37,23 @@ class Routes:
     def after_tools(self, state: Any) -> str:
         """Every call of the reply counts, because a task cannot see its siblings' results."""
         messages = read_key(state, "messages")
+        if has_failed_call(messages, self.direct):  # its error is no answer for the user
+            return self.first
         calls = () if (place := last_reply(messages)) is None else messages[place].tool_calls
         return END if any(call["name"] in self.direct for call in calls) else self.first
 
     def _send(self, calls: list[ToolCall]) -> list[Send]:
         """A Send is stored, so it holds only its calls. The tool node reads the state for itself."""
         return [Send("tools", [call]) for call in calls] if self.task_per_call else [Send("tools", calls)]
+
+
+def has_failed_call(messages: Sequence[Any], tools: Collection[str] | None = None) -> bool:
+    """Whether an error answers a call of the latest reply, to one of `tools` if those are given."""
+    if (place := last_reply(messages)) is None:
+        return False
+    failed = {m.tool_call_id for m in messages[place:] if isinstance(m, ToolMessage) and m.status == "error"}
+    calls = messages[place].tool_calls
+    return any(call["id"] in failed and (tools is None or call["name"] in tools) for call in calls)
 
 
 def _unanswered(messages: Sequence[Any]) -> list[ToolCall]:

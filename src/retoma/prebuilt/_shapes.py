@@ -19,9 +19,13 @@ def read_key(state: Any, key: str, default: Any = None) -> Any:
     return state.get(key, default) if isinstance(state, Mapping) else getattr(state, key, default)
 
 
+def history(state: Any, key: str) -> Sequence[Any]:
+    """The state's messages, which are none if it has no such key."""
+    return (state if isinstance(state, list) else read_key(state, key)) or ()
+
+
 def messages_of(state: Any, key: str) -> Sequence[Any]:
-    messages: Sequence[Any] | None = state if isinstance(state, list) else read_key(state, key)
-    if not messages:
+    if not (messages := history(state, key)):
         raise ValueError(
             f"No messages found under {key!r}. Pass a state with messages, or name their key in messages_key."
         )
@@ -41,14 +45,20 @@ def is_bare(input: Any) -> bool:
 
 def unpack(input: Any, key: str) -> tuple[Sequence[ToolCall], Any]:
     """The calls in a node's input, and the state that came with them, if any."""
-    if is_bare(input):
-        return input, None
-    if isinstance(input, dict) and input.get("__type") == "tool_call_with_context":
-        return [input["tool_call"]], input["state"]
+    if reply := whole_reply(input, key):
+        return reply.tool_calls, input
+    return (input, None) if is_bare(input) else ([input["tool_call"]], input["state"])
+
+
+def whole_reply(input: Any, key: str) -> AIMessage | None:
+    """The reply that a node is to answer, or None if the node was sent only some of its calls."""
+    if is_bare(input) or (isinstance(input, dict) and input.get("__type") == "tool_call_with_context"):
+        return None
     messages = messages_of(input, key)
     if (place := last_reply(messages)) is None:
         raise ValueError(f"No AIMessage found under {key!r}, so there are no tool calls to run.")
-    return messages[place].tool_calls, input
+    reply: AIMessage = messages[place]
+    return reply
 
 
 @dataclass(frozen=True, slots=True)

@@ -23,9 +23,10 @@ from retoma.errors import GraphInterrupt
 from retoma.graph.state import StateGraph
 from retoma.prebuilt._batch import run_calls
 from retoma.prebuilt._calling import Caller, Toolbox
+from retoma.prebuilt._faulty_calls import answers_to_broken_calls, broken_calls_warning, warn_of_broken_calls
 from retoma.prebuilt._injection import InjectedState, InjectedStore
 from retoma.prebuilt._request import ToolCallRequest, ToolRuntime
-from retoma.prebuilt._shapes import Updates, is_bare, messages_of, unpack
+from retoma.prebuilt._shapes import Updates, is_bare, messages_of, unpack, whole_reply
 from retoma.prebuilt._tool_errors import (
     TOOL_CALL_ERROR_TEMPLATE,
     ErrorHandling,
@@ -33,6 +34,7 @@ from retoma.prebuilt._tool_errors import (
     ToolInvocationError,
     report_arguments,
 )
+from retoma.prebuilt._turns import is_paused
 
 __all__ = [
     "TOOL_CALL_ERROR_TEMPLATE",
@@ -124,12 +126,22 @@ class ToolNode(Runnable[Any, Any]):
         # A run's id and name are its own, and cannot be shared among the tools.
         shared = merge_configs({**config, "run_id": None, "run_name": None}, {"tags": self.tags})
         updates = Updates(None if isinstance(state, list) else box.messages_key)
-        return run_calls(Caller(box, state, shared, updates, is_async), calls, scope)
+        reply = whole_reply(input, box.messages_key)
+        warn_of_broken_calls(reply, scope)
+        ready = answers_to_broken_calls(reply) if reply else []
+        return run_calls(Caller(box, state, shared, updates, is_async), calls, scope, ready)
 
 
 def tools_condition(state: Any, messages_key: str = "messages") -> Literal["tools", "__end__"]:
     """A router: to the node "tools" if the last message has tool calls, and else to END."""
-    return "tools" if getattr(messages_of(state, messages_key)[-1], "tool_calls", None) else "__end__"
+    last = messages_of(state, messages_key)[-1]
+    if getattr(last, "tool_calls", None):
+        return "tools"
+    if warning := broken_calls_warning(last):
+        warn(warning)
+    elif is_paused(last):
+        warn("The run ends on a reply that the provider paused. Route it back to the model to have it go on.")
+    return "__end__"
 
 
 class _Detached:

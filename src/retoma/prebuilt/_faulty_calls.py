@@ -1,0 +1,152 @@
+"""Tool calls that must not run, or never got a result, and the messages that answer them.
+
+- *Cut off*: the reply was stopped in the middle of the call. LangChain closes the open JSON of a stream, so
+  such a call looks valid, with 12 in the place of 12500. Only the reply's stop reason gives it away.
+- *Broken*: its arguments are not JSON. LangChain keeps these apart, in `invalid_tool_calls`.
+- *Abandoned*: a run was cancelled or paused on it, and the thread went on with a new message.
+
+Providers refuse a history in which any call lacks an answer, so each gets an error message.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from langchain_core.messages import AIMessage, HumanMessage, ToolCall, ToolMessage
+from langchain_core.utils.json import parse_partial_json
+
+from retoma._common import stop_reasons
+from retoma._common.reporting import listed
+from retoma._running.scope import Scope
+from retoma.errors import RetomaError
+
+_MOST_CUTS_IN_A_ROW = 3  # a limit that is too low cuts every attempt, and each is paid for
+_BROKEN = "Error: this call was not run, since its arguments are not valid JSON. Correct them and call again."
+_ABANDONED = "Error: this call was interrupted and has no result. It may or may not have taken effect."
+
+
+def refuse_if_cut_off(call: ToolCall, messages: Sequence[Any], scope: Scope) -> ToolMessage | None:
+    """The answer to give in place of running a call, if it may have only a part of its arguments."""
+    replies = (message for message in reversed(messages) if isinstance(message, AIMessage))
+    reply = next((each for each in replies if any(c["id"] == call["id"] for c in each.tool_calls)), None)
+    if reply is None or (reason := _cut_in_last_call(reply)) is None:
+        return None
+    if call["id"] != reply.tool_calls[-1]["id"]:  # the model had finished this one, and begun another
+        return None
+    what = f"The tool call {_named(call)} was not run: the model's reply was cut off ({reason})."
+    advice = "If that is its token limit, raise max_tokens."
+    if (cuts := _cuts_in_a_row(messages)) >= _MOST_CUTS_IN_A_ROW:
+        raise RetomaError(f"{what} That makes {cuts} in a row. {advice} Then go on with a new message.")
+    scope.task.run.warn(f"{what} {advice}", scope.task.name)
+    return _error(
+        call,
+        f"Error: this call was not run, since your reply was cut off ({reason}) and its arguments may be "
+        "incomplete. Call it again, with shorter arguments or in several parts.",
+    )
+
+
+def _cut_in_last_call(reply: AIMessage) -> str | None:
+    reason = stop_reasons.cut_off_by(reply.response_metadata)
+    # Where nothing closes open JSON, the call that was cut is among the broken, and the others are whole.
+    if reason is None or any(_is_open_json(call["args"]) for call in reply.invalid_tool_calls):
+        return None
+    return reason
+
+
+def _is_open_json(text: str | None) -> bool:
+    """Whether a text is no JSON object, but would have passed for one in a stream."""
+    try:
+        json.loads(text or "{}")
+    except ValueError:
+        try:
+            return isinstance(parse_partial_json(text or ""), dict)
+        except ValueError:
+            return False
+    return False
+
+
+def _cuts_in_a_row(messages: Sequence[Any]) -> int:
+    cuts = 0
+    for message in reversed(messages):
+        if isinstance(message, AIMessage) and stop_reasons.cut_off_by(message.response_metadata):
+            cuts += 1
+        elif isinstance(message, AIMessage | HumanMessage):
+            break
+    return cuts
+
+
+def broken_calls_warning(reply: Any) -> str | None:
+    if not isinstance(reply, AIMessage):
+        return None
+    if not reply.invalid_tool_calls:
+        dropped = stop_reasons.dropped_a_call(reply.response_metadata)
+        return (
+            "A tool call was not run: the provider could not parse it, and left it out." if dropped else None
+        )
+    cut = stop_reasons.cut_off_by(reply.response_metadata)
+    why = f"the model's reply was cut off ({cut})" if cut else "their arguments are not valid JSON"
+    return f"The tool calls {listed(map(_named, reply.invalid_tool_calls))} were not run: {why}."
+
+
+def warn_of_broken_calls(reply: Any, scope: Scope) -> None:
+    if warning := broken_calls_warning(reply):
+        scope.task.run.warn(warning, scope.task.name)
+
+
+def answers_to_broken_calls(reply: AIMessage) -> list[ToolMessage]:
+    """One that has no id cannot be answered."""
+    return [_error(call, _BROKEN) for call in reply.invalid_tool_calls if call["id"]]
+
+
+def with_every_call_answered(messages: Sequence[Any], scope: Scope, *, broken_too: bool = True) -> Any:
+    """A history for the model to read. The state keeps its own, since no reducer can insert a message."""
+    gaps = _gaps(messages, broken_too)
+    if not gaps:
+        return messages
+    repaired = list(messages)
+    for place, answers in reversed(gaps.items()):
+        repaired[place:place] = answers
+
+    # Each later turn finds the same gaps, so only one that no reply has followed is news.
+    place, answers = gaps.popitem()
+    abandoned = [f"{each.name} ({each.tool_call_id})" for each in answers if each.content == _ABANDONED]
+    if abandoned and not any(isinstance(message, AIMessage) for message in messages[place:]):
+        scope.task.run.warn(
+            f"The tool calls {listed(abandoned)} had no result when a new message came. The model is told "
+            "that they were interrupted.",
+            scope.task.name,
+        )
+    return repaired
+
+
+def _gaps(messages: Sequence[Any], broken_too: bool) -> dict[int, list[ToolMessage]]:
+    """The answers that are missing, by the place where they belong: after those that their reply has."""
+    # This reads the whole history on each turn, and `type` is much quicker than isinstance on a message.
+    kinds = [getattr(message, "type", None) for message in messages] + [None]
+    gaps: dict[int, list[ToolMessage]] = {}
+    answered: set[str] = set()  # between here and the next reply
+    end = len(messages)  # of the tool messages that follow here
+    for place in reversed(range(len(messages))):
+        message = messages[place]
+        if kinds[place] == "tool":
+            answered.add(message.tool_call_id)
+            continue
+        if kinds[place] == "ai":
+            missing = answers_to_broken_calls(message) if broken_too and message.invalid_tool_calls else []
+            if kinds[end] in ("human", "system"):
+                missing += [_error(c, _ABANDONED) for c in message.tool_calls if c["id"] not in answered]
+            if missing := [answer for answer in missing if answer.tool_call_id not in answered]:
+                gaps[end] = missing
+            answered = set()
+        end = place
+    return dict(reversed(gaps.items()))
+
+
+def _error(call: Mapping[str, Any], text: str) -> ToolMessage:
+    return ToolMessage(text, name=call["name"], tool_call_id=call["id"], status="error")
+
+
+def _named(call: Mapping[str, Any]) -> str:
+    return f"{call['name']} ({call['id']})"
