@@ -5,7 +5,7 @@ import json
 import pytest
 from langchain_openai import AzureChatOpenAI
 from support.driving import config
-from support.provider import API_KEY, Failure, Provider
+from support.provider import API_KEY, Failure, Provider, Reply
 
 from retoma import Budget, RetryPolicy
 from retoma._threads.report import Report
@@ -103,3 +103,9 @@ def test_a_deployment_is_priced_as_the_model_that_it_runs(drive, graph, deployme
 
 def spent(app):
     return Report.open(app.checkpointer._backend, "t").fold.spent
+
+
+@pytest.mark.parametrize("reason", ["error", "insufficient_system_resource"])
+def test_a_reply_that_stopped_on_an_error_is_asked_for_again(drive, graph, reason):
+    with Provider(Reply("half", stop_reason=reason), Reply("whole")) as provider:
+        assert drive.invoke(graph(asking(openai(provider))), {}, config())["out"] == "whole"
