@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 from langchain_core.messages import AIMessage, HumanMessage, ToolCall, ToolMessage
@@ -124,24 +125,23 @@ def with_every_call_answered(messages: Sequence[Any], scope: Scope, *, broken_to
 def _gaps(messages: Sequence[Any], broken_too: bool) -> dict[int, list[ToolMessage]]:
     """The answers that are missing, by the place where they belong: after those that their reply has."""
     # This reads the whole history on each turn, and `type` is much quicker than isinstance on a message.
-    kinds = [getattr(message, "type", None) for message in messages] + [None]
-    gaps: dict[int, list[ToolMessage]] = {}
-    answered: set[str] = set()  # between here and the next reply
-    end = len(messages)  # of the tool messages that follow here
-    for place in reversed(range(len(messages))):
-        message = messages[place]
-        if kinds[place] == "tool":
-            answered.add(message.tool_call_id)
+    kinds = [getattr(message, "type", None) for message in messages]
+    replies = [place for place, kind in enumerate(kinds) if kind == "ai"]
+    gaps = {}
+    for place, next_reply in pairwise([*replies, len(messages)]):
+        reply = messages[place]
+        overtaken = reply.tool_calls if kinds[next_reply - 1] in ("human", "system") else ()
+        has_broken = broken_too and reply.invalid_tool_calls
+        if not (overtaken or has_broken):
             continue
-        if kinds[place] == "ai":
-            missing = answers_to_broken_calls(message) if broken_too and message.invalid_tool_calls else []
-            if kinds[end] in ("human", "system"):
-                missing += [_error(c, _ABANDONED) for c in message.tool_calls if c["id"] not in answered]
-            if missing := [answer for answer in missing if answer.tool_call_id not in answered]:
-                gaps[end] = missing
-            answered = set()
-        end = place
-    return dict(reversed(gaps.items()))
+        after = range(place + 1, next_reply)
+        answered = {messages[each].tool_call_id for each in after if kinds[each] == "tool"}
+        missing = [_error(call, _ABANDONED) for call in overtaken if call["id"] not in answered]
+        if has_broken:
+            missing += [each for each in answers_to_broken_calls(reply) if each.tool_call_id not in answered]
+        if missing:
+            gaps[next((each for each in after if kinds[each] != "tool"), next_reply)] = missing
+    return gaps
 
 
 def _error(call: Mapping[str, Any], text: str) -> ToolMessage:
