@@ -83,7 +83,8 @@ class Project:
         """Variables that are already set win."""
         if isinstance(env, dict):
             for name, value in env.items():
-                os.environ.setdefault(name, str(value))
+                if value is not None:
+                    os.environ.setdefault(name, str(value))
         elif env and (file := self.path.parent / str(env)).is_file():
             load_dotenv(file, encoding="utf-8-sig")
         elif env:

@@ -186,14 +186,14 @@ def reachable(thing: Any, depth: int) -> Iterator[Any]:
             ),
         ]
     elif inspect.isfunction(thing):
-        parts = [thing.__globals__.get(name) for name in thing.__code__.co_names] + _closed_over(thing)
+        parts = [thing.__globals__.get(name) for name in thing.__code__.co_names] + closed_over(thing)
     else:
         return
     for part in parts:
         yield from reachable(part, depth - 1)
 
 
-def _closed_over(fn: Any) -> list[Any]:
+def closed_over(fn: Any) -> list[Any]:
     found = []
     for cell in fn.__closure__ or ():
         try:

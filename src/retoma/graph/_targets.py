@@ -21,6 +21,7 @@ from retoma._common.reporting import issue_warning, listed, nearest
 from retoma._engine.plan import Node, Plan
 from retoma.errors import RetomaError
 from retoma.graph import StateGraph
+from retoma.graph._async_parts import has_async_only_part
 from retoma.graph._compiled import CompiledGraph
 
 _loaded: dict[str, ModuleType] = {}
@@ -70,7 +71,7 @@ def absolute(target: str) -> str:
 
 def needs_asyncio(graph: CompiledGraph) -> bool:
     """Whether the graph has code that only `ainvoke` and `astream` can run."""
-    return _has_async(graph._plan, set())
+    return _has_async(graph._plan, set()) or has_async_only_part(graph._plan)
 
 
 def _has_async(plan: Plan, seen: set[int]) -> bool:
