@@ -1,14 +1,23 @@
 """Agents of `langchain` and `deepagents`, written as they are for LangGraph."""
 
+import asyncio
+
+import pytest
 from deepagents import create_deep_agent
-from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware
+from deepagents.backends import StoreBackend
+from langchain.agents import AgentState, create_agent
+from langchain.agents.middleware import AgentMiddleware, HumanInTheLoopMiddleware, ToolRetryMiddleware
+from langchain.tools import ToolRuntime
+from langchain_core.messages import AIMessage, ToolMessage
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command
+from pydantic import BaseModel
 from support.scripted import Scripted, calling
 
 THREAD = {"configurable": {"thread_id": "t"}}
 GO = {"messages": [{"role": "user", "content": "go"}]}
+APPROVE = Command(resume={"decisions": [{"type": "approve"}]})
 
 
 def test_an_agent_inside_a_graph_waits_for_approval(drive, saver):
@@ -26,7 +35,7 @@ def test_an_agent_inside_a_graph_waits_for_approval(drive, saver):
 
     assert drive.invoke(app, GO, THREAD)["__interrupt__"]
     assert done == []
-    drive.invoke(app, Command(resume={"decisions": [{"type": "approve"}]}), THREAD)
+    drive.invoke(app, APPROVE, THREAD)
     assert done == [5, "shipped"]
 
 
@@ -36,3 +45,69 @@ def test_a_deep_agent_reads_the_file_that_it_wrote(drive):
     state = drive.invoke(agent, GO)
     assert list(state["files"]) == ["/a.txt"]
     assert "hello" in state["messages"][-2].text
+
+
+def test_a_deep_agent_keeps_files_in_the_store_for_other_threads(drive):
+    backend, store = StoreBackend(namespace=lambda runtime: ("notes",)), InMemoryStore()
+
+    def run(call):
+        return drive.invoke(
+            create_deep_agent(Scripted(replies=[call, "ok"]), backend=backend, store=store), GO
+        )
+
+    run(calling("write_file", file_path="/a.txt", content="hello"))
+    assert "hello" in run(calling("read_file", file_path="/a.txt"))["messages"][-2].text
+
+
+def test_a_tool_gets_the_context_and_updates_the_state(drive):
+    class State(AgentState):
+        greeted: str
+
+    def greet(runtime: ToolRuntime):
+        """Greet."""
+        answer = ToolMessage("done", tool_call_id=runtime.tool_call_id)
+        return Command(update={"greeted": runtime.context["user"], "messages": [answer]})
+
+    class Verdict(BaseModel):
+        score: int
+
+    model = Scripted(
+        replies=[calling("greet"), calling("Verdict", score="high"), calling("Verdict", score=9)]
+    )
+    agent = create_agent(model, [greet], state_schema=State, response_format=Verdict)
+    state = drive.invoke(agent, GO, context={"user": "ana"})
+    assert (state["greeted"], state["structured_response"]) == ("ana", Verdict(score=9))
+
+
+def test_an_agents_routers_are_not_traced():
+    def look():
+        """Look."""
+
+    async def names():
+        agent = create_agent(Scripted(replies=[calling("look"), "ok"]), [look], name="agent")
+        return [
+            event["name"] async for event in agent.astream_events(GO) if event["event"] == "on_chain_start"
+        ]
+
+    assert asyncio.run(names()) == ["agent", "model", "tools", "model"]
+
+
+def test_middleware_may_supply_a_missing_call_id():
+    def look():
+        """Look."""
+        return "seen"
+
+    class Numbering(AgentMiddleware):
+        def wrap_tool_call(self, request, handler):
+            return handler(request.override(tool_call={**request.tool_call, "id": "1"}))
+
+    def run(middleware):
+        reply = AIMessage("", tool_calls=[{"name": "look", "args": {}, "id": None}])
+        agent = create_agent(
+            Scripted(replies=[reply]), [look], middleware=[middleware], interrupt_after=["tools"]
+        )
+        return agent.invoke(GO)
+
+    assert run(Numbering())["messages"][-1].text == "seen"
+    with pytest.raises(ValueError, match="needs a name, a dict of args and an id"):
+        run(ToolRetryMiddleware(max_retries=0, on_failure="error"))

@@ -8,16 +8,21 @@ from typing import Annotated
 
 import pytest
 from langchain_core.messages import AIMessage
-from langchain_core.runnables import Runnable, RunnableLambda
+from langchain_core.runnables import Runnable, RunnableLambda, RunnableParallel
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.graph.message import push_message
 from langgraph.graph.ui import delete_ui_message, push_ui_message, ui_message_reducer
+from langgraph.prebuilt import ToolNode, ToolRuntime
+from langgraph.runtime import Runtime
+from langgraph.store.memory import InMemoryStore
 from langgraph.types import RetryPolicy, TracePolicy, omit_payload
+from support.scripted import calling
 from typing_extensions import TypedDict
 
 import retoma
 from retoma._langgraph.names import ADDED
+from retoma.errors import RetomaWarning
 
 THREAD = {"configurable": {"thread_id": "t"}}
 
@@ -124,6 +129,39 @@ def test_a_graph_is_a_runnable(drive):
     chain = RunnableLambda(lambda n: {"n": n}) | app | app.with_retry() | operator.itemgetter("n")
     assert drive.invoke(chain, 1) == 3
     assert list(app.input_schema.model_json_schema()["properties"]) == ["n"]
+
+
+def test_a_chain_draws_the_graph_inside_it():
+    app = one_node().compile()
+    for chain in (RunnableLambda(add_one) | app | add_one, RunnableParallel(a=app, b=add_one)):
+        assert "only" in [node.name for node in chain.get_graph().nodes.values()]
+        assert "only" in chain.get_graph().draw_mermaid()
+    assert "__start__ --> only" in app.get_graph().draw_mermaid()
+
+
+def test_a_result_of_version_2_can_be_read_by_key():
+    result = one_node().compile().invoke({"n": 1}, version="v2")
+    assert result["n"] == 2
+    assert "n" in result and "__interrupt__" not in result
+
+
+def test_a_saver_is_told_that_its_put_is_not_called():
+    class Audited(InMemorySaver):
+        def put(self, *args):
+            raise AssertionError
+
+    with pytest.warns(RetomaWarning, match="Audited defines 'put', which retoma never calls"):
+        one_node().compile(Audited()).invoke({"n": 1}, THREAD)
+
+
+def test_a_tool_node_can_be_tested_alone():
+    def whoami(runtime: ToolRuntime):
+        """Say who is asking."""
+        return f"{runtime.context}, {type(runtime.store).__name__}"
+
+    node, runtime = ToolNode([whoami]), Runtime(context="ana", store=InMemoryStore())
+    for given in ({"runtime": runtime}, {"config": {"configurable": {"__pregel_runtime": runtime}}}):
+        assert node.invoke([calling("whoami")], **given)[0].text == "ana, InMemoryStore"
 
 
 def test_a_trace_policy_keeps_payloads_out_of_events():

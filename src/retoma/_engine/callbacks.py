@@ -18,7 +18,7 @@ from retoma._common.current import CURRENT
 from retoma._common.reporting import issue_warning
 from retoma._engine.request import RunRequest
 from retoma._engine.streams import Outlet
-from retoma._engine.task import RUNNING, Task, task_of
+from retoma._engine.task import ROUTING, RUNNING, Task, task_of
 from retoma._io.drivers import Program
 from retoma._io.requests import Either
 from retoma._running.hooks import Hook
@@ -61,6 +61,9 @@ class Tracer(Hook):
             if outlet and "tools" in outlet.modes:
                 manager.add_handler(_Tools(scope, outlet))
 
+        if not scope.parent and _is_untraced_router(task, name):
+            bind(self._run)
+            return work
         config = (
             scope.parent.config() if scope.parent else task.config() | {"callbacks": self._run.get_child()}
         )
@@ -84,6 +87,12 @@ class Tracer(Hook):
             metadata = {**task.metadata(), "langgraph_step": step}
             for message in messages:
                 outlet.send_message(message, metadata)
+
+
+def _is_untraced_router(task: Task, name: str) -> bool:
+    """A library hides its routers, whose spans would show the state that a `TracePolicy` leaves out."""
+    routers = task.node.routers if task.phase is ROUTING else ()
+    return any(router.action.name == name and not router.action.is_traced for router in routers)
 
 
 def _span(

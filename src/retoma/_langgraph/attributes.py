@@ -6,19 +6,23 @@ as `create_react_agent` does, and libraries read those too.
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from retoma._common import left_out
 from retoma._common.importing import after_import
+from retoma._common.reporting import issue_warning, listed
 from retoma._engine.plan import Node
+from retoma._engine.request import RunRequest
 from retoma._langgraph.config import adopt_runtime
 from retoma._running.hooks import PREPARERS
+from retoma._threads.values import INTERRUPT
 from retoma.constants import START
 from retoma.graph._actions import is_runnable, reachable
 from retoma.graph._compiled import CompiledGraph
 from retoma.graph._inside import plan_of, schema_channels, state_keys
 from retoma.graph.state import StateGraph
+from retoma.types import GraphOutput
 
 _UNSUPPORTED = {
     "step_timeout": "Give nodes a timeout=, or the run a retoma.Budget(seconds=).",
@@ -103,6 +107,32 @@ def _unsupported(name: str, advice: str) -> property:
     return property(lambda graph: None, refuse)
 
 
+def _output_item(output: GraphOutput[Any], key: str) -> Any:
+    """A result of version 2, read as one of version 1."""
+    if key == INTERRUPT and output.interrupts:
+        return output.interrupts
+    return (output.value if isinstance(output.value, Mapping) else vars(output.value))[key]
+
+
+def _output_has(output: GraphOutput[Any], key: str) -> bool:
+    try:
+        _output_item(output, key)
+    except (KeyError, TypeError):
+        return False
+    return True
+
+
+def _warn_of_idle_overrides(request: RunRequest) -> None:
+    """A subclass of a saver may count on these to copy, filter or check what is stored."""
+    saver = type(request.checkpointer)
+    if idle := [name for name in ("put", "aput", "put_writes", "aput_writes") if hasattr(saver, name)]:
+        issue_warning(
+            f"{saver.__name__} defines {listed(idle)}, which retoma never calls: it appends to a journal. "
+            "To watch checkpoints, stream with stream_mode='checkpoints'."
+        )
+
+
+_give_methods(GraphOutput, __getitem__=_output_item, __contains__=_output_has)
 _give(StateGraph, schemas=schema_channels, channels=_channels)
 _give_methods(StateGraph, validate=_validate)
 _give(
@@ -118,7 +148,11 @@ _give(Node, invoke=lambda node: _alone(node).invoke, ainvoke=lambda node: _alone
 for _name, _advice in _UNSUPPORTED.items():
     setattr(CompiledGraph, _name, _unsupported(_name, _advice))
 after_import("retoma.prebuilt", _extend_tool_node)
-PREPARERS.append(adopt_runtime)
+PREPARERS.extend([adopt_runtime, _warn_of_idle_overrides])
+
+# `Mock(spec=CompiledStateGraph)` has only what the class has.
+for _name in ("name", "checkpointer", "store", "cache", "config"):
+    setattr(CompiledGraph, _name, None)
 
 # `create_agent` always passes some. They act only on version 3 event streams, and asking for one is an error.
 left_out.WITHOUT_EFFECT.add("transformers")

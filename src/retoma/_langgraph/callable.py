@@ -90,5 +90,6 @@ class RunnableCallable(Runnable[Any, Any]):
         if getattr(self.func, "__module__", None) == "langchain.agents.factory":
             from retoma._langgraph.agent_loop import guarded  # not above, as it loads all of `prebuilt`
 
-            return guarded(action)
+            action = guarded(action)
+        action.is_traced = False
         return action

@@ -30,11 +30,18 @@ class _GraphAsRunnable(Runnable[Any, Any]):
         return super().astream_events(input, config, version=version, **keywords)
 
 
+def _get_graph(graph: CompiledGraph, config: Any = None, *, xray: bool | int = False) -> Any:
+    from retoma._langgraph.drawing import get_graph  # seldom needed
+
+    return get_graph(graph, xray)
+
+
 def make_graphs_runnables() -> None:
     """Graphs that were compiled before become runnables too. Their own methods come first."""
     if Runnable in CompiledGraph.__mro__:
         return
     Runnable.register(CompiledGraph)  # or `isinstance` would go on giving the answers that it has cached
     CompiledGraph.__bases__ += (_GraphAsRunnable,)
+    CompiledGraph.get_graph = _get_graph  # type: ignore[method-assign, assignment]
     # LangChain needs these two to be pydantic models, as its own properties are.
     del CompiledGraph.input_schema, CompiledGraph.output_schema

@@ -21,7 +21,7 @@ _NO_KEYWORDS: Mapping[str, Any] = {}
 class Action:
     """Code that a task runs: a function, a pair of them, or a program of the runtime's own."""
 
-    __slots__ = ("awaitable", "inject", "name", "program", "sync")
+    __slots__ = ("awaitable", "inject", "is_traced", "name", "program", "sync")
 
     def __init__(
         self,
@@ -37,6 +37,7 @@ class Action:
         self.awaitable = awaitable
         self.inject = inject
         self.program = program
+        self.is_traced = True  # as a router, whether it has a span of its own
 
     @property
     def is_sync_only(self) -> bool:

@@ -15,7 +15,7 @@ from retoma._io.requests import Mailbox
 from retoma._running.effect import EffectCall
 from retoma._running.scope import Scope, is_fault
 from retoma.errors import GraphInterrupt, ParentCommand
-from retoma.prebuilt._calling import Caller
+from retoma.prebuilt._calling import Caller, check_call
 from retoma.prebuilt._shapes import Updates
 
 
@@ -27,7 +27,7 @@ def run_calls(
     `ready` are the answers to calls that cannot run.
     """
     for call in calls:
-        _check(call)
+        check_call(call, needs_id=not caller.box.wrapper)  # a wrapper may supply one
     outcomes: list[Any] = [None] * len(calls)
     unstarted: dict[int, EffectCall] = {}
 
@@ -54,12 +54,6 @@ def run_calls(
     if any(isinstance(outcome, Exception) for outcome in outcomes):
         raise _why_unfinished(outcomes, caller.updates)
     return caller.updates.of(outcomes)
-
-
-def _check(call: Any) -> None:
-    parts = {"name": str, "args": dict, "id": str}
-    if not (isinstance(call, dict) and all(isinstance(call.get(key), kind) for key, kind in parts.items())):
-        raise ValueError(f"A tool call needs a name, a dict of args and an id, but got {call!r:.200}.")
 
 
 def _why_unfinished(outcomes: list[Any], updates: Updates) -> Exception:

@@ -111,6 +111,7 @@ class Caller:
         """An effect of its own, so that a wrapper which pauses or fails afterwards does not repeat it."""
         if outer.questions is not None:  # the wrapper took a pause for a failure, and is trying again
             raise GraphInterrupt(tuple(question.interrupt for question in outer.questions))
+        check_call(request.tool_call)
 
         def body(scope: Scope) -> Program[Output]:
             scope.metadata, scope.sequential = outer.metadata, True
@@ -137,6 +138,12 @@ class Caller:
                 raise
             return answer
         return output
+
+
+def check_call(call: Any, *, needs_id: bool = True) -> None:
+    parts: dict[str, Any] = {"name": str, "args": dict, "id": str if needs_id else str | None}
+    if not (isinstance(call, dict) and all(isinstance(call.get(key, ...), parts[key]) for key in parts)):
+        raise ValueError(f"A tool call needs a name, a dict of args and an id, but got {call!r:.200}.")
 
 
 def _effect(scope: Scope, name: str, call: ToolCall) -> EffectCall:

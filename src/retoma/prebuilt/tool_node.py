@@ -35,6 +35,7 @@ from retoma.prebuilt._tool_errors import (
     report_arguments,
 )
 from retoma.prebuilt._turns import is_paused
+from retoma.runtime import Runtime
 
 __all__ = [
     "TOOL_CALL_ERROR_TEMPLATE",
@@ -88,12 +89,19 @@ class ToolNode(Runnable[Any, Any]):
     def tools_by_name(self) -> dict[str, BaseTool]:
         return self._box.tools
 
-    def invoke(self, input: Any, config: RunnableConfig | None = None, **unused: Any) -> Any:
-        """Run the calls as part of the node that is running; or, outside a graph, with no journal."""
-        return run(self._called(input, config, False))
+    def invoke(
+        self, input: Any, config: RunnableConfig | None = None, *, runtime: Any = None, **unused: Any
+    ) -> Any:
+        """Run the calls as part of the node that is running; or, outside a graph, with no journal.
 
-    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **unused: Any) -> Any:
-        return await arun(self._called(input, config, True))
+        Outside a graph, the tools get the context and the store of `runtime`.
+        """
+        return run(self._called(input, config, runtime, False))
+
+    async def ainvoke(
+        self, input: Any, config: RunnableConfig | None = None, *, runtime: Any = None, **unused: Any
+    ) -> Any:
+        return await arun(self._called(input, config, runtime, True))
 
     def _as_action(self, name: str) -> Action:
         if (type(self).invoke, type(self).ainvoke) != (ToolNode.invoke, ToolNode.ainvoke):
@@ -104,11 +112,13 @@ class ToolNode(Runnable[Any, Any]):
         # A generator, so that the config is read only once the task's callbacks are in it.
         return (yield from self._answer(scope, input, scope.config(), _task(scope).graph.request.is_async))
 
-    def _called(self, input: Any, config: RunnableConfig | None, is_async: bool) -> Program[Any]:
+    def _called(
+        self, input: Any, config: RunnableConfig | None, runtime: Any, is_async: bool
+    ) -> Program[Any]:
         given = merge_configs(config)
         scope: Scope | None = CURRENT.get() or given["configurable"].get(SCOPE_KEY)
         if scope is None or scope.has_returned:
-            return _Detached(self, input).run(config)
+            return _Detached(self, input).run(config, runtime or Runtime())
         variable = langchain_config()
         merged = merge_configs((variable and variable.get()) or scope.config(), given)
         return self._answer(scope, input, merged, is_async)
@@ -150,11 +160,10 @@ class _Detached:
     def __init__(self, node: ToolNode, input: Any) -> None:
         self._node, self._input = node, input
 
-    def run(self, config: RunnableConfig | None) -> Program[Any]:
-        graph = (
-            StateGraph(dict).add_node("tools", self).add_edge(START, "tools").compile(name=self._node.name)
-        )
-        ended = yield Either(graph.invoke, graph.ainvoke, {}, config)
+    def run(self, config: RunnableConfig | None, runtime: Runtime[Any]) -> Program[Any]:
+        builder = StateGraph(dict).add_node("tools", self).add_edge(START, "tools")
+        graph = builder.compile(name=self._node.name, store=runtime.store)
+        ended = yield Either(graph.invoke, graph.ainvoke, {}, config, context=runtime.context)
         if INTERRUPT in ended:
             raise GraphInterrupt(ended[INTERRUPT])
         return self._result
