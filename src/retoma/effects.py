@@ -35,6 +35,7 @@ def effect(
     rate_limit: RateLimit | None = ...,
     on_doubt: Literal["retry", "ask"] = ...,
     model_call: bool = ...,
+    aliases: Sequence[str] = ...,
 ) -> Callable[_P, _R]: ...
 @overload
 def effect(
@@ -45,6 +46,7 @@ def effect(
     rate_limit: RateLimit | None = ...,
     on_doubt: Literal["retry", "ask"] = ...,
     model_call: bool = ...,
+    aliases: Sequence[str] = ...,
 ) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]: ...
 def effect(
     fn: Callable[..., Any] | None = None,
@@ -55,13 +57,14 @@ def effect(
     rate_limit: RateLimit | None = None,
     on_doubt: Literal["retry", "ask"] = "retry",
     model_call: bool = False,
+    aliases: Sequence[str] = (),
 ) -> Any:
     """Record a function's result, so that a node that restarts gets it back instead of calling again.
 
     A call is known by its task, its name and its arguments, or what `key` makes of them. If the process
     dies during one, it is *in doubt*: it is called again with the same `idempotency_key()`, or with
     `on_doubt="ask"` the run pauses for a person. `model_call=True` counts it against the budget.
-    Outside a run it is an ordinary call.
+    `aliases` are its former names, whose records it takes. Outside a run it is an ordinary call.
     """
     if on_doubt not in ("retry", "ask"):
         raise ValueError(f"on_doubt must be 'retry' or 'ask', not {on_doubt!r}.")
@@ -80,7 +83,7 @@ def effect(
             model_call,
             has_key=key is not None,
         )
-        return _wrap(fn, rules, key, Callee(fn, rules.name, named_by_user=name is not None))
+        return _wrap(fn, rules, key, Callee(fn, rules.name, named_by_user=name is not None, aliases=aliases))
 
     if fn is not None and not callable(fn):
         raise TypeError(f"effect takes a function, not {fn!r}. To name it, use @effect(name=...).")

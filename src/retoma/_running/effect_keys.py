@@ -6,7 +6,8 @@ that differ. A call takes, in this order:
 
 1. a record of the same function with arguments that mean the same;
 2. such a record of a function that has the same name, and may be this one after a move;
-3. a new key. If a record that nobody has taken looks like this call, it may be about to act twice.
+3. such a record under one of its aliases;
+4. a new key. If a record that nobody has taken looks like this call, it may be about to act twice.
 
 Every method is called with the run's lock held.
 """
@@ -60,7 +61,7 @@ class EffectKeys:
     def take(self, name: str, identity: Identity) -> Match:
         match = self._take_back(name, identity)
         if match is None and self._recorded:
-            match = self._find_record(name, identity)
+            match = self._find_record(name, identity) or self._find_by_alias(identity)
         if match is None:
             match = Match(self._new_key(name, identity.exact))
         self._taken.add(match.key)
@@ -84,12 +85,15 @@ class EffectKeys:
 
     def lookalike(self, name: str, identity: Identity, *, by_name: bool, model_call: bool) -> Effect | None:
         """Work that was done before the restart, that nobody has taken, and that a new call may repeat."""
-        groups = [(self._acted_by_name if by_name else self._acted_without_key).get(name)]
-        groups.append(self._acted_by_meaning.get(identity.meaning) if identity.meaning else None)
+        acted = self._acted_by_name if by_name else self._acted_without_key
+        for own in (name, *identity.aliases):
+            if keys := acted.get(own):
+                return self._recorded[next(iter(keys))]._replace(name=name)
+        groups = [self._acted_by_meaning.get(identity.meaning) if identity.meaning else None]
         for old_name, keys in self._acted_by_name.items():
             if (
                 keys
-                and old_name != name
+                and old_name not in (name, *identity.aliases)
                 and self._may_be_renamed(self._recorded[next(iter(keys))], model_call)
             ):
                 groups.append(keys)
@@ -145,6 +149,11 @@ class EffectKeys:
                     if second_best is None or (second_best.doubt and not match.doubt):
                         second_best = match
         return second_best
+
+    def _find_by_alias(self, identity: Identity) -> Match | None:
+        """Its author has said that those calls were this function's, whichever code made them."""
+        anonymous = identity._replace(origin=None)
+        return next(filter(None, (self._find_record(alias, anonymous) for alias in identity.aliases)), None)
 
     def _doubt(self, name: str, key: str, old: Origin, new: Origin) -> str | None:
         if self._recorded[key].status == "failed" and key not in self._progress.calls_by_caller:

@@ -12,7 +12,7 @@ from __future__ import annotations
 import inspect
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from types import CodeType
 from typing import Any, NamedTuple
@@ -54,6 +54,7 @@ class Identity(NamedTuple):
     exact: str
     meaning: str
     origin: Origin | None = None
+    aliases: Sequence[str] = ()  # the function's former names
 
     @classmethod
     def of(cls, digest: str) -> Identity:
@@ -75,7 +76,13 @@ def is_importable(name: str, module: str) -> bool:
 class Callee:
     """A function, and what it adds to the identity of its calls."""
 
-    def __init__(self, fn: Callable[..., Any], name: str, *, named_by_user: bool) -> None:
+    def __init__(
+        self, fn: Callable[..., Any], name: str, *, named_by_user: bool, aliases: Sequence[str] = ()
+    ) -> None:
+        is_list = isinstance(aliases, Collection) and not isinstance(aliases, str)
+        if not is_list or not all(isinstance(alias, str) for alias in aliases):
+            raise TypeError(f"aliases= takes a list of the former names of {name!r}, not {aliases!r}.")
+        self._aliases = tuple(aliases)
         self._fn = fn
         self._mark, self._is_method = _mark_of(fn)
         self._parameters = _parameters(fn)[self._is_method :]
@@ -109,12 +116,12 @@ class Callee:
         if len(bare_args) != len(args) or len(bare_keywords) != len(keywords):
             _, meaning = digests(_plain(bare_args, bare_keywords))
         prefix = self._mark + owner
-        return Identity(prefix + exact, prefix + meaning, origin)
+        return Identity(prefix + exact, prefix + meaning, origin, self._aliases)
 
     def identify_by(self, key: Any) -> Identity:
         """For an effect with `key=`, which alone says what identifies a call."""
         origin = self._origin and self._origin._replace(texts="", numbers="")
-        return Identity(*fingerprints(key), origin)
+        return Identity(*fingerprints(key), origin, self._aliases)
 
     def watch_arguments(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Callable[[], bool]:
         """A function that says whether any argument has been written into since now."""
