@@ -83,7 +83,7 @@ def test_a_name_that_is_left_out_says_what_to_use(module, name, instead):
 def test_a_module_that_is_left_out_says_what_to_use():
     with pytest.raises(ImportError, match=r"langgraph\.cache\.redis.*SqliteCache"):
         importlib.import_module("langgraph.cache.redis")
-    assert importlib.util.find_spec("langgraph.graph.nonesuch") is None
+    assert importlib.util.find_spec("langgraph.graph.graph") is None  # as programs ask of old releases
 
 
 def test_what_would_do_nothing_is_refused():

@@ -11,8 +11,8 @@ So does a name that the installed module has. The view raises a plain `Attribute
 
 from __future__ import annotations
 
-import re
 import sys
+from collections.abc import Collection
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from pathlib import Path
@@ -77,16 +77,19 @@ def _is_foreign_store(inside: str) -> bool:
 
 
 def _is_installed(name: str) -> bool:
-    """Whether the real LangGraph has this module, or a module that mentions this name."""
+    """Whether the real LangGraph has this module, or has this name in one of its modules."""
     if any(map(_is_module, _installed_at(name))):
         return True
     module, _, last = name.rpartition(".")
-    files = [
-        file for place in _installed_at(module) for file in (place.with_suffix(".py"), place / "__init__.py")
-    ]
-    return any(
-        re.search(rf"\b{re.escape(last)}\b", file.read_text("utf-8")) for file in files if file.exists()
-    )
+    return any(last in _names_in(place) for place in _installed_at(module))
+
+
+def _names_in(module: Path) -> Collection[str]:
+    """Read from its source, since the real module must not be imported."""
+    from symtable import symtable
+
+    file = module / "__init__.py" if module.is_dir() else module.with_suffix(".py")
+    return symtable(file.read_text("utf-8"), str(file), "exec").get_identifiers() if file.exists() else ()
 
 
 def _installed_at(name: str) -> list[Path]:
