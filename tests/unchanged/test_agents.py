@@ -9,6 +9,7 @@ from langchain.agents import AgentState, create_agent
 from langchain.agents.middleware import AgentMiddleware, HumanInTheLoopMiddleware, ToolRetryMiddleware
 from langchain.tools import ToolRuntime
 from langchain_core.messages import AIMessage, ToolMessage
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command
@@ -45,6 +46,67 @@ def test_a_deep_agent_reads_the_file_that_it_wrote(drive):
     state = drive.invoke(agent, GO)
     assert list(state["files"]) == ["/a.txt"]
     assert "hello" in state["messages"][-2].text
+
+
+def delegating(*names):
+    calls = [
+        {"name": "task", "args": {"description": "Do it", "subagent_type": name}, "id": name}
+        for name in names
+    ]
+    return AIMessage("", tool_calls=calls)
+
+
+def worker(name, *replies, **options):
+    return {
+        "name": name,
+        "description": "",
+        "system_prompt": "",
+        "model": Scripted(replies=replies),
+        **options,
+    }
+
+
+def test_a_subagent_keeps_its_namespace_and_its_files_across_an_approval(drive):
+    paid = []
+
+    def pay(cents: int):
+        """Pay."""
+        paid.append(cents)
+
+    write = calling("write_file", file_path="/a.txt", content="hello")
+    clerk = worker("clerk", write, calling("pay", cents=5), "paid", tools=[pay], interrupt_on={"pay": True})
+    model = Scripted(replies=[delegating("clerk"), "ok"])
+    agent = create_deep_agent(model, subagents=[clerk], checkpointer=InMemorySaver())
+
+    before = {namespace for namespace, _ in drive.stream(agent, GO, THREAD, subgraphs=True)}
+    (task,) = agent.get_state(THREAD).tasks
+    assert paid == []
+    after = {namespace for namespace, _ in drive.stream(agent, APPROVE, THREAD, subgraphs=True)}
+
+    assert before == after == {(), (f"tools:{task.id}",)}
+    assert (paid, len(clerk["model"].asked)) == ([5], 3)
+    assert list(agent.get_state(THREAD).values["files"]) == ["/a.txt"]
+
+
+def test_subagents_side_by_side_stream_apart(drive):
+    model = Scripted(replies=[delegating("a", "b"), "ok"])
+    agent = create_deep_agent(model, subagents=[worker("a", "from a"), worker("b", "from b")])
+    chunks = drive.stream(agent, GO, stream_mode="messages", subgraphs=True)
+    said = {message.text: namespace for namespace, (message, _) in chunks if namespace}
+    assert len(said["from a"]) == len(said["from b"]) == 1
+    assert said["from a"] != said["from b"]
+
+
+def test_a_tool_that_calls_two_graphs_gives_each_a_namespace(drive):
+    inner = create_agent(Scripted(replies=["inside"]))
+
+    def twice():
+        """Ask twice."""
+        inner.invoke({"messages": "first"})
+        inner.invoke({"messages": "second"})
+
+    agent = create_agent(Scripted(replies=[calling("twice"), "ok"]), [twice], checkpointer=InMemorySaver())
+    assert len({namespace for namespace, _ in drive.stream(agent, GO, THREAD, subgraphs=True)} - {()}) == 2
 
 
 def test_a_deep_agent_keeps_files_in_the_store_for_other_threads(drive):

@@ -166,12 +166,31 @@ class _SubgraphCall:
         """What follows the calling task in the subgraph's namespace."""
         if self._request.checkpointer is True:  # its state lasts, so a call that replaces another gets it
             number = self._match.position
+        elif self._is_first_in_tool_node():
+            return ""
         elif self._keeps_steps or self._in_order:
             number = number_of(self._match.key)
         else:
             number = self._keys.next_namespace()
         label = self._scope.label
         return f"{label}|{number}" if number else label
+
+    def _is_first_in_tool_node(self) -> bool:
+        """Such a graph has its task's own namespace, `tools:ID`, by which clients know a subagent."""
+        action, outermost = self._task.node.action, self._scope
+        # A node that has a function of its own keeps that namespace for the first graph that it calls.
+        if outermost.parent is None or action.sync or action.awaitable:
+            return False
+        while outermost.parent:
+            outermost = outermost.parent
+        return outermost.shared("first subgraph", self._first_call) == self._match.key
+
+    def _first_call(self) -> str | None:
+        """This one, unless an earlier attempt of the task has given out namespaces."""
+        log, stored = self._task.run.log, self._task.stored
+        if earlier := log.fold.subgraphs(stored) if log and stored else ():
+            return next((frame.key for frame in earlier if not frame.suffix), None)
+        return self._match.key
 
     def _open(self, log: Log, suffix: str, lasting_name: str | None) -> Frame | None:
         """Find the call's frame, or record the call and make one."""
