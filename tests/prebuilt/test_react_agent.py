@@ -220,7 +220,7 @@ def test_an_unanswered_call_in_the_history_is_refused_before_the_model_is_called
     ],
 )
 def test_bad_options_are_named(monkeypatch, options, error, words):
-    monkeypatch.setitem(sys.modules, "langchain", None)
+    monkeypatch.setitem(sys.modules, "langchain.chat_models", None)
     with pytest.raises(error, match=words):
         create_react_agent(**{"model": Scripted(), "tools": [double], **options})
 
