@@ -51,7 +51,7 @@ class RunnableCallable(Runnable[Any, Any]):
             return func(input, **self._keywords(config, kwargs))
 
         if self.trace:
-            return self._call_with_config(call, input, self._tagged(config))
+            return self._call_with_config(call, input, self._tagged(config))  # type: ignore[arg-type]
         return call(input, ensure_config(config))
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
@@ -62,7 +62,7 @@ class RunnableCallable(Runnable[Any, Any]):
             return await afunc(input, **self._keywords(config, kwargs))
 
         if self.trace:
-            return await self._acall_with_config(call, input, self._tagged(config))
+            return await self._acall_with_config(call, input, self._tagged(config))  # type: ignore[arg-type]
         return await call(input, ensure_config(config))
 
     def _tagged(self, config: RunnableConfig | None) -> RunnableConfig:

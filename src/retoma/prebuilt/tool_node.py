@@ -161,7 +161,7 @@ class _Detached:
         self._node, self._input = node, input
 
     def run(self, config: RunnableConfig | None, runtime: Runtime[Any]) -> Program[Any]:
-        builder = StateGraph(dict).add_node("tools", self).add_edge(START, "tools")
+        builder: StateGraph[Any] = StateGraph(dict).add_node("tools", self).add_edge(START, "tools")
         graph = builder.compile(name=self._node.name, store=runtime.store)
         ended = yield Either(graph.invoke, graph.ainvoke, {}, config, context=runtime.context)
         if INTERRUPT in ended:
