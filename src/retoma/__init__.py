@@ -6,9 +6,11 @@ from retoma.budget import Budget, record_usage
 from retoma.checkpoint._open import open_checkpointer
 from retoma.constants import END, START
 from retoma.effects import effect, idempotency_key
+from retoma.errors import WaitTimeoutError
 from retoma.graph import StateGraph
 from retoma.retry import RateLimit, RetryPolicy
 from retoma.types import Command, Send, interrupt
+from retoma.waits import asleep, sleep, wait_for
 
 __all__ = [
     "END",
@@ -19,6 +21,8 @@ __all__ = [
     "RetryPolicy",
     "Send",
     "StateGraph",
+    "WaitTimeoutError",
+    "asleep",
     "effect",
     "idempotency_key",
     "install",
@@ -26,4 +30,6 @@ __all__ = [
     "open_checkpointer",
     "record_usage",
     "register_type",
+    "sleep",
+    "wait_for",
 ]

@@ -36,7 +36,9 @@ __all__ = [
     "StrictModeError",
     "TaskNotFound",
     "ThreadBusyError",
+    "TooManyEventsError",
     "UnknownInterruptError",
+    "WaitTimeoutError",
     "is_invalid_resume",
 ]
 
@@ -88,6 +90,14 @@ class UnknownInterruptError(ResumeError, ValueError):
         self.reason = reason
         self.interrupt_ids = tuple(interrupt_ids)
         self.pending_ids = tuple(pending_ids)
+
+
+class WaitTimeoutError(RetomaError, TimeoutError):
+    """The time for an answer or an event ran out, and the wait has no default."""
+
+
+class TooManyEventsError(RetomaError, ValueError):
+    """The thread has as many untaken events as it may have, so this one was not sent."""
 
 
 class SerializationError(RetomaError, TypeError):

@@ -9,6 +9,7 @@ from datetime import timedelta
 from enum import Enum
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
+from retoma._common.clock import Duration, Timeout
 from retoma._common.current import current
 from retoma._common.left_out import missing_name
 from retoma.retry import RetryPolicy
@@ -172,13 +173,16 @@ class Interrupt:
     response_schema: dict[str, Any] | None = field(default=None, kw_only=True)
 
 
-def interrupt(value: Any, *, response_schema: Any = None) -> Any:
+def interrupt(
+    value: Any, *, response_schema: Any = None, timeout: Duration | None = None, default: Any = UNSET
+) -> Any:
     """Pause the task on a question, and return the answer once there is one.
 
     The node then runs again from its first line, so put what must not repeat in an `@effect`.
     `response_schema` is a type that the answer is validated into, or a JSON schema to show.
+    With no answer within `timeout`, this returns `default`, or without one raises `WaitTimeoutError`.
     """
-    return current("interrupt()").ask(value, response_schema)
+    return current("interrupt()").ask(value, response_schema, Timeout.of(timeout, default, "interrupt()"))
 
 
 class PregelTask(NamedTuple):

@@ -5,6 +5,6 @@ them through a `Database`, which is the same on SQLite and on Postgres. Importin
 """
 
 from retoma._db.database import Database, Execute, PassingError, marks
-from retoma._db.schema import Only, Schema
+from retoma._db.schema import Only, Schema, trigger
 
-__all__ = ["Database", "Execute", "Only", "PassingError", "Schema", "marks"]
+__all__ = ["Database", "Execute", "Only", "PassingError", "Schema", "marks", "trigger"]

@@ -36,6 +36,18 @@ class Only(NamedTuple):
     statement: str
 
 
+def trigger(name: str, after: str, when: str, statement: str) -> list[Only]:
+    """The part of a migration that has the database itself carry out a statement for each changed row."""
+    head = f"CREATE TRIGGER {name} AFTER {after} FOR EACH ROW WHEN ({when})"
+    function = f"""CREATE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql
+        SET search_path FROM CURRENT AS $$ BEGIN {statement}; RETURN NULL; END $$"""
+    return [
+        Only("sqlite", f"{head} BEGIN {statement}; END"),
+        Only("postgres", function),
+        Only("postgres", f"{head} EXECUTE FUNCTION {name}()"),
+    ]
+
+
 class Schema(NamedTuple):
     component: str
     migrations: Sequence[Sequence[str | Only]]

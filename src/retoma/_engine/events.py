@@ -85,6 +85,8 @@ class Events:
     def unfinished(self, tasks: Sequence[Task]) -> None:
         """Questions are announced with the end of the step, since none can be answered before."""
         for task in tasks:
+            if task.phase is PAUSED and task.wakes_at is not None and not task.questions:
+                continue  # it only sleeps, and nobody has to do anything
             if task.phase is PAUSED:
                 interrupts = tuple(question.interrupt for question in task.questions)
                 self._outlet.send("updates", {INTERRUPT: interrupts})

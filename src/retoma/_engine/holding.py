@@ -29,6 +29,7 @@ def hold_and_run(
     run = Run(
         request.config, log, request.durability, budget, request.control, request.hooks, request.secrets
     )
+    run.park_after = request.park_after
     program = _run_to_the_end(request, run, work)
     return log.hold(program) if log else program
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from retoma._common.reporting import nearest
-from retoma._engine import drift
+from retoma._engine import drift, waking
 from retoma._engine.agenda import Agenda
 from retoma._engine.plan import Node, Plan
 from retoma._engine.running import RunningGraph
@@ -97,8 +97,9 @@ def _load_task(graph: RunningGraph, fold: Fold, frame: Frame, number: int) -> Ta
     if stored.progress and stored.progress.handling and task.node.handler:
         task.handling = NodeError(task.name, _rebuilt_error(stored.progress.handling))
         task.node = task.node.handler
-    if asked := rules.still_waiting(fold, stored, asking_again=graph.run.asks_again):
-        task.pause([Question(question[0], configs.as_interrupt(fold.seed, question)) for question in asked])
+    if waking.stays_paused(graph.run, fold, stored):
+        asked = [Question(q[0], configs.as_interrupt(fold.seed, q)) for q in fold.open_questions(stored)]
+        task.pause(asked, rules.wakes_at(stored))
     return task
 
 

@@ -17,7 +17,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from retoma._common.secrets import storable_metadata
-from retoma._engine import drift, refusals, resuming
+from retoma._engine import drift, refusals, resuming, waking
 from retoma._engine.request import RunRequest
 from retoma._io.drivers import Program
 from retoma._journal import travel
@@ -61,6 +61,9 @@ def open_run(request: RunRequest, run: Run) -> Program[Opening]:
     run.asks_again = rules.asks_again(fold, answering=answering)
     yield from begin(request, log, is_new=is_new, turn=turn)
 
+    if not (is_new or past):
+        yield from waking.look(run, log)
+
     answers: resuming.Answers | None = {}
     if past and answering:
         answers = yield from log.backend.read(
@@ -70,7 +73,8 @@ def open_run(request: RunRequest, run: Run) -> Program[Opening]:
         checkpoint = yield from log.backend.read(lambda: travel.afresh(log.reader, past))
         travel.go_back(log, checkpoint, past, hidden=is_new)
     elif answering:
-        answers = resuming.address(fold, input.resume, run.warn, was_paused=was_paused)
+        now = run.continued_at if request.accepted_at is None else request.accepted_at
+        answers = resuming.address(fold, input.resume, run.warn, was_paused=was_paused, now=now)
     if past:  # that may be the very moment of a refusal
         refusals.take_back_edit(log)
 

@@ -94,7 +94,7 @@ class Performer:
         except SerializationError as unstorable:
             error = unstorable
         if isinstance(error, GraphInterrupt):
-            task.pause(questions)
+            task.pause(questions, getattr(error, "wakes_at", None))
         else:
             task.fail(error)
 
@@ -105,7 +105,7 @@ class Performer:
 
         if isinstance(error, GraphInterrupt):
             if recorder:
-                run.note(Paused(*task.place, asked), task.progress)
+                run.note(Paused(*task.place, asked, task.wakes_at), task.progress)
         elif not isinstance(error, GraphBubbleUp):
             note = f"In node {task.name!r} (task {task.id})"
             if note not in getattr(error, "__notes__", ()):
@@ -168,7 +168,7 @@ class Performer:
         results.take_result(graph.plan, task, result)
 
         # An answer is given once, for one thread, and a handler's result stands for a failure.
-        if slot and not (task.for_parent or task.handling or task.progress.asked):
+        if slot and not (task.for_parent or task.handling or task.progress.asked or task.answered):
             yield from slot.set((task.writes, task.goto))
 
     def _fresh_attempt(self, task: Task, alone: bool, baseline: Baseline | None, number: int) -> Program[Any]:

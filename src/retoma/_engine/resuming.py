@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from retoma._common.reporting import listed
+from retoma._engine.lateness import refuse_if_late
 from retoma._journal import ids, travel
 from retoma._journal.codec import encode_for
 from retoma._journal.fold import Fold
 from retoma._journal.log import Log
 from retoma._journal.records import Answered, Restored
 from retoma._running.run import Run
-from retoma._threads import rules
+from retoma._threads import rules, waits
 from retoma.errors import ResumeError, UnknownInterruptError
 
 Answers = dict[str, bytes]
@@ -37,18 +38,35 @@ def _ids(fold: Fold, keys: Iterable[str]) -> dict[str, str]:
     return {ids.public_id(fold.seed, key): key for key in keys}
 
 
-def address(fold: Fold, resume: Any, warn: Callable[[str], None], *, was_paused: bool) -> Answers | None:
-    """Match what was given to the open questions. None means that it came too late, and must not act."""
+def address(
+    fold: Fold, resume: Any, warn: Callable[[str], None], *, was_paused: bool, now: float | None = None
+) -> Answers | None:
+    """Match what was given to the open questions. None means that it is a repeat, and must not act.
+
+    It is refused if its question has timed out, or has a deadline before `now`.
+    """
     waiting = _ids(fold, _open_keys(fold))
     if is_by_id(resume):
+        refuse_if_late(fold, resume, now)
         return _address_by_id(fold, resume, waiting)
+    # An answer that names no question was given to one that a person saw, and is no event's payload.
+    events = {wait.key: wait.event for wait in waits.open_waits(fold) if wait.event}
+    waiting = {public: key for public, key in waiting.items() if key not in events}
     if len(waiting) > 1:
         raise ResumeError(
             f"Thread {fold.thread_id!r} has multiple pending interrupts, so say which one is answered: "
             f"Command(resume={{id: answer}}). The ids are {listed(waiting)}."
         )
     if waiting:
+        refuse_if_late(fold, waiting, now)
         return {key: _encode(resume) for key in waiting.values()}
+    if fold.went_unanswered:
+        refuse_if_late(fold, _ids(fold, [fold.went_unanswered]), now)
+    if events:
+        raise ResumeError(
+            f"Thread {fold.thread_id!r} has no open question: it waits for the event "
+            f"{listed(dict.fromkeys(events.values()))}. Give it that with send(config, name, payload)."
+        )
     if fold.root.tasks and was_paused:  # at a breakpoint
         return {}
     taken = [

@@ -37,6 +37,8 @@ _ROOT = Place()
 
 
 class RunningGraph:
+    has_failed = False  # a task has, so the step cannot finish
+
     def __init__(self, request: RunRequest, run: Run, frame: Frame | None, place: Place = _ROOT) -> None:
         self.request = request
         self.plan = request.plan
@@ -46,6 +48,7 @@ class RunningGraph:
         self.frame = frame  # None if its steps are not stored
         self.key, self.namespace, self.outer, self.budgets = place
         self.values: dict[str, Any] = {}
+        self.at_work: set[Any] = set()  # the tasks that a worker is at, and will record itself
         self.values_put_back = 0  # how often, so that what was computed from the old ones can be redone
         self.step = frame.checkpoint.step if frame and frame.checkpoint else BEFORE_INPUT
         # The two steps that take the input do not count against the limit.

@@ -21,7 +21,8 @@ from retoma._journal.frame import Frame
 from retoma._journal.log import Log, holding
 from retoma._journal.records import End
 from retoma._running.run import Run
-from retoma._threads import configs
+from retoma._running.waiting import Parked
+from retoma._threads import configs, waits
 from retoma._threads.status import Status
 from retoma.errors import GraphInterrupt, ResumeError
 from retoma.types import Interrupt
@@ -69,12 +70,22 @@ def _run(request: RunRequest, run: Run) -> Program[Outcome]:
 
     with suppress(GraphInterrupt):  # a pause is no error
         yield from scheduler.steps()
-    end = End(Status.PAUSED if scheduler.agenda.tasks else Status.DONE, shown=run.shown)
+    wakes_at = _sleeps_until(scheduler) if scheduler.agenda.tasks else None
+    status = Status.SLEEPING if wakes_at else Status.PAUSED if scheduler.agenda.tasks else Status.DONE
+    end = End(status, shown=run.shown)
     if log:
         log.end(end)
     for hook in run.hooks:
         hook.noted(end)
+    if wakes_at:
+        raise Parked(wakes_at)
     return _outcome(scheduler)
+
+
+def _sleeps_until(scheduler: Scheduler) -> float | None:
+    """When a run whose step is unfinished can go on, if it waits for nothing but time."""
+    log, wakes_at = scheduler.graph.run.log, scheduler.wakes_at()
+    return wakes_at if wakes_at and log and not (scheduler.questions() or waits.is_held(log.fold)) else None
 
 
 def _outcome(scheduler: Scheduler) -> Outcome:

@@ -56,7 +56,7 @@ class Scheduler:
         self._perform = self.performer.perform_in_hooks if graph.hooks else self.performer.perform
         self._has_output = False  # an output key has been written, so `invoke` has something to return
         self._shown: dict[str, Any] | None = None  # see `_shown_values`
-        self._at_work: set[Task] = set()  # those that a worker is at, and will record itself
+        self._at_work: set[Task] = graph.at_work
         self._ran: Sequence[Task] | None = ()
         """The tasks of this step that have got to run. None while values and journal are being moved on."""
 
@@ -335,6 +335,10 @@ class Scheduler:
 
     def questions(self) -> list[Question]:
         return [question for task in self.agenda.tasks for question in task.questions]
+
+    def wakes_at(self) -> float | None:
+        """When the first of the parked tasks can go on."""
+        return min((task.wakes_at for task in self.agenda.tasks if task.wakes_at is not None), default=None)
 
     def output(self) -> Any:
         plan = self.graph.plan

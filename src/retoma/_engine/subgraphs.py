@@ -223,7 +223,7 @@ class _SubgraphCall:
             yield from scheduler.steps()
         except Exception as error:
             if isinstance(error, GraphInterrupt):
-                scope.pause(scheduler.questions())
+                scope.pause(scheduler.questions(), scheduler.wakes_at())
                 scope.halt()
             elif isinstance(error, GraphDrained) or is_invalid_resume(error):
                 scope.end_in(error)

@@ -19,6 +19,7 @@ from collections.abc import Collection, Sequence
 from enum import StrEnum, auto
 from typing import Any, cast
 
+from retoma._common.clock import Timeout
 from retoma._engine.plan import Node
 from retoma._engine.running import RunningGraph
 from retoma._journal import ids
@@ -86,10 +87,12 @@ class Task:
     for_parent: list[Command[Any]] | None = None
     preview: dict[str, Any] | None = None  # the keys that it wrote, reduced
     reused = False  # it came from the cache or the journal
+    answered = False  # it rests on an answer or an event
     handed_off = False  # it is a subgraph's command
 
     # Why it stopped:
     questions: Sequence[Question] = ()  # empty also for a breakpoint in a subgraph
+    wakes_at: float | None = None  # when its pause ends by itself
     error: Exception | None = None
     rejected: Exception | None = None  # by a reducer
 
@@ -111,12 +114,14 @@ class Task:
         assert phase in _TRANSITIONS[self.phase], f"Task {self.name!r} went from {self.phase} to {phase}."
         self.phase = phase
 
-    def pause(self, questions: Sequence[Question]) -> None:
+    def pause(self, questions: Sequence[Question], wakes_at: float | None = None) -> None:
         self.questions = questions
+        self.wakes_at = wakes_at
         self.move_to(PAUSED)
 
     def fail(self, error: Exception) -> None:
         self.error = error
+        self.graph.has_failed = True
         self.move_to(FAILED)
 
     # Who it is
@@ -183,6 +188,14 @@ class Task:
     @property
     def caller(self) -> Scope | None:
         return self.graph.request.caller
+
+    @property
+    def crew(self) -> Collection[Task]:
+        return self.graph.at_work
+
+    @property
+    def step_has_failed(self) -> bool:
+        return self.graph.has_failed
 
     @property
     def managed(self) -> Collection[str]:
@@ -260,8 +273,8 @@ class Task:
         if self.graph.outlet:
             self.graph.outlet.send(mode, chunk)
 
-    def ask(self, scope: Scope, value: Any, schema: Any) -> Any:
-        return questions.ask(scope, value, schema)
+    def ask(self, scope: Scope, value: Any, schema: Any, timeout: Timeout | None) -> Any:
+        return questions.ask(scope, value, schema, timeout=timeout)
 
     def doubt(self, message: str) -> None:
         if not any(hook.takes_doubts() for hook in self.graph.hooks):

@@ -8,9 +8,11 @@ from dataclasses import dataclass, field
 from time import monotonic, time
 from typing import NamedTuple, TypeVar
 
+from retoma._common import clock
 from retoma._io import process
 from retoma._io.drivers import Program, Request
 from retoma._io.requests import Blocking
+from retoma._journal.events import Events
 from retoma._journal.limits import SharedLimits
 from retoma._journal.unimported import UnimportedThreads
 from retoma.errors import StorageError, ThreadBusyError
@@ -96,6 +98,7 @@ class Backend(ABC):
     """Whether reads touch a disk or a network."""
     unimported: UnimportedThreads | None = None
     """LangGraph's threads, where they could share this journal's database."""
+    events: Events
 
     def __init__(self) -> None:
         self.abandoned: set[str] = set()
@@ -113,6 +116,13 @@ class Backend(ABC):
     @abstractmethod
     def release(self, lease: Lease, *, delete: bool = False) -> Request | None:
         """Let go of the thread, if this lease still has it. A thread with no records is not kept."""
+
+    def now(self) -> float:
+        """The time by the clock that all the users of this journal share. This may block."""
+        return clock.local_now()
+
+    def check_id(self, thread_id: str) -> None:  # noqa: B027
+        """Raise `ValueError` if a thread cannot have this id here."""
 
     def hurry(self) -> None:  # noqa: B027
         """Carry out the writes so far, although nobody waits on them."""

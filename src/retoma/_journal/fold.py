@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 
 from retoma._journal import ids, prompts
 from retoma._journal import records as r
+from retoma._journal.events import Taken
 from retoma._journal.fields import Fields, from_fields, to_fields
 from retoma._journal.frame import Checkpoint, Frame, StoredTask
 from retoma._journal.inbox import Inbox
@@ -29,6 +30,8 @@ from retoma._journal.rows import pack, record_from_fields, record_to_fields, unp
 _NO_RUN = r.Begin({}, "sync")
 _EMPTY_INBOX = Inbox()
 _WARNINGS_KEPT = 100
+_NONE_TAKEN = Taken()
+_TIMEOUTS_KEPT = 20  # of the steps that have ended, to tell a late answer what was decided
 
 
 class _Saved(NamedTuple):
@@ -45,6 +48,9 @@ class _Saved(NamedTuple):
     spent: Fields
     inbox: Fields = ()
     warnings: Mapping[str, tuple[int, str | None]] = {}
+    timed_out: Mapping[str, tuple[int, bytes | None]] = {}
+    went_unanswered: str | None = None
+    events_taken: Mapping[str, Fields] = {}  # by the salt of their thread, so that a copy passes over them
 
 
 class Fold:
@@ -64,6 +70,9 @@ class Fold:
         self.spent = Spent()
         self.inbox = _EMPTY_INBOX
         self.warnings: dict[str, tuple[int, str | None]] = {}  # the latest, by message: time and node
+        self.timed_out: dict[str, tuple[int, bytes | None]] = {}  # by key: when, and the default, if any
+        self.went_unanswered: str | None = None  # the last question to be settled, if it timed out
+        self.events_taken = _NONE_TAKEN  # going back in time does not give them back
 
     @property
     def root(self) -> Frame:
@@ -155,6 +164,7 @@ class Fold:
     def _begin(self, seq: int, at: int, record: r.Begin) -> None:
         if record.fresh:
             self.spent = Spent()
+            self.went_unanswered = None
         else:  # it continues the run before it, and keeps what it does not set anew
             self.spent.seconds = self.seconds
             record = record._replace(
@@ -184,7 +194,7 @@ class Fold:
             if record.status == "paused":  # someone has now been told of the breakpoint
                 frame.at_breakpoint = False
             for task in frame.tasks.values():
-                if task.progress:
+                if task.progress and record.status != "sleeping":  # that run is not over
                     task.progress.end_run(failed=record.status == "failed")
 
     def _step(self, seq: int, at: int, record: r.Step) -> None:
@@ -211,6 +221,7 @@ class Fold:
                 caller.finish_subgraph(frame.key)
         if self.answers and frame.id == ROOT and record.source != "update":
             self.answers.clear()
+            self.timed_out = dict(list(self.timed_out.items())[-_TIMEOUTS_KEPT:])
 
     def _started(self, seq: int, at: int, record: r.Started) -> None:
         for frame, number, started in record.tasks:
@@ -253,6 +264,12 @@ class Fold:
             self.answers.pop(record.key, None)
         else:
             self.answers[record.key] = record.answer
+        if record.timed_out:
+            self.timed_out[record.key] = (at, record.answer if record.timed_out == "default" else None)
+        if record.event is None:
+            self.went_unanswered = record.key if record.timed_out else None
+        elif record.salt == self.salt:
+            self.events_taken = self.events_taken.after(record.event, record.number)
 
     def _opened(self, seq: int, at: int, record: r.Opened) -> None:
         caller = self._progress(record.frame, record.task)
@@ -292,6 +309,8 @@ class Fold:
         past.load(record.state)
         self.frames = past.frames
         self.answers = past.answers
+        self.timed_out = past.timed_out
+        self.went_unanswered = past.went_unanswered
         self.branch = seq
         hidden = record.hidden or self.run.durability == "exit"
         for frame in self.frames.values():
@@ -325,6 +344,7 @@ class Fold:
         twin = copy(self)
         twin.frames = {number: frame.copy() for number, frame in self.frames.items()}
         twin.answers = dict(self.answers)
+        twin.timed_out = dict(self.timed_out)
         twin.spent = copy(self.spent)
         twin.warnings = dict(self.warnings)
         return twin
@@ -342,6 +362,9 @@ class Fold:
             spent=to_fields(self.spent),
             inbox=self.inbox.dump(),
             warnings=self.warnings,
+            timed_out=self.timed_out,
+            went_unanswered=self.went_unanswered,
+            events_taken={self.salt: to_fields(self.events_taken)} if self.events_taken.total else {},
         )
         return pack(to_fields(saved))
 
@@ -358,6 +381,9 @@ class Fold:
         self.spent = from_fields(Spent, saved.spent)
         self.inbox = Inbox.load(saved.inbox)
         self.warnings = dict(saved.warnings)
+        self.timed_out = dict(saved.timed_out)
+        self.went_unanswered = saved.went_unanswered
+        self.events_taken = from_fields(Taken, saved.events_taken.get(self.salt, {}))
 
 
 _RULES: dict[type, Callable[[Fold, int, int, Any], None]] = {
@@ -369,6 +395,8 @@ _RULES: dict[type, Callable[[Fold, int, int, Any], None]] = {
     r.Failed: Fold._failed,
     r.Paused: Fold._inside_task,
     r.Answered: Fold._answered,
+    r.Waiting: Fold._inside_task,
+    r.Waited: Fold._inside_task,
     r.EffectStarted: Fold._effect_started,
     r.EffectFinished: Fold._inside_task,
     r.Usage: Fold._inside_task,

@@ -34,8 +34,9 @@ class Inbox(NamedTuple):
         return Inbox(self.tickets, self.latest._replace(input=None), True)
 
     def after_end(self, seq: int, record: End) -> Inbox:
-        """A run that was only drained leaves its submission open, for the next worker."""
-        if (ticket := self.open) and (record.verdict or (self.taken and record.status != "stopped")):
+        """A run that was only drained, or that sleeps, leaves its submission open, for the next worker."""
+        has_ended = self.taken and record.status not in ("stopped", "sleeping")
+        if (ticket := self.open) and (record.verdict or has_ended):
             return self._replace(tickets=(*self.tickets[:-1], ticket._replace(ended=seq)))
         return self
 

@@ -45,6 +45,17 @@ class Subgraph(NamedTuple):
     marks: Mapping[str, str] | None = None
 
 
+class Wait(NamedTuple):
+    """See `records.Waiting`."""
+
+    kind: str
+    until: float | None = None
+    event: str | None = None
+    default: bytes | None = None
+    length: float = 0.0
+    is_over: bool = False  # only of a sleep; the others end in an answer
+
+
 @dataclass(slots=True)
 class Spent:
     """Since the last new input."""
@@ -52,7 +63,7 @@ class Spent:
     model_calls: int = 0
     tokens: int = 0
     usd: float = 0.0
-    seconds: float = 0.0  # in the runs before the latest
+    seconds: float = 0.0  # in the runs before the latest, less the time spent waiting
     steps: int = 0
 
     def take(self, record: r.Record) -> None:
@@ -61,6 +72,8 @@ class Spent:
         elif isinstance(record, r.Usage):
             self.tokens += record.input_tokens + record.output_tokens
             self.usd += record.usd or 0.0
+        elif isinstance(record, r.Waited):
+            self.seconds -= record.seconds
 
     def add(self, record: r.Charged) -> None:
         self.model_calls += record.model_calls
@@ -83,6 +96,9 @@ class Progress:
     questions: dict[str, bytes] = field(default_factory=dict)  # the value of each that it has ever asked
     subgraph_spent: dict[str, Spent] = field(default_factory=dict)  # by each call that has its own budget
     clock: int = 0  # counts the starts and ends of calls, so that a restart can keep their order
+    waits: dict[str, Wait] = field(default_factory=dict)
+    wakes_at: float | None = None  # the time in its latest pause
+    has_let_go: bool = False  # it has paused, and begun no wait since
     # Derived, so that a caller finds its own calls without reading everyone's:
     calls_by_caller: dict[str, list[str]] = field(default_factory=dict, init=False)
 
@@ -94,7 +110,13 @@ class Progress:
         elif isinstance(record, r.Paused):
             self.remember_questions(record.questions)
             self.waiting = True
+            self.wakes_at = record.until
+            self.has_let_go = bool(self.waits)
             self.error = None
+        elif isinstance(record, r.Waiting):
+            self._start_wait(record)
+        elif isinstance(record, r.Waited) and record.key in self.waits:
+            self.waits[record.key] = self.waits[record.key]._replace(is_over=True)
         elif isinstance(record, r.Failed):
             self._fail(record)
         elif isinstance(record, r.InputChanged):
@@ -149,6 +171,12 @@ class Progress:
         self.clock += 1
         return self.clock
 
+    def _start_wait(self, record: r.Waiting) -> None:
+        self.waits[record.key] = Wait(record.kind, record.until, record.event, record.default, record.length)
+        self.has_let_go = False
+        if record.value is not None:
+            self.questions[record.key] = record.value
+
     def _start_effect(self, record: r.EffectStarted) -> None:
         before = self.effects.get(record.key)
         if before is None:
@@ -182,6 +210,8 @@ class Progress:
             self.effects[record.key] = effect._replace(status="failed", result=None, has_failed=has_failed)
         if record.retry_at is not None:
             self.retries[record.key] = (record.attempt, record.retry_at)
+        elif record.outcome == "paused":  # the attempt is made again, and those before it still count
+            pass
         elif (before := self.retries.pop(record.key, None)) and record.outcome == "failed":
             self.retries[record.key] = (before[0] + 1, 0.0)  # used up, which a crash must not undo
         if record.key == self.key:
@@ -204,6 +234,7 @@ class Progress:
         return to_fields(
             self,
             effects={key: to_fields(effect) for key, effect in self.effects.items()},
+            waits={key: to_fields(wait) for key, wait in self.waits.items()},
             subgraphs=[to_fields(call) for call in self.subgraphs.values()],
             subgraph_spent={key: to_fields(spent) for key, spent in self.subgraph_spent.items()},
         )
@@ -218,6 +249,7 @@ class Progress:
         progress.subgraph_spent = {
             key: from_fields(Spent, item) for key, item in stored.subgraph_spent.items()
         }
+        progress.waits = {key: from_fields(Wait, wait) for key, wait in stored.waits.items()}
         progress.retries = dict(progress.retries)
         progress.questions = dict(progress.questions)
         progress.remember_questions(progress.asked)  # format 1 kept only those

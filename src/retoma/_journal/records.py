@@ -146,11 +146,39 @@ class Paused(NamedTuple):
     frame: int
     task: int
     questions: Sequence[Asked]
+    until: float | None = None  # when it can go on without an answer, because a sleep or a back-off ends
 
 
 class Answered(NamedTuple):
     key: str
     answer: bytes | None  # None takes back one that did not fit
+    event: str | None = None  # the name that `wait_for` waited for
+    number: int = 0  # of the event that it took
+    salt: str = ""  # of the thread that this event was sent to; a copy has events of its own
+    timed_out: str | None = None  # "default" if that is the answer, or "error" if the node gets one
+
+
+class Waiting(NamedTuple):
+    """A task began a sleep, a question with a deadline, or a wait for an event. A restart adds none."""
+
+    frame: int
+    task: int
+    key: str
+    kind: str  # sleep, question or event
+    until: float | None = None  # by the journal's clock
+    event: str | None = None
+    value: bytes | None = None  # what is asked
+    default: bytes | None = None
+    length: float = 0.0  # of a sleep, as it was given, to know the call again
+
+
+class Waited(NamedTuple):
+    """A task stopped waiting in place."""
+
+    frame: int
+    task: int
+    key: str | None  # the sleep, if that is over
+    seconds: float = 0.0  # in which the whole run only waited, and that no earlier record has
 
 
 class EffectStarted(NamedTuple):
@@ -262,6 +290,8 @@ Record: TypeAlias = (
     | Failed
     | Paused
     | Answered
+    | Waiting
+    | Waited
     | EffectStarted
     | EffectFinished
     | Usage

@@ -12,6 +12,7 @@ from typing import Any
 from retoma._io.drivers import Program, Request
 from retoma._io.requests import Blocking, Deadline, in_context, worker
 from retoma._running.scope import Scope
+from retoma._running.stillness import Stopwatch
 from retoma.errors import NodeCancelledError, NodeTimeoutError
 from retoma.types import TimeoutPolicy
 
@@ -127,14 +128,21 @@ def with_timeout(work: Request | Program[Any], scope: Scope, name: str, policy: 
 
 def _time_left(scope: Scope, name: str, policy: Any, start: float) -> float:
     now, limits = time.monotonic(), {}
+    watch = scope.part(Stopwatch)
+    with scope.task.run.lock:
+        waited, is_waiting = watch.waited(), watch.waits > 0
     if policy.run_timeout:
-        limits["run"] = start + policy.run_timeout - now
+        limits["run"] = start + waited + policy.run_timeout - now
     if policy.idle_timeout:
         progress = scope.last_activity if policy.refresh_on == "auto" else scope.last_beat
-        limits["idle"] = max(start, progress) + policy.idle_timeout - now
+        limits["idle"] = (now if is_waiting else max(start, progress)) + policy.idle_timeout - now
     kind: Any = min(limits, key=limits.__getitem__)
     if limits[kind] > 0:
         return float(limits[kind])
     raise NodeTimeoutError(
-        name, now - start, kind=kind, idle_timeout=policy.idle_timeout, run_timeout=policy.run_timeout
+        name,
+        now - start - waited,
+        kind=kind,
+        idle_timeout=policy.idle_timeout,
+        run_timeout=policy.run_timeout,
     )

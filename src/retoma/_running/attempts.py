@@ -6,10 +6,11 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from retoma._common import clock
 from retoma._io.drivers import Program
 from retoma._journal.records import Failed
-from retoma._running import pacing
-from retoma._running.scope import Host, is_fault
+from retoma._running import pacing, waiting
+from retoma._running.scope import Host, Scope, is_fault
 from retoma.retry import RateLimit, RetryPolicy
 from retoma.retry._rules import hold_for, next_wait
 
@@ -21,10 +22,12 @@ def attempts(
     policies: Sequence[RetryPolicy],
     limit: RateLimit | None,
     attempt: Callable[[int], Program[Any]],
+    scope: Scope | None = None,
 ) -> Program[Any]:
     """Make attempts until one succeeds or the policies give up. The caller records that last failure.
 
     The count and the time of the next attempt are in the journal, so a crash resets neither.
+    `scope` is the one that calls an effect.
     """
     run = task.run
     failures, due = task.progress.retries.get(key, (0, 0.0))
@@ -32,7 +35,7 @@ def attempts(
         failures = 0
     while True:
         if failures:
-            yield from run.sleep_until(due)
+            yield from waiting.back_off(task, scope, due)
             task.check_budgets()
         if limit:
             yield from run.take_turn(limit)
@@ -49,7 +52,7 @@ def attempts(
             if wait is None:
                 run.given_up.add(key)
                 raise
-            due = time.time() + wait
+            due = clock.local_now() + wait
             run.note(
                 Failed(*task.place, key, name, "retry", run.describe(error), due, failures), task.progress
             )

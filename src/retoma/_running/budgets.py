@@ -42,7 +42,7 @@ class SubgraphBudget:
         self._graph = graph
         self._caller = caller
         self._key = key
-        self._charged_until = time.time()
+        self._charged_until = self._excused_until = time.time()
 
     def check(self, about_to: AboutTo) -> None:
         spent = self._caller.progress.subgraph_spent.get(self._key) or Spent()
@@ -51,6 +51,12 @@ class SubgraphBudget:
         except BudgetExceededError as error:
             error.add_note(f"That is the own budget of subgraph {self._graph!r}, so raise it there.")
             raise
+
+    def excuse(self, since: float) -> None:
+        """Do not count the time since then, which was spent waiting."""
+        now = time.time()
+        self._charged_until += now - max(since, self._excused_until)
+        self._excused_until = now
 
     def charge(self, **amounts: Any) -> None:
         """Add these amounts, and the time since the last charge."""

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from retoma._io.drivers import Program, Request
@@ -233,9 +234,10 @@ class EffectCall:
     def _call(self, body: Body) -> Program[Any]:
         task, rules = self.scope.task, self.rules
         try:
+            attempt = partial(self._attempt, body)
             return (
                 yield from attempts(
-                    task, self.key, rules.name, rules.policies, rules.limit, lambda n: self._attempt(body, n)
+                    task, self.key, rules.name, rules.policies, rules.limit, attempt, self.scope
                 )
             )
         except Exception as error:  # a cancellation is no Exception, and leaves the call in doubt

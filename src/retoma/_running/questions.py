@@ -7,6 +7,8 @@ draft and are never equal twice. That is a guess, and is announced as one.
 
 Questions from other threads or asyncio tasks have no line to stand in, and go by their value alone.
 
+A wait for an event is a question too, which the event answers. Those of one name go by their order.
+
 An imported thread may hold a question that names only its task, since LangGraph does not say whether a
 tool or its wrapper asked. The first of them to open with those very words takes it.
 """
@@ -17,13 +19,15 @@ import reprlib
 from collections import Counter, defaultdict, deque
 from typing import Any
 
+from retoma._common.clock import Timeout
 from retoma._journal import ids
 from retoma._journal.codec import decode, decode_plain, fingerprint
 from retoma._journal.codec.hashing import fingerprints
+from retoma._journal.events import check_label
 from retoma._journal.records import Answered
-from retoma._running import answers
+from retoma._running import answers, deadlines
 from retoma._running.scope import Question, Scope
-from retoma.errors import GraphInterrupt, SerializationError
+from retoma.errors import GraphInterrupt, RetomaError, SerializationError, WaitTimeoutError
 from retoma.types import Interrupt
 
 _short = reprlib.Repr()
@@ -31,10 +35,37 @@ _short.maxstring = _short.maxother = 200
 _short.maxdict = _short.maxlist = 12
 
 
-def ask(scope: Scope, value: Any, schema: Any = None, key: str | None = None) -> Any:
+def wait_for(scope: Scope, name: str, timeout: Timeout | None) -> Any:
+    """The payload of an event, or else a pause until there is one."""
+    check_label("name", name)
+    run = scope.task.run
+    if run.log is None:
+        raise RetomaError(
+            f"Node {scope.task.name!r} called wait_for({name!r}), but events are sent to a thread. "
+            "Compile the graph with a checkpointer."
+        )
+    scope.check_may_act("wait_for()")  # an attempt that is over must not use up an event
+    with run.lock:
+        waits: Counter[str] = scope.shared("events", Counter)
+        key = f"{scope.key}?@{name}/{waits[name]}"
+        waits[name] += 1
+    return ask(scope, {"event": name}, key=key, timeout=timeout, event=name)
+
+
+def ask(
+    scope: Scope,
+    value: Any,
+    schema: Any = None,
+    key: str | None = None,
+    *,
+    timeout: Timeout | None = None,
+    event: str | None = None,
+) -> Any:
     """The answer to a question, or else a pause on it."""
     run = scope.task.run
     key = key or scope.part(QuestionKeys).take(scope, value)
+    if run.log and key not in run.log.fold.answers:
+        deadlines.settle(scope, run.log, key, value, timeout, event)
     stored = run.log.fold.answers.get(key) if run.log else None
     if run.log is None or stored is None:
         shown = Interrupt(value, ids.public_id(run.seed, key), response_schema=answers.json_schema(schema))
@@ -42,7 +73,15 @@ def ask(scope: Scope, value: Any, schema: Any = None, key: str | None = None) ->
         scope.pause([Question(key, shown)])
         raise GraphInterrupt((shown,))
     for outer in scope.outwards():
-        outer.answered = True
+        outer.answered = outer.task.answered = True
+    if timed_out := run.log.fold.timed_out.get(key):
+        _, default = timed_out
+        if default is None:
+            awaited = f"event {event!r}" if event else f"answer to {_short.repr(value)}"
+            raise WaitTimeoutError(
+                f"Node {scope.task.name!r} got no {awaited} in time. Give the wait a default=, or catch this."
+            )
+        return decode(default)
     try:
         return answers.validate(decode(stored), schema)
     except (ValueError, TypeError) as error:

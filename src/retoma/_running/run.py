@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import replace
 from typing import Any
 
+from retoma._common import clock
 from retoma._common.locks import RLock
 from retoma._common.reporting import issue_warning
 from retoma._common.secrets import redact, secret_values
@@ -18,6 +19,7 @@ from retoma._journal.progress import Progress, Spent
 from retoma._journal.records import Patch, Record, Warned
 from retoma._running import budgets, pacing
 from retoma._running.hooks import Hook
+from retoma._running.stillness import Waiters
 from retoma.budget import Budget
 from retoma.errors import GraphDrained, StrictModeError
 from retoma.retry import RateLimit
@@ -34,7 +36,12 @@ class Run:
     asks_again = False  # paused tasks run again although they have no answer; see `rules.asks_again`
     unsaved_steps = 0  # those that count against the budget, and that no journal counts
     shown: dict[str, Patch | None] | None = None  # for its `End`, if it stops in the middle of a step
+    park_after: float | None = None  # a longer wait lets go of the thread; see `waiting`
+    continued_at: float | None = None  # by the journal's clock, if the thread had waits
+    ready: Set[str] = frozenset()  # the keys of those that could end by then
     _seed: str | None = None
+    _waiters: Waiters | None = None
+    _excused = _excused_until = 0.0
 
     def __init__(
         self,
@@ -129,13 +136,39 @@ class Run:
         spent = self.spent
         if self.unsaved_steps:
             spent = replace(spent, steps=spent.steps + self.unsaved_steps)
-        budgets.check(self.budget, spent, time.time() - self._began, about_to)
+        budgets.check(self.budget, spent, time.time() - self._began - self._excused, about_to)
 
     def check_drain(self) -> None:
         if (reason := self.control.drain_reason) is not None:
             raise GraphDrained(reason)
         if self.deserted:
             raise GraphDrained("its stream was closed")
+
+    def now(self) -> Program[float]:
+        """By the journal's clock."""
+        return (yield from self.log.backend.read(self.log.backend.now)) if self.log else clock.local_now()
+
+    def parks(self, seconds: float) -> bool:
+        return self.park_after is not None and self.log is not None and seconds > self.park_after
+
+    @property
+    def waiters(self) -> Waiters:
+        with self.lock:
+            self._waiters = self._waiters or Waiters()
+        return self._waiters
+
+    def excuse(self, since: float) -> None:
+        """Keep the time since then, in which every task only waited, from counting against the budget."""
+        now = time.time()
+        seconds = now - max(since, self._excused_until)
+        self._excused += seconds
+        self._excused_until = now
+
+    def take_excused(self) -> float:
+        """Those seconds, for a record that takes them off what was spent."""
+        with self.lock:
+            seconds, self._excused = self._excused, 0.0
+        return seconds
 
     def sleep_until(self, moment: float) -> Program[None]:
         while (left := moment - time.time()) > 0:

@@ -15,6 +15,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextvars import Context, copy_context
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
+from retoma._common.clock import Timeout
 from retoma._common.current import CURRENT, SCOPE_KEY, langchain_config
 from retoma._common.locks import RLock
 from retoma._io.drivers import Program, Request
@@ -55,6 +56,9 @@ class Question(NamedTuple):
 class Host(Protocol):
     """The task that a scope belongs to."""
 
+    answered: bool
+    """Its result rests on an answer or an event."""
+
     sent: Sequence[Sent]
 
     @property
@@ -72,6 +76,12 @@ class Host(Protocol):
         """The scope that called its graph, if that is a subgraph."""
 
     @property
+    def crew(self) -> Collection[Host]:
+        """The tasks of its step that are running now. One that is alone is not in it."""
+
+    @property
+    def step_has_failed(self) -> bool: ...
+    @property
     def managed(self) -> Collection[str]:
         """The keys of its input that the runtime computes."""
 
@@ -88,7 +98,7 @@ class Host(Protocol):
     def runtime(self, scope: Scope) -> Runtime[Any]: ...
     def emit(self, mode: str, chunk: Any) -> None: ...
     def doubt(self, message: str) -> None: ...
-    def ask(self, scope: Scope, value: Any, schema: Any) -> Any: ...
+    def ask(self, scope: Scope, value: Any, schema: Any, timeout: Timeout | None) -> Any: ...
 
 
 class InFlight:
@@ -118,6 +128,7 @@ class Scope:
 
     # How it has to end, whatever its code does:
     questions: list[Question] | None = None  # empty for a breakpoint in a subgraph, which asks nothing
+    wakes_at: float | None = None  # when that pause ends by itself
     forced_error: Exception | None = None
     halted: frozenset[object] = frozenset()  # the workers in which an interrupt has been raised
 
@@ -212,8 +223,8 @@ class Scope:
     def runtime(self) -> Runtime[Any]:
         return self.task.runtime(self)
 
-    def ask(self, value: Any, schema: Any = None) -> Any:
-        return self.task.ask(self, value, schema)
+    def ask(self, value: Any, schema: Any = None, timeout: Timeout | None = None) -> Any:
+        return self.task.ask(self, value, schema, timeout)
 
     def write(self, chunk: Any) -> None:
         self.touch()
@@ -232,7 +243,7 @@ class Scope:
 
     def charge(self, input_tokens: int, output_tokens: int, usd: float | None, model: str | None) -> None:
         self.note_usage(input_tokens, output_tokens, usd, model)
-        self._commit_from_user_code()
+        self.commit_from_user_code()
 
     def note_usage(self, input_tokens: int, output_tokens: int, usd: float | None, model: str | None) -> None:
         """`charge`, for an effect that is about to commit anyway."""
@@ -248,9 +259,9 @@ class Scope:
         except Exception as error:  # also the warning itself, where a filter makes it an error
             self.end_in(error)
             raise
-        self._commit_from_user_code()
+        self.commit_from_user_code()
 
-    def _commit_from_user_code(self) -> None:
+    def commit_from_user_code(self) -> None:
         """There is no driver to wait for the commit, and async code must not block its event loop."""
         run = self.task.run
         if sent := run.commit():
@@ -286,25 +297,30 @@ class Scope:
             scope.forced_error = scope.forced_error or error
             scope = scope.parent
 
-    def pause(self, questions: list[Question]) -> None:
+    def pause(self, questions: list[Question], wakes_at: float | None = None) -> None:
         """Make this scope, and those around it, end in a pause whatever their code does next."""
         scope: Scope | None = self
         with _lock:
             while scope:
                 scope.questions = [*(scope.questions or ()), *questions]
+                if wakes_at is not None:
+                    scope.wakes_at = min(wakes_at, scope.wakes_at or wakes_at)
                 scope = scope.parent
 
     def begin_call(self, name: str) -> InFlight:
         """Admit an effect or a subgraph."""
         with _lock:
-            self.check_open(name)
-            if self.halted and (self.sequential or not self.halted.isdisjoint((self.worker, worker()))):
-                raise GraphInterrupt(tuple(question.interrupt for question in self.questions or ()))
+            self.check_may_act(name)
             if not isinstance(self.in_flight, set):
                 self.in_flight = set()
             call = InFlight(self)
             self.in_flight.add(call)
         return call
+
+    def check_may_act(self, name: str) -> None:
+        self.check_open(name)
+        if self.halted and (self.sequential or not self.halted.isdisjoint((self.worker, worker()))):
+            raise GraphInterrupt(tuple(question.interrupt for question in self.questions or ()))
 
     def check_open(self, name: str) -> None:
         if self.forced_error:
@@ -338,6 +354,7 @@ class Scope:
                 return result
         pause = GraphInterrupt(tuple(question.interrupt for question in self.questions or ()))
         pause.questions = self.questions  # type: ignore[attr-defined]
+        pause.wakes_at = self.wakes_at  # type: ignore[attr-defined]
         raise pause
 
     def _failure_after(self, error: Exception) -> Exception | None:

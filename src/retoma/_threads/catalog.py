@@ -10,7 +10,8 @@ from retoma._io.drivers import Request, run
 from retoma._journal import travel
 from retoma._journal.backend import Backend, Lease, Thread
 from retoma._journal.reader import Reader
-from retoma._threads import configs
+from retoma._threads import configs, events
+from retoma._threads.events import EventData
 from retoma._threads.prompts import ModelRequest, model_request, model_requests
 from retoma._threads.report import Report
 from retoma._threads.status import Status
@@ -133,6 +134,19 @@ class Threads:
         """Newest first. `place` is as for `checkpoint`."""
         config, older_than = _config(thread_id=thread_id, **place), _config(checkpoint_id=before)
         return map(CheckpointView, configs.history(self._backend, config, metadata, older_than, limit))
+
+    def send(self, thread_id: str, name: str, payload: Any, key: str | None = None) -> bool:
+        """Returns once the event is on disk. False if it repeats a name and a key, and was ignored."""
+        return events.send(self._backend, thread_id, name, payload, key)
+
+    def events(self, thread_id: str) -> list[EventData]:
+        """Those that the thread has not taken, oldest first. It need not have run."""
+        return events.untaken(self._backend, thread_id)
+
+    def has_event(self, thread: ThreadView) -> bool:
+        """Whether one that it waits for is there."""
+        stored, taken = self._backend.events, thread.fold.events_taken
+        return any(stored.untaken(thread.id, taken, name) for name in thread.awaited)
 
     def fork(self, thread_id: str, checkpoint_id: str | None, new_id: str) -> None:
         run(travel.fork(self._backend, thread_id, checkpoint_id, new_id))

@@ -7,8 +7,9 @@ from typing import Any
 
 from retoma._journal.fold import Fold
 from retoma._journal.frame import Frame, StoredTask
+from retoma._journal.progress import Progress, Wait
 from retoma._journal.records import Asked
-from retoma._threads.status import Status, TaskState
+from retoma._threads.status import Status, TaskState, WaitKind
 from retoma.types import UNSET, Command
 
 
@@ -66,6 +67,18 @@ def _unanswered(fold: Fold, task: StoredTask) -> Sequence[Asked]:
     return left if task.progress and len(left) == len(task.progress.asked) else ()
 
 
+def wakes_at(task: StoredTask) -> float | None:
+    """When a task that is parked on a sleep or a back-off can go on."""
+    return task.progress.wakes_at if task.progress and task.progress.waiting and not task.routed else None
+
+
+def is_sleeping(progress: Progress, wait: Wait) -> bool:
+    """Whether a task is in this sleep. It may have left one behind, unfinished, before its latest pause."""
+    if wait.kind != WaitKind.SLEEP or wait.is_over or wait.until is None:
+        return False
+    return not progress.has_let_go or (progress.wakes_at is not None and wait.until >= progress.wakes_at)
+
+
 def task_state(fold: Fold, task: StoredTask) -> TaskState:
     if task.writes is not None and not fold.open_questions(task):
         return TaskState.FINISHED
@@ -74,8 +87,12 @@ def task_state(fold: Fold, task: StoredTask) -> TaskState:
     # An answer that does not fit is an error of the task, and yet leaves the thread paused on the question.
     if (task.progress.waiting or is_paused(fold)) and _unanswered(fold, task):
         return TaskState.WAITING
+    if any(is_sleeping(task.progress, wait) for wait in task.progress.waits.values()):
+        return TaskState.SLEEPING
     if task.progress.retries:
         return TaskState.RETRYING
+    if wakes_at(task) is not None:
+        return TaskState.SLEEPING
     return TaskState.FAILED if task.progress.error else TaskState.PENDING
 
 

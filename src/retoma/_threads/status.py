@@ -11,6 +11,7 @@ class Status(StrEnum):
     CRASHED = "crashed"  # never stored: its run has no end, and no living owner
     FAILED = "failed"
     PAUSED = "paused"  # on a question, at a breakpoint, or after an edit
+    SLEEPING = "sleeping"  # its run has let go of it until a sleep or a back-off ends
     STOPPED = "stopped"  # drained, cancelled or interrupted
     DONE = "done"
 
@@ -20,6 +21,14 @@ class TaskState(StrEnum):
 
     PENDING = "pending"
     RETRYING = "retrying"
-    WAITING = "waiting"  # for an answer
+    WAITING = "waiting"  # for an answer or an event
+    SLEEPING = "sleeping"
     FAILED = "failed"
     FINISHED = "finished"  # its node has, although its routers may not have
+
+
+class WaitKind(StrEnum):
+    SLEEP = "sleep"
+    BACKOFF = "backoff"  # before a retry, or for a rate limit
+    QUESTION = "question"
+    EVENT = "event"

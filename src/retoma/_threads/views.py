@@ -16,10 +16,11 @@ from retoma._journal.fold import Fold
 from retoma._journal.frame import Frame, StoredTask
 from retoma._journal.reader import View
 from retoma._journal.records import Target
-from retoma._threads import configs, rules, values
+from retoma._threads import configs, rules, values, waits
 from retoma._threads.configs import timestamp
 from retoma._threads.status import Status, TaskState
 from retoma._threads.values import Keys
+from retoma._threads.waits import WaitData
 from retoma.constants import END, START
 from retoma.types import Interrupt
 
@@ -184,6 +185,16 @@ class ThreadView:
         return self.status == Status.PAUSED and left == {TaskState.WAITING}
 
     @property
+    def due(self) -> float | None:
+        """When its first sleep, back-off or deadline ends, in seconds by the journal's clock."""
+        return waits.due(self.fold)
+
+    @property
+    def awaited(self) -> list[str]:
+        """The names of the events that it waits for."""
+        return waits.awaited(self.fold)
+
+    @property
     def needs_schema(self) -> bool:
         """Whether, without one, `values` and `output` lack the writes of finished tasks."""
         return values.needs_reducers(self.fold.root)
@@ -241,6 +252,10 @@ class ThreadView:
             }
             for key, value, schema in rules.open_questions(fold)
         ]
+
+    def waits(self) -> list[WaitData]:
+        """Its sleeps, long back-offs, deadlines and awaited events."""
+        return [waits.as_data(self.fold, wait) for wait in waits.open_waits(self.fold)]
 
     def answered(self) -> list[str]:
         """The ids of the questions of the current step that have their answers, oldest first."""

@@ -18,6 +18,7 @@ from retoma._db import Database, Schema
 from retoma._journal.backend import Backend, Thread
 from retoma._journal.unimported import UnimportedThreads
 from retoma.checkpoint._commits import Commits, Write
+from retoma.checkpoint._events import SqlEvents
 from retoma.checkpoint._limits import SqlLimits
 
 # A record's `place` is its thread's number and its own in one integer, so that a thread is a range of
@@ -67,6 +68,7 @@ class SqlBackend(Backend):
         """What the journal is read through. It is written through a connection of its own."""
         self.unimported = UnimportedThreads(database)
         self.limits = SqlLimits(database)
+        self.events = SqlEvents(database)
         self._commits = Commits(self._transact)
 
     @abstractmethod

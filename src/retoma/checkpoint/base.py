@@ -164,6 +164,8 @@ class BaseCheckpointSaver:
         delete = strategy == "delete"
         for thread_id in thread_ids:
             yield from holding(self._backend, str(thread_id), _forget_past, load=not delete, delete=delete)
+            if delete:  # the database has seen to those of a thread that had run
+                yield from self._backend.read(partial(self._backend.events.drop, str(thread_id)))
             if delete and (unimported := self._backend.unimported) and unimported.are_possible:
                 yield from self._backend.read(partial(unimported.give_up, str(thread_id)))
         yield from self._backend.read(self._backend.compact)

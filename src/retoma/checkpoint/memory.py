@@ -11,6 +11,7 @@ from time import time_ns
 
 from retoma._common.locks import RLock
 from retoma._journal.backend import Backend, Batch, Lease, Snapshot, Thread, busy
+from retoma.checkpoint._events import MemoryEvents
 from retoma.checkpoint.base import BaseCheckpointSaver
 
 __all__ = ["InMemorySaver", "MemorySaver"]
@@ -43,6 +44,7 @@ class MemoryBackend(Backend):
 
     def __init__(self) -> None:
         super().__init__()
+        self.events = MemoryEvents()
         self._journals: dict[str, _Journal] = {}
         self._numbers = count(1)
         self._lock = RLock()  # the collector may close an abandoned stream at any point
@@ -82,6 +84,8 @@ class MemoryBackend(Backend):
                 journal.owner = None
                 if delete or not journal.rows:
                     del self._journals[lease.thread_id]
+                if delete:
+                    self.events.drop(lease.thread_id)
 
     def thread(self, thread_id: str) -> Thread | None:
         journal = self._journals.get(thread_id)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from retoma._common.clock import Clock, skipping_here
 from retoma._io.drivers import Program
 from retoma._journal import ids
 from retoma._journal.backend import Lease
@@ -16,8 +18,9 @@ from retoma._journal.reader import Entry, Reader
 from retoma._journal.records import Answered, EffectFinished
 from retoma.checkpoint._inside import saver_over
 from retoma.checkpoint.memory import MemoryBackend
+from retoma.diagnostics._skipping import skip_to_deadline
 from retoma.diagnostics._watch import Watch
-from retoma.graph._inside import as_program, with_hook
+from retoma.graph._inside import as_program, parking, with_hook
 from retoma.graph._runnable import Runnable
 from retoma.types import Command
 
@@ -64,25 +67,30 @@ class Trial:
         saver = saver_over(self._backend)
         self.watch = Watch()
         # A cache would answer for the nodes that are to run again.
-        self._app = setup.app.copy({"checkpointer": saver, "cache": None, "debug": False})
+        app = setup.app.copy({"checkpointer": saver, "cache": None, "debug": False})
+        self._app = parking(app, math.inf, accepted_at=0.0)  # its answers are in time, however slow it is
 
     def start(self, input: Any) -> Program[None]:
         try:
-            while True:
-                yield from self._invoke(input)
-                fold = self.fold()
-                if not (fold.end and fold.end.status == "paused"):
-                    return
-                questions = open_questions(fold)
-                input = self._answer(fold, list(questions)) if questions else None  # None: a breakpoint
-                if questions and input is None:
-                    return
+            with skipping_here() as clock:
+                yield from self._go_on(input, clock)
         except (Exception, SystemExit) as error:
             if self._reader() is None:  # the input was refused, so there is no run to report on
                 raise
             self.error = error
         finally:
             self.watch.close()
+
+    def _go_on(self, input: Any, clock: Clock) -> Program[None]:
+        while True:
+            yield from self._invoke(input)
+            fold = self.fold()
+            if not (fold.end and fold.end.status == "paused"):
+                return
+            questions = open_questions(fold)
+            input = self._answer(fold, list(questions)) if questions else None  # None: a breakpoint
+            if questions and input is None and not skip_to_deadline(clock, self._backend, fold.thread_id):
+                return
 
     def resume(self, source: Trial, until: int) -> Program[None]:
         """Go on as a new process would, had `source` been killed after its record `until`."""

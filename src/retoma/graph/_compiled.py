@@ -17,7 +17,7 @@ from retoma._io.drivers import Emit, Program, aiterate, arun, iterate, run
 from retoma._io.requests import Either, Mailbox
 from retoma._journal import travel
 from retoma._journal.backend import Backend
-from retoma._threads import configs
+from retoma._threads import configs, events
 from retoma.channels import BaseChannel
 from retoma.graph import _json_schemas
 from retoma.graph._planning import check_nodes
@@ -110,6 +110,24 @@ class CompiledGraph(Runnable):
 
     async def afork(self, config: Config, *, thread_id: str) -> dict[str, Any]:
         return await arun(self._fork(config, thread_id))
+
+    def send(self, config: Config, name: str, payload: Any = None, *, key: str | None = None) -> bool:
+        """Give the thread an event, for `wait_for(name)`. It is on disk when this returns.
+
+        The thread may be running elsewhere, or not exist yet. In plain Python, `invoke(None)` continues one
+        that has paused for it. False means that it has had this name and `key`, so this one was ignored.
+        """
+        return run(self._send(config, name, payload, key))
+
+    async def asend(self, config: Config, name: str, payload: Any = None, *, key: str | None = None) -> bool:
+        return await arun(self._send(config, name, payload, key))
+
+    def get_events(self, config: Config) -> list[Mapping[str, Any]]:
+        """The events that the thread has not taken, oldest first: `name`, `payload`, `key` and `sent`."""
+        return run(self._get_events(config))
+
+    async def aget_events(self, config: Config) -> list[Mapping[str, Any]]:
+        return await arun(self._get_events(config))
 
     # Structure
 
@@ -284,6 +302,16 @@ class CompiledGraph(Runnable):
     ) -> Program[dict[str, Any]]:
         backend, config = self._journal(config)
         return edit_thread(self._request(values, config, {}, is_async), backend, as_node, task_id)
+
+    def _send(self, config: Config, name: str, payload: Any, key: str | None) -> Program[bool]:
+        backend, config = self._journal(config)
+        thread_id = configs.thread_id_of(config)
+        return (yield from backend.read(lambda: events.send(backend, thread_id, name, payload, key)))
+
+    def _get_events(self, config: Config) -> Program[list[Mapping[str, Any]]]:
+        backend, config = self._journal(config)
+        thread_id = configs.thread_id_of(config)
+        return [*(yield from backend.read(lambda: events.untaken(backend, thread_id)))]
 
     def _fork(self, config: Config, thread_id: str) -> Program[dict[str, Any]]:
         backend, config = self._journal(config)

@@ -62,6 +62,11 @@ def masking(graph: G, context: Any) -> G:
     return graph.copy({"_secrets": secret_values({"configurable": context})})
 
 
+def parking(graph: G, seconds: float, *, accepted_at: float | None = None) -> G:
+    """A copy whose runs let go of their thread, and raise `Parked`, rather than wait for over `seconds`."""
+    return graph.copy({"_park_after": seconds, "_accepted_at": accepted_at})
+
+
 def with_hook(graph: G, hook: Hook) -> G:
     return graph.copy({"_hooks": [*graph._hooks, hook]})
 

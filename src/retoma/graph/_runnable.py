@@ -58,6 +58,8 @@ class Runnable:
     _hooks: Sequence[Hook] = ()
     _secrets: Sequence[str] = ()
     _needs_context = False
+    _park_after: float | None = None
+    _accepted_at: float | None = None
 
     def __init__(
         self,
@@ -250,6 +252,8 @@ class Runnable:
             before=self._breakpoints(before) if before else self.interrupt_before_nodes,
             after=self._breakpoints(after) if after else self.interrupt_after_nodes,
             strict=self.strict,
+            park_after=self._park_after,
+            accepted_at=self._accepted_at,
             durability=durability,
             target=self._target,
             secrets=self._secrets,

@@ -20,6 +20,7 @@ from functools import partial
 from itertools import groupby
 from typing import Any, Literal, NamedTuple
 
+from retoma._common import clock
 from retoma._db.postgres.address import Address
 from retoma._db.postgres.connections import Connection, Pool, Session, random_key
 from retoma._db.postgres.database import PostgresDatabase, Unreachable
@@ -102,6 +103,7 @@ class PostgresBackend(SqlBackend):
             self._writer.migrate()
 
     def close(self) -> None:
+        self.events.close()
         self._commits.commit()
         with self._commits.writing:
             self._closed.set()
@@ -120,12 +122,19 @@ class PostgresBackend(SqlBackend):
             self.database.query(f"SELECT 1 FROM retoma_threads WHERE number = ? AND {OWNED}", [thread.number])
         )
 
-    def acquire(self, lease: Lease) -> Write:
-        if not _is_storable(lease.thread_id):
+    def now(self) -> float:
+        ((seconds,),) = self.database.query("SELECT extract(epoch FROM clock_timestamp())")
+        return float(seconds) + clock.skipped()
+
+    def check_id(self, thread_id: str) -> None:
+        if not _is_storable(thread_id):
             raise ValueError(
-                f"Postgres cannot store the thread id {lease.thread_id[:80]!r}. Choose one of at most "
+                f"Postgres cannot store the thread id {thread_id[:80]!r}. Choose one of at most "
                 f"{_LONGEST_ID} bytes, with no NUL or lone surrogate."
             )
+
+    def acquire(self, lease: Lease) -> Write:
+        self.check_id(lease.thread_id)
         lease.epoch = random_key()
         change = _Change("acquire", lease, {"salt": os.urandom(8).hex(), "format": SCHEMA.format})
         return self._commits.submit(lease, lambda: self._changes.append(change))

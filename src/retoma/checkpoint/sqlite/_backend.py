@@ -10,6 +10,7 @@ from retoma._db.sqlite.owners import Owners, owners_of
 from retoma._journal.backend import Thread
 from retoma._journal.limits import SharedLimits
 from retoma.checkpoint._commits import Commits
+from retoma.checkpoint._events import MemoryEvents
 from retoma.checkpoint._sql import TABLES, UPGRADED, journal_schema
 from retoma.checkpoint.sqlite._writes import SqliteWrites
 
@@ -30,6 +31,7 @@ class SqliteBackend(SqliteWrites):
         self.path = writer.path
         if self.path == MEMORY:
             super().__init__(writer, writer, Owners())
+            self.events = MemoryEvents()  # no second connection can reach that database
             self.limits = SharedLimits()  # no other process can see this database
         else:
             reader = SqliteDatabase(self.path, SCHEMA)
@@ -49,6 +51,7 @@ class SqliteBackend(SqliteWrites):
             self._writer.compact()
 
     def close(self) -> None:
+        self.events.close()
         self._commits.commit()
         with self._commits.writing:
             self.limits.close()

@@ -10,11 +10,13 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any, TypedDict
 
+from retoma._common.clock import skipping_here
 from retoma._journal.codec import to_plain
 from retoma._threads.report import Report
 from retoma.checkpoint._inside import backend_of
 from retoma.checkpoint.base import BaseCheckpointSaver
 from retoma.diagnostics._evaluation.scoring import Source
+from retoma.diagnostics._skipping import can_time_out, skip_to_deadline
 from retoma.errors import StorageError, ThreadBusyError
 from retoma.graph import _targets
 from retoma.graph._compiled import CompiledGraph
@@ -67,12 +69,15 @@ def run_trial(
     """Start the thread, or go on with it. One that has already ended is only read."""
     graph = found_at(graph.copy({"checkpointer": saver}), target)
     report, output, error = Report.open(backend_of(saver), thread), None, None
-    if not (report and report.status in ("failed", "paused")):
+    has_ended = (
+        report and report.status in ("failed", "paused") and not can_time_out(backend_of(saver), thread)
+    )
+    if not has_ended:
         fresh = None if report and report.fold.root.checkpoint else _fitted(graph, input)
         config = {"thread_id": thread}
         try:
             # In an empty context, it is no part of the run that is calling it.
-            output = contextvars.Context().run(_invoke, graph, fresh, config, context)
+            output = contextvars.Context().run(_invoke_skipping_time, graph, fresh, config, context)
         except (StorageError, ThreadBusyError):
             raise
         except (Exception, SystemExit) as raised:
@@ -90,6 +95,14 @@ def _fitted(graph: CompiledGraph, input: Mapping[str, Any]) -> dict[str, Any]:
         asked = {"role": "user", "content": fitted.pop("question")}
         fitted["messages"] = [*fitted.get("messages", ()), asked]
     return fitted
+
+
+def _invoke_skipping_time(graph: CompiledGraph, input: Any, config: dict[str, Any], context: Any) -> Any:
+    with skipping_here() as clock:
+        output = _invoke(graph, input, config, context)
+        while skip_to_deadline(clock, backend_of(graph.checkpointer), config["thread_id"]):
+            output = _invoke(graph, None, config, context)
+    return output
 
 
 def _invoke(graph: CompiledGraph, input: Any, config: dict[str, Any], context: Any) -> Any:

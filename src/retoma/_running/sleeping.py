@@ -1,0 +1,102 @@
+"""One call of `sleep`: finding its wake time again after a restart, and waiting for what is left.
+
+A sleep first looks for an earlier one of the same length. If there is none it takes the next in line, since
+a length that is random or computed from the time is never the same twice, and would start again for ever.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from contextlib import suppress
+
+from retoma._common.clock import When
+from retoma._io.drivers import Program
+from retoma._io.requests import Sleep
+from retoma._journal.log import RunOver
+from retoma._journal.records import Waited, Waiting
+from retoma._running import waiting
+from retoma._running.scope import Scope
+from retoma._threads.status import WaitKind
+
+_FOR_OTHERS = 0.1  # seconds in which the sleeps beside one that has no equal take their own records
+
+
+def sleep(scope: Scope, when: When) -> Program[None]:
+    task, run = scope.task, scope.task.run
+    scope.check_may_act("sleep()")
+    key = yield from scope.part(SleepKeys if scope.is_in_order() else ParallelSleepKeys).take(when.seconds)
+    before = task.progress.waits.get(key)
+    if before and before.is_over:
+        return
+    now = yield from run.now()
+    if before and before.until is not None:
+        until = before.until
+    else:
+        until = when.end(now)
+        run.note(Waiting(*task.place, key, WaitKind.SLEEP, until, length=when.seconds), task.progress)
+        if sent := run.commit(urgent=True):
+            yield sent
+        now = yield from run.now()
+    is_over = False
+    try:
+        yield from waiting.wait(task, scope, until - now, until)
+        is_over = True
+    finally:
+        with suppress(RunOver):  # its thread has outlived the run
+            run.note(Waited(*task.place, key if is_over else None, run.take_excused()), task.progress)
+    run.commit()  # for whoever looks at the thread; nothing depends on it
+
+
+class SleepKeys:
+    """The sleeps of one attempt's own code, numbered from 0."""
+
+    mark = "~"
+
+    def __init__(self, scope: Scope) -> None:
+        self._lock = scope.task.run.lock
+        self._prefix = f"{scope.key}{self.mark}"
+        self._by_length: defaultdict[float, deque[int]] = defaultdict(deque)
+        self._earlier = 0
+        while wait := scope.task.progress.waits.get(f"{self._prefix}{self._earlier}"):
+            self._by_length[wait.length].append(self._earlier)
+            self._earlier += 1
+        self._taken: set[int] = set()
+        self._next_in_line = 0
+
+    def take(self, length: float) -> Program[str]:
+        yield from ()
+        with self._lock:
+            number = self._find_equal(length)
+            if number is None:
+                number = self._next_in_line
+                while number in self._taken:
+                    number += 1
+            self._taken.add(number)
+            self._move_past(number)
+        return f"{self._prefix}{number}"
+
+    def _find_equal(self, length: float) -> int | None:
+        numbers = self._by_length[length]
+        while numbers and numbers[0] in self._taken:
+            numbers.popleft()
+        return numbers[0] if numbers else None
+
+    def _move_past(self, number: int) -> None:
+        self._next_in_line = number + 1
+
+
+class ParallelSleepKeys(SleepKeys):
+    """Those of its other threads and asyncio tasks, which may come in any order."""
+
+    mark = "~~"
+
+    def take(self, length: float) -> Program[str]:
+        with self._lock:
+            has_to_guess = self._next_in_line < self._earlier and self._find_equal(length) is None
+        if has_to_guess:
+            yield Sleep(_FOR_OTHERS)
+        return (yield from super().take(length))
+
+    def _move_past(self, number: int) -> None:
+        while self._next_in_line in self._taken:
+            self._next_in_line += 1

@@ -1,0 +1,90 @@
+"""Which of a run's tasks are waiting in place, and the clocks that stand still for them.
+
+A timeout's clock, and that of a subgraph's own budget, stands still while anything inside it waits. The
+run's budget does only while no task is at work beside the one that waits.
+"""
+
+from __future__ import annotations
+
+import time
+from bisect import insort
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from retoma._running.scope import Host, Scope
+
+
+class Stopwatch:
+    """How long one attempt has spent waiting, by the monotonic clock."""
+
+    def __init__(self, scope: Scope) -> None:
+        self.waits = 0
+        self._since = self._total = 0.0
+
+    def stop(self) -> None:
+        if not self.waits:
+            self._since = time.monotonic()
+        self.waits += 1
+
+    def go_on(self) -> None:
+        self._total = self.waited()
+        self._since = time.monotonic()
+        self.waits -= 1
+
+    def waited(self) -> float:
+        return self._total + (time.monotonic() - self._since if self.waits else 0.0)
+
+
+class Waiters:
+    """The waits in place of one run."""
+
+    def __init__(self) -> None:
+        self._ends: list[float] = []  # in order
+        self._tasks: dict[int, Counter[Host]] = {}  # by the crew that they are of
+
+    @contextmanager
+    def add(self, task: Host, scope: Scope | None, end: float) -> Iterator[None]:
+        innermost = scope or task.caller
+        watches = [each.part(Stopwatch) for each in innermost.outwards()] if innermost else []
+        with task.run.lock:
+            insort(self._ends, end)
+            self._count(task, +1)
+            for watch in watches:
+                watch.stop()
+        try:
+            yield
+        finally:
+            if innermost:
+                innermost.heartbeat()  # an idle timeout starts again
+            with task.run.lock:
+                self._ends.remove(end)
+                self._count(task, -1)
+                for watch in watches:
+                    watch.go_on()
+
+    def all_wait(self, task: Host) -> bool:
+        """Whether every task that runs beside this one, or beside one that called it, is waiting."""
+        with task.run.lock:
+            return all(len(each.crew) <= len(self._tasks[id(each.crew)]) for each in with_callers(task))
+
+    def first_end(self) -> float:
+        return self._ends[0]
+
+    def _count(self, task: Host, change: int) -> None:
+        for each in with_callers(task):
+            waits = self._tasks.setdefault(id(each.crew), Counter())
+            waits[each] += change
+            if not waits[each]:
+                del waits[each]
+            if not waits:
+                del self._tasks[id(each.crew)]
+
+
+def with_callers(task: Host) -> Iterator[Host]:
+    yield task
+    while task.caller:
+        task = task.caller.task
+        yield task
