@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from bench import crowd, growth, limits, peers, postgres, workloads
+from bench import crowd, encryption, growth, limits, peers, postgres, workloads
 from bench.trial import Measurement
 
 
@@ -35,6 +35,7 @@ class Workload(NamedTuple):
 
 LANGGRAPH, SMALL, LARGE = "LangGraph", "small", "large"
 ALLOWED = "allowed"
+ENCRYPTED = "encrypted"
 FLOORS = ("bare loop", "bare commit")
 
 _LANGGRAPH_NEEDS = ("langgraph.graph", "langgraph.checkpoint.sqlite")
@@ -165,6 +166,23 @@ _LIMITS = (
     shared_limit("limit_postgres", "Postgres", limits.on_postgres, postgres.NEEDS),
 )
 
+
+def with_and_without_a_key(name: str, about: str, measurement: Measurement, *, size: int) -> Workload:
+    sealed = Side(ENCRYPTED, encryption.with_a_key(measurement), size, ("cryptography",))
+    return Workload(name, about.format(size), 3, (Side("clear", measurement, size), sealed))
+
+
+# fmt: off
+_ENCRYPTION = (
+    with_and_without_a_key("sealed_loop", "A loop of {:,} steps, on SQLite",
+                           workloads.loop_sqlite, size=500),
+    with_and_without_a_key("sealed_chat", "{:,} steps that each append 1 kB, on SQLite",
+                           encryption.chat, size=1000),
+    with_and_without_a_key("sealed_read", "Read a chat of {:,} steps from a newly opened file",
+                           workloads.read_state, size=500),
+)
+# fmt: on
+
 # Another database gets a module of measurements, and a group of its own here.
-_GROUPS = (_IN_MEMORY, _ON_SQLITE, _ON_POSTGRES, _GROWTH, _LIMITS)
+_GROUPS = (_IN_MEMORY, _ON_SQLITE, _ON_POSTGRES, _GROWTH, _LIMITS, _ENCRYPTION)
 WORKLOADS = {workload.name: workload for group in _GROUPS for workload in group}

@@ -11,7 +11,7 @@ from importlib import metadata
 from pathlib import Path
 
 from bench import postgres
-from bench.catalog import ALLOWED, FLOORS, LANGGRAPH, LARGE
+from bench.catalog import ALLOWED, ENCRYPTED, FLOORS, LANGGRAPH, LARGE
 from bench.running import Row, missing
 from bench.trial import UNITS
 
@@ -98,7 +98,8 @@ def markdown(rows: Sequence[Row], chart: str, verdict: str) -> str:
     growth = [row for row in rows if row.side.name == LARGE]
     floors = [row for row in rows if row.side.name in FLOORS]
     limits = [row for row in rows if row.workload.sides[0].name == ALLOWED]
-    peers = [row for row in rows if row not in versus + growth + floors + limits]
+    sealed = [row for row in rows if row.side.name == ENCRYPTED]
+    peers = [row for row in rows if row not in versus + growth + floors + limits + sealed]
     parts = (
         f"Measured with `make bench` on {hardware()}; {_versions()}.",
         verdict.replace("\n", " "),
@@ -120,6 +121,8 @@ def markdown(rows: Sequence[Row], chart: str, verdict: str) -> str:
         _table("Workload, Figure, Small, Large, Large ÷ small, Target", _described(growth)),
         "### Against a stated limit",
         _table("Workload, Figure, Allowed, retoma, retoma ÷ allowed, Target", _described(limits)),
+        "### With an encryption key",
+        _table("Workload, Figure, Clear, Encrypted, Encrypted ÷ clear, Target", _described(sealed)),
     )
     return "\n\n".join(parts)
 

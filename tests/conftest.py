@@ -8,7 +8,8 @@ from support.hooked import pytest_configure, pytest_ignore_collect  # noqa: F401
 import retoma
 from retoma.checkpoint.memory import InMemorySaver
 
-for name in [name for name in os.environ if name.startswith(("LANGSMITH_", "LANGCHAIN_", "RETOMA_DB"))]:
+_NOT_INHERITED = ("LANGSMITH_", "LANGCHAIN_", "LANGGRAPH_AES_KEY", "RETOMA_DB", "RETOMA_ENCRYPTION_KEYS")
+for name in [name for name in os.environ if name.startswith(_NOT_INHERITED)]:
     del os.environ[name]
 
 

@@ -18,6 +18,7 @@ __all__ = [
     "EffectMismatchError",
     "EmptyChannelError",
     "EmptyInputError",
+    "EncryptionKeyError",
     "ErrorCode",
     "GraphBubbleUp",
     "GraphDrained",
@@ -110,6 +111,10 @@ class StorageError(RetomaError):
 
 class CorruptJournalError(StorageError):
     """A record of the thread is damaged or missing."""
+
+
+class EncryptionKeyError(StorageError):
+    """An encryption key is malformed, or is not the one that the data needs. The data is as it was."""
 
 
 class ThreadBusyError(RetomaError):

@@ -339,3 +339,21 @@ def test_no_piece_of_a_password_is_shown(password):
     url = f"postgresql://me:{password}@127.0.0.1/db"
     shown = hide_password(f"{url} {password} {' '.join(re.split('[@/]', password))}", url)
     assert "hun" not in shown and "ter2" not in shown
+
+
+def test_an_encrypted_thread_moves_with_its_key(move, monkeypatch):
+    from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
+
+    def build(runtime):
+        return runtime.chain(a=None, b=runtime.asks("Go on?"))
+
+    serde = EncryptedSerializer.from_pycryptodome_aes(key=b"k" * 16)
+    move.start(build)
+    move.theirs = build(move.old).compile(SqliteSaver(move.connection, serde=serde))
+    move.theirs.invoke({"log": []}, config())
+    monkeypatch.setenv("LANGGRAPH_AES_KEY", "w" * 16)
+    with pytest.raises(Refusal, match="Set LANGGRAPH_AES_KEY to the key that wrote it"):
+        move.over()
+    monkeypatch.setenv("LANGGRAPH_AES_KEY", "k" * 16)
+    move.over()
+    assert move.finish({"Go on?": "yes"}) == {"log": ["a", "yes"]}

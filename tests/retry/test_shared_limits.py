@@ -1,5 +1,6 @@
 """A rate limit with a name, which is one limit for all who use the database."""
 
+import asyncio
 import sys
 import time
 
@@ -10,7 +11,7 @@ from support.driving import config
 from support.killing import child, mark, wait_to_be_killed
 from support.placing import GO, beside, chain
 
-from retoma import RateLimit, effect, open_checkpointer
+from retoma import Budget, RateLimit, effect, open_checkpointer
 from retoma._io.drivers import run
 from retoma.checkpoint.memory import InMemorySaver
 from retoma.errors import RetomaWarning
@@ -86,6 +87,25 @@ def test_a_429_holds_those_who_come_after_its_process_has_gone(db, drive):
         app = chain(noting(starts), rate_limit=RateLimit(1e6, shared="provider")).compile(saver)
         drive.invoke(app, GO, config("other"))
     assert starts[1] - starts[0] >= 0.3 - TICK
+
+
+def test_waiting_for_a_turn_uses_up_neither_a_timeout_nor_a_budget(saver):
+    @effect(rate_limit=RateLimit(1e6, shared="provider"))
+    async def call():
+        return "called"
+
+    async def node(state):
+        return {"out": await call()}
+
+    def after(state):
+        """A budget is checked before it starts."""
+
+    builder = chain(node, timeout=0.7).add_node(after).add_edge("node", "after")
+    since = time.time()
+    run(saver._backend.limits.hold("provider", 1.0))  # as another process would, after a 429
+    result = asyncio.run(builder.compile(saver).ainvoke(GO, config(), budget=Budget(seconds=0.7)))
+    assert result == {"out": "called"}
+    assert time.time() - since >= 1.0 - TICK
 
 
 def test_a_clock_that_is_set_back_does_not_lengthen_the_wait(db):

@@ -6,5 +6,7 @@ them through a `Database`, which is the same on SQLite and on Postgres. Importin
 
 from retoma._db.database import Database, Execute, PassingError, marks
 from retoma._db.schema import Only, Schema, trigger
+from retoma._db.sealing import Keys
+from retoma._db.tables import Table
 
-__all__ = ["Database", "Execute", "Only", "PassingError", "Schema", "marks", "trigger"]
+__all__ = ["Database", "Execute", "Keys", "Only", "PassingError", "Schema", "Table", "marks", "trigger"]

@@ -7,11 +7,12 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, TypeAlias, TypeVar
 
 from retoma._db.schema import Dialect, Schema
-from retoma.errors import StorageError
+from retoma._db.sealing import Keys, key_id_of
+from retoma.errors import CorruptJournalError, StorageError
 
 T = TypeVar("T")
 Execute: TypeAlias = Callable[[str, Sequence[Any]], list[Any]]
@@ -27,6 +28,8 @@ class Database(ABC):
 
     dialect: Dialect
     schema: Schema
+    keys: Keys
+    keys_are_checked = False
 
     @property
     @abstractmethod
@@ -65,6 +68,26 @@ class Database(ABC):
     def migrate(self) -> None:
         """Bring the tables to today's format now, rather than with the first write."""
 
+    def check_keys(self) -> None:
+        """Before new data is written: raise `EncryptionKeyError` if the last row cannot be opened.
+
+        Otherwise a process that lacks the key would add clear data to an encrypted database, and one with a
+        wrong key would add what the others cannot read. Once it has passed, it reads nothing.
+        """
+        self.keys.look_again()
+        table = next((table for table in self.schema.tables if table.sealed), None)
+        if table and not self.keys_are_checked:
+            column = table.sealed[0]
+            order = ", ".join(f"{name} DESC" for name in table.key)
+            last = f"SELECT {', '.join([column, *table.bound_to])} FROM {table.name} ORDER BY {order} LIMIT 1"
+            for stored, *bound_to in self.query(last):
+                if key_id := key_id_of(stored):
+                    self.keys.find(key_id, table)  # whose error names no row: this one is not the caller's
+                # A user's cipher has no id to go by. Damage is for the row's own reader to report.
+                with suppress(CorruptJournalError):
+                    self.keys.unseal(table, column, stored, *bound_to)
+        self.keys_are_checked = True
+
     def beside(self, schema: Schema, *, read_only: bool = False) -> Database:
         """Another component's tables in this database. Close them before this one.
 
@@ -83,6 +106,7 @@ class _Beside(Database):
     def __init__(self, host: Database, schema: Schema, read_only: bool) -> None:
         self.dialect = host.dialect
         self.schema = schema
+        self.keys = host.keys
         self._host = host
         self._writer = None if read_only else host._with_schema(schema)
         self._has_tables = False
@@ -118,6 +142,8 @@ class _Beside(Database):
     def write(self, work: Callable[[Execute], T]) -> T:
         if self._writer is None:
             raise StorageError(f"The {self.schema.component} in {self.name} was opened only for reading.")
+        if any(table.sealed for table in self.schema.tables):
+            self._host.check_keys()
         return self._writer.write(work)
 
     def _with_schema(self, schema: Schema) -> Database:

@@ -13,6 +13,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from retoma._db.tables import DELETED, Table, deletions
 from retoma.errors import StorageError
 
 if TYPE_CHECKING:
@@ -54,6 +55,8 @@ class Schema(NamedTuple):
     readable_from: int | None = None
     """The oldest format that today's queries can read as it is. Such a database is upgraded only by the
     first write, so that looking at it does not lock out an older release that still uses it."""
+    tables: Sequence[Table] = ()
+    """Those that hold users' text or the rows of a thread, as they are in today's format."""
 
     @property
     def format(self) -> int:
@@ -85,7 +88,8 @@ class Schema(NamedTuple):
             return
         if not execute(dialect.find_table, ["retoma_formats"]):
             execute("CREATE TABLE retoma_formats (component TEXT PRIMARY KEY, version INTEGER NOT NULL)", ())
-        for migration in self.migrations[found:]:
+        drop_trigger, create_trigger = self._trigger_that_forgets()
+        for migration in (drop_trigger, *self.migrations[found:], create_trigger):
             for statement in migration:
                 if isinstance(statement, str):
                     execute(_with_types(statement, dialect), ())
@@ -93,6 +97,23 @@ class Schema(NamedTuple):
                     execute(_with_types(statement.statement, dialect), ())
         execute("DELETE FROM retoma_formats WHERE component = ?", [self.component])
         execute("INSERT INTO retoma_formats VALUES (?, ?)", [self.component, self.format])
+
+    def _trigger_that_forgets(self) -> tuple[list[Only], list[Only]]:
+        """The statements that drop it and that make it, so that it always fits the tables.
+
+        It deletes a thread's rows in the commit that deletes the thread, even from a process that has never
+        imported this component.
+        """
+        body = "; ".join(deletions(self.tables)).replace("?", "OLD.id")
+        if not body:
+            return [], []
+        name = f"retoma_forget_{self.component.replace(' ', '_')}"
+        drop = [
+            Only("sqlite", f"DROP TRIGGER IF EXISTS {name}"),
+            Only("postgres", f"DROP FUNCTION IF EXISTS {name} CASCADE"),
+        ]
+        is_deleted = f"OLD.status = '{DELETED}' OR OLD.seq > 0"  # an older release sets no status
+        return drop, trigger(name, "DELETE ON retoma_threads", is_deleted, body)
 
 
 def _with_types(statement: str, dialect: Dialect) -> str:

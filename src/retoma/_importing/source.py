@@ -15,6 +15,7 @@ from typing import Any
 from urllib.parse import unquote
 
 import msgpack
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from retoma._common.secrets import redact
@@ -114,10 +115,23 @@ class _ExactSerializer(JsonPlusSerializer):
         super().__init__(allowed_msgpack_modules=None)
 
     def loads_typed(self, data: tuple[str, bytes]) -> Any:
-        if data[0] == "pickle" or "+" in data[0]:
-            raise Refusal(f"It is stored as {data[0]!r}: pickled and encrypted values are not read.")
+        if "+" in data[0]:
+            data = self._decrypted(*data)
+        if data[0] == "pickle":
+            raise Refusal("It is stored as 'pickle': pickled values are not read.")
         classes = _classes_in(data[1]) if data[0] == "msgpack" else set()
         return JsonPlusSerializer(allowed_msgpack_modules=list(map(_loaded, classes))).loads_typed(data)
+
+    @staticmethod
+    def _decrypted(label: str, encrypted: bytes) -> tuple[str, bytes]:
+        kind, _, cipher_name = label.partition("+")
+        try:
+            return kind, EncryptedSerializer.from_pycryptodome_aes().cipher.decrypt(cipher_name, encrypted)
+        except (ImportError, ValueError, AssertionError) as error:
+            raise Refusal(
+                f"It is encrypted, as {label!r}, and could not be opened ({error}). Set LANGGRAPH_AES_KEY to "
+                "the key that wrote it, and install pycryptodome."
+            ) from None
 
 
 def _classes_in(data: bytes) -> set[tuple[str, str]]:

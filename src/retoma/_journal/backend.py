@@ -124,6 +124,10 @@ class Backend(ABC):
     def check_id(self, thread_id: str) -> None:  # noqa: B027
         """Raise `ValueError` if a thread cannot have this id here."""
 
+    def check_keys(self) -> Request | None:
+        """Fail with `EncryptionKeyError` if the journal is encrypted with a key that this process lacks."""
+        return None
+
     def hurry(self) -> None:  # noqa: B027
         """Carry out the writes so far, although nobody waits on them."""
 

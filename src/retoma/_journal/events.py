@@ -57,9 +57,6 @@ class Events(ABC):
     def after(self, thread_id: str, name: str, number: int, limit: int) -> Sequence[Event]:
         """The events of a name that follow this number, in order."""
 
-    @abstractmethod
-    def drop(self, thread_id: str) -> None: ...
-
     def migrate(self) -> None:  # noqa: B027
         """Make the table now, rather than with the first event."""
 

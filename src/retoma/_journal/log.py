@@ -69,10 +69,11 @@ class Log:
         self._closed = False
         self._released = False
 
-    def open(self, *, load: bool = True) -> Program[None]:
+    def open(self, *, load: bool = True, to_delete: bool = False) -> Program[None]:
         """Take the thread. Whatever happens here, `close` must follow; `hold` sees to that.
 
         Without `load`, what the thread held does not matter: it is about to be deleted or imported.
+        One that is taken `to_delete` needs no key.
         """
         for _ in range(_GRACE_TURNS):
             if self.lease.thread_id not in self.backend.abandoned:
@@ -82,6 +83,8 @@ class Log:
             yield request
         thread = self.lease.thread
         assert thread is not None
+        if not to_delete and (request := self.backend.check_keys()):
+            yield request
         unimported = self.backend.unimported
         if load and not thread.seq and unimported and unimported.are_possible:
             yield from self.backend.read(lambda: unimported.refuse(thread.id))
@@ -234,7 +237,7 @@ def holding(
 
     def program() -> Program[T]:
         try:
-            yield from log.open(load=load)
+            yield from log.open(load=load, to_delete=delete)
             result = yield from work(log)
         except BaseException:
             with suppress(Exception):  # Ctrl-C must arrive as itself

@@ -14,7 +14,7 @@ from contextlib import closing
 from retoma._db import Database, Schema
 from retoma.errors import ResumeError
 
-_SCHEMA = Schema("imports", [["CREATE TABLE retoma_imports (kind TEXT, id TEXT, PRIMARY KEY (kind, id))"]])
+SCHEMA = Schema("imports", [["CREATE TABLE retoma_imports (kind TEXT, id TEXT, PRIMARY KEY (kind, id))"]])
 _FIND_COLUMN = {
     "sqlite": "SELECT 1 FROM pragma_table_info(?) WHERE name = ?",
     "postgres": "SELECT 1 FROM information_schema.columns "
@@ -72,13 +72,13 @@ def has_column(database: Database, table: str, column: str) -> bool:
 
 def is_settled(database: Database, kind: str, id: str) -> bool:
     query = "SELECT 1 FROM retoma_imports WHERE kind = ? AND id = ?"
-    return bool(database.beside(_SCHEMA, read_only=True).query(query, [kind, id]))
+    return bool(database.beside(SCHEMA, read_only=True).query(query, [kind, id]))
 
 
 def settle(database: Database, kind: str, id: str) -> None:
     """Note that this was imported or given up, so that it is not missed if it is deleted later."""
     statement = "INSERT INTO retoma_imports VALUES (?, ?) ON CONFLICT DO NOTHING"
-    with closing(database.beside(_SCHEMA)) as table:
+    with closing(database.beside(SCHEMA)) as table:
         table.execute(statement, [kind, id])
 
 

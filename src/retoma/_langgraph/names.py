@@ -93,7 +93,7 @@ INSTEAD = {
     "callbacks": "Use a LangChain callback handler, or read `__interrupt__` from the result instead.",
     "channels": "Use a reducer, a join or DeltaChannel instead.",
     "checkpoint": "Use InMemorySaver, SqliteSaver or PostgresSaver instead: others cannot hold its journal.",
-    "checkpoint.serde": "Use retoma.register_type for a type of your own, and an encrypted disk for secrets.",
+    "checkpoint.serde": "Use retoma.register_type for a type of your own, or an EncryptedSerializer.",
     "prebuilt.tool_validator": "Use ToolNode instead, which answers invalid arguments with an error message.",
     "pregel": "Use StateGraph or @entrypoint instead.",
     "store": "Use InMemoryStore, SqliteStore or PostgresStore instead, or a subclass of BaseStore.",

@@ -38,7 +38,7 @@ def attempts(
             yield from waiting.back_off(task, scope, due)
             task.check_budgets()
         if limit:
-            yield from run.take_turn(limit)
+            yield from waiting.take_turn(task, scope, limit)
         since = time.monotonic()
         try:
             return (yield from attempt(failures + 1))

@@ -7,16 +7,13 @@ backend. So a name never loosens a limit: graphs on different databases that use
 from __future__ import annotations
 
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from retoma._io.drivers import Program
 from retoma._journal.limits import SharedLimits
+from retoma._running.run import Run
 from retoma.errors import StorageError
 from retoma.retry import RateLimit
 from retoma.retry._rate_limit import hold_back, take_slot
-
-if TYPE_CHECKING:
-    from retoma._running.run import Run
 
 _WITHOUT_A_CHECKPOINTER = SharedLimits()
 

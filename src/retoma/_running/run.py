@@ -17,12 +17,11 @@ from retoma._io.requests import Sleep
 from retoma._journal.log import Log, RunOver
 from retoma._journal.progress import Progress, Spent
 from retoma._journal.records import Patch, Record, Warned
-from retoma._running import budgets, pacing
+from retoma._running import budgets
 from retoma._running.hooks import Hook
 from retoma._running.stillness import Waiters
 from retoma.budget import Budget
 from retoma.errors import GraphDrained, StrictModeError
-from retoma.retry import RateLimit
 from retoma.retry._rules import describe
 from retoma.runtime import RunControl
 
@@ -172,11 +171,6 @@ class Run:
 
     def sleep_until(self, moment: float) -> Program[None]:
         while (left := moment - time.time()) > 0:
-            yield from self._nap(left)
-
-    def take_turn(self, limit: RateLimit) -> Program[None]:
-        turn = pacing.Turn(self, limit)
-        while (left := (yield from turn.ask())) > 0:
             yield from self._nap(left)
 
     def check_still_wanted(self) -> None:

@@ -15,9 +15,12 @@ from retoma._common import clock
 from retoma._io.drivers import Program
 from retoma._io.requests import Sleep
 from retoma._journal.backend import Moment
+from retoma._running.pacing import Turn
+from retoma._running.run import NAP_SECONDS
 from retoma._running.scope import Host, Scope
 from retoma._running.stillness import with_callers
 from retoma.errors import GraphDrained, GraphInterrupt
+from retoma.retry import RateLimit
 
 _FIRST_NAP = 0.005  # in which the tasks that start beside it get going
 _LONGEST_NAP = 0.25
@@ -69,6 +72,25 @@ def wait(task: Host, scope: Scope | None, seconds: float, until: float | None = 
                 _park(scope, until or (yield from run.now()) + left)
             if skipper and all_wait and not sooner and left > 0:
                 skipper.advance(left)
+
+
+def take_turn(task: Host, scope: Scope | None, limit: RateLimit) -> Program[None]:
+    """Wait until a limit lets a call start, without counting that against a budget or a timeout.
+
+    This is never skipped, since the server that sets the limit has a real clock. Nor does it park, since
+    the node would then run again for each of its calls.
+    """
+    turn = Turn(task.run, limit)
+    left = yield from turn.ask()
+    if not left:
+        return
+    with task.run.waiters.add(task, scope, end=clock.local_now()):  # its turn may come at any moment
+        while left:
+            _check_still_wanted(task, scope)
+            since = time.time()
+            yield Sleep(min(left, NAP_SECONDS))
+            left = yield from turn.ask()
+            _excuse(task, since, whole_run=task.run.waiters.all_wait(task))
 
 
 def _check_still_wanted(task: Host, scope: Scope | None) -> None:

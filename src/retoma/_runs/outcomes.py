@@ -15,7 +15,7 @@ from retoma._runs.submitting import Closed, Job
 from retoma._threads.replay import Gone as Gone
 from retoma._threads.values import with_questions
 from retoma._threads.views import ThreadView
-from retoma.errors import CorruptJournalError, RetomaError, StorageError, ThreadBusyError
+from retoma.errors import CorruptJournalError, EncryptionKeyError, RetomaError, StorageError, ThreadBusyError
 
 
 class DispatchError(RetomaError):
@@ -40,6 +40,7 @@ def is_passing(error: BaseException) -> bool:
 
 
 def _is_outage(error: BaseException) -> bool:
+    """A missing key counts: the run is kept for a process that has it."""
     return isinstance(error, StorageError) and not isinstance(error, CorruptJournalError)
 
 
@@ -71,7 +72,7 @@ def wait_for_end(backend: Backend, job: Job, timeout: float | None) -> Program[E
             if ended := (yield from backend.read(look)):
                 return ended
         except StorageError as error:
-            if not _is_outage(error):
+            if isinstance(error, EncryptionKeyError) or not _is_outage(error):
                 raise
         yield next(pauses)
 

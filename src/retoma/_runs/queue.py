@@ -17,12 +17,12 @@ from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from retoma._db import Database, Execute, marks
+from retoma._db import Database, Execute, Keys, marks
 from retoma._runs import thread_table as threads
 from retoma._runs.graphs import labels_of
 from retoma._runs.request import WorkRequest
 from retoma._runs.submitting import Job
-from retoma._runs.tables import ACTIVE
+from retoma._runs.tables import ACTIVE, NOTICES, RUNS
 from retoma._runs.thread_table import now
 from retoma._threads.rules import brings_answers
 from retoma.types import Command, Send
@@ -83,20 +83,21 @@ class Queue:
 
     def __init__(self, database: Database) -> None:
         self._db = database
+        self._keys = database.keys
 
     def _select(self, where: str, args: Sequence[Any]) -> list[QueuedRun]:
         rows = self._db.query(f"SELECT {_COLUMNS} FROM retoma_server_runs WHERE {where}", args)
-        return [_as_run(row) for row in rows]
+        return [_as_run(self._keys, row) for row in rows]
 
     def get(self, run_id: str) -> QueuedRun | None:
         return next(iter(self._select("id = ?", [run_id])), None)
 
     def input_of(self, run_id: str) -> Any:
         """Raises `KeyError` once the run has ended."""
-        rows = self._db.query("SELECT given FROM retoma_server_runs WHERE id = ?", [run_id])
+        rows = self._db.query("SELECT given, thread, id FROM retoma_server_runs WHERE id = ?", [run_id])
         if not (rows and rows[0][0]):
             raise KeyError(run_id)
-        return as_input(**json.loads(rows[0][0]))
+        return as_input(**json.loads(self._keys.unseal(RUNS, "given", *rows[0])))
 
     def of_thread(self, thread_id: str, status: str | None, limit: int, offset: int = 0) -> list[QueuedRun]:
         """Newest first."""
@@ -139,8 +140,8 @@ class Queue:
             "created": run.created,
             "updated": run.updated,
             "status": run.status.value,
-            "settings": json.dumps(_settings_of(run)),
-            "given": json.dumps(_given(input)),
+            "settings": _sealed(self._keys, run, "settings", _settings_of(run)),
+            "given": _sealed(self._keys, run, "given", _given(input)),
         }
 
         def work(execute: Execute) -> bool:
@@ -152,7 +153,7 @@ class Queue:
                 return False
             row = list(values.values())
             execute(f"INSERT INTO retoma_server_runs ({', '.join(values)}) VALUES {marks(row)}", row)
-            threads.merge_metadata(execute, run.thread, labels_of(run.graph))
+            threads.merge_metadata(execute, self._keys, run.thread, labels_of(run.graph))
             return True
 
         return self._db.write(work)
@@ -160,7 +161,7 @@ class Queue:
     def start(self, run: QueuedRun) -> QueuedRun:
         """Mark it as running, and note its submission if it has one."""
         run = run._replace(status=RunStatus.RUNNING, updated=now())
-        self._db.write(lambda execute: _update(execute, run))
+        self._db.write(lambda execute: _update(execute, self._keys, run))
         return run
 
     def end(self, run: QueuedRun, notice: Json | None) -> bool:
@@ -168,9 +169,9 @@ class Queue:
 
         def work(execute: Execute) -> bool:
             threads.mark_if_used(execute, run.thread)
-            ended = _update(execute, run)
+            ended = _update(execute, self._keys, run)
             if ended and notice:
-                row = [run.id, json.dumps(notice), run.updated]
+                row = [run.id, self._keys.seal(NOTICES, "body", json.dumps(notice), run.id), run.updated]
                 execute("INSERT INTO retoma_server_notices VALUES (?, ?, 0, ?)", row)
             return ended
 
@@ -207,7 +208,10 @@ class Queue:
 
     def due_notices(self, limit: int) -> list[Notice]:
         sql = "SELECT id, body, attempts FROM retoma_server_notices WHERE due <= ? ORDER BY due LIMIT ?"
-        return [Notice(*row) for row in self._db.query(sql, [now(), limit])]
+        return [
+            Notice(run_id, self._keys.unseal(NOTICES, "body", body, run_id), attempts)
+            for run_id, body, attempts in self._db.query(sql, [now(), limit])
+        ]
 
     def postpone(self, notice: Notice, seconds: float) -> None:
         args = [notice.attempts + 1, now() + int(seconds * 1e6), notice.id]
@@ -217,13 +221,20 @@ class Queue:
         self._db.execute("DELETE FROM retoma_server_notices WHERE id = ?", [notice.id])
 
 
-def _update(execute: Execute, run: QueuedRun) -> bool:
+def _update(execute: Execute, keys: Keys, run: QueuedRun) -> bool:
     """False if the row has ended already, or is gone."""
     salt, seq = (run.job.salt, run.job.seq) if run.job else (None, None)
     change = "status = ?, error = ?, updated = ?, salt = COALESCE(?, salt), seq = COALESCE(?, seq)"
     if not run.active:
         change += ", given = NULL"
-    args = [run.status.value, run.error and json.dumps(run.error), run.updated, salt, seq, run.id]
+    args = [
+        run.status.value,
+        run.error and _sealed(keys, run, "error", run.error),
+        run.updated,
+        salt,
+        seq,
+        run.id,
+    ]
     return bool(
         execute(f"UPDATE retoma_server_runs SET {change} WHERE id = ? AND {ACTIVE} RETURNING 1", args)
     )
@@ -258,8 +269,14 @@ def _settings_of(run: QueuedRun) -> Json:
     return {name: getattr(run.request, field) for field, name in _SETTINGS.items()} | {"notify": run.notify}
 
 
-def _as_run(row: Sequence[Any]) -> QueuedRun:
+def _sealed(keys: Keys, run: QueuedRun, column: str, value: Json) -> str:
+    return keys.seal(RUNS, column, json.dumps(value), run.thread, run.id)
+
+
+def _as_run(keys: Keys, row: Sequence[Any]) -> QueuedRun:
     stored = dict(zip(_COLUMNS.split(", "), row, strict=True))
+    for column in ("settings", "error"):
+        stored[column] = keys.unseal(RUNS, column, stored[column], stored["thread"], stored["id"])
     settings = json.loads(stored["settings"])
     fields = {field: settings[name] for field, name in _SETTINGS.items()}
     request = WorkRequest(stored["thread"], None, stored["graph"], key=stored["id"], **fields)

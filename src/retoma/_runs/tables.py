@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from retoma._db import Only, Schema
+from retoma._db import Only, Schema, Table
 
 ACTIVE = "status IN ('pending', 'running')"
 _TABLES = (
@@ -46,4 +46,29 @@ _ONE_QUEUE = (
     ),
     Only("postgres", f"{_ON_DELETE} EXECUTE FUNCTION retoma_server_deleted()"),
 )
-SCHEMA = Schema("server", [_TABLES, _ONE_QUEUE], readable_from=1)
+
+# A run that has not ended is acknowledged work. It outlives its thread, and so does the row that it locks.
+_IS_IDLE = f"NOT EXISTS (SELECT 1 FROM retoma_server_runs WHERE thread = ? AND {ACTIVE})"
+NOTICES = Table(
+    "retoma_server_notices",
+    key=("id",),
+    sealed=("body",),
+    bound_to=("id",),
+    of_thread="id IN (SELECT id FROM retoma_server_runs WHERE thread = ?)",
+)
+RUNS = Table(
+    "retoma_server_runs",
+    key=("number",),
+    sealed=("settings", "given", "error"),
+    bound_to=("thread", "id"),
+    of_thread=f"thread = ? AND NOT ({ACTIVE})",
+)
+TAGS = Table("retoma_server_tags", of_thread=f"thread = ? AND {_IS_IDLE}")
+THREADS = Table(
+    "retoma_server_threads",
+    key=("id",),
+    sealed=("metadata",),
+    bound_to=("id",),
+    of_thread=f"id = ? AND {_IS_IDLE}",
+)
+SCHEMA = Schema("server", [_TABLES, _ONE_QUEUE], readable_from=1, tables=[NOTICES, RUNS, TAGS, THREADS])

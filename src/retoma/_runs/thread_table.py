@@ -7,10 +7,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from time import time_ns
 from typing import Any, NamedTuple
 
-from retoma._db import Database, Execute, marks
+from retoma._db import Database, Execute, Keys, marks
+from retoma._db.tables import deletions
 from retoma._journal import ids
 from retoma._journal.backend import Thread
-from retoma._runs.tables import ACTIVE
+from retoma._runs.tables import ACTIVE, SCHEMA, THREADS
 from retoma._threads.catalog import Listed, stored_as
 from retoma._threads.status import Status
 from retoma._threads.views import status_of
@@ -65,7 +66,7 @@ class ThreadTable:
 
     def graph_name(self, thread_id: str) -> str | None:
         rows = self._sql.query("SELECT metadata FROM retoma_server_threads WHERE id = ?", [thread_id])
-        name = json.loads(rows[0][0]).get("graph_id") if rows else None
+        name = _metadata(self._sql.keys, thread_id, rows[0][0]).get("graph_id") if rows else None
         return name if isinstance(name, str) else None
 
     def create(self, thread_id: str, metadata: Mapping[str, Any]) -> bool:
@@ -78,7 +79,7 @@ class ThreadTable:
             forget_if_deleted(execute, thread_id)
             if lock(execute, thread_id, created) != created:
                 return False
-            merge_metadata(execute, thread_id, metadata)
+            merge_metadata(execute, self._sql.keys, thread_id, metadata)
             return True
 
         return self._sql.write(work)
@@ -86,17 +87,8 @@ class ThreadTable:
     def update(self, thread_id: str, metadata: Mapping[str, Any], created: int) -> None:
         def work(execute: Execute) -> None:
             lock(execute, thread_id, created)
-            merge_metadata(execute, thread_id, metadata)
+            merge_metadata(execute, self._sql.keys, thread_id, metadata)
             mark_if_used(execute, thread_id)
-
-        self._sql.write(work)
-
-    def forget(self, thread_id: str) -> None:
-        """Unless a run has been accepted for it meanwhile."""
-
-        def work(execute: Execute) -> None:
-            lock(execute, thread_id, now())
-            _forget(execute, thread_id)
 
         self._sql.write(work)
 
@@ -165,12 +157,13 @@ class ThreadTable:
         journals = {thread.id: self._listed(thread) for thread in map(Thread._make, found) if thread.seq}
         for thread_id in page:
             journal, row = journals.get(thread_id), rows.get(thread_id)
-            metadata, created, blank = row or ("{}", journal.created if journal else now(), False)
+            stored, created, blank = row or ("", journal.created if journal else now(), False)
             if journal or blank or thread_id in busy:
                 at_rest = _STATUSES[journal.status if journal else Status.DONE]
                 status = "busy" if thread_id in busy else at_rest
                 updated = journal.updated if journal else created
-                yield Head(thread_id, status, created, updated, json.loads(metadata), journal)
+                metadata = _metadata(self._sql.keys, thread_id, stored)
+                yield Head(thread_id, status, created, updated, metadata, journal)
 
     def _listed(self, row: Thread) -> Listed:
         # Asking who holds a thread costs a query, and only a running one may turn out to have crashed.
@@ -188,6 +181,11 @@ def _order(head: Head, by_creation: bool) -> tuple[int, int]:
     return head.journal.created if by_creation else head.updated, head.journal.row.number
 
 
+def _metadata(keys: Keys, thread_id: str, stored: str) -> dict[str, Any]:
+    """A new row has none."""
+    return json.loads(keys.unseal(THREADS, "metadata", stored, thread_id)) if stored else {}
+
+
 def _tag(name: str, value: Any) -> str:
     return "" if value is ... else ids.digest(json.dumps([name, value], sort_keys=True))
 
@@ -198,17 +196,19 @@ def _tag(name: str, value: Any) -> str:
 def lock(execute: Execute, thread_id: str, created: int) -> int:
     """Make sure of the thread's row, hold it until the transaction ends, and say when it was created."""
     upsert = (
-        "INSERT INTO retoma_server_threads VALUES (?, '{}', ?, 1) "
+        "INSERT INTO retoma_server_threads VALUES (?, '', ?, 1) "
         "ON CONFLICT (id) DO UPDATE SET blank = retoma_server_threads.blank RETURNING created"
     )
     return int(execute(upsert, [thread_id, created])[0][0])
 
 
-def merge_metadata(execute: Execute, thread_id: str, more: Mapping[str, Any]) -> None:
-    old = execute("SELECT metadata FROM retoma_server_threads WHERE id = ?", [thread_id])[0][0]
-    metadata = {**json.loads(old), **more}
-    if (new := json.dumps(metadata)) != old:
-        execute("UPDATE retoma_server_threads SET metadata = ? WHERE id = ?", [new, thread_id])
+def merge_metadata(execute: Execute, keys: Keys, thread_id: str, more: Mapping[str, Any]) -> None:
+    [(stored,)] = execute("SELECT metadata FROM retoma_server_threads WHERE id = ?", [thread_id])
+    old = _metadata(keys, thread_id, stored)
+    metadata = {**old, **more}
+    if (new := json.dumps(metadata)) != json.dumps(old):  # as text, since 1 == True
+        stored = keys.seal(THREADS, "metadata", new, thread_id)
+        execute("UPDATE retoma_server_threads SET metadata = ? WHERE id = ?", [stored, thread_id])
         execute("DELETE FROM retoma_server_tags WHERE thread = ?", [thread_id])
         for name, value in metadata.items():
             execute("INSERT INTO retoma_server_tags VALUES (?, ?)", [_tag(name, value), thread_id])
@@ -220,14 +220,8 @@ def mark_if_used(execute: Execute, thread_id: str) -> None:
 
 
 def forget_if_deleted(execute: Execute, thread_id: str) -> None:
-    """`retoma delete` and `prune` know only the journal, and a new thread must inherit nothing."""
+    """Rows are left if a run was open then, or an older release did it. A new thread must inherit nothing."""
     gone = "NOT EXISTS (SELECT 1 FROM retoma_threads WHERE id = ? AND seq > 0)"
     if execute(f"SELECT 1 FROM retoma_server_threads WHERE id = ? AND blank = 0 AND {gone}", [thread_id] * 2):
-        _forget(execute, thread_id)
-
-
-def _forget(execute: Execute, thread_id: str) -> None:
-    if not execute(f"SELECT 1 FROM retoma_server_runs WHERE thread = ? AND {ACTIVE}", [thread_id]):
-        execute("DELETE FROM retoma_server_runs WHERE thread = ?", [thread_id])
-        execute("DELETE FROM retoma_server_tags WHERE thread = ?", [thread_id])
-        execute("DELETE FROM retoma_server_threads WHERE id = ?", [thread_id])
+        for statement in deletions(SCHEMA.tables):
+            execute(statement, [thread_id] * statement.count("?"))

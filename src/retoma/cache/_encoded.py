@@ -9,8 +9,10 @@ from collections.abc import Mapping, Sequence
 from time import time
 from typing import NamedTuple
 
+from retoma._db.keys import of_serializer
 from retoma._journal import codec
 from retoma.cache.base import BaseCache, FullKey, Namespace, ValueT
+from retoma.checkpoint.serde.encrypted import EncryptedSerializer
 from retoma.errors import RetomaWarning, SerializationError
 
 
@@ -20,6 +22,10 @@ class Entry(NamedTuple):
 
 
 class EncodedCache(BaseCache[ValueT]):
+    def __init__(self, *, serde: EncryptedSerializer | None = None) -> None:
+        self._key = of_serializer(serde)
+        super().__init__(serde=None if self._key else serde)
+
     def get(self, keys: Sequence[FullKey]) -> dict[FullKey, ValueT]:
         values = {}
         for key, data in self._read([(_labels(namespace), key) for namespace, key in keys], time()).items():

@@ -18,7 +18,7 @@ FullKey = tuple[Namespace, str]
 class BaseCache(ABC, Generic[ValueT]):
     """Values under `(namespace, key)`. The async methods run the sync ones in a thread unless overridden."""
 
-    def __init__(self, *, serde: None = None) -> None:
+    def __init__(self, *, serde: object = None) -> None:
         if serde is not None:
             raise TypeError(
                 f"{type(self).__name__} takes no serde=: values are stored by retoma's own codec. "

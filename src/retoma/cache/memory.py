@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from retoma._common.locks import RLock
 from retoma.cache._encoded import EncodedCache, Entry
 from retoma.cache.base import FullKey, Namespace, ValueT
+from retoma.checkpoint.serde.encrypted import EncryptedSerializer
 
 __all__ = ["InMemoryCache"]
 
@@ -17,7 +18,7 @@ _T = TypeVar("_T")
 class InMemoryCache(EncodedCache[ValueT]):
     """Keeps encoded values, so that changing a result does not change the cache."""
 
-    def __init__(self, *, serde: None = None) -> None:
+    def __init__(self, *, serde: EncryptedSerializer | None = None) -> None:
         super().__init__(serde=serde)
         self._lock = RLock()
         self._entries: dict[FullKey, Entry] = {}

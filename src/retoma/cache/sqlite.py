@@ -6,28 +6,23 @@ import json
 import os
 from typing import Self
 
-from retoma._db import Execute, Schema
+from retoma._db import Execute
 from retoma._db.sqlite import SqliteDatabase
 from retoma.cache._encoded import EncodedCache, Entry
+from retoma.cache._table import ENTRIES, SCHEMA
 from retoma.cache.base import FullKey, Namespace, ValueT
+from retoma.checkpoint.serde.encrypted import EncryptedSerializer
 
 __all__ = ["SqliteCache"]
-
-# Namespaces and keys are kept as JSON, which can spell any label without ambiguity.
-_TABLES = (
-    "CREATE TABLE retoma_cache (namespace TEXT NOT NULL, key TEXT NOT NULL, expires_at REAL NOT NULL, "
-    "value BLOB NOT NULL, PRIMARY KEY (namespace, key))",
-    "CREATE INDEX retoma_cache_expiry ON retoma_cache (expires_at)",
-)
-_SCHEMA = Schema("cache", [_TABLES])
 
 
 class SqliteCache(EncodedCache[ValueT]):
     """Keeps values across restarts. Every write also deletes the entries that have expired."""
 
-    def __init__(self, *, path: str | os.PathLike[str], serde: None = None) -> None:
+    def __init__(self, *, path: str | os.PathLike[str], serde: EncryptedSerializer | None = None) -> None:
         super().__init__(serde=serde)
-        self._database = SqliteDatabase(os.fspath(path), _SCHEMA)
+        self._database = SqliteDatabase(os.fspath(path), SCHEMA)
+        self._database.keys.put_first(self._key)
         self._database.open()
 
     def close(self) -> None:
@@ -42,15 +37,23 @@ class SqliteCache(EncodedCache[ValueT]):
 
     def _read(self, keys: list[FullKey], now: float) -> dict[FullKey, bytes]:
         query = "SELECT value FROM retoma_cache WHERE namespace = ? AND key = ? AND expires_at > ?"
-        return {key: data for key in keys for (data,) in self._database.query(query, (*_columns(key), now))}
+        found = {}
+        for key in keys:
+            place = _columns(key)
+            for (stored,) in self._database.query(query, (*place, now)):
+                found[key] = self._database.keys.unseal(ENTRIES, "value", stored, *place)
+        return found
 
     def _write(self, entries: dict[FullKey, Entry], now: float) -> None:
         def put(execute: Execute) -> None:
             execute("DELETE FROM retoma_cache WHERE expires_at <= ?", (now,))
             for key, entry in entries.items():
-                row = (*_columns(key), entry.expires_at, entry.data)
+                place = _columns(key)
+                value = self._database.keys.seal(ENTRIES, "value", entry.data, *place)
+                row = (*place, entry.expires_at, value)
                 execute("INSERT OR REPLACE INTO retoma_cache VALUES (?, ?, ?, ?)", row)
 
+        self._database.check_keys()
         self._database.write(put)
 
     def _delete(self, namespaces: list[Namespace] | None) -> None:

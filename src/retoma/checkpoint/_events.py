@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from retoma._common.locks import RLock
-from retoma._db import Database, Execute, Schema, trigger
+from retoma._db import Database, Execute, Schema, Table
 from retoma._journal.events import Event, Events
 
 _TABLES = (
@@ -17,21 +17,21 @@ _TABLES = (
         sent BIGINT NOT NULL, payload {blob} NOT NULL, PRIMARY KEY (thread, number))""",
     "CREATE INDEX retoma_events_by_name ON retoma_events (thread, name, number)",
     "CREATE UNIQUE INDEX retoma_events_by_key ON retoma_events (thread, name, key)",
-    # A row with no records is dropped when a run leaves no trace, and its events are still to be taken.
-    *trigger(
-        "retoma_events_dropped",
-        "DELETE ON retoma_threads",
-        "OLD.seq > 0",
-        "DELETE FROM retoma_events WHERE thread = OLD.id",
-    ),
 )
-SCHEMA = Schema("events", [_TABLES])
+_EVENTS = Table(
+    "retoma_events",
+    key=("thread", "number"),
+    sealed=("payload",),
+    bound_to=("thread", "name", "number"),
+    of_thread="thread = ?",
+)
+SCHEMA = Schema("events", [_TABLES], tables=[_EVENTS])
 
+_LAST_NUMBER = "SELECT coalesce(max(number), 0) FROM retoma_events WHERE thread = ?"
 # Two senders that choose the same number collide, so numbers are committed in order.
 _ADD = """
     INSERT INTO retoma_events (thread, number, name, key, nonce, sent, payload)
-    VALUES (?, (SELECT coalesce(max(number), 0) + 1 FROM retoma_events WHERE thread = ?), ?, ?, ?, ?, ?)
-    ON CONFLICT DO NOTHING RETURNING number"""
+    VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING RETURNING number"""
 _BY_KEY = "SELECT nonce FROM retoma_events WHERE thread = ? AND name = ? AND key = ?"
 _BY_NONCE = "SELECT 1 FROM retoma_events WHERE thread = ? AND name = ? AND number > ? AND nonce = ?"
 
@@ -67,14 +67,18 @@ class SqlEvents(Events):
 
     def add(self, thread_id: str, event: Event) -> bool:
         nonce = os.urandom(8).hex()  # to know our own row, if a commit's answer is lost and `work` repeats
-        row = [thread_id, thread_id, event.name, event.key, nonce, int(event.sent * 1e6), event.payload]
+        sent = int(event.sent * 1e6)
         before = self.count(thread_id)
 
         def work(execute: Execute) -> bool:
             while not execute(_BY_NONCE, [thread_id, event.name, before, nonce]):
                 if event.key is not None and execute(_BY_KEY, [thread_id, event.name, event.key]):
                     return False
-                if execute(_ADD, row):
+                number = execute(_LAST_NUMBER, [thread_id])[0][0] + 1
+                payload = self._journal.keys.seal(
+                    _EVENTS, "payload", event.payload, thread_id, event.name, number
+                )
+                if execute(_ADD, [thread_id, number, event.name, event.key, nonce, sent, payload]):
                     break
             return True
 
@@ -84,8 +88,7 @@ class SqlEvents(Events):
         return bool(self._for_reading().query(_BY_KEY, [thread_id, name, key]))
 
     def count(self, thread_id: str) -> int:
-        sql = "SELECT coalesce(max(number), 0) FROM retoma_events WHERE thread = ?"
-        found = self._for_reading().query(sql, [thread_id])
+        found = self._for_reading().query(_LAST_NUMBER, [thread_id])
         return int(found[0][0]) if found else 0
 
     def names(self, thread_id: str) -> Sequence[str]:
@@ -98,11 +101,11 @@ class SqlEvents(Events):
             "WHERE thread = ? AND name = ? AND number > ? ORDER BY number LIMIT ?",
             [thread_id, name, number, limit],
         )
-        return [Event(name, key, payload, sent / 1e6, number) for key, payload, sent, number in rows]
-
-    def drop(self, thread_id: str) -> None:
-        if self.count(thread_id):
-            self._for_writing().execute("DELETE FROM retoma_events WHERE thread = ?", [thread_id])
+        events = []
+        for key, stored, sent, number in rows:
+            payload = self._journal.keys.unseal(_EVENTS, "payload", stored, thread_id, name, number)
+            events.append(Event(name, key, payload, sent / 1e6, number))
+        return events
 
 
 @dataclass(slots=True)

@@ -29,6 +29,12 @@ def stand_in_for(saver: BaseCheckpointSaver, replaced: object) -> None:
             issue_warning(f"Any threads of LangGraph's in the graph's own saver will look new. {error}")
 
 
+def keep_key_of(replaced: object, saver: BaseCheckpointSaver) -> None:
+    """A graph whose own saver was given a key must not be stored clear by its replacement."""
+    if isinstance(replaced, BaseCheckpointSaver) and (database := database_of(saver._backend)):
+        database.keys.put_first(replaced._key)
+
+
 def saver_over(backend: Backend) -> BaseCheckpointSaver:
     saver = BaseCheckpointSaver()
     saver._backend = backend

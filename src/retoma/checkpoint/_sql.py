@@ -12,14 +12,20 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from copy import copy
 from typing import Any
 
-from retoma._db import Database, Schema
-from retoma._journal.backend import Backend, Thread
+from retoma._db import Database, Schema, Table
+from retoma._db.sealing import is_sealed
+from retoma._db.tables import DELETED
+from retoma._io.drivers import Request
+from retoma._io.requests import Blocking
+from retoma._journal.backend import Backend, Batch, Thread
 from retoma._journal.unimported import UnimportedThreads
 from retoma.checkpoint._commits import Commits, Write
 from retoma.checkpoint._events import SqlEvents
 from retoma.checkpoint._limits import SqlLimits
+from retoma.errors import CorruptJournalError
 
 # A record's `place` is its thread's number and its own in one integer, so that a thread is a range of
 # the primary key and a commit touches one b-tree.
@@ -35,6 +41,10 @@ TABLES = (
     "CREATE TABLE retoma_records (place {key}, data {blob} NOT NULL)",
     "CREATE TABLE retoma_snapshots (place {key}, lasting INTEGER NOT NULL, data {blob} NOT NULL)",
 )
+_OF_ITS_THREAD = f"(SELECT {{}} FROM retoma_threads WHERE number = place >> {SEQ_BITS})"
+_BOUND_TO = (_OF_ITS_THREAD.format("id"), _OF_ITS_THREAD.format("salt"), f"place & {LAST}")
+RECORDS = Table("retoma_records", key=("place",), sealed=("data",), bound_to=_BOUND_TO)
+SNAPSHOTS = Table("retoma_snapshots", key=("place",), sealed=("data",), bound_to=_BOUND_TO)
 THREAD = "number, id, salt, status, seq, created, updated"
 
 ADD_THREAD = (
@@ -42,6 +52,7 @@ ADD_THREAD = (
     "VALUES (?, ?, 'new', 0, ?, ?, 0)"
 )
 SET_STATUS = "UPDATE retoma_threads SET status = ?, seq = ?, updated = ? WHERE number = ?"
+MARK_DELETED = f"UPDATE retoma_threads SET status = '{DELETED}' WHERE number = ?"  # see `_db/tables.py`
 DROP_THREAD = "DELETE FROM retoma_threads WHERE number = ?"
 DROP_EMPTY_THREAD = "DELETE FROM retoma_threads WHERE number = ? AND epoch = ? AND seq = 0"
 ADD_RECORD = "INSERT INTO retoma_records VALUES (?, ?)"
@@ -58,7 +69,7 @@ UPGRADED = (
 
 
 def journal_schema(*migrations: Sequence[str]) -> Schema:
-    return Schema("journal", migrations, readable_from=1)
+    return Schema("journal", migrations, readable_from=1, tables=[RECORDS, SNAPSHOTS])
 
 
 class SqlBackend(Backend):
@@ -82,6 +93,28 @@ class SqlBackend(Backend):
     def hurry(self) -> None:
         self._commits.hurry()
 
+    def check_keys(self) -> Request | None:
+        self.database.keys.look_again()
+        return None if self.database.keys_are_checked else Blocking(self.database.check_keys)
+
+    def _sealed(self, thread: Thread | None, batch: Batch) -> Batch:
+        """A copy, since Ctrl-C can have a write applied twice."""
+        assert thread is not None
+
+        def seal(table: Table, seq: int, data: bytes) -> bytes:
+            return self.database.keys.seal(table, "data", data, thread.id, thread.salt, seq)
+
+        sealed = copy(batch)
+        sealed.rows = [seal(RECORDS, seq, row) for seq, row in enumerate(batch.rows, batch.first)]
+        sealed.snapshots = [old._replace(data=seal(SNAPSHOTS, old.seq, old.data)) for old in batch.snapshots]
+        return sealed
+
+    def _unsealed(self, table: Table, thread: Thread, seq: int, data: bytes) -> tuple[int, bytes]:
+        try:
+            return seq, self.database.keys.unseal(table, "data", data, thread.id, thread.salt, seq)
+        except CorruptJournalError:
+            return seq, b""  # which fails its checksum, so the reader treats it as any other damage
+
     def thread(self, thread_id: str) -> Thread | None:
         found = self.database.query(f"SELECT {THREAD} FROM retoma_threads WHERE id = ?", (thread_id,))
         return Thread(*found[0]) if found else None
@@ -98,11 +131,12 @@ class SqlBackend(Backend):
 
     def rows(self, thread: Thread, after: int, until: int | None, limit: int) -> Sequence[tuple[int, bytes]]:
         base = thread.number << SEQ_BITS
-        return self.database.query(
+        found = self.database.query(
             "SELECT place - ?, data FROM retoma_records WHERE place > ? AND place <= ? "
             "ORDER BY place LIMIT ?",
             (base, base + after, base + (LAST if until is None else min(until, LAST)), limit),
         )
+        return [self._unsealed(RECORDS, thread, *row) if is_sealed(row[1]) else row for row in found]
 
     def snapshot(self, thread: Thread, until: int | None) -> tuple[int, bytes] | None:
         base = thread.number << SEQ_BITS
@@ -111,4 +145,4 @@ class SqlBackend(Backend):
             "ORDER BY place DESC LIMIT 1",
             (base, base, base + (LAST if until is None else min(until, LAST))),
         )
-        return found[0] if found else None
+        return self._unsealed(SNAPSHOTS, thread, *found[0]) if found else None

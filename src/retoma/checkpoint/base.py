@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
+from retoma._db.keys import of_serializer
 from retoma._io.drivers import Emit, Program, aiterate, arun, iterate, run
 from retoma._journal import ids
 from retoma._journal.backend import Backend
@@ -14,6 +15,7 @@ from retoma._journal.log import Log, holding
 from retoma._journal.reader import Reader, View
 from retoma._journal.travel import source_reader
 from retoma._threads import configs
+from retoma.checkpoint.serde.encrypted import EncryptedSerializer
 
 __all__ = ["BaseCheckpointSaver", "Checkpoint", "CheckpointMetadata", "CheckpointTuple"]
 
@@ -42,10 +44,11 @@ class BaseCheckpointSaver:
 
     _backend: Backend
 
-    def __init__(self, *, serde: None = None) -> None:
-        if serde is not None:
+    def __init__(self, *, serde: EncryptedSerializer | None = None) -> None:
+        self._key = of_serializer(serde)
+        if serde is not None and self._key is None:
             raise TypeError(
-                "retoma has one storage format, so serde= is not supported. "
+                "retoma has one storage format, so serde= takes only an EncryptedSerializer. "
                 "Teach it a class of your own with retoma.register_type."
             )
 
@@ -164,8 +167,6 @@ class BaseCheckpointSaver:
         delete = strategy == "delete"
         for thread_id in thread_ids:
             yield from holding(self._backend, str(thread_id), _forget_past, load=not delete, delete=delete)
-            if delete:  # the database has seen to those of a thread that had run
-                yield from self._backend.read(partial(self._backend.events.drop, str(thread_id)))
             if delete and (unimported := self._backend.unimported) and unimported.are_possible:
                 yield from self._backend.read(partial(unimported.give_up, str(thread_id)))
         yield from self._backend.read(self._backend.compact)

@@ -13,6 +13,7 @@ from retoma._common.locks import RLock
 from retoma._journal.backend import Backend, Batch, Lease, Snapshot, Thread, busy
 from retoma.checkpoint._events import MemoryEvents
 from retoma.checkpoint.base import BaseCheckpointSaver
+from retoma.checkpoint.serde.encrypted import EncryptedSerializer
 
 __all__ = ["InMemorySaver", "MemorySaver"]
 
@@ -20,7 +21,7 @@ __all__ = ["InMemorySaver", "MemorySaver"]
 class InMemorySaver(BaseCheckpointSaver):
     """Keeps journals in this process, in the same encoded form as on disk."""
 
-    def __init__(self, *, serde: None = None) -> None:
+    def __init__(self, *, serde: EncryptedSerializer | None = None) -> None:
         super().__init__(serde=serde)
         self._backend = MemoryBackend()
 
@@ -41,6 +42,7 @@ class MemoryBackend(Backend):
     """A lease here cannot outlive its owner, so there is nobody to fence out."""
 
     blocking = False
+    events: MemoryEvents
 
     def __init__(self) -> None:
         super().__init__()

@@ -25,6 +25,7 @@ _COMMANDS = {  # from a command's name to the panel of the help that lists it
     "fork": "Manage threads",
     "delete": "Manage threads",
     "prune": "Manage threads",
+    "rekey": "Manage threads",
     "import-langgraph": "Manage threads",
     "check": "Examine a graph",
     "drill": "Examine a graph",

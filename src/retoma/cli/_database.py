@@ -11,7 +11,7 @@ from retoma._common.reporting import nearest
 from retoma._threads.catalog import Listed, Threads
 from retoma._threads.report import Report
 from retoma._threads.views import CheckpointView, ThreadView
-from retoma.checkpoint._inside import backend_of, stand_in_for
+from retoma.checkpoint._inside import backend_of, keep_key_of, stand_in_for
 from retoma.checkpoint._open import is_postgres, journal_exists, open_checkpointer, printable, sqlite_name
 from retoma.checkpoint.memory import InMemorySaver
 from retoma.checkpoint.sqlite import SqliteSaver
@@ -66,7 +66,13 @@ class Database:
             store = self.store()
         if imports_langgraph():
             stand_in_for(self.saver, graph.checkpointer)
+        keep_key_of(graph.checkpointer, self.saver)
         return graph.copy({"checkpointer": self.saver, "store": store})
+
+    def check_keys(self) -> None:
+        """For a command that would otherwise start, and then fail at every run."""
+        if request := self.backend.check_keys():
+            request.block()
 
     def store(self, index: IndexConfig | None = None, ttl: TTLConfig | None = None) -> BaseStore:
         """A store in the journal's database. It connects on first use, and is closed with the journal."""

@@ -59,6 +59,7 @@ def worker(
 
         _set_up_logging()
         graphs = {name: database.bind(graph, target) for name, (graph, target) in loaded.items()}
+        database.check_keys()
         working = FleetWorker(graphs, database.saver, connection, queue=queue, concurrency=concurrency)
         asyncio.run(_work(working, f"Serving {', '.join(graphs)} on the task queue {queue!r} at {temporal}."))
     output.note("Drained.")

@@ -56,7 +56,8 @@ def get_graph(service: Reading, assistant_id: PathId, xray: str = "false") -> Re
 @router.get("/{assistant_id}/schemas")
 def get_schemas(service: Reading, assistant_id: PathId) -> Response:
     """JSON schemas. One is null if its type has none."""
-    name, _, graph = service.graph(assistant_id)
+    served = service.graph(assistant_id)
+    name, graph = served.name, served.graph
     state = state_schema(graph)
     schemas = {
         "input_schema": graph.get_input_jsonschema,

@@ -84,7 +84,6 @@ async def delete_thread(service: Writing, thread_id: PathId) -> None:
     """With its runs. A busy thread is refused."""
     await service.check_free(thread_id)
     await service.context.saver.adelete_thread(thread_id)
-    await off_loop(service.threads.forget, thread_id)
 
 
 @router.post("/{thread_id}/copy")

@@ -10,7 +10,8 @@ from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-from retoma._db import Database, Execute, Schema
+from retoma._db import Database, Execute, Schema, Table
+from retoma._db.sealing import is_sealed
 from retoma._db.sqlite import SqliteDatabase, open_for
 from retoma.store._table import Address, Namespace, Row
 from retoma.store._unimported import check_imported, note_imported
@@ -31,7 +32,11 @@ _TABLES = (
     )""",
     "CREATE INDEX retoma_store_expiry ON retoma_store (expires_at)",
 )
-SCHEMA = Schema("store", [_TABLES])
+# Vectors are sealed too, since much of a text can be rebuilt from its embedding.
+_ITEMS = Table(
+    "retoma_store", key=("namespace", "key"), sealed=("value", "vectors"), bound_to=("namespace", "key")
+)
+SCHEMA = Schema("store", [_TABLES], tables=[_ITEMS])
 
 _NO_LIMIT = 2**63 - 1
 _COLUMNS = "namespace, key, created_at, updated_at, expires_at, ttl, value, dims"
@@ -70,7 +75,7 @@ class SqlTable:
     def get(self, address: Address, now: float) -> Row | None:
         query = f"SELECT {_COLUMNS} FROM retoma_store WHERE {_AT} AND expires_at > ?"
         with self._read(query, (*_columns(address), now)) as found:
-            return next(map(_row, found), None)
+            return next(map(self._row, found), None)
 
     def scan(
         self, prefix: Namespace, now: float, *, limit: int | None, vectors: bool
@@ -81,7 +86,7 @@ class SqlTable:
         )
         parameters = (*_range(prefix), now, _NO_LIMIT if limit is None else limit)
         with self._read(query, parameters) as found:
-            yield from map(_row, found)
+            yield from map(self._row, found)
 
     def namespaces(self, prefix: Namespace, now: float) -> list[Namespace]:
         query = f"SELECT DISTINCT namespace FROM retoma_store WHERE {_BELOW}"
@@ -99,8 +104,10 @@ class SqlTable:
                 if row is None:
                     execute(_DELETE, _columns(address))
                 else:
-                    execute(_UPSERT, (*_columns(address), *row[2:]))
+                    execute(_UPSERT, self._stored(row))
 
+        if any(changes.values()):
+            self._database.check_keys()
         self._database.write(work)
 
     def sweep(self, now: float) -> int:
@@ -115,12 +122,28 @@ class SqlTable:
         """Store the rows whose places are free, and count them."""
 
         def work(execute: Execute) -> int:
-            return sum(len(execute(_ADD_IF_MISSING, (*_columns(row[:2]), *row[2:]))) for row in rows)
+            return sum(len(execute(_ADD_IF_MISSING, self._stored(row))) for row in rows)
 
+        self._database.check_keys()
         return self._database.write(work)
 
     def note_imported(self) -> None:
         note_imported(self._database)
+
+    def _stored(self, row: Row) -> Sequence[Any]:
+        place, seal = _columns(row[:2]), self._database.keys.seal
+        value = seal(_ITEMS, "value", row.value, *place)
+        vectors = seal(_ITEMS, "vectors", row.vectors, *place)
+        return (*place, *row._replace(value=value, vectors=vectors)[2:])
+
+    def _row(self, columns: Sequence[Any]) -> Row:
+        path, key, *rest = columns
+        row = Row(_namespace(path), key.decode(errors="surrogatepass"), *rest)
+        if not is_sealed(row.value) and not is_sealed(row.vectors):
+            return row
+        unseal = self._database.keys.unseal
+        value = unseal(_ITEMS, "value", row.value, path, key)
+        return row._replace(value=value, vectors=unseal(_ITEMS, "vectors", row.vectors, path, key))
 
     def _read(self, query: str, args: Sequence[Any]) -> AbstractContextManager[Iterable[Any]]:
         if not self._checked:
@@ -156,8 +179,3 @@ def _namespace(path: bytes) -> Namespace:
 
 def _range(prefix: Namespace) -> tuple[bytes, bytes]:
     return _path(prefix), _path(prefix) + b"\xff"  # a byte that UTF-8 never uses
-
-
-def _row(columns: Sequence[Any]) -> Row:
-    path, key, *rest = columns
-    return Row(_namespace(path), key.decode(errors="surrogatepass"), *rest)

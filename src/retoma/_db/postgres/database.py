@@ -19,6 +19,7 @@ from retoma._db.database import Database, Execute, PassingError
 from retoma._db.postgres.address import Address
 from retoma._db.postgres.connections import GONE, Connection, Connections, Pool, Session
 from retoma._db.schema import Dialect, Schema
+from retoma._db.sealing import Keys
 from retoma.errors import StorageError
 
 T = TypeVar("T")
@@ -57,6 +58,7 @@ class PostgresDatabase(Database):
 
     def __init__(self, connections: Connections, schema: Schema) -> None:
         self.schema = schema
+        self.keys = Keys()
         self._connections = connections
         self._format: int | None = None  # as we last saw it, once we have reached the database
         self._closed = False

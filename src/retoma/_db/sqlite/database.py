@@ -23,6 +23,7 @@ from typing import Any, TypeVar
 from retoma._common.locks import RLock
 from retoma._db.database import Database, Execute
 from retoma._db.schema import Schema
+from retoma._db.sealing import Keys
 from retoma._db.sqlite import descriptors, locks
 from retoma._db.sqlite.checking import CheckingGuard
 from retoma._db.sqlite.guard import Guard, never_close
@@ -36,6 +37,7 @@ from retoma._db.sqlite.opening import (
     failure,
     file_of,
     storage_errors,
+    wait_for,
 )
 from retoma._io import process
 from retoma.errors import StorageError
@@ -56,6 +58,7 @@ class SqliteDatabase(Database):
         """Once it has been opened, the file's full path, or ":memory:"."""
         self._name = name
         self.schema = schema
+        self.keys = Keys()
         self._lock = RLock()  # the collector may close an abandoned stream at any point
         self._uses = 0  # by the thread that has the lock
         self._guard: Guard | None = None  # with the connection, while there is one
@@ -152,6 +155,17 @@ class SqliteDatabase(Database):
                 self.transact(_touch)
             finally:
                 self.read(lambda conn: _set_wal_limits(conn, pages=1000, size=-1))  # SQLite's defaults
+
+    def rewrite(self) -> None:
+        """Leave no trace of replaced or deleted values, in the file or its WAL. Writers wait meanwhile.
+
+        Neither statement can run in a transaction, so only SQLite's own locks keep writers out. That is safe
+        in a process that runs no code of the user's, and this is for no other.
+        """
+        with self._lock, storage_errors("rewrite", self.path):
+            conn = (self._guard or self._connect()).conn
+            conn.execute("VACUUM")
+            wait_for(lambda: not conn.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0])
 
     def _read(self, guard: Guard, work: Callable[[sqlite3.Connection], T]) -> T:
         try:

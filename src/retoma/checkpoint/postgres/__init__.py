@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 from retoma._db.postgres import require_psycopg
 from retoma._io.drivers import arun
 from retoma.checkpoint.base import BaseCheckpointSaver
+from retoma.checkpoint.serde.encrypted import EncryptedSerializer
 
 if TYPE_CHECKING:
     from retoma.checkpoint.postgres._backend import PostgresBackend
@@ -17,7 +18,7 @@ __all__ = ["PostgresSaver"]
 class _PostgresSaver(BaseCheckpointSaver):
     _backend: PostgresBackend
 
-    def __init__(self, conn: Any, pipe: object = None, serde: None = None) -> None:
+    def __init__(self, conn: Any, pipe: object = None, serde: EncryptedSerializer | None = None) -> None:
         """Keep journals in the database behind `conn`, through connections of the saver's own.
 
         `conn` is a psycopg connection or pool, sync or async, or a URL. `pipe` has no effect, because a
@@ -29,6 +30,7 @@ class _PostgresSaver(BaseCheckpointSaver):
         from retoma.checkpoint.postgres._backend import PostgresBackend
 
         self._backend = PostgresBackend(Address(conn))
+        self._backend.database.keys.put_first(self._key)
         self.conn = None if isinstance(conn, str) else conn
 
     async def __aenter__(self) -> Self:

@@ -25,7 +25,7 @@ from retoma._db.postgres.address import Address
 from retoma._db.postgres.connections import Connection, Pool, Session, random_key
 from retoma._db.postgres.database import PostgresDatabase, Unreachable
 from retoma._io.drivers import Program, Request, arun, run
-from retoma._journal.backend import Batch, BatchLost, Lease, Moment, Thread, busy, fenced
+from retoma._journal.backend import Batch, Lease, Moment, Thread, busy, fenced
 from retoma.checkpoint._commits import Commits, Write
 from retoma.checkpoint._sql import SqlBackend
 from retoma.checkpoint.postgres._procedure import LEASE_SECONDS, OWNED, SCHEMA, call
@@ -180,6 +180,8 @@ class PostgresBackend(SqlBackend):
         if lease.error:
             return
         lease.admit(batch)
+        if self.database.keys.all:
+            batch = self._sealed(lease.thread, batch)
         lease.next += len(batch.rows)
         details: dict[str, Any] = {"first": batch.first, "count": len(batch.rows)}
         details["follows"] = lease.epoch in self._with_records
@@ -197,7 +199,7 @@ class PostgresBackend(SqlBackend):
         for write in writes:
             try:
                 write.apply()
-            except (ThreadBusyError, BatchLost) as error:
+            except (ThreadBusyError, StorageError) as error:
                 write.lease.error = error
         changes = self._changes
         self._changes = []

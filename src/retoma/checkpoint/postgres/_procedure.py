@@ -106,6 +106,7 @@ _DELETE = f"""{_HOLD}
     IF ours THEN
         {_with(sql.DROP_RECORDS, "base", f"base + {sql.LAST}")};
         {_with(sql.DROP_SNAPSHOTS, "base", f"base + {sql.LAST}")};
+        {_with(sql.MARK_DELETED, "held")};
         {_with(sql.DROP_THREAD, "held")};
     ELSIF NOT ours THEN
         answer := '"fenced"';

@@ -6,6 +6,7 @@ from typing import Self
 
 from retoma._io.drivers import arun
 from retoma.checkpoint.postgres import _PostgresSaver
+from retoma.checkpoint.serde.encrypted import EncryptedSerializer
 
 __all__ = ["AsyncPostgresSaver"]
 
@@ -14,7 +15,9 @@ class AsyncPostgresSaver(_PostgresSaver):
     """Keeps journals in Postgres, for sync and async runs."""
 
     @classmethod
-    def from_conn_string(cls, conn_string: str, *, pipeline: bool = False, serde: None = None) -> Self:
+    def from_conn_string(
+        cls, conn_string: str, *, pipeline: bool = False, serde: EncryptedSerializer | None = None
+    ) -> Self:
         """An `async with` block connects, and closes it afterwards."""
         return cls(conn_string, serde=serde)
 

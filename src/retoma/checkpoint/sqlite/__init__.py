@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from retoma._db.sqlite import open_for
 from retoma.checkpoint.base import BaseCheckpointSaver
+from retoma.checkpoint.serde.encrypted import EncryptedSerializer
 from retoma.checkpoint.sqlite._backend import SqliteBackend
 
 __all__ = ["SqliteSaver"]
@@ -15,11 +16,12 @@ __all__ = ["SqliteSaver"]
 class _SqliteSaver(BaseCheckpointSaver):
     _backend: SqliteBackend
 
-    def __init__(self, conn: Any, *, serde: None = None) -> None:
+    def __init__(self, conn: Any, *, serde: EncryptedSerializer | None = None) -> None:
         """Keep journals in the file behind `conn`, through connections of the saver's own."""
         super().__init__(serde=serde)
         self.conn = conn
         self._backend = open_for(conn, "journal", SqliteBackend)
+        self._backend.database.keys.put_first(self._key)
 
     @classmethod
     def from_conn_string(cls, conn_string: str | os.PathLike[str]) -> Self:

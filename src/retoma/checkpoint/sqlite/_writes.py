@@ -92,6 +92,8 @@ class SqliteWrites(SqlBackend):
         number = self._fence(lease)
         lease.admit(batch)
         self._owners.keep(number)
+        if self.database.keys.all:
+            batch = self._sealed(lease.thread, batch)
         lease.next += len(batch.rows)
         base = number << SEQ_BITS
         if batch.prune:
@@ -117,6 +119,7 @@ class SqliteWrites(SqlBackend):
         if delete:
             base = self._fence(lease) << SEQ_BITS
             self._clear(base, base + LAST)
+            self._execute(sql.MARK_DELETED, (number,))
             self._execute(sql.DROP_THREAD, (number,))
         elif not lease.thread.seq:
             self._execute(sql.DROP_EMPTY_THREAD, (number, lease.epoch))
