@@ -25,6 +25,11 @@ PRINTS = {
         "last_order: {'Recife': {'tea': 4, 'coffee': 5}, 'Porto': {'tea': 1}}",
     ],
     "agent": ["start 28 -> 28", "multiply 3 -> 84", "divide 4 -> 21", "add 10 -> 31", "The result is 31."],
+    "invoice": [
+        "To the manager: invoice A-17 still needs you",
+        "To the director: invoice A-17 has waited for three days",
+        "Outcome: paid 120",
+    ],
     "approval": ["Asked: Ship the lamp?", "Outcome: shipped", "Ledger: ['reserved lamp', 'shipped lamp']"],
 }
 ENDS_WITH = {

@@ -10,6 +10,7 @@ from datetime import UTC, datetime, timedelta
 from itertools import count
 
 import pytest
+from langchain_core.messages import AIMessage
 from support.driving import config
 from support.placing import GO, State, beside, chain, dying
 
@@ -31,8 +32,9 @@ from retoma.errors import (
     WaitTimeoutError,
 )
 from retoma.func import entrypoint, task
-from retoma.graph import START, StateGraph
+from retoma.graph import START, MessagesState, StateGraph
 from retoma.graph._inside import parking
+from retoma.prebuilt import ToolNode
 from retoma.runtime import RunControl
 from retoma.testing import skip_time
 from retoma.types import CachePolicy
@@ -249,6 +251,30 @@ def test_a_long_back_off_parks_and_keeps_its_count(drive, memory, clock, in_effe
     with pytest.raises(ConnectionError):
         drive.invoke(served(app), None, T)
     assert len(calls) == 3
+
+
+def test_a_tool_waits_as_a_node_does(drive, memory, clock):
+    def settle(invoice: str) -> str:
+        """Wait for an invoice to be paid."""
+        retoma.sleep(DAY)
+        return f"{interrupt('Chase it?', timeout=DAY, default='no')} {wait_for(invoice)}"
+
+    builder = StateGraph(MessagesState).add_node("tools", ToolNode([settle], handle_tool_errors=True))
+    app = builder.add_edge(START, "tools").compile(memory)
+    call = {"name": "settle", "args": {"invoice": "A"}, "id": "1"}
+    parks(drive, app, {"messages": [AIMessage("", tool_calls=[call])]})
+    for _ in range(2):
+        clock.advance(DAY)
+        assert "__interrupt__" in drive.invoke(served(app), None, T)
+    app.send(T, "A", "paid")
+    assert drive.invoke(served(app), None, T)["messages"][-1].content == "no paid"
+
+
+def test_a_parked_run_streams_no_interrupt(memory):
+    chunks = []
+    with pytest.raises(Parked):
+        chunks.extend(served(chain(lambda state: retoma.sleep(DAY)).compile(memory)).stream(GO, T))
+    assert chunks == []
 
 
 def test_a_drain_ends_a_sleep(drive, memory):

@@ -28,18 +28,17 @@ def sleep(scope: Scope, when: When) -> Program[None]:
     before = task.progress.waits.get(key)
     if before and before.is_over:
         return
-    now = yield from run.now()
     if before and before.until is not None:
         until = before.until
     else:
-        until = when.end(now)
+        until = when.end((yield from run.now()))
         run.note(Waiting(*task.place, key, WaitKind.SLEEP, until, length=when.seconds), task.progress)
         if sent := run.commit(urgent=True):
             yield sent
-        now = yield from run.now()
     is_over = False
     try:
-        yield from waiting.wait(task, scope, until - now, until)
+        while (left := until - (yield from run.now())) > 0:  # this machine's clock may be set meanwhile
+            yield from waiting.wait(task, scope, left, until)
         is_over = True
     finally:
         with suppress(RunOver):  # its thread has outlived the run

@@ -87,7 +87,9 @@ def task_state(fold: Fold, task: StoredTask) -> TaskState:
     # An answer that does not fit is an error of the task, and yet leaves the thread paused on the question.
     if (task.progress.waiting or is_paused(fold)) and _unanswered(fold, task):
         return TaskState.WAITING
-    if any(is_sleeping(task.progress, wait) for wait in task.progress.waits.values()):
+    if not task.progress.error and any(
+        is_sleeping(task.progress, wait) for wait in task.progress.waits.values()
+    ):
         return TaskState.SLEEPING
     if task.progress.retries:
         return TaskState.RETRYING
