@@ -25,6 +25,8 @@ __all__ = [
     "GraphInterrupt",
     "GraphRecursionError",
     "InvalidUpdateError",
+    "MigrationError",
+    "NewerThreadError",
     "NodeCancelledError",
     "NodeError",
     "NodeTimeoutError",
@@ -99,6 +101,28 @@ class WaitTimeoutError(RetomaError, TimeoutError):
 
 class TooManyEventsError(RetomaError, ValueError):
     """The thread has as many untaken events as it may have, so this one was not sent."""
+
+
+class MigrationError(ResumeError):
+    """A thread could not be brought up to its graph's version."""
+
+
+class NewerThreadError(ResumeError):
+    """A later version of the graph, or of the subgraph in `node`, has written to the thread."""
+
+    def __init__(
+        self, thread_id: str, thread_version: int, graph_version: int, node: str | None = None
+    ) -> None:
+        super().__init__(thread_id, thread_version, graph_version, node)
+        self.thread_id, self.node = thread_id, node
+        self.thread_version, self.graph_version = thread_version, graph_version
+
+    def __str__(self) -> str:
+        what = f"The subgraph of node {self.node!r} in thread" if self.node else "Thread"
+        return (
+            f"{what} {self.thread_id!r} is at version {self.thread_version}, and this code is version "
+            f"{self.graph_version}, so it did not run. Use code of version {self.thread_version} or later."
+        )
 
 
 class SerializationError(RetomaError, TypeError):

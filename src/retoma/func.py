@@ -25,6 +25,7 @@ from retoma.graph import _durable_models
 from retoma.graph._actions import NODE_PARAMETERS, as_action, hints, name_of
 from retoma.graph._compiled import CompiledGraph
 from retoma.graph._planning import check_cache_policy, check_timeout, context_maker
+from retoma.graph._versions import Migrations, versioned
 from retoma.retry import RetryPolicy
 from retoma.retry._rules import policies
 from retoma.types import CachePolicy, Checkpointer, TimeoutPolicy
@@ -66,6 +67,7 @@ def task(
     retry_policy: _Retry = ...,
     cache_policy: CachePolicy | None = ...,
     timeout: _Timeout = ...,
+    aliases: Sequence[str] = ...,
 ) -> _Task[_P]: ...
 @overload
 def task(
@@ -74,6 +76,7 @@ def task(
     retry_policy: _Retry = ...,
     cache_policy: CachePolicy | None = ...,
     timeout: _Timeout = ...,
+    aliases: Sequence[str] = ...,
 ) -> Callable[[Callable[_P, Any]], _Task[_P]]: ...
 @also_spelled(retry_policy="retry")
 def task(
@@ -84,6 +87,7 @@ def task(
     retry_policy: _Retry = None,
     cache_policy: CachePolicy | None = None,
     timeout: _Timeout = None,
+    aliases: Sequence[str] = (),
 ) -> Any:
     """An effect that runs beside its caller, which is an entrypoint, a node or another task."""
 
@@ -96,7 +100,7 @@ def task(
         check_timeout(limit, action)
         note_types(hints(fn).get("return"))
         rules = Rules(label, policies(retry_policy), is_task=True)
-        callee = Callee(fn, label, named_by_user=name is not None)
+        callee = Callee(fn, label, named_by_user=name is not None, aliases=aliases)
         return _Task(fn, futures.TaskSpec(rules, action, callee, check_cache_policy(cache_policy), limit))
 
     return decorate if fn is None else decorate(fn)
@@ -105,7 +109,8 @@ def task(
 class entrypoint:
     """Turn a function of one argument into a graph, with the methods of a compiled `StateGraph`.
 
-    A parameter named `previous` receives what the thread's last run returned or saved.
+    A parameter named `previous` receives what the thread's last run returned or saved. That value is
+    its state, which `migrations` are given and return.
     """
 
     @dataclasses.dataclass(kw_only=True)
@@ -129,6 +134,8 @@ class entrypoint:
         budget: Budget | None = None,
         strict: bool = False,
         durable_models: bool | None = None,
+        version: int = 1,
+        migrations: Migrations | None = None,
     ) -> None:
         if inspect.isfunction(checkpointer):
             raise TypeError("entrypoint needs its parentheses: write @entrypoint().")
@@ -140,6 +147,7 @@ class entrypoint:
             "strict": strict,
         }
         self._durable_models = _durable_models.checked(durable_models)
+        self._version, self._migrations = version, migrations
         self._context_schema, self._cache_policy = context_schema, check_cache_policy(cache_policy)
         self._policies, self._timeout = policies(retry_policy), TimeoutPolicy.coerce(timeout)
 
@@ -182,6 +190,7 @@ class entrypoint:
             make_context=context_maker(self._context_schema),
             durable_models=self._durable_models,
         )
+        plan = versioned(plan, self._version, self._migrations)
         returned = annotations.get("return", Any)
         if (get_origin(returned) or returned) is entrypoint.final:
             note_types(returned)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from datetime import timedelta
 from enum import Enum
@@ -22,6 +22,7 @@ __all__ = [
     "Durability",
     "GraphOutput",
     "Interrupt",
+    "Migration",
     "Overwrite",
     "PregelTask",
     "RetryPolicy",
@@ -134,6 +135,14 @@ class Overwrite:
     """A write that replaces the value of a key, skipping its reducer."""
 
     value: Any
+
+
+@dataclass(frozen=True, slots=True)
+class Migration:
+    """An entry of `migrations=` that also converts the inputs of pending Sends, by the node they go to."""
+
+    state: Callable[[Any], Any] | None = None
+    sends: Mapping[str, Callable[[Any], Any]] = field(default_factory=dict)
 
 
 class _ToolOutput:

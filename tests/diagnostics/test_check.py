@@ -144,6 +144,14 @@ def test_a_thread_that_this_code_cannot_resume():
     assert "stranded-thread" not in codes(keyed(other=str), saver)
 
 
+def test_a_thread_that_this_version_would_refuse():
+    saver, asking = InMemorySaver(), graph("S>a", a=ask)
+    asking.compile(saver, version=2).invoke({"n": 0}, config())
+    assert "other-version" in codes(asking, saver)
+    assert "other-version" in codes(asking, saver, version=3, migrations={2: lambda state: state["typo"]})
+    assert "other-version" not in codes(asking, saver, version=3, migrations={2: dict})
+
+
 def test_a_thread_of_another_copy_of_the_code_is_checked_too():
     saver, renamed = InMemorySaver(), graph("S>b", b=ask).compile()
     old = found_at(graph("S>a", a=ask).compile(saver), "/old/flow.py:graph")

@@ -23,11 +23,14 @@ class CacheSlot:
         policy: CachePolicy,
         args: tuple[Any, ...],
         keywords: Mapping[str, Any],
+        version: int,
     ) -> None:
         try:
             digest = fingerprint(policy.key_func(*args, **keywords) if policy.key_func else (args, keywords))
         except SerializationError as error:
             raise SerializationError(f"{action.name!r} needs a CachePolicy(key_func=...). {error}") from None
+        if version != 1:  # a migration does not reach what an earlier version has cached
+            digest += f".{version}"
         self._cache = cache
         self._key = (cache_namespace(action), digest)
         self._ttl = policy.ttl

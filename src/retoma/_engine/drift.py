@@ -29,7 +29,7 @@ def check(graph: RunningGraph, plan: Plan, frame: Frame) -> None:
             graph,
             f"The state of {where} has data for {listed(lacking)}, which this graph's state does not keep."
             f"{nearest(lacking[0], plan.keys.keys() - held)} The data stays stored, but no node sees it. "
-            "If a key was renamed, declare the old one too, and move its value with update_state.",
+            f"If a key was renamed, compile with renamed={{{lacking[0]!r}: 'its new name'}}.",
         )
     if replaced := sorted(held & plan.plain.intersection(frame.reduced) - plan.untracked):
         _say(
@@ -93,11 +93,11 @@ def stray_changes(plan: Plan, frame: Frame) -> dict[str, r.Change]:
             continue
         if name not in frame.reduced or name not in frame.values or any(forced for _, _, forced in writes):
             changes[name] = r.TAKE
-        elif _are_lists(frame.values[name], *(frame.resolve(name, data) for _, data, _ in writes)):
+        elif are_lists(frame.values[name], *(frame.resolve(name, data) for _, data, _ in writes)):
             changes[name] = r.EXTEND
         # Otherwise the value stays as it is, and history has the write.
     return changes
 
 
-def _are_lists(*encoded: bytes | bytearray) -> bool:
+def are_lists(*encoded: bytes | bytearray) -> bool:
     return all(patch.length(data) is not None and type(decode_plain(bytes(data))) is list for data in encoded)

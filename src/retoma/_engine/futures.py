@@ -75,7 +75,9 @@ class _TaskCall:
         self.effect.changed_arguments = spec.callee.watch_arguments(self.args, self.keywords)
         slot = None
         if spec.cache and graph.request.cache is not None:
-            slot = CacheSlot(graph.request.cache, spec.action, spec.cache, self.args, self.keywords)
+            slot = CacheSlot(
+                graph.request.cache, spec.action, spec.cache, self.args, self.keywords, graph.plan.version
+            )
             if cached := (yield from slot.get()):
                 self.cached = True
                 return cached[0]

@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 from retoma._db import PassingError
 from retoma._engine.request import RunRequest
+from retoma._engine.versions import is_too_new
 from retoma._io.drivers import Program, T
 from retoma._journal.backend import Backend
 from retoma._journal.log import Log, RunOver
@@ -73,7 +74,8 @@ def _record_failure(run: Run, error: BaseException) -> None:
         return
     # A stopped run stays open, so its server or worker tries it again.
     is_tried_again = isinstance(error, PassingError) and log.fold.inbox.open is not None
-    if is_tried_again or isinstance(error, GraphDrained) or not isinstance(error, Exception):
+    is_left_to_another = isinstance(error, GraphDrained) or is_too_new(error, log.fold.thread_id)
+    if is_tried_again or is_left_to_another or not isinstance(error, Exception):
         end = End(Status.STOPPED)
     elif is_invalid_resume(error):  # the question is open again
         end = End(Status.PAUSED, run.describe(error))

@@ -6,8 +6,8 @@
     Command(resume=...)  records the answers, and continues
     Command(...)         edits the pending step, and continues; on a new thread it is input
 
-A config that names an old checkpoint first takes the thread back there, on a new branch. None of this is
-committed here, so an error leaves the thread as it was.
+A config that names an old checkpoint first takes the thread back there, on a new branch. A thread that
+earlier code has left is then migrated. None of this is committed here, so an error changes nothing.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from retoma._common.secrets import storable_metadata
-from retoma._engine import drift, refusals, resuming, waking
+from retoma._engine import drift, refusals, resuming, versions, waking
 from retoma._engine.request import RunRequest
 from retoma._io.drivers import Program
 from retoma._journal import travel
@@ -48,6 +48,7 @@ def open_run(request: RunRequest, run: Run) -> Program[Opening]:
         return Opening(input, rules.is_new_input(input, None, is_entrypoint=is_entrypoint))
 
     fold = log.fold
+    versions.refuse_if_newer(request.plan, fold, fold.root)
     turn = next(filter(None, (hook.claim(log) for hook in request.hooks)), None)
     is_new = rules.is_new_input(input, fold, is_entrypoint=is_entrypoint)
     answering = rules.brings_answers(input)
@@ -77,6 +78,8 @@ def open_run(request: RunRequest, run: Run) -> Program[Opening]:
         answers = resuming.address(fold, input.resume, run.warn, was_paused=was_paused, now=now)
     if past:  # that may be the very moment of a refusal
         refusals.take_back_edit(log)
+    # Before the answers, so that going back to the migration's checkpoint finds the questions open.
+    versions.migrate(request.plan, log, fold.root, drops_tasks=is_new)
 
     if fold.run.budget is not None:  # its own, or that of the run which it continues
         run.budget = Budget(**fold.run.budget)  # type: ignore[arg-type]

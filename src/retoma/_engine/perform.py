@@ -144,7 +144,9 @@ class Performer:
         graph, node = self._graph, task.node
         slot = None
         if node.cache and graph.request.cache is not None:
-            slot = CacheSlot(graph.request.cache, node.action, node.cache, (task.input(),), {})
+            slot = CacheSlot(
+                graph.request.cache, node.action, node.cache, (task.input(),), {}, graph.plan.version
+            )
             if cached := (yield from slot.get()):
                 task.writes, task.goto = cached[0]
                 task.reused = True

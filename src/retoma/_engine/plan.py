@@ -12,7 +12,7 @@ from retoma._running.action import Action
 from retoma.channels import BaseChannel, Topic
 from retoma.channels._rules import ChannelRules, rules_of
 from retoma.retry import RateLimit, RetryPolicy
-from retoma.types import CachePolicy, TimeoutPolicy, TracePolicy
+from retoma.types import CachePolicy, Migration, TimeoutPolicy, TracePolicy
 
 Read = Callable[[dict[str, Any]], Any]
 """Builds a node's input from the state's values."""
@@ -102,7 +102,6 @@ class Plan:
     root: str | None = None  # the key that is the whole state, when the schema has no fields
     managed: Mapping[str, Callable[[int], object]] = field(default_factory=dict)
     joins: Sequence[Join] = ()
-    renamed: Mapping[str, str] = field(default_factory=dict)
     make_context: Callable[[Any], Any] | None = None
     make_output: Read | None = None  # builds the output schema's class, if it is one
     make_state: Read | None = None
@@ -111,6 +110,11 @@ class Plan:
     warned: set[Hashable] = field(default_factory=set)
     marks: Mapping[str, str] | None = None  # made when it is first called as a subgraph
     durable_models: bool | None = None  # None leaves it to the calling graph
+    # For threads that earlier code has left:
+    version: int = 1
+    migrations: Mapping[int, Migration] = field(default_factory=dict)  # by the version that each starts from
+    renamed: Mapping[str, str] = field(default_factory=dict)  # nodes, from the old name to the new
+    renamed_keys: Mapping[str, str] = field(default_factory=dict)
     # Derived:
     deferred: frozenset[str] = field(init=False)
     fleeting: Sequence[str] = field(init=False)

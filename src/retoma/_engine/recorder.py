@@ -43,6 +43,7 @@ class Recorder:
         self._changes = Changes(graph.values, frame, self.mutations)
         # What the next checkpoint has to take along, if the code has changed since the last:
         self._reduced = drift.reducers_to_record(graph.plan, frame)
+        self._version = None if frame.version == graph.plan.version else graph.plan.version
         self._strays = drift.stray_changes(graph.plan, frame)
         for name, value in graph.values.items():
             last = max(len(value) - 1, 0) if type(value) is list else 0
@@ -215,6 +216,7 @@ class Recorder:
     ) -> r.Step:
         agenda = self._agenda
         reduced, self._reduced = self._reduced, None
+        version, self._version = self._version, None
         return r.Step(
             self._frame.id,
             source,
@@ -227,6 +229,7 @@ class Recorder:
             agenda.at_breakpoint,
             reduced=reduced,
             started=started,
+            version=version,
         )
 
     def _whole_changes(self, names: Iterable[str]) -> dict[str, r.Change]:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from retoma._engine.task import Task
 from retoma._journal.codec import encode
-from retoma._journal.frame import Frame
+from retoma._journal.frame import Frame, StoredTask
 from retoma._journal.log import Log
 from retoma._journal.records import Change, Step
 
@@ -46,15 +46,20 @@ def take_back_edit(log: Log) -> bool:
     return True
 
 
+def may_be_refused(frame: Frame, task: StoredTask) -> bool:
+    """Whether the latest edit came with an answer that this task has yet to check against its schema."""
+    if frame.undo is None or task.progress is None or task.routed:
+        return False
+    return any(key in frame.undo.answers and schema != _NO_SCHEMA for key, _, schema in task.progress.asked)
+
+
 def in_groups(frame: Frame | None, due: Sequence[Task]) -> list[Sequence[Task]]:
     """Tasks whose answer may be refused run first, so that no other acts on an edit that is taken back."""
     if frame is None or frame.undo is None:
         return [due] if due else []
-    answers = frame.undo.answers
     first, others = [], []
     for task in due:
-        asked = task.stored.progress.asked if task.stored and task.stored.progress else ()
-        if any(question[0] in answers and question[2] != _NO_SCHEMA for question in asked):
+        if task.stored and may_be_refused(frame, task.stored):
             first.append(task)
         else:
             others.append(task)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-from retoma._engine import editing, loading, opening, snapshots
+from retoma._engine import editing, loading, opening, snapshots, versions
 from retoma._engine.holding import hold_and_run
 from retoma._engine.plan import Plan
 from retoma._engine.request import RunRequest
@@ -24,6 +24,7 @@ from retoma._running.run import Run
 from retoma._running.waiting import Parked
 from retoma._threads import configs, waits
 from retoma._threads.status import Status
+from retoma.constants import END
 from retoma.errors import GraphInterrupt, ResumeError
 from retoma.types import Interrupt
 
@@ -101,11 +102,15 @@ def edit_thread(
     def edit(log: Log) -> Program[dict[str, Any]]:
         fold = log.fold
         last_end = fold.end
+        versions.refuse_if_newer(request.plan, fold, fold.root)
         yield from opening.begin(request, log)
         frame = yield from backend.read(lambda: _frame_to_edit(log, request, only_copies))
         if not only_copies:
             namespace = fold.namespace(frame)
+            if frame is not fold.root:
+                versions.migrate(request.plan, log, fold.root)
             request.plan = _plan_to_edit(request.plan, namespace)
+            versions.migrate(request.plan, log, frame, drops_tasks=as_node == END)
             run = Run(request.config, log, "exit")  # all of an edit is kept, or none
             scheduler = Scheduler(RunningGraph(request, run, frame, Place(frame.key, namespace)))
             scheduler.load()

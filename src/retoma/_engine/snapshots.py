@@ -35,9 +35,10 @@ def plan_at(plan: Plan, namespace: str) -> Plan | None:
 
 def state_of(plan: Plan | None, frame: Frame, *, latest: bool) -> dict[str, Any]:
     """The values that the graph still has keys for. With `latest`, finished tasks' writes are among them."""
-    if plan is None:
+    if plan is None or plan.version != frame.version:  # another version's state is shown as it was written
         return values.stored_state(frame, values.load, latest=latest)
     stored = values.stored_state(frame, lambda data: data, latest=latest)
+    stored |= {new: stored[old] for old, new in plan.renamed_keys.items() if old in stored}
     known = {name: decode(data) for name, data in stored.items() if name in plan.keys}
     if not (latest and values.needs_reducers(frame)):
         return known
@@ -67,7 +68,7 @@ def _describe(plan: Plan | None, view: View, shown: dict[str, Any], inner: _Inne
     listed = rules.listed(frame, plan.nodes if plan else ())
     tasks = tuple(_task(plan, view, position, *entry, inner) for position, entry in enumerate(listed))
     return StateSnapshot(
-        plan.show(shown) if plan else values.select(shown),
+        plan.show(shown) if plan and plan.version == frame.version else values.select(shown),
         tuple(task.name for task in tasks),
         configs.config_of(fold, frame),
         configs.metadata_of(fold, frame),
@@ -90,7 +91,7 @@ def _task(
     node, progress = loading.find_node(plan, stored.node) if plan else None, stored.progress
     sent = not isinstance(stored.target, str) and not (plan and node is plan.entry)
     asked = fold.open_questions(stored) if is_head else progress.asked if progress else ()
-    read = decode if plan else values.load
+    read = decode if plan and plan.version == frame.version else values.load
     result = None
     if stored.writes is not None:
         result = values.result_of(values.stored_writes(frame, stored.writes, read))
@@ -131,7 +132,7 @@ def empty(config: Any) -> StateSnapshot:
 
 def _as_task(plan: Plan, frame: Frame, stored: StoredTask) -> Task:
     task = Task(None, loading.find_node(plan, stored.node) or plan.entry, 0)  # type: ignore[arg-type]
-    task.writes = [
-        write for write in values.stored_writes(frame, stored.writes, decode) if write[0] in plan.keys
-    ]
+    written = values.stored_writes(frame, stored.writes, decode)
+    renamed = [(plan.renamed_keys.get(name, name), value) for name, value in written]
+    task.writes = [write for write in renamed if write[0] in plan.keys]
     return task

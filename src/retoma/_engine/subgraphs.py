@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import Any
 
 from retoma._common.secrets import storable_metadata
-from retoma._engine import editing, subgraph_marks
+from retoma._engine import editing, subgraph_marks, versions
 from retoma._engine.request import RunRequest
 from retoma._engine.running import Place, RunningGraph
 from retoma._engine.scheduler import Scheduler
@@ -38,6 +38,7 @@ from retoma.errors import (
     GraphBubbleUp,
     GraphDrained,
     GraphInterrupt,
+    ResumeError,
     RetomaError,
     is_invalid_resume,
 )
@@ -158,9 +159,20 @@ class _SubgraphCall:
             namespace = task.namespace + suffix
             lasting_name = ids.without_ids(namespace) if request.checkpointer is True else None
             frame = self._open(task.run.log, suffix, lasting_name) if task.run.log else None
+        if task.run.log and frame:
+            self._migrate(task.run.log, frame)
         return RunningGraph(
             request, task.run, frame, Place(key, lasting_name or namespace, task.graph, budgets)
         )
+
+    def _migrate(self, log: Log, frame: Frame) -> None:
+        input = self._request.input
+        goes_on = frame.has_input or input is None or isinstance(input, Command)
+        try:
+            versions.migrate(self._plan, log, frame, drops_tasks=not goes_on)
+        except ResumeError as refusal:  # the caller's code must not catch it, and go on without the subgraph
+            self._scope.end_in(refusal)
+            raise
 
     def _suffix(self) -> str:
         """What follows the calling task in the subgraph's namespace."""

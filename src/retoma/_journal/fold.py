@@ -215,6 +215,8 @@ class Fold:
         )
         ended = frame.tasks
         frame.advance(record)
+        if record.source == r.MIGRATION:  # every task goes on
+            return
         if len(self.frames) > 1:
             self._drop_subgraphs(ended.values())
             if frame.parent and not frame.tasks and (caller := self._progress(*frame.parent[:2])):

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from retoma._journal import ids, patch
 from retoma._journal.fields import Fields, from_fields, from_optional_fields, to_fields
 from retoma._journal.progress import Progress
-from retoma._journal.records import EXTEND, TAKE, Patch, Step, Target, Write
+from retoma._journal.records import EXTEND, MIGRATION, TAKE, Patch, Step, Target, Write
 
 Encoded = bytes | bytearray
 """A stored value. It becomes a bytearray when it is first patched, so that it can grow in place."""
@@ -97,6 +97,7 @@ class Frame:
     undo: Undo | None = None
     shown: dict[str, Patch | None] | None = None  # see `shown_values`
     prompts: dict[int, bytes] = field(default_factory=dict)  # the latest of its model calls; see `prompts`
+    version: int = 1  # of the graph whose values and tasks these are
 
     @property
     def checkpoint_id(self) -> str | None:
@@ -144,8 +145,9 @@ class Frame:
         self.joins = step.joins
         self.deferred = step.deferred
         self.at_breakpoint = step.at_breakpoint
-        self.has_input = True
+        self.has_input = self.has_input or step.source != MIGRATION
         self.shown = None
+        self.version = step.version or self.version
         if step.reduced is not None:
             self.reduced = step.reduced
             self.lists_reducers = True
@@ -178,6 +180,8 @@ class Frame:
                 kept = self.tasks[target] = finished.pop(target)
                 if step.includes_finished and kept.writes:
                     kept.writes = ()
+                if target in step.carried:
+                    kept.target, kept.writes, kept.goto = step.carried[target]
             else:
                 self.task_count += 1
                 self.tasks[self.task_count] = StoredTask(target, step.input)

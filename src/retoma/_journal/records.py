@@ -21,6 +21,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 ROOT = 0
+MIGRATION = "migration"  # the source of a step that brings a frame up to its graph; see `_engine.versions`
 
 Patch: TypeAlias = bytes | Sequence[tuple[int, int, bytes]]
 """A whole encoded value, or splices that make it from the stored value of the same state key."""
@@ -36,6 +37,9 @@ PUSH = 2  # the old list, with each write as one more element
 
 Target: TypeAlias = str | tuple[str, bytes, bytes | None]
 """A node to run on the state; or a node, its own input and its timeout."""
+
+Carried: TypeAlias = tuple[Target, Sequence[Write] | None, Sequence[Target]]
+"""A pending task's own target, its writes, and the targets that it has chosen."""
 
 Prompted: TypeAlias = tuple[Patch, int, bool]
 """A prompt; the record whose prompt that is a patch on, or 0; and whether it takes that one's place."""
@@ -92,7 +96,7 @@ class Step(NamedTuple):
     """A checkpoint: how the frame's values changed, and what runs next."""
 
     frame: int = ROOT
-    source: str = "loop"  # or "input", or "update" for an edit
+    source: str = "loop"  # or "input", "update" for an edit, or MIGRATION
     step: int = 0
     changes: Mapping[str, Change] = {}  # if there are none, each of `task_writes` is taken as it is
     next: Sequence[Target | int] = ()  # a number carries that task over from the step before
@@ -107,6 +111,8 @@ class Step(NamedTuple):
     reduced: Sequence[str] | None = None  # the keys that have a reducer, if that is news
     answers: Sequence[str] = ()  # an edit came with the answers to these questions, and falls with them
     started: int | None = None  # when the task of `task_writes` began, unless `Started` has said
+    version: int | None = None  # the graph's, if that is news; a frame starts at 1
+    carried: Mapping[int, Carried] = {}  # by number, the tasks that a migration has changed
 
 
 class Started(NamedTuple):

@@ -195,7 +195,7 @@ class EffectCall:
             self.scope.doubt(
                 f"Node {node!r} restarted and called {name!r} before it had taken the record of "
                 f"{earlier.name!r}. If that was renamed, its work is done twice. A renamed effect keeps its "
-                f"records with name={earlier.name!r}."
+                f"records with aliases=[{earlier.name!r}], or with name={earlier.name!r}."
             )
 
     def _lookalike(self) -> Effect | None:

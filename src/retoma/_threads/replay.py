@@ -119,7 +119,8 @@ class Replay:
         return None
 
     def _state(self, frame: Frame) -> Any:
-        keys = self._schema.state_keys(self._fold.namespace(frame)) if self._schema else None
+        schema = self._schema
+        keys = schema.state_keys(self._fold.namespace(frame), frame.version) if schema else None
         return values.select(values.stored_state(frame, values.load, latest=False), keys)
 
 

@@ -40,6 +40,7 @@ class Report(ThreadView):
             "created": timestamp(self._created),
             "updated": self.updated,
             "target": self.target,
+            "version": self.graph_version,
             "checkpoint": fold.root.checkpoint_id,
             "step": fold.root.checkpoint and fold.root.checkpoint.step,
             "values": self.values(plain=True),

@@ -111,7 +111,7 @@ class Trace(Timeline):
 
     def _on_step(self, record: r.Step) -> None:
         super()._on_step(record)
-        if record.source == "update":
+        if record.source in ("update", r.MIGRATION):
             self._event("edit", keys=list(record.changes))
         elif frame := self.fold.frames.get(record.frame):
             self._follow(frame, record)

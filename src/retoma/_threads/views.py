@@ -51,8 +51,8 @@ class Schema(Protocol):
     is_entrypoint: bool
     output_keys: Keys
 
-    def state_keys(self, namespace: str) -> Keys | None:
-        """None for a subgraph that the graph's code does not show."""
+    def state_keys(self, namespace: str, version: int) -> Keys | None:
+        """None for a subgraph that the graph's code does not show, and for a state of another version."""
 
     def reduce(self, frame: Frame) -> dict[str, Any]:
         """The state with the writes of the finished tasks, by the graph's own reducers."""
@@ -126,6 +126,7 @@ class CheckpointView:
             "step": self.step,
             "time": timestamp(self._made.at),
             "source": self._made.source,
+            "version": self.frame.version,
             "ran": list(self.frame.writers),
             "next": rules.next_nodes(self.frame, latest=False),
         }
@@ -148,6 +149,11 @@ class ThreadView:
     def version(self) -> str:
         """Differs whenever the thread does, even from a deleted one of the same id."""
         return f"{self.fold.salt}.{self.seq}.{self.status}"
+
+    @property
+    def graph_version(self) -> int:
+        """The `version=` of the graph that its state is for."""
+        return self.fold.root.version
 
     @property
     def updated(self) -> str:
@@ -204,7 +210,8 @@ class ThreadView:
 
         After a crash nobody has recorded what those writes make of it, so that takes the graph's `schema`.
         """
-        return values.select(self._state(schema, plain), schema.state_keys("") if schema else None)
+        keys = schema.state_keys("", self.graph_version) if schema else None
+        return values.select(self._state(schema, plain), keys)
 
     def output(self, schema: Schema | None = None, *, plain: bool = False) -> Any:
         """What `invoke` returned, questions aside."""

@@ -53,6 +53,7 @@ def _print_facts(facts: Mapping[str, output.Part | None]) -> None:
 def _where(data: _Data) -> dict[str, output.Part | None]:
     return {
         "Checkpoint": data["checkpoint"] and f"{data['checkpoint']} (step {data['step']})",
+        "Version": str(data["version"]),
         "Next": words.nodes(data["next"]),
     }
 

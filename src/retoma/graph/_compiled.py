@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from types import GenericAlias
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from retoma._common.reporting import install_hint
 from retoma._engine import snapshots
@@ -22,6 +22,7 @@ from retoma.channels import BaseChannel
 from retoma.graph import _json_schemas
 from retoma.graph._planning import check_nodes
 from retoma.graph._runnable import Config, Runnable, _backend_of
+from retoma.graph._versions import Migrations, versioned
 from retoma.types import StateSnapshot
 
 if TYPE_CHECKING:
@@ -128,6 +129,18 @@ class CompiledGraph(Runnable):
 
     async def aget_events(self, config: Config) -> list[Mapping[str, Any]]:
         return await arun(self._get_events(config))
+
+    # Versions
+
+    @property
+    def version(self) -> int:
+        return self._plan.version
+
+    def with_version(
+        self, version: int, *, migrations: Migrations | None = None, renamed: Mapping[str, str] | None = None
+    ) -> Self:
+        """A copy that is as if compiled with these, for a graph that a library has compiled."""
+        return self.copy({"_plan": versioned(self._plan, version, migrations, renamed)})
 
     # Structure
 

@@ -56,9 +56,8 @@ class BranchSpec:
     ends: Mapping[Hashable, str] | None
 
 
-def make_plan(builder: StateGraph[Any], name: str, renamed: Mapping[str, str]) -> Plan:
+def make_plan(builder: StateGraph[Any], name: str) -> Plan:
     _check_targets(builder)
-    check_nodes(builder.nodes, renamed.values(), "renamed= maps to")
     every_key = {*builder._keys, *builder._managed}
     joins = [Join(target, frozenset(sources)) for sources, target in sorted(builder.waiting_edges)]
     entry = Node(START, Action(START), builder._state.reader(every_key), triggers=(START,))
@@ -84,7 +83,6 @@ def make_plan(builder: StateGraph[Any], name: str, renamed: Mapping[str, str]) -
         ROOT if builder._state.is_root else None,
         dict(builder._managed),
         joins,
-        dict(renamed),
         context_maker(builder.context_schema),
         builder._output.reader(every_key) if builder._output.is_class else None,
         entry.read if builder._state.is_class else None,

@@ -33,9 +33,11 @@ class _PlannedSchema:
         self.is_entrypoint = plan.entry.name != START
         self.output_keys: Keys = plan.root or plan.output_keys
 
-    def state_keys(self, namespace: str) -> Keys | None:
+    def state_keys(self, namespace: str, version: int) -> Keys | None:
         plan = snapshots.plan_at(self._plan, namespace)
-        return (plan.root or list(plan.keys)) if plan else None
+        if plan is None or plan.version != version:
+            return None
+        return plan.root or [*plan.keys, *plan.renamed_keys]
 
     def reduce(self, frame: Frame) -> dict[str, Any]:
         return snapshots.state_of(self._plan, frame, latest=True)

@@ -19,6 +19,7 @@ from retoma.graph import _actions, _durable_models
 from retoma.graph._compiled import CompiledStateGraph
 from retoma.graph._planning import BranchSpec, NodeSpec, Policies, check_cache_policy, check_nodes, make_plan
 from retoma.graph._schema import Schema
+from retoma.graph._versions import Migrations, versioned
 from retoma.retry import RateLimit, RetryPolicy
 from retoma.retry._rules import policies as retry_policies
 from retoma.types import All, CachePolicy, Checkpointer, TimeoutPolicy, TracePolicy
@@ -200,17 +201,21 @@ class StateGraph(Generic[_State]):
         renamed: Mapping[str, str] | None = None,
         strict: bool = False,
         durable_models: bool | None = None,
+        version: int = 1,
+        migrations: Migrations | None = None,
         **left_out: Never,
     ) -> CompiledStateGraph:
         """Check the graph and make it runnable.
 
-        `budget` applies to every input that is not given one. `renamed` maps old node names to new
-        ones, so that threads which paused under the old names can go on. With `strict`, a restart that
-        might repeat, misdirect or drop work raises `StrictModeError` where it would otherwise warn. With
+        `budget` applies to every input that is not given one. With `strict`, a restart that might repeat,
+        misdirect or drop work raises `StrictModeError` where it would otherwise warn. With
         `durable_models`, each call of a LangChain chat model is journaled as if wrapped in `durable()`.
+
+        For threads that earlier code has left: `renamed` maps the old names of nodes and state keys to
+        the new, and `migrations[n]` makes a state of version `n` into one of version `n + 1`.
         """
         refuse_keywords(left_out)
-        plan = make_plan(self, name or "LangGraph", renamed or {})
+        plan = versioned(make_plan(self, name or "LangGraph"), version, migrations, renamed)
         plan.durable_models = _durable_models.checked(durable_models)
         return CompiledStateGraph(
             self,

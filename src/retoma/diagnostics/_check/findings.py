@@ -14,6 +14,7 @@ _KINDS = {
         "error",
         "Compile with renamed={'old': 'new'}, or finish the thread on the old code.",
     ),
+    "other-version": ("error", "Deploy a version that can take the thread, or finish it on its own."),
     "uneven-merge": ("warning", "Make it a join, as in add_edge([a, b], node), or add it with defer=True."),
     "dead-join": ("warning", "Use separate edges if any one source should do, or defer=True on the node."),
     "no-budget": ("warning", "Compile with budget=Budget(steps=...), or with a limit on calls or dollars."),

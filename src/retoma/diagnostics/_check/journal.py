@@ -10,14 +10,14 @@ from pathlib import PurePath
 from typing import Any
 
 from retoma._common.reporting import listed, warn
-from retoma._engine import loading, snapshots
+from retoma._engine import loading, snapshots, versions
 from retoma._engine.plan import Plan
 from retoma._journal import records as r
 from retoma._journal.backend import Backend
 from retoma._journal.fold import Fold
 from retoma._journal.reader import Entry, Reader
 from retoma.diagnostics._check.findings import Finding
-from retoma.errors import CorruptJournalError
+from retoma.errors import CorruptJournalError, MigrationError, NewerThreadError
 
 _UNFINISHED = ("queued", "running", "paused", "stopped", "failed")
 _SAMPLE_THREADS = 50
@@ -30,7 +30,13 @@ _ENOUGH_STEPS = 20
 def findings(plan: Plan, backend: Backend, target: str | None) -> Iterator[Finding]:
     for thread in chain.from_iterable(map(backend.all_threads, _UNFINISHED)):
         fold = _fold(Reader(backend, thread))
-        if fold and _is_ours(plan, fold, target) and (missing := _missing_nodes(plan, fold)):
+        if fold is None or not _is_ours(plan, fold, target):
+            continue
+        try:
+            versions.steps_for(plan, fold, fold.root)
+        except (MigrationError, NewerThreadError) as refusal:
+            yield Finding("other-version", f"thread {thread.id}", str(refusal))
+        if missing := _missing_nodes(plan, fold):
             message = f"It has pending work for {listed(sorted(missing))}, which this graph does not have."
             yield Finding("stranded-thread", f"thread {thread.id}", message)
     readers = [Reader(backend, thread) for thread in backend.threads(None, _SAMPLE_THREADS)]
@@ -67,7 +73,7 @@ def _is_ours(plan: Plan, fold: Fold, target: str | None) -> bool:
             return True
         if _short(recorded) != _short(target):
             return False
-    stored = fold.root.values.keys()
+    stored = {plan.renamed_keys.get(name, name) for name in fold.root.values}
     return 2 * len(stored & plan.keys.keys()) > len(stored)
 
 

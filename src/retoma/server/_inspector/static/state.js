@@ -9,7 +9,7 @@ import { latest } from "./poll.js";
 import { entry, tree } from "./value.js";
 import { button, empty, notifyFailure, oneStop, problem } from "./widgets.js";
 
-const SOURCES = { input: "input", update: "edit", fork: "fork" };
+const SOURCES = { input: "input", update: "edit", fork: "fork", migration: "migration" };
 const cause = (checkpoint) => SOURCES[checkpoint.source] ?? nodes(checkpoint.ran);
 
 export function statePanel(id) {
