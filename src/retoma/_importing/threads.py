@@ -250,7 +250,10 @@ class _Checkpoint:
             return [], set()
         app, log = subgraph_of(self._app, task.node.name), self._thread.log
         if app is None or len(namespaces) > 1:
-            raise Refusal(f"Node {task.node.name!r} has called subgraphs that its code does not tell apart.")
+            raise Refusal(
+                f"Node {task.node.name!r} has called subgraphs that its code does not tell apart. "
+                "Let it finish its step on LangGraph first."
+            )
         inner = _Checkpoint(self._thread, app, namespaces[0])
         # A call from a node's own code is known again by its graph, whatever its input.
         call = "" if code_of(self._app, task.node.name) is app else f"{plan_of(app).shape}:"
