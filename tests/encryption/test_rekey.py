@@ -8,6 +8,8 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from fixtures.release_c3f7662 import data, views
+from fixtures.release_c3f7662.threads import THREADS
 from support.cli import Cli
 from support.databases import sql
 from support.driving import config
@@ -38,6 +40,18 @@ def test_the_command_seals_what_is_clear_and_what_has_an_old_key(db, keys, tmp_p
     assert finish(db, "clear") == finish(db, "old") == FINISHED
     with store_in(db) as store:
         assert [item.value for item in store.search(("likes",), query="tea")] == [{"text": f"{PLANTED} tea"}]
+
+
+@pytest.mark.parametrize("backend", data.BACKENDS)
+def test_what_the_last_release_stored_is_sealed_and_reads_the_same(backend, keys, tmp_path):
+    db = data.restore(backend, tmp_path)
+    keys(NEW)
+    done = rekey(db)
+    assert (done.sealed > 0, done.damaged, done.left) == (True, [], 0)
+    frozen = data.expected(backend)["threads"]
+    with retoma.open_checkpointer(db) as saver:
+        for name, thread in THREADS.items():
+            assert views.state(thread.graph(saver), name) == frozen[name]["state"]
 
 
 def test_nothing_is_left_in_free_pages_or_in_the_wal_of_a_file_that_is_open(tmp_path, keys):
@@ -118,7 +132,7 @@ def test_a_value_that_is_written_meanwhile_is_not_undone_and_its_old_key_is_told
     with store_in(db) as store:
         store.put(("likes",), "drink", {"is": "tea"}, index=False)
         keys(NEW, OLD)
-        unseal = resealing.SealedColumn._reseal
+        reseal = resealing.SealedColumn._reseal
 
         def put_after_the_read(column, page, tally):
             write = column._database.write
@@ -128,7 +142,7 @@ def test_a_value_that_is_written_meanwhile_is_not_undone_and_its_old_key_is_told
                 return write(work)
 
             monkeypatch.setattr(column._database, "write", late)
-            unseal(column, page, tally)
+            reseal(column, page, tally)
 
         monkeypatch.setattr(resealing.SealedColumn, "_reseal", put_after_the_read)
         done = rekey(db)

@@ -51,7 +51,11 @@ class AesKey(Key):
                 f"An encryption key needs the cryptography package. {install_hint('encryption')}"
             ) from error
         self.id = hmac.digest(secret, b"id", "sha256")[:ID_BYTES]
-        self._cipher_for = lambda salt: AESGCM(hmac.digest(secret, b"value" + salt, "sha256"))
+
+        def cipher_for(salt: bytes) -> AESGCM:
+            return AESGCM(hmac.digest(secret, b"value" + salt, "sha256"))
+
+        self._cipher_for = cipher_for
         self._refusal = InvalidTag
 
     def encrypt(self, data: bytes, place: bytes) -> bytes:

@@ -58,7 +58,7 @@ class Keys:
         """What to store. With no key, that is the value itself."""
         if not (value and (keys := self.all)):
             return value
-        data = value.encode(errors="surrogatepass") if isinstance(value, str) else value
+        data = value.encode(errors="surrogatepass") if isinstance(value, str) else cast(bytes, value)
         sealed = _MARKER + keys[0].id + keys[0].encrypt(data, _place(table, column, bound_to))
         if isinstance(value, str):
             return cast(Value, _TEXT_MARKER + binascii.b2a_base64(sealed, newline=False).decode())
