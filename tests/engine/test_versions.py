@@ -318,6 +318,18 @@ def test_a_subgraph_with_a_stale_copy_needs_a_version_of_its_own(memory):
     assert around(new, new_shop().compile(**V2), memory, **V2).invoke(Command(resume=1), T)["paid"] == [300]
 
 
+def test_a_called_subgraph_may_not_hand_back_old_values(memory):
+    def calling(inner):
+        return lambda state: inner.invoke(state)
+
+    around(Dollars, calling(old_shop().compile()), memory).invoke({"dollars": 3}, T)
+    with pytest.raises(MigrationError, match="node 'shop' has its own copy of 'dollars'"):
+        around(Cents, calling(new_shop().compile()), memory, **V2).invoke(Command(resume=1), T)
+    new = around(Cents, calling(new_shop().compile(**V2)), memory, **V2)
+    with pytest.warns(RetomaWarning, match="with another input"):
+        assert new.invoke(Command(resume=1), T)["paid"] == [300]
+
+
 def test_a_subgraph_that_a_migration_does_not_touch_goes_on(memory):
     inner = chain(schema(), ask=ask).compile()
     around(Dollars, inner, memory).invoke({"dollars": 3, "ok": 0}, T)

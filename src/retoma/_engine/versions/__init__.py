@@ -81,12 +81,17 @@ def _steps(plan: Plan, fold: Fold, frame: Frame, outer: _Outer, drops_tasks: boo
             _check_shared_keys(draft, conversion, outer.conversion, outer.state)
         if step := draft.migrate():
             yield step
-    for inner_plan, inner in _subgraphs(plan, fold, frame, with_lasting=outer != _NO_OUTER):
+    for inner_plan, inner, is_node in _subgraphs(plan, fold, frame, with_lasting=outer != _NO_OUTER):
         goes_on = not drops_tasks and inner.has_input and fold.is_active(inner)
         if outer.conversion and goes_on and any(task.for_parent for task in inner.tasks.values()):
             raise outer.conversion.refusal(f"node {_node_of(inner)!r} is handing it a Command")
-        if goes_on or inner.name:
+        if is_node and (goes_on or inner.name):
             yield from _steps(inner_plan, fold, inner, outer, not goes_on)
+        elif outer.conversion and goes_on and inner.tasks and inner.version == inner_plan.version:
+            # Which graph a node's code calls is sure only once it does, so that one is migrated then.
+            unchanged = _conversion(inner_plan, fold, inner, None)
+            draft = Draft(inner, unchanged, inner_plan.renamed_keys, drops_tasks=False)
+            _check_shared_keys(draft, unchanged, outer.conversion, outer.state)
 
 
 def _conversion(plan: Plan, fold: Fold, frame: Frame, outer: Conversion | None) -> Conversion:
@@ -113,16 +118,18 @@ def _check_shared_keys(draft: Draft, own: Conversion, outer: Conversion, outer_s
             )
 
 
-def _subgraphs(plan: Plan, fold: Fold, frame: Frame, *, with_lasting: bool) -> Iterator[tuple[Plan, Frame]]:
-    """Those that are nodes. One that a node's code calls is not known until then, and is migrated then."""
+def _subgraphs(
+    plan: Plan, fold: Fold, frame: Frame, *, with_lasting: bool
+) -> Iterator[tuple[Plan, Frame, bool]]:
+    """Those that the graph's code shows, and whether each is a node or is called by one."""
     unfinished = [task for task in frame.tasks.values() if task.writes is None]
     frames = {inner.id: inner for task in unfinished for inner in fold.subgraphs(task)}
     if with_lasting or frame.id == ROOT:
         frames |= {f.id: f for f in fold.frames.values() if f.name and f.parent and f.parent[0] == frame.id}
     for inner in frames.values():
         node = loading.find_node(plan, _node_of(inner) or "")
-        if inner.checkpoint and node and node.action.program and (inner_plan := node.subgraph()):
-            yield inner_plan, inner
+        if inner.checkpoint and node and (inner_plan := node.subgraph()):
+            yield inner_plan, inner, node.action.program is not None
 
 
 def _node_of(frame: Frame) -> str | None:
