@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 from retoma._common.clock import Duration, Timeout, When
@@ -25,13 +26,13 @@ def sleep(duration: Duration) -> None:
         raise RuntimeError(
             f"sleep() would block the event loop in node {scope.task.name!r}. Use `await retoma.asleep(...)`."
         )
-    run(sleeping.sleep(scope, when))
+    run(sleeping.sleep(scope, when, sys._getframe(1)))
 
 
 async def asleep(duration: Duration) -> None:
     """`sleep`, for async code."""
     when = When.of(duration, "The duration of asleep()")
-    await arun(sleeping.sleep(current("asleep()"), when))
+    await arun(sleeping.sleep(current("asleep()"), when, sys._getframe(1)))
 
 
 def wait_for(name: str, *, timeout: Duration | None = None, default: Any = UNSET) -> Any:

@@ -26,6 +26,7 @@ from retoma.errors import (
     GraphDrained,
     ResumeError,
     RetomaError,
+    RetomaWarning,
     ThreadBusyError,
     TooManyEventsError,
     UnknownInterruptError,
@@ -229,6 +230,46 @@ def test_tasks_of_an_entrypoint_keep_their_own_sleeps(memory, clock):
         input = None
     assert asyncio.run(served(flow).ainvoke(None, T)) == [3, 1]
     assert (woke, days_ahead(clock)) == ([1, 2], 5)
+
+
+@pytest.mark.parametrize(("seconds", "winner"), [(DAY, "work"), (0.001, "timer")])
+def test_a_race_with_a_sleep_has_the_same_winner_after_a_restart(memory, clock, seconds, winner):
+    winners = []
+
+    @task
+    async def work():
+        await asyncio.sleep(0.2)
+
+    @entrypoint(checkpointer=memory)
+    async def flow(_):
+        timer, working = asyncio.create_task(retoma.asleep(seconds)), work()
+        done, _ = await asyncio.wait([timer, working], return_when=asyncio.FIRST_COMPLETED)
+        timer.cancel()
+        winners.append("timer" if timer in done else "work")
+        await working
+        interrupt("go on?")
+
+    asyncio.run(served(flow).ainvoke(0, T))
+    assert view(memory).due is None
+    clock.advance(2 * DAY)
+    asyncio.run(served(flow).ainvoke(Command(resume=1), T))
+    assert winners == [winner, winner]
+
+
+def test_a_restart_that_sleeps_elsewhere_for_another_length_warns(memory, clock):
+    first = [True]
+
+    def node(state):
+        if first:
+            retoma.sleep(DAY)
+        retoma.sleep(2 * DAY)
+
+    app = chain(node).compile(memory)
+    with pytest.raises(Parked):
+        served(app).invoke(GO, T)
+    first.clear()
+    with pytest.warns(RetomaWarning, match="keeps the earlier wake time"):
+        app.invoke(None, T)
 
 
 @pytest.mark.parametrize("in_effect", [False, True])

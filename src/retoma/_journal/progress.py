@@ -53,7 +53,8 @@ class Wait(NamedTuple):
     event: str | None = None
     default: bytes | None = None
     length: float = 0.0
-    is_over: bool = False  # only of a sleep; the others end in an answer
+    site: str = ""
+    ended: int = 0  # by `Progress.clock`. Only a sleep has one; the others end in an answer
 
 
 @dataclass(slots=True)
@@ -116,7 +117,7 @@ class Progress:
         elif isinstance(record, r.Waiting):
             self._start_wait(record)
         elif isinstance(record, r.Waited) and record.key in self.waits:
-            self.waits[record.key] = self.waits[record.key]._replace(is_over=True)
+            self.waits[record.key] = self.waits[record.key]._replace(ended=self._tick())
         elif isinstance(record, r.Failed):
             self._fail(record)
         elif isinstance(record, r.InputChanged):
@@ -172,7 +173,9 @@ class Progress:
         return self.clock
 
     def _start_wait(self, record: r.Waiting) -> None:
-        self.waits[record.key] = Wait(record.kind, record.until, record.event, record.default, record.length)
+        self.waits[record.key] = Wait(
+            record.kind, record.until, record.event, record.default, record.length, record.site
+        )
         self.has_let_go = False
         if record.value is not None:
             self.questions[record.key] = record.value

@@ -176,6 +176,7 @@ class Waiting(NamedTuple):
     value: bytes | None = None  # what is asked
     default: bytes | None = None
     length: float = 0.0  # of a sleep, as it was given, to know the call again
+    site: str = ""  # and where in the code it was called
 
 
 class Waited(NamedTuple):

@@ -12,13 +12,15 @@ calls that are not there, and keep the order among those that are.
 from __future__ import annotations
 
 import heapq
-from itertools import count
+from itertools import count, takewhile
 
 from retoma._io.drivers import Program, Request
 from retoma._io.requests import Signal, StandAside, running_loop
 from retoma._running.scope import Scope
 
 PATIENCE_SECONDS = 2.0
+PARALLEL_SLEEP = "~~"
+"""What follows its caller's key in the key of a sleep that may race with other calls."""
 
 # Between two results, the code gets a moment to see the first one alone.
 _LONGEST_GAP_SECONDS = 0.02
@@ -35,6 +37,11 @@ class FinishOrder:
         effects = progress.effects_of(scope.key)
         calls = [(key, effect.began, effect.ended) for key, effect in effects.items()]
         calls += [(call.key, call.began, call.ended) for call in progress.subgraphs_of(scope.key)]
+        if progress.waits:
+            sleeps = takewhile(
+                progress.waits.__contains__, (f"{scope.key}{PARALLEL_SLEEP}{n}" for n in count())
+            )
+            calls += [(key, 0, progress.waits[key].ended) for key in sleeps]
         self._starts = {key: began for key, began, _ in calls if began}
         self._ends = {key: ended for key, _, ended in calls if ended}
         # The code may have caught such a failure and gone on, so calls that come later ended sooner.

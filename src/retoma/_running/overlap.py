@@ -31,6 +31,8 @@ class RunningEffect:
         self.ended = Signal()
         self.result: list[Any] = []  # the result, once it has one
         _RUNNING[self._id] = self
+        self._acting = run.acting
+        self._acting.add(self)
 
     def hold(self) -> None:
         """A thread is about to work for it."""
@@ -47,6 +49,7 @@ class RunningEffect:
         with _lock:
             if _RUNNING.get(self._id) is self:
                 del _RUNNING[self._id]
+        self._acting.discard(self)
         self.ended.set()
 
 

@@ -82,6 +82,8 @@ def ask(
                 f"Node {scope.task.name!r} got no {awaited} in time. Give the wait a default=, or catch this."
             )
         return decode(default)
+    if event:  # one that cannot be read is kept, unlike an answer, which a person can give again
+        return decode(stored)
     try:
         return answers.validate(decode(stored), schema)
     except (ValueError, TypeError) as error:

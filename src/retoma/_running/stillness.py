@@ -1,7 +1,7 @@
 """Which of a run's tasks are waiting in place, and the clocks that stand still for them.
 
 A timeout's clock, and that of a subgraph's own budget, stands still while anything inside it waits. The
-run's budget does only while no task is at work beside the one that waits.
+run's budget does only while no task or effect is at work beside the one that waits.
 """
 
 from __future__ import annotations
@@ -9,9 +9,9 @@ from __future__ import annotations
 import time
 from bisect import insort
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from retoma._running.scope import Host, Scope
@@ -44,14 +44,17 @@ class Waiters:
     def __init__(self) -> None:
         self._ends: list[float] = []  # in order
         self._tasks: dict[int, Counter[Host]] = {}  # by the crew that they are of
+        self._effects: Counter[object] = Counter()  # the running effects that have a wait inside
 
     @contextmanager
     def add(self, task: Host, scope: Scope | None, end: float) -> Iterator[None]:
         innermost = scope or task.caller
-        watches = [each.part(Stopwatch) for each in innermost.outwards()] if innermost else []
+        scopes = list(innermost.outwards()) if innermost else []
+        watches = [each.part(Stopwatch) for each in scopes]
+        effects = [each.running_effect for each in scopes if each.running_effect]
         with task.run.lock:
             insort(self._ends, end)
-            self._count(task, +1)
+            self._count(task, effects, +1)
             for watch in watches:
                 watch.stop()
         try:
@@ -61,26 +64,35 @@ class Waiters:
                 innermost.heartbeat()  # an idle timeout starts again
             with task.run.lock:
                 self._ends.remove(end)
-                self._count(task, -1)
+                self._count(task, effects, -1)
                 for watch in watches:
                     watch.go_on()
 
     def all_wait(self, task: Host) -> bool:
-        """Whether every task that runs beside this one, or beside one that called it, is waiting."""
+        """Whether every running effect waits, and every task beside this one or beside its callers."""
         with task.run.lock:
+            if len(task.run.acting) > len(self._effects):
+                return False
             return all(len(each.crew) <= len(self._tasks[id(each.crew)]) for each in with_callers(task))
 
     def first_end(self) -> float:
         return self._ends[0]
 
-    def _count(self, task: Host, change: int) -> None:
+    def _count(self, task: Host, effects: Sequence[object], change: int) -> None:
+        for effect in effects:
+            _add(self._effects, effect, change)
         for each in with_callers(task):
             waits = self._tasks.setdefault(id(each.crew), Counter())
-            waits[each] += change
-            if not waits[each]:
-                del waits[each]
+            _add(waits, each, change)
             if not waits:
                 del self._tasks[id(each.crew)]
+
+
+def _add(counts: Counter[Any], item: object, change: int) -> None:
+    """So that its length is the number of those that are counted."""
+    counts[item] += change
+    if not counts[item]:
+        del counts[item]
 
 
 def with_callers(task: Host) -> Iterator[Host]:

@@ -15,6 +15,8 @@ from retoma._common import clock
 from retoma._io.drivers import Program
 from retoma._io.requests import Sleep
 from retoma._journal.backend import Moment
+from retoma._journal.records import Waited
+from retoma._running import budgets
 from retoma._running.pacing import Turn
 from retoma._running.run import NAP_SECONDS
 from retoma._running.scope import Host, Scope
@@ -57,20 +59,22 @@ def wait(task: Host, scope: Scope | None, seconds: float, until: float | None = 
     def time_left() -> float:
         return seconds - began.age() - (clock.skipped() - skipped)
 
+    all_wait = True
     with run.waiters.add(task, scope, end):
         while (left := time_left()) > 0:
             _check_still_wanted(task, scope)
             since = time.time()
             yield Sleep(min(left, _FIRST_NAP if skipper else _LONGEST_NAP, max(began.age(), _FIRST_NAP)))
-            all_wait = run.waiters.all_wait(task)
+            all_waited, all_wait = all_wait, run.waiters.all_wait(task)
             _excuse(task, since, whole_run=all_wait)
 
+            is_quiet = all_waited and all_wait  # code gets a nap's time to act on work that has just ended
             left = time_left()
             sooner = end - run.waiters.first_end()  # how much sooner than this one the run's next wait ends
             is_failing = any(each.step_has_failed for each in with_callers(task))
-            if (all_wait and run.parks(left - sooner)) or (is_failing and left > _BESIDE_A_FAILURE):
+            if (is_quiet and run.parks(left - sooner)) or (is_failing and left > _BESIDE_A_FAILURE):
                 _park(scope, until or (yield from run.now()) + left)
-            if skipper and all_wait and not sooner and left > 0:
+            if skipper and is_quiet and not sooner and left > 0:
                 skipper.advance(left)
 
 
@@ -91,6 +95,8 @@ def take_turn(task: Host, scope: Scope | None, limit: RateLimit) -> Program[None
             yield Sleep(min(left, NAP_SECONDS))
             left = yield from turn.ask()
             _excuse(task, since, whole_run=task.run.waiters.all_wait(task))
+    if budgets.limits(task.budgets, "seconds"):  # so that a resume does not count that time either
+        task.run.note(Waited(*task.place, None, task.run.take_excused()), task.progress)
 
 
 def _check_still_wanted(task: Host, scope: Scope | None) -> None:

@@ -74,7 +74,7 @@ def wakes_at(task: StoredTask) -> float | None:
 
 def is_sleeping(progress: Progress, wait: Wait) -> bool:
     """Whether a task is in this sleep. It may have left one behind, unfinished, before its latest pause."""
-    if wait.kind != WaitKind.SLEEP or wait.is_over or wait.until is None:
+    if wait.kind != WaitKind.SLEEP or wait.ended or wait.until is None:
         return False
     return not progress.has_let_go or (progress.wakes_at is not None and wait.until >= progress.wakes_at)
 
