@@ -5,6 +5,7 @@ Only the public API, the command line and HTTP are used, so these tests hold wha
 """
 
 from collections import Counter
+from copy import deepcopy
 
 import pytest
 from fixtures.format_1_graphs import VALUES
@@ -18,6 +19,7 @@ from support.temporal import PATIENCE, Temporal, Workers
 from retoma import open_checkpointer
 from retoma.cache.sqlite import SqliteCache
 from retoma.temporal import Fleet
+from retoma.types import Migration
 
 
 @pytest.fixture(autouse=True)
@@ -89,6 +91,24 @@ def test_a_thread_opens_as_it_was_and_finishes_with_nothing_repeated(
     assert app.get_state(views.config_of(name)).next == ()
     old_past = before["history"][1:]
     assert views.history(app, name)[::-1][: len(old_past)] == old_past[::-1]
+
+
+def test_its_threads_are_version_1_and_can_be_migrated(tmp_path, monkeypatch):
+    frozen = data.expected("sqlite")
+    with open_checkpointer(data.restore("sqlite", tmp_path)) as saver:
+        for name, thread in THREADS.items():
+            monkeypatch.setenv(world.LEDGER, str(tmp_path / f"{name}.ledger"))
+            app = thread.graph(saver)
+            migration = Migration(deepcopy, sends=dict.fromkeys(app.nodes, deepcopy))
+            app = app.with_version(2, migrations={1: migration})
+            outcomes = []
+            for run in thread.finish:
+                monkeypatch.setenv(world.FAULT, run.fault)
+                outcomes.append(perform(run, app, views.config_of(name), use_asyncio=thread.only_async))
+            assert outcomes == frozen["threads"][name]["outcomes"], name
+            assert Counter(world.names()) == Counter(thread.remaining), name
+            sources = [made.metadata["source"] for made in app.get_state_history(views.config_of(name))]
+            assert sources.count("migration") == bool(thread.finish), name
 
 
 def test_values_come_back_exactly_and_an_old_checkpoint_can_be_run_again(db):

@@ -3,7 +3,7 @@
 import random
 
 import pytest
-from support.driving import config
+from support.driving import Blocking, config
 from support.killing import trials
 from support.random_graphs import Calls, random_graph
 
@@ -14,7 +14,7 @@ from retoma._journal.reader import Reader
 from retoma._journal.records import ROOT, Done, EffectFinished, Step
 from retoma._journal.rows import unpack
 from retoma.checkpoint.memory import InMemorySaver
-from retoma.types import Command
+from retoma.types import Command, Migration
 
 MOST_STOPS = 200 if trials(0) else 40  # in a longer journal, a sample
 
@@ -90,6 +90,24 @@ def test_a_run_stopped_after_any_record_ends_the_same(seed, drive, record_proper
         ended = recorded(saver)[0]
         assert set(calls.tasks) <= ended and len(ended) == len(all_tasks), until
         assert story(app) == steps, until
+
+
+@pytest.mark.parametrize("seed", trials(3))
+def test_a_migration_after_any_record_carries_all_pending_work_over(seed):
+    drive, calls, whole = Blocking(), Calls(), InMemorySaver()
+    graph = random_graph(seed, calls)
+    expected = finish(drive, graph.compile(whole), config())
+    all_effects, last = recorded(whole)[1], whole._backend.thread("t").seq
+    there = Migration(lambda state: {"all": state}, sends={"worker": lambda arg: [arg]})
+    back = Migration(lambda state: state["all"], sends={"worker": lambda arg: arg[0]})
+    for until in random.Random(seed).sample(range(1, last + 1), min(last, MOST_STOPS // 4)):
+        saver = cut(whole, until)
+        tasks, effects = recorded(saver)
+        calls.tasks, calls.effects = [], []
+        app = graph.compile(saver, version=3, migrations={1: there, 2: back})
+        assert finish(drive, app, config()) == expected, until
+        assert not tasks & set(calls.tasks), until
+        assert len(calls.effects) == all_effects - effects, until
 
 
 @pytest.mark.parametrize("seed", trials(5))
