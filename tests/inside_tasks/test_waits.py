@@ -402,6 +402,15 @@ def test_an_answer_in_time_wins(drive, memory, clock):
     assert drive.invoke(app, Command(resume="yes"), T) == {"out": "yes"}
 
 
+@pytest.mark.parametrize("saver", ["postgres"], indirect=True)
+def test_a_machine_whose_clock_is_wrong_goes_by_the_databases(saver, monkeypatch):
+    app, real = chain(approval).compile(saver), time.time
+    app.invoke(GO, T)
+    monkeypatch.setattr(time, "time", lambda: real() + 2 * DAY)
+    assert "__interrupt__" in app.invoke(None, T)
+    assert app.invoke(Command(resume="yes"), T) == {"out": "yes"}
+
+
 def test_an_answer_that_was_accepted_in_time_wins(drive, memory, clock):
     app = chain(approval).compile(memory)
     drive.invoke(app, GO, T)
