@@ -85,6 +85,19 @@ def test_commands_refuse_a_wrong_key_in_a_line(tmp_path, keys):
             assert "Traceback" not in said
 
 
+def test_a_new_run_on_a_thread_whose_key_was_dropped_fails_and_does_not_hang(tmp_path, keys):
+    db = str(tmp_path / "runs.db")
+    keys(OLD)
+    begin(db, "old")
+    keys(NEW, OLD)
+    begin(db, "new")
+    keys(NEW)
+    with Server(tmp_path, TARGET, db=db) as server:
+        answer = server.http.post("/threads/old/runs/wait", json={"assistant_id": "graph", "input": INPUT})
+        assert "another key" in answer.text
+        assert "another key" in server.http.get("/threads/old/state").json()["detail"]
+
+
 def test_the_key_of_a_graphs_own_saver_is_kept_by_the_command_line(tmp_path):
     with Cli(tmp_path) as cli:
         cli.write("flow.py", PROGRAM)

@@ -9,6 +9,7 @@ import httpx
 import pytest
 from fixtures.release_c3f7662.services import receiver
 from support import postgres
+from support.databases import contents
 from support.serving import Server, until
 
 import retoma
@@ -64,7 +65,8 @@ def test_a_question_is_answered_although_the_server_that_asked_it_has_not_ended_
 
 def test_the_run_of_a_thread_that_was_deleted_after_a_kill_is_not_made_again(tmp_path, served, db):
     with Server(tmp_path, *served("gated"), db=db) as server:
-        run = server.begin("gated", "t")
+        server.client.threads.create(thread_id="t", metadata={"title": "private"})
+        run = server.begin("gated", "t", metadata={"note": "private"})
         server.wait_until_held("t")
         server.kill()
 
@@ -78,6 +80,7 @@ def test_the_run_of_a_thread_that_was_deleted_after_a_kill_is_not_made_again(tmp
         server.start()
         assert "was deleted" in server.client.runs.join("t", run)["__error__"]["message"]
         assert server.marks("t") == ["a", "b", "wait"]
+        assert "private" not in repr(contents(server.db))
 
 
 def test_runs_beyond_the_concurrency_wait_and_begin_in_order(tmp_path, served):

@@ -25,7 +25,7 @@ from retoma._runs.remote import RemoteDispatcher
 from retoma._runs.request import Secrets, WorkRequest
 from retoma._runs.submitting import Closed, Job
 from retoma._runs.turn import Turn
-from retoma.errors import RetomaError
+from retoma.errors import EncryptionKeyError, RetomaError
 from retoma.retry._describe import describe
 
 logger = logging.getLogger("retoma.server")
@@ -84,7 +84,9 @@ class Carrier:
             if live.run.active and not self._stopping:
                 await self._take_turn(input, fold or Fold(live.run.thread, ""))
         except Exception as error:
-            if isinstance(error, DispatchError) or outcomes.is_passing(error):
+            # A run that has begun is kept for a server that has its key. A new one's client is told.
+            is_refused = accepted and isinstance(error, EncryptionKeyError)
+            if not is_refused and (isinstance(error, DispatchError) or outcomes.is_passing(error)):
                 raise
             live.run = await off_loop(self._site.admission.fail, live.run, error)
 

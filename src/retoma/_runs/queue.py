@@ -170,6 +170,8 @@ class Queue:
         def work(execute: Execute) -> bool:
             threads.mark_if_used(execute, run.thread)
             ended = _update(execute, self._keys, run)
+            if ended and run.error:
+                _empty_if_deleted(execute, self._keys, run)
             if ended and notice:
                 row = [run.id, self._keys.seal(NOTICES, "body", json.dumps(notice), run.id), run.updated]
                 execute("INSERT INTO retoma_server_notices VALUES (?, ?, 0, ?)", row)
@@ -238,6 +240,20 @@ def _update(execute: Execute, keys: Keys, run: QueuedRun) -> bool:
     return bool(
         execute(f"UPDATE retoma_server_runs SET {change} WHERE id = ? AND {ACTIVE} RETURNING 1", args)
     )
+
+
+def _empty_if_deleted(execute: Execute, keys: Keys, run: QueuedRun) -> None:
+    """A run whose thread was deleted under it stays, to tell its client so, and keeps nothing else."""
+    exists = "SELECT 1 FROM retoma_threads WHERE id = ? AND salt = ?"
+    if run.job is None or execute(exists, [run.thread, run.job.salt]):
+        return
+    bare = _settings_of(run._replace(request=WorkRequest(run.thread, None)))
+    settings = _sealed(keys, run, "settings", bare)
+    execute("UPDATE retoma_server_runs SET settings = ? WHERE id = ?", [settings, run.id])
+    if (
+        _latest_id(execute, run.thread) == run.id
+    ):  # otherwise the id has a new thread, and that is its metadata
+        threads.clear_metadata(execute, run.thread)
 
 
 def _latest_id(execute: Execute, thread_id: str) -> str:

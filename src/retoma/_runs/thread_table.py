@@ -214,6 +214,11 @@ def merge_metadata(execute: Execute, keys: Keys, thread_id: str, more: Mapping[s
             execute("INSERT INTO retoma_server_tags VALUES (?, ?)", [_tag(name, value), thread_id])
 
 
+def clear_metadata(execute: Execute, thread_id: str) -> None:
+    execute("UPDATE retoma_server_threads SET metadata = '' WHERE id = ?", [thread_id])
+    execute("DELETE FROM retoma_server_tags WHERE thread = ?", [thread_id])
+
+
 def mark_if_used(execute: Execute, thread_id: str) -> None:
     used = "EXISTS (SELECT 1 FROM retoma_threads WHERE id = ? AND seq > 0)"
     execute(f"UPDATE retoma_server_threads SET blank = 0 WHERE id = ? AND {used}", [thread_id] * 2)
