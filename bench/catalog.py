@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from bench import crowd, encryption, growth, limits, peers, postgres, workloads
+from bench import crowd, encryption, growth, limits, peers, postgres, sleepers, workloads
 from bench.trial import Measurement
 
 
@@ -161,9 +161,18 @@ def shared_limit(name: str, where: str, measurement: Measurement, needs: tuple[s
     return Workload(name, about, 1, (allowed, ours))
 
 
+def sleeping(name: str, *, size: int) -> Workload:
+    """A workload whose sleeping threads must cost a server next to nothing, and be woken on time."""
+    allowed = Side(ALLOWED, sleepers.allowed, size, sleepers.NEEDS)
+    bounds = dict.fromkeys(sleepers.ALLOWED, 1.0)
+    ours = Side("retoma", sleepers.on_a_server, size, sleepers.NEEDS, at_most=bounds)
+    return Workload(name, f"{size:,} threads asleep under an idle server, on SQLite", 1, (allowed, ours))
+
+
 _LIMITS = (
     shared_limit("limit_sqlite", "SQLite", limits.on_sqlite),
     shared_limit("limit_postgres", "Postgres", limits.on_postgres, postgres.NEEDS),
+    sleeping("sleepers", size=100_000),
 )
 
 

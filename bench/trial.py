@@ -43,6 +43,9 @@ UNITS = {
     "live allocations": "",
     "most calls in 1 s": "",
     "time for each call": "s",
+    "added memory": "B",
+    "added % of a core": "",
+    "latest wake-up": "s",
 }
 
 

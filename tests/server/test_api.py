@@ -360,7 +360,7 @@ def test_anything_else_is_clearly_not_supported(sqlite_server, name):
         lambda: client.threads.get_state(name, select=["values"]),
         lambda: client.assistants.search(select=["nmae"]),
         lambda: client.threads.search(values={"a": 1}),
-        lambda: client.runs.create(None, "plain", input={}, after_seconds=5),
+        lambda: client.runs.create(None, "plain", input={}, on_completion="delete"),
         lambda: client.runs.create(None, "plain", input={}, multitask_strategy="rollback"),
         lambda: client.runs.create(None, "plain", input={}, stream_mode="events"),
         lambda: client.runs.cancel(name, name, action="rollback"),

@@ -159,11 +159,11 @@ def test_a_back_off_lets_go_only_when_nothing_is_lost_by_it(place):
     playing.start()
     until(is_retrying, "the first failure")
     if place in ("unjournaled subgraph", "beside work"):
-        turn.watch()
-        assert not turn.control.drain_requested
+        playing.join(0.2)
+        assert not waits
         release.set()
     if place == "unjournaled subgraph":
         turn.control.request_drain()
-    until(lambda: turn.watch() or waits, "the turn to end")
+    until(lambda: waits, "the turn to end")
     assert (waits[0] > 10) == (place != "unjournaled subgraph")
     assert read(saver._backend, "t").inbox.open

@@ -194,6 +194,10 @@ class Task:
         return self.graph.at_work
 
     @property
+    def keeps_steps(self) -> bool:
+        return self.graph.frame is not None
+
+    @property
     def step_has_failed(self) -> bool:
         return self.graph.has_failed
 

@@ -51,6 +51,10 @@ class Events(ABC):
         """How many were ever sent."""
 
     @abstractmethod
+    def counts(self) -> dict[str, int]:
+        """The same for every thread that has been sent any."""
+
+    @abstractmethod
     def names(self, thread_id: str) -> Sequence[str]: ...
 
     @abstractmethod

@@ -80,6 +80,10 @@ class Host(Protocol):
         """The tasks of its step that are running now. One that is alone is not in it."""
 
     @property
+    def keeps_steps(self) -> bool:
+        """Whether its graph has checkpoints, so that a restart goes on from this task."""
+
+    @property
     def step_has_failed(self) -> bool: ...
     @property
     def managed(self) -> Collection[str]:

@@ -40,7 +40,8 @@ class Parked(GraphDrained):
 def back_off(task: Host, scope: Scope | None, due: float) -> Program[None]:
     """Wait for the next attempt, which is `due` by this machine's clock."""
     left = due - clock.local_now()
-    if task.run.parks(left) or clock.skipping():
+    # Nobody asked for this wait, so it must not cost the finished steps of a subgraph that keeps none.
+    if (task.run.parks(left) and task.keeps_steps) or clock.skipping():
         return wait(task, scope, left)
     return task.run.sleep_until(due)
 

@@ -10,10 +10,13 @@ submitting   writing a request to the journal, and what is a repeat
 turn         one go at a run
 crashes      what becomes of a run whose process keeps dying
 outcomes     how a run ended
+waiting      what a dispatcher makes of a thread that waits, and cancelling a wait
+waker        continuing paused threads when their time or their event comes; `alarms` says which to look at
 
 The local dispatcher, which is a server's:
 
 queue        the runs that it has accepted, and the notices that it owes; `tables` has their schema
+shelf        those that have long to wait: scheduled, asleep, or behind one that sleeps
 admission    whether a thread can take a run, and copying how one ended to its row
 local        which runs to begin, and taking over from a dead server
 carrier      seeing one run through
@@ -22,5 +25,5 @@ live         a run that this process is seeing through
 The dispatcher of a fleet. It refuses a busy thread, so its runs go straight to the journal:
 
 remote       submitting, waiting and cancelling, through Temporal
-worker       when a worker lets go of a run, and when it keeps one apart
+worker       when a worker keeps a run apart, and when it gives up
 """

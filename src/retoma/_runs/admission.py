@@ -15,7 +15,7 @@ from retoma._journal.backend import Backend
 from retoma._journal.fold import Fold
 from retoma._journal.reader import Reader
 from retoma._journal.records import Begin
-from retoma._runs import outcomes, submitting
+from retoma._runs import outcomes, submitting, waiting
 from retoma._runs.outcomes import EndedRun, Gone
 from retoma._runs.queue import Json, Queue, QueuedRun, RunStatus
 from retoma._runs.request import WorkRequest
@@ -74,27 +74,37 @@ class Admission:
                 raise NoSuchThread(request.thread_id)
             waits = bool(head and head.is_busy and request.when_busy == "enqueue" and request.fresh)
             if head and not waits:
-                self.check_free(head, is_approval=not request.fresh)
+                self._check_free_for(request, head)
             completed, fold = self._completed(request)
             if self.on_fleet and completed.local_only:
                 raise NeedsServer(listed(completed.local_only))
             stored, created = replace(completed, input=None, secrets=None), now()
-            status = RunStatus.RUNNING if has_room and not waits else RunStatus.PENDING
+            begins = has_room and not (waits or request.after_seconds)
+            status = RunStatus.RUNNING if begins else RunStatus.PENDING
             run = QueuedRun(
                 request.key, request.graph, stored, created, created, status, notify=self.notifies
             )
-            if self.queue.add(run, completed.input, self.server, follows=None if waits else latest):
+            due = self.backend.now() + request.after_seconds if request.after_seconds else None
+            if self.queue.add(run, completed.input, self.server, follows=None if waits else latest, due=due):
                 return Accepted(run, completed.input, fold)
+
+    def _check_free_for(self, request: WorkRequest, head: Head) -> None:
+        try:
+            self.check_free(head, is_approval=not request.fresh)
+        except ThreadBusyError:
+            if request.answering and (fold := submitting.read(self.backend, head.id)):
+                submitting.refuse_if_late(fold, request, self.backend.now())
+            raise
 
     def check_free(self, head: Head, *, is_approval: bool = False) -> None:
         if not head.is_busy:
             return
-        runs = self.queue.open_on(head.id)
+        first = self.queue.first_on(head.id)
         # Whoever has seen the journal's question may answer it, although the row does not say so yet.
-        if runs and not self._has_ended(runs[0]):
-            raise _busy(head.id, runs[0], is_approval)
+        if first and not self._has_ended(first):
+            raise _busy(head.id, first, is_approval)
         if (again := self.threads.get(head.id)) and again.is_busy:
-            raise _busy(head.id, next(iter(self.queue.open_on(head.id)), None), is_approval)
+            raise _busy(head.id, self.queue.first_on(head.id), is_approval)
 
     def _has_ended(self, run: QueuedRun) -> bool:
         return run.status == RunStatus.RUNNING and not self.catch_up(run)[0].active
@@ -153,7 +163,10 @@ class Admission:
         fold = reader.fold_until()
         if not request.checkpoint_id or reader.view(request.checkpoint_id).is_head:
             if request.answering:
-                request = replace(request, input=submitting.addressed(fold, request.input, may_repeat=False))
+                answer = submitting.addressed(fold, request.input, may_repeat=False, now=self.backend.now())
+                request = replace(request, input=answer)
+            elif request.wakes:
+                waiting.check_still_waits(fold, request.wakes)
             elif request.input is None and submitting.is_finished(fold):
                 raise ResumeError(
                     f"Thread {thread_id!r} has finished, so there was nothing to continue. "
@@ -169,6 +182,8 @@ class Admission:
             last and last.job and last.graph == request.graph and _has_same_input(reader, fold, last.job)
         ):
             return request
+        if request.wakes:  # nobody has had the chance to give these again
+            names += ["interrupt_before", "interrupt_after", "metadata"]
         lost = [place for place in last.request.withheld if place.partition(".")[0] in names]
         inherited = {name: getattr(last.request, name) for name in names}
         return replace(request, **inherited, withheld=[*lost, *request.withheld])

@@ -1,4 +1,4 @@
-"""Seeing one of a server's runs through: turn after turn, here or on a fleet, until it has ended."""
+"""Seeing one of a server's runs through: turn after turn, here or on a fleet, until it ends or sleeps."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from retoma._engine.options import merge_configs
 from retoma._io.drivers import arun
 from retoma._journal.backend import Backend
 from retoma._journal.fold import Fold
-from retoma._runs import crashes, outcomes, submitting
+from retoma._runs import crashes, outcomes, submitting, waiting
 from retoma._runs.admission import Accepted, Admission
 from retoma._runs.graphs import Served, labels_of
 from retoma._runs.live import Encode, Feed, Live, off_loop
@@ -23,6 +23,7 @@ from retoma._runs.outcomes import DispatchError
 from retoma._runs.queue import Queue, QueuedRun, RunStatus
 from retoma._runs.remote import RemoteDispatcher
 from retoma._runs.request import Secrets, WorkRequest
+from retoma._runs.shelf import Shelf
 from retoma._runs.submitting import Closed, Job
 from retoma._runs.turn import Turn
 from retoma.errors import EncryptionKeyError, RetomaError
@@ -47,6 +48,7 @@ class Site(NamedTuple):
 
     backend: Backend
     queue: Queue
+    shelf: Shelf
     admission: Admission
     graphs: Mapping[str, Served]
     workers: Workers | None
@@ -55,8 +57,10 @@ class Site(NamedTuple):
 
 class Carrier:
     def __init__(self, site: Site, run: QueuedRun, secrets: Secrets | None, deaths: int) -> None:
-        self._site, self._secrets, self._deaths = site, secrets, deaths
+        self._site, self.secrets, self._deaths = site, secrets, deaths
         self.live = Live(run)
+        self.is_shelved = False
+        """Whether the run has gone to sleep on the shelf, where it needs no carrier."""
         self._stopping = False
 
     def drain(self) -> None:
@@ -67,7 +71,7 @@ class Carrier:
     async def carry(self, accepted: Accepted | None) -> None:
         """A run that was `accepted` just now is not in the journal, so its first turn has nothing to read."""
         live, said = self.live, None
-        while live.run.active and not self._stopping:
+        while live.run.active and not (self._stopping or self.is_shelved):
             first, accepted = accepted, None
             try:
                 await self._advance(first)
@@ -101,7 +105,7 @@ class Carrier:
         return Accepted(run, queue.input_of(run.id), fold)
 
     async def _take_turn(self, input: Any, fold: Fold) -> None:
-        run = self.live.run
+        run, backend = self.live.run, self._site.backend
         # One that was accepted without --temporal may need what only this process can give.
         workers = None if run.request.local_only else self._site.workers
         work = run.job or _for_journal(run, input, workers)
@@ -109,8 +113,12 @@ class Carrier:
             await self._cancel(workers)
         elif isinstance(work, WorkRequest) and work.continues and (other := Job.of(fold)):
             await self._follow(other)  # what there is to continue is a submission that a worker has left open
+        elif isinstance(work, Job) and (until := await off_loop(waiting.sleeps_until, backend, fold)):
+            self.is_shelved = await off_loop(
+                self._site.shelf.put_to_sleep, run.id, work, fold.seq, until, has_secrets=bool(self.secrets)
+            )
         elif refusal := crashes.ON_A_SERVER.refusal(fold, self._deaths):
-            await arun(submitting.close(self._site.backend, work, Closed.FAILED, describe(refusal)))
+            await arun(submitting.close(backend, work, Closed.FAILED, describe(refusal)))
         elif workers:
             await self._attempt(self._on_fleet(workers.dispatcher, work, fold))
         else:
@@ -119,6 +127,8 @@ class Carrier:
     async def _cancel(self, workers: Workers | None) -> None:
         run = self.live.run
         if run.job is None:
+            if run.request.wakes:  # otherwise the thread would go on saying that it will be woken
+                await arun(waiting.end_wait(self._site.backend, run.thread))
             self.live.run = await off_loop(self._site.admission.end, run, None)
         elif workers:
             with suppress(TimeoutError):
@@ -132,7 +142,7 @@ class Carrier:
         else:
             work = (await arun(fleet.submit(work))).job
             await self._follow(work)
-        await arun(fleet.wait(work))
+        await arun(fleet.wait_while_awake(work))
 
     async def _follow(self, job: Job) -> None:
         """Make a submission this run's. The row must say so, since it may be under another key."""
@@ -142,10 +152,10 @@ class Carrier:
     async def _here(self, work: Job | WorkRequest, fold: Fold) -> None:
         live, site = self.live, self._site
         run = live.run
-        if self._secrets is None:
+        if self.secrets is None:
             warn_of_lost(run.id, run.request.withheld)
         # Nothing is awaited between the check for a drain and here, so no drain can miss the turn.
-        live.turn = turn = Turn(site.backend, site.graphs[run.graph].graph, work, self._secrets)
+        live.turn = turn = Turn(site.backend, site.graphs[run.graph].graph, work, self.secrets)
         feed = Feed(live, site.encoder(run.request))
         await self._attempt(arun(turn.play(fold, is_async=True, stream=feed)))
         if ended := turn.ended():
@@ -171,6 +181,7 @@ def _for_journal(run: QueuedRun, input: Any, workers: Workers | None) -> WorkReq
         task_queue=workers.task_queue if workers else None,
         config=merge_configs({"metadata": request.metadata}, request.config, {"metadata": labels}),
         restart=True,
+        in_time=True,
     )
 
 

@@ -6,7 +6,7 @@ two servers both take a run for theirs, the thread's lease and the run's key in 
 
 A run that finds its thread free and its server with room begins as it is accepted. The others wait for a
 loop, which looks at the queue when one of them may be able to begin, and once a second for what other servers
-did.
+did. The same loop takes runs off the shelf as they fall due, as many as there is room for.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 from uuid import uuid4
 
@@ -24,8 +25,9 @@ from retoma._common.secrets import redact
 from retoma._db.sqlite import MEMORY
 from retoma._io.drivers import arun
 from retoma._journal.log import Log
-from retoma._runs import crashes, outcomes, submitting, tables
+from retoma._runs import crashes, outcomes, submitting, tables, waiting
 from retoma._runs.admission import Accepted, Admission, WriteNotice, deleted
+from retoma._runs.alarms import Alarms
 from retoma._runs.carrier import Carrier, Site, Workers, warn_of_lost
 from retoma._runs.crashes import ON_A_SERVER, SUSPECT_AFTER
 from retoma._runs.graphs import Served
@@ -33,8 +35,10 @@ from retoma._runs.live import Encode, Live, off_loop, within
 from retoma._runs.outcomes import EndedRun, Gone
 from retoma._runs.queue import Entry, Queue, QueuedRun, RunStatus
 from retoma._runs.request import Secrets, WorkRequest
+from retoma._runs.shelf import Shelf
 from retoma._runs.submitting import Closed, Job
 from retoma._runs.thread_table import ThreadTable
+from retoma._runs.waker import Waker, served_as, started_from
 from retoma._threads.status import Status
 from retoma._threads.views import status_of
 from retoma.checkpoint._inside import backend_of
@@ -47,6 +51,7 @@ logger = logging.getLogger("retoma.server")
 
 _SERVER_PREFIX = "retoma:server:"
 _TICK = 1.0  # seconds between looks at what other servers have done
+_GLANCE = 0.25  # seconds between looks at what has fallen due
 _LINGER = 30.0  # seconds for which an ended run's chunks can still be fetched
 _FIRST_PROBATION = 2.0  # seconds; it doubles with each further death
 
@@ -85,27 +90,34 @@ class LocalDispatcher:
         self._database = backend.database.beside(tables.SCHEMA, read_only=not graphs)
         self.threads = ThreadTable(self._database, backend)
         self.queue = Queue(self._database)
+        self._shelf = Shelf(self._database, backend.now, self._id, list(graphs))
         self.admission = Admission(
             backend, self.threads, self.queue, self._id, notice, notifies=notifies, on_fleet=bool(workers)
         )
-        self._site = Site(backend, self.queue, self.admission, graphs, workers, encoder)
+        self._site = Site(backend, self.queue, self._shelf, self.admission, graphs, workers, encoder)
         self.stopping = False
         self.run_ended = asyncio.Event()
 
         # This server's runs by id, in the order in which they pass through these:
         self._admitting: dict[str, bool] = {}  # whether room is kept for it
-        self._waiting: dict[str, Secrets | None] = {}
+        self._waiting: set[str] = set()
         self._suspects: list[_Suspect] = []
         self._carriers: dict[str, tuple[Carrier, asyncio.Task[None]]] = {}
         self._lingering: dict[str, Live] = {}
+        self._secrets: dict[str, Secrets] = {}  # of those that wait, in hand or on the shelf
+        self._is_behind = False  # more runs may be due than there was room for
         self._wake = asyncio.Event()
-        self._loop: asyncio.Task[None] | None = None
+        self._loops: list[asyncio.Task[None]] = []
+        self._alarms = Alarms(backend, read_only=not graphs)
 
     async def start(self) -> None:
         await self._drop_dead_leases()
         await arun(self._lease.open())
         self._suspects = await off_loop(self._take_over)
-        self._loop = asyncio.create_task(self._keep_dispatching())
+        self._loops = [
+            asyncio.create_task(self._keep_dispatching()),
+            asyncio.create_task(self._keep_waking()),
+        ]
         for request in await off_loop(self._crashed_threads):
             with suppress(ThreadBusyError, ResumeError):  # someone else was quicker
                 await self.accept(request)
@@ -113,23 +125,28 @@ class LocalDispatcher:
 
     async def drain(self) -> None:
         """Let the tasks in flight finish. Their runs stay in the queue, for the next server."""
-        assert self._loop is not None
         self.stopping = True
-        self._loop.cancel()
+        for loop in self._loops:
+            loop.cancel()
         for carrier, _ in self._carriers.values():
             carrier.drain()
-        await asyncio.wait([self._loop, *(task for _, task in self._carriers.values())])
+        await asyncio.wait([*self._loops, *(task for _, task in self._carriers.values())])
         await arun(self._lease.close(keep=False))
 
     def close(self) -> None:
+        self._alarms.close()
         self._database.close()
 
     # What a server asks
 
     async def accept(self, request: WorkRequest) -> QueuedRun:
         """Once this returns, the run is in the database."""
-        run_id = str(uuid4())
-        has_room = self._room() > len(self._waiting) and not (self._suspects or self.stopping)
+        has_room = self._room() > len(self._waiting) and not (
+            self._suspects or self._is_behind or self.stopping
+        )
+        return await self._admit(request, str(uuid4()), has_room)
+
+    async def _admit(self, request: WorkRequest, run_id: str, has_room: bool) -> QueuedRun:
         self._admitting[run_id] = has_room
         try:
             accepted = await off_loop(self.admission.admit, replace(request, key=run_id), has_room)
@@ -139,20 +156,21 @@ class LocalDispatcher:
         run = accepted.run
         if request.secrets:  # otherwise its turn says so
             warn_of_lost(run_id, [place for place in run.request.withheld if place not in request.withheld])
-        self._waiting[run_id] = request.secrets
+            self._secrets[run_id] = request.secrets
         if run.status == RunStatus.RUNNING and not (self._suspects or self.stopping):
             self._launch(run, accepted=accepted)
-        else:
+        elif not request.after_seconds:
+            self._waiting.add(run_id)
             self._wake.set()
         return run
 
     async def cancel(self, runs: Sequence[QueuedRun]) -> None:
         """Whichever server has them stops them."""
-        await off_loop(self.queue.cancel, [run.id for run in runs])
+        await off_loop(self.queue.cancel, [run.id for run in runs], self._id)
         self._wake.set()
 
     async def cancel_submitted(self, thread_id: str) -> bool:
-        """Cancel a run that came from a fleet's client, and has no row. False if there is none."""
+        """Cancel a run that has no row, because it came from a fleet's client. False if there is none."""
         if (job := Job.of(await off_loop(submitting.read, self._backend, thread_id))) is None:
             return False
         if workers := self._site.workers:
@@ -161,13 +179,18 @@ class LocalDispatcher:
             await arun(submitting.close(self._backend, job, Closed.CANCELLED))
         return True
 
+    async def end_wait(self, thread_id: str) -> bool:
+        """Cancel a pause that a time or an event would end. False if the thread is in none."""
+        return await arun(waiting.end_wait(self._backend, thread_id))
+
     async def watch(self, run: QueuedRun) -> AsyncIterator[tuple[QueuedRun, Live | None]]:
         """The run, whenever it may have moved on. The last time, it has ended."""
         live, nap = None, 0.005
         while True:
             if live is None or live.run.active:  # one that has ended is kept, for its outcome
                 live = self._live(run.id)
-            if live:
+            is_current = live is not None and (run.id in self._carriers or not live.run.active)
+            if live and is_current:
                 bell, run = live.bell, live.run
             else:
                 stored = await off_loop(self.queue.get, run.id)
@@ -176,7 +199,7 @@ class LocalDispatcher:
             if not run.active:
                 return
             nap = min(nap * 1.5, 0.25)
-            rings = live and not self._site.workers  # otherwise only the database tells
+            rings = is_current and not self._site.workers  # otherwise only the database tells
             await within(_TICK if rings else nap, bell.wait())
 
     def _live(self, run_id: str) -> Live | None:
@@ -207,69 +230,108 @@ class LocalDispatcher:
             return run.job
         return Job.of(submitting.read(self._backend, run.thread), run.id)
 
+    # Waking paused threads
+
+    async def _keep_waking(self) -> None:
+        ways = {
+            owner: partial(self._wake_thread, served.name)
+            for served in self._graphs.values()
+            for owner in (served_as(served.name), started_from(served.target))
+        }
+        await Waker(self._backend, self._alarms, ways).keep_waking()
+
+    async def _wake_thread(self, graph: str, request: WorkRequest) -> None:
+        """Its key is the run's id, so two servers that wake a thread at once add one row."""
+        assert request.key is not None
+        while self._room() <= 0 and len(self._waiting) >= self._concurrency:  # the rest keep their alarms
+            await asyncio.sleep(_GLANCE)
+        await self._admit(replace(request, graph=graph), request.key, has_room=False)
+
     # Which runs to begin
 
     def _room(self) -> int:
         return self._concurrency - len(self._carriers) - sum(self._admitting.values())
 
     def _wake_if_any_wait(self) -> None:
-        if self._waiting:
+        if self._waiting or self._is_behind:
             self._wake.set()
 
     async def _keep_dispatching(self) -> None:
         clock = asyncio.get_running_loop().time
-        take_over_at = clock() + _TICK
+        take_over_at, glance_at = clock() + _TICK, clock()
         while True:
+            has_news = self._wake.is_set() or clock() >= take_over_at
             self._wake.clear()
             try:
                 if clock() >= take_over_at and not self._suspects:
                     self._suspects = await off_loop(self._take_over)
+                    await self._drop_a_spent_secret()
                     take_over_at = clock() + _TICK
                 while self._suspects:
                     await self._put_on_probation(self._suspects[0])
                     del self._suspects[0]
-                await self._dispatch()
+                if clock() >= glance_at or self._is_behind:
+                    has_news |= await self._take_due()
+                    glance_at = clock() + _GLANCE
+                if has_news:
+                    await self._dispatch()
             except Exception as error:  # nothing would run again if this loop ended
                 is_bug = not isinstance(error, RetomaError)
                 logger.error("Cannot look for runs: %s", redact(str(error)), exc_info=is_bug)
                 await asyncio.sleep(_TICK)
-            await within(_TICK, self._wake.wait())
+            await within(_GLANCE, self._wake.wait())
+
+    async def _take_due(self) -> bool:
+        """Whether any were due. What this server has no room for stays on the shelf, for another."""
+        self._is_behind = await off_loop(self._shelf.has_due)
+        if self._is_behind and self._room() > 0:
+            await off_loop(self._shelf.take_due, self._room())
+        return self._is_behind
+
+    async def _drop_a_spent_secret(self) -> None:
+        """Another server may have ended its run. They take turns, so that this costs one query a tick."""
+        if (run_id := next(iter(self._secrets), None)) is not None:
+            run = await off_loop(self.queue.get, run_id)
+            if (secrets := self._secrets.pop(run_id, None)) and run and run.active:
+                self._secrets[run_id] = secrets
 
     async def _dispatch(self) -> None:
         known = {*self._waiting}
         entries = await off_loop(self.queue.entries, self._id)
-        for run_id in known - {entry.id for entry in entries}:  # another server has taken it
-            self._waiting.pop(run_id, None)
+        self._waiting -= known - {entry.id for entry in entries}  # on the shelf, or another server has them
         for entry in entries:
             if entry.id in self._carriers:
                 if entry.cancelled:
                     self._carriers[entry.id][0].live.cancel()
             elif entry.id not in self._admitting:
-                self._waiting.setdefault(entry.id, None)
+                self._waiting.add(entry.id)
                 if entry.cancelled or (entry.is_first and self._room() > 0):
                     await self._begin(entry)
 
     async def _begin(self, entry: Entry) -> None:
         run = await off_loop(self.queue.get, entry.id)
         if not (run and run.active):
-            self._waiting.pop(entry.id, None)
+            self._waiting.discard(entry.id)
         elif run.cancelled or self._room() > 0:
             self._launch(run, deaths=entry.deaths)
 
     def _launch(self, run: QueuedRun, *, accepted: Accepted | None = None, deaths: int = 0) -> Live:
         if run.id not in self._carriers:
-            carrier = Carrier(self._site, run, self._waiting.pop(run.id, None), deaths)
+            self._waiting.discard(run.id)
+            carrier = Carrier(self._site, run, self._secrets.pop(run.id, None), deaths)
             task = asyncio.create_task(carrier.carry(accepted))
-            task.add_done_callback(lambda _: self._let_go(carrier.live))
+            task.add_done_callback(lambda _: self._let_go(carrier))
             self._carriers[run.id] = carrier, task
         return self._carriers[run.id][0].live
 
-    def _let_go(self, live: Live) -> None:
-        run_id = live.run.id
+    def _let_go(self, carrier: Carrier) -> None:
+        live, run_id = carrier.live, carrier.live.run.id
         del self._carriers[run_id]
         live.turn = live.attempt = None
         live.ring()
-        if live.count and not live.run.active:
+        if carrier.is_shelved and carrier.secrets:
+            self._secrets[run_id] = carrier.secrets
+        if live.count and (carrier.is_shelved or not live.run.active):
             self._lingering[run_id] = chunks = copy(live)
             chunks.ended = None  # a whole state is too much to keep for a client that may never come
             asyncio.get_running_loop().call_later(_LINGER, self._lingering.pop, run_id, None)
@@ -335,7 +397,7 @@ class LocalDispatcher:
         names = {served.target: served.name for served in self._graphs.values()}
         found = []
         for thread in self._backend.all_threads(Status.RUNNING):
-            if status_of(self._backend, thread) == Status.CRASHED and not self.queue.open_on(thread.id):
+            if status_of(self._backend, thread) == Status.CRASHED and not self.queue.first_on(thread.id):
                 with suppress(RetomaError):  # a damaged thread says so to whoever opens it
                     fold = submitting.read(self._backend, thread.id)
                     if fold and not fold.inbox.open and (name := names.get(fold.run.target or "")):

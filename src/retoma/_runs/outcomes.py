@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
-from retoma._io.drivers import Program
+from retoma._io.drivers import Program, T
 from retoma._io.requests import Sleep
 from retoma._journal.backend import Backend, Thread
 from retoma._journal.fold import Fold
@@ -54,23 +55,29 @@ def naps(job: Job, timeout: float | None) -> Iterator[Sleep]:
 
 
 def wait_for_end(backend: Backend, job: Job, timeout: float | None) -> Program[EndedRun]:
-    """An outage of the database only makes the wait longer."""
+    return watch(backend, job, timeout, partial(if_ended, backend, job))
+
+
+def watch(
+    backend: Backend, job: Job, timeout: float | None, judge: Callable[[Fold | None], T | None]
+) -> Program[T]:
+    """The first thing that `judge` makes of the job's thread. An outage only makes the wait longer."""
     seen: Thread | None = None
 
-    def look() -> EndedRun | None:
+    def look() -> T | None:
         nonlocal seen
         thread = backend.thread(job.thread_id)
         if thread and thread == seen:  # its entry changes whenever a run begins or ends
             return None
-        ended = if_ended(backend, job, Reader(backend, thread).fold_until() if thread else None)
+        found = judge(Reader(backend, thread).fold_until() if thread else None)
         seen = thread
-        return ended
+        return found
 
     pauses = naps(job, timeout)
     while True:
         try:
-            if ended := (yield from backend.read(look)):
-                return ended
+            if found := (yield from backend.read(look)):
+                return found
         except StorageError as error:
             if isinstance(error, EncryptionKeyError) or not _is_outage(error):
                 raise

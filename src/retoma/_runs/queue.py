@@ -1,13 +1,15 @@
 """The runs that servers have accepted, in the order of their turns, and the notices that they owe.
 
-A row is written three times at most: when its run is accepted, when its turn comes, and when it has ended. A
-run that can begin at once is accepted as running, which makes that two.
+A row is written when its run is accepted, when its turn comes, and when it has ended. A run that can begin at
+once is accepted as running, which saves one of those.
 
     pending   it waits behind another on its thread, or for room on its server
     running   it has been started. Whether the journal has it yet is the journal's to say
     success, error, interrupted   a copy of how it ended. Its input is dropped, since the journal has it
 
-Accepting a run takes no lease, so it works while any process runs the thread.
+A pending or running row is *in hand*: its server looks at it every second. One that has long to wait is put
+on the shelf, which `shelf.py` describes. Accepting a run takes no lease, so it works while any process runs
+the thread.
 """
 
 from __future__ import annotations
@@ -18,11 +20,13 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from retoma._db import Database, Execute, Keys, marks
+from retoma._runs import shelf
 from retoma._runs import thread_table as threads
 from retoma._runs.graphs import labels_of
 from retoma._runs.request import WorkRequest
+from retoma._runs.shelf import Shelved
 from retoma._runs.submitting import Job
-from retoma._runs.tables import ACTIVE, NOTICES, RUNS
+from retoma._runs.tables import IN_HAND, KEEPS_BUSY, NOTICES, OPEN, RUNS
 from retoma._runs.thread_table import now
 from retoma._threads.rules import brings_answers
 from retoma.types import Command, Send
@@ -39,6 +43,13 @@ class RunStatus(StrEnum):
     SUCCESS = "success"  # also when it paused
     ERROR = "error"
     INTERRUPTED = "interrupted"  # cancelled
+
+
+_SHOWN_AS: dict[str, RunStatus] = {
+    Shelved.SCHEDULED: RunStatus.PENDING,
+    Shelved.BEHIND: RunStatus.PENDING,
+    Shelved.SLEEPING: RunStatus.RUNNING,
+}
 
 
 class QueuedRun(NamedTuple):
@@ -101,9 +112,10 @@ class Queue:
 
     def of_thread(self, thread_id: str, status: str | None, limit: int, offset: int = 0) -> list[QueuedRun]:
         """Newest first."""
-        where, args = ("thread = ? AND status = ?", [status]) if status else ("thread = ?", [])
+        stored = [status, *(name for name, shown in _SHOWN_AS.items() if shown == status)] if status else []
+        where = f"thread = ? AND status IN {marks(stored)}" if status else "thread = ?"
         return self._select(
-            f"{where} ORDER BY number DESC LIMIT ? OFFSET ?", [thread_id, *args, limit, offset]
+            f"{where} ORDER BY number DESC LIMIT ? OFFSET ?", [thread_id, *stored, limit, offset]
         )
 
     def latest_id(self, thread_id: str) -> str:
@@ -116,22 +128,34 @@ class Queue:
         return next(iter(self._select(where, [thread_id])), None)
 
     def open_on(self, thread_id: str) -> list[QueuedRun]:
-        """Oldest first."""
-        return self._select(f"thread = ? AND {ACTIVE} ORDER BY number", [thread_id])
+        """Those that have not ended, oldest first."""
+        return self._select(f"thread = ? AND {OPEN} ORDER BY number", [thread_id])
+
+    def first_on(self, thread_id: str) -> QueuedRun | None:
+        """The run that keeps the thread busy."""
+        where = f"thread = ? AND {KEEPS_BUSY} ORDER BY status IN ('pending', 'behind'), number LIMIT 1"
+        return next(iter(self._select(where, [thread_id])), None)
 
     def entries(self, server: str) -> list[Entry]:
-        """A server's runs that have not ended, oldest first."""
+        """The runs that a server has in hand, oldest first."""
         columns = "id, thread, server, status, cancelled, deaths"
-        rows = self._db.query(f"SELECT {columns} FROM retoma_server_runs WHERE {ACTIVE} ORDER BY number")
+        rows = self._db.query(f"SELECT {columns} FROM retoma_server_runs WHERE {IN_HAND} ORDER BY number")
         first = {thread: run_id for run_id, thread, *_ in reversed(rows)}
+        # One that was scheduled is older than those that have begun meanwhile, and yet waits for them.
+        first |= {thread: run_id for run_id, thread, _, status, *_ in rows if status == RunStatus.RUNNING}
         return [
             Entry(run_id, first[thread] == run_id, status == RunStatus.RUNNING, bool(cancelled), deaths)
             for run_id, thread, whose, status, cancelled, deaths in rows
             if whose == server
         ]
 
-    def add(self, run: QueuedRun, input: Any, server: str, *, follows: str | None) -> bool:
-        """Only if `follows` is still the thread's `latest_id`. With None, it is added anyway."""
+    def add(
+        self, run: QueuedRun, input: Any, server: str, *, follows: str | None, due: float | None = None
+    ) -> bool:
+        """Only if `follows` is still the thread's `latest_id`. With None, it is added anyway.
+
+        With a `due` time it goes straight to the shelf.
+        """
         values = {
             "id": run.id,
             "thread": run.thread,
@@ -143,6 +167,9 @@ class Queue:
             "settings": _sealed(self._keys, run, "settings", _settings_of(run)),
             "given": _sealed(self._keys, run, "given", _given(input)),
         }
+        if due is not None:
+            keeper = shelf.keeper(server, has_secrets=bool(run.request.withheld))
+            values |= {"status": Shelved.SCHEDULED.value, "due": int(due * 1e6), "server": keeper}
 
         def work(execute: Execute) -> bool:
             threads.forget_if_deleted(execute, run.thread)
@@ -154,6 +181,8 @@ class Queue:
             row = list(values.values())
             execute(f"INSERT INTO retoma_server_runs ({', '.join(values)}) VALUES {marks(row)}", row)
             threads.merge_metadata(execute, self._keys, run.thread, labels_of(run.graph))
+            if run.status == RunStatus.PENDING:
+                shelf.hold_those_behind(execute, run.thread)
             return True
 
         return self._db.write(work)
@@ -172,6 +201,7 @@ class Queue:
             ended = _update(execute, self._keys, run)
             if ended and run.error:
                 _empty_if_deleted(execute, self._keys, run)
+            shelf.release_those_behind(execute, run.thread)
             if ended and notice:
                 row = [run.id, self._keys.seal(NOTICES, "body", json.dumps(notice), run.id), run.updated]
                 execute("INSERT INTO retoma_server_notices VALUES (?, ?, 0, ?)", row)
@@ -179,9 +209,15 @@ class Queue:
 
         return self._db.write(work)
 
-    def cancel(self, run_ids: Sequence[str]) -> None:
-        where = f"id IN {marks(run_ids)} AND {ACTIVE}"
-        self._db.execute(f"UPDATE retoma_server_runs SET cancelled = 1 WHERE {where}", run_ids)
+    def cancel(self, run_ids: Sequence[str], server: str) -> None:
+        """Those that were on the shelf become this server's to end."""
+
+        def work(execute: Execute) -> None:
+            where = f"id IN {marks(run_ids)} AND {OPEN}"
+            execute(f"UPDATE retoma_server_runs SET cancelled = 1 WHERE {where}", run_ids)
+            shelf.take_off(execute, run_ids, server)
+
+        self._db.write(work)
 
     def note_deaths(self, run_id: str, deaths: int) -> None:
         self._db.execute("UPDATE retoma_server_runs SET deaths = ? WHERE id = ?", [deaths, run_id])
@@ -189,8 +225,8 @@ class Queue:
     # Servers
 
     def servers(self) -> set[str]:
-        """Those that have runs which have not ended."""
-        sql = f"SELECT DISTINCT server FROM retoma_server_runs WHERE {ACTIVE}"
+        """Those that have runs in hand."""
+        sql = f"SELECT DISTINCT server FROM retoma_server_runs WHERE {IN_HAND}"
         return {server for (server,) in self._db.query(sql)}
 
     def leases(self, prefix: str) -> list[str]:
@@ -199,7 +235,7 @@ class Queue:
 
     def take_over(self, dead: str, server: str, graphs: Sequence[str]) -> set[str]:
         """A dead server's runs of these graphs, and any of its runs that only waits to be cancelled."""
-        where = f"{ACTIVE} AND server = ? AND (graph IN {marks(graphs)} OR cancelled = 1)"
+        where = f"{IN_HAND} AND server = ? AND (graph IN {marks(graphs)} OR cancelled = 1)"
         if runs := self._select(where, [dead, *graphs]):
             self._db.execute(
                 f"UPDATE retoma_server_runs SET server = ? WHERE {where}", [server, dead, *graphs]
@@ -226,7 +262,9 @@ class Queue:
 def _update(execute: Execute, keys: Keys, run: QueuedRun) -> bool:
     """False if the row has ended already, or is gone."""
     salt, seq = (run.job.salt, run.job.seq) if run.job else (None, None)
-    change = "status = ?, error = ?, updated = ?, salt = COALESCE(?, salt), seq = COALESCE(?, seq)"
+    change = (
+        "status = ?, due = NULL, error = ?, updated = ?, salt = COALESCE(?, salt), seq = COALESCE(?, seq)"
+    )
     if not run.active:
         change += ", given = NULL"
     args = [
@@ -237,9 +275,7 @@ def _update(execute: Execute, keys: Keys, run: QueuedRun) -> bool:
         seq,
         run.id,
     ]
-    return bool(
-        execute(f"UPDATE retoma_server_runs SET {change} WHERE id = ? AND {ACTIVE} RETURNING 1", args)
-    )
+    return bool(execute(f"UPDATE retoma_server_runs SET {change} WHERE id = ? AND {OPEN} RETURNING 1", args))
 
 
 def _empty_if_deleted(execute: Execute, keys: Keys, run: QueuedRun) -> None:
@@ -278,6 +314,7 @@ _SETTINGS = {
     "stream_modes": "stream_mode",
     "stream_subgraphs": "stream_subgraphs",
     "withheld": "withheld",
+    "wakes": "wakes",
 }
 
 
@@ -294,7 +331,7 @@ def _as_run(keys: Keys, row: Sequence[Any]) -> QueuedRun:
     for column in ("settings", "error"):
         stored[column] = keys.unseal(RUNS, column, stored[column], stored["thread"], stored["id"])
     settings = json.loads(stored["settings"])
-    fields = {field: settings[name] for field, name in _SETTINGS.items()}
+    fields = {field: settings[name] for field, name in _SETTINGS.items() if name in settings}
     request = WorkRequest(stored["thread"], None, stored["graph"], key=stored["id"], **fields)
     return QueuedRun(
         stored["id"],
@@ -302,7 +339,7 @@ def _as_run(keys: Keys, row: Sequence[Any]) -> QueuedRun:
         request,
         stored["created"],
         stored["updated"],
-        status=RunStatus(stored["status"]),
+        status=_SHOWN_AS.get(stored["status"]) or RunStatus(stored["status"]),
         job=Job(stored["thread"], stored["salt"], stored["seq"]) if stored["salt"] else None,
         error=stored["error"] and json.loads(stored["error"]),
         cancelled=bool(stored["cancelled"]),

@@ -16,7 +16,7 @@ from typing import Any, Protocol
 from retoma._io.drivers import Program, Request
 from retoma._io.requests import Either, running_loop
 from retoma._journal.fold import Fold
-from retoma._runs import outcomes, submitting
+from retoma._runs import outcomes, submitting, waiting
 from retoma._runs.graphs import Route
 from retoma._runs.outcomes import DispatchError, EndedRun
 from retoma._runs.request import WorkRequest
@@ -63,11 +63,22 @@ class RemoteDispatcher:
     def wait(self, job: Job, timeout: float | None = None) -> Program[EndedRun]:
         return outcomes.wait_for_end(self._backend, job, timeout)
 
+    def wait_while_awake(self, job: Job) -> Program[object]:
+        """Until the submission has ended, or a worker has put it down for a long wait."""
+
+        def look(head: Fold | None) -> object:
+            return not (head and job.is_open(head)) or waiting.sleeps_until(self._backend, head)
+
+        return outcomes.watch(self._backend, job, None, look)
+
     def find(self, thread_id: str, key: str | None = None) -> Program[Job | None]:
         """The submission to cancel: the thread's open one, or the one with this key."""
         if (fold := (yield from self._read(thread_id))) is None:
             raise ResumeError(f"There is no thread {thread_id!r} to cancel.")
         return Job.of(fold, key)
+
+    def end_wait(self, thread_id: str) -> Program[bool]:
+        return waiting.end_wait(self._backend, thread_id)
 
     def cancel(self, job: Job, timeout: float | None) -> Program[bool]:
         """Wait until the submission has ended, and say whether that was by cancellation."""

@@ -37,9 +37,12 @@ class WorkRequest:
     interrupt_before: All | Sequence[str] | None = None
     interrupt_after: All | Sequence[str] | None = None
     restart: bool = False  # new input may drop an unfinished thread's pending work
+    wakes: str | None = None  # the pause that it is to end, if nobody asked for it. See `waker.py`
+    in_time: bool = False  # its answer has been acknowledged, so a deadline that passes now is too late
 
     # Only a server's queue uses the rest.
     when_busy: Literal["reject", "enqueue"] = "reject"  # only new input can wait for a busy thread
+    after_seconds: float = 0  # until then it leaves its thread to others
     create_thread: bool = True
     metadata: Mapping[str, Any] = field(default_factory=dict)
     stream_modes: Sequence[str] = ("values",)

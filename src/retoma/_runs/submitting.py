@@ -26,11 +26,12 @@ from retoma._journal.inbox import Ticket
 from retoma._journal.log import Log, holding
 from retoma._journal.reader import Reader
 from retoma._journal.records import End, Submission
+from retoma._runs import waiting
 from retoma._runs.graphs import DEFAULT_TASK_QUEUE, Route, variable_of
 from retoma._runs.request import WorkRequest
 from retoma._threads import rules
 from retoma._threads.status import Status
-from retoma.errors import ResumeError, ThreadBusyError
+from retoma.errors import ResumeError, ThreadBusyError, UnknownInterruptError
 
 _STORED_CONFIG = frozenset(
     {"configurable", "metadata", "tags", "run_name", "recursion_limit", "max_concurrency"}
@@ -83,17 +84,22 @@ def read(backend: Backend, thread_id: str) -> Fold | None:
 def submit(backend: Backend, request: WorkRequest) -> Program[Receipt]:
     """Commit the submission for a worker to find, unless the thread has it already."""
 
+    def clock() -> float | None:
+        """The time to hold an answer's deadline against."""
+        return backend.now() if request.answering and not request.in_time else None
+
     def write(log: Log) -> Program[Receipt]:
-        yield from ()
-        if receipt := _earlier(log.fold, request, key):
+        now = yield from backend.read(clock)
+        if receipt := _earlier(log.fold, request, key, now):
             return receipt
-        return Receipt(add(log, submission_for(log.fold, request)), route_of(log.fold), repeated=False)
+        job = add(log, submission_for(log.fold, request, now=now))
+        return Receipt(job, route_of(log.fold), repeated=False)
 
     key, deadline = _key(request), time.monotonic() + _LEASE_PATIENCE
     while True:
         # First without the lease, which a worker holds for as long as it runs.
-        fold = yield from backend.read(lambda: read(backend, request.thread_id))
-        if fold and (receipt := _earlier(fold, request, key)):
+        fold, now = yield from backend.read(lambda: (read(backend, request.thread_id), clock()))
+        if fold and (receipt := _earlier(fold, request, key, now)):
             return receipt
         try:
             return (yield from holding(backend, request.thread_id, write))
@@ -128,7 +134,8 @@ def close(
         )
         if not job.is_open(fold):
             return
-        if fold.end and not fold.inbox.taken:  # the thread is left as the submission found it
+        ends_a_wait = why == Closed.CANCELLED and waiting.has_alarm(fold)
+        if fold.end and not (fold.inbox.taken or ends_a_wait):  # it is left as the submission found it
             log.end(End(fold.end.status, error or fold.end.error, verdict=why.value))
         else:
             status = Status.FAILED if error else Status.STOPPED
@@ -167,7 +174,7 @@ def _repeat_of(fold: Fold, ticket: Ticket) -> Receipt:
     return Receipt(job, None if ticket.ended else route_of(fold), repeated=True)
 
 
-def _earlier(fold: Fold, request: WorkRequest, key: str) -> Receipt | None:
+def _earlier(fold: Fold, request: WorkRequest, key: str, now: float | None) -> Receipt | None:
     """The submission that this one repeats, if any. Another that is still open is an error."""
     inbox, same = fold.inbox, _with_key(fold, key)
     if same and (request.key is not None or not same.ended or not _applies_again(fold, request, key)):
@@ -178,6 +185,7 @@ def _earlier(fold: Fold, request: WorkRequest, key: str) -> Receipt | None:
             )
         return _repeat_of(fold, same)
     if inbox.open and not request.continues:
+        refuse_if_late(fold, request, now)
         raise ThreadBusyError(
             f"Thread {fold.thread_id!r} has another submission that has not ended. Wait for it, or cancel it."
         )
@@ -214,10 +222,15 @@ def _unused_input(fold: Fold) -> Submission | None:
 # What is stored
 
 
-def submission_for(fold: Fold, request: WorkRequest, *, with_input: bool = True) -> Submission:
-    """The request, completed from the thread's last submission. Raises if the thread cannot take it."""
+def submission_for(
+    fold: Fold, request: WorkRequest, *, with_input: bool = True, now: float | None = None
+) -> Submission:
+    """The request, completed from the thread's last submission. Raises if the thread cannot take it.
+
+    An answer is late if its deadline has been applied, or has passed by `now`.
+    """
     last = fold.inbox.latest
-    unused = _unused_input(fold) if request.continues else None
+    unused = _unused_input(fold) if request.continues and not request.wakes else None
     if not unused:
         _check_fits(fold, request)
     if not (graph := request.graph or (last and last.graph)):
@@ -226,15 +239,17 @@ def submission_for(fold: Fold, request: WorkRequest, *, with_input: bool = True)
         )
     continued = None if request.fresh else last
     followed = continued if request.config is None else None
-    # Breakpoints are for one run. So they are kept only with input that has not had its run yet.
+    # Breakpoints are for one run. So they are kept only with input that has not had its run yet, and for a
+    # wake-up, where nobody could give them again.
     kept = arguments_of(unused or followed)
-    arguments = {name: kept[name] for name in kept if unused or name == "context"} | request.arguments
+    keeps_all = unused or request.wakes
+    arguments = {name: kept[name] for name in kept if keeps_all or name == "context"} | request.arguments
     submission = Submission(
         key=_key(request),
         graph=graph,
         queue=request.task_queue or (continued.queue if continued else DEFAULT_TASK_QUEUE),
         fresh=request.fresh,
-        input=_encode(_input_of(fold, request)) if with_input else None,
+        input=_encode(_input_of(fold, request, now)) if with_input else None,
         config=followed.config if followed else _stored_config(request.config),
         limits={**(unused.limits if unused else {}), **(request.limits or {})},
         arguments=_without_secrets(arguments) if arguments else None,
@@ -246,6 +261,8 @@ def submission_for(fold: Fold, request: WorkRequest, *, with_input: bool = True)
 
 
 def _check_fits(fold: Fold, request: WorkRequest) -> None:
+    if request.wakes:
+        waiting.check_still_waits(fold, request.wakes)
     if (request.input is None or request.answering) and not fold.root.checkpoint:
         raise ResumeError(f"Thread {fold.thread_id!r} has never run, so there is nothing to continue.")
     if request.fresh and fold.root.tasks and not (request.restart or request.checkpoint_id):
@@ -255,9 +272,9 @@ def _check_fits(fold: Fold, request: WorkRequest) -> None:
         )
 
 
-def _input_of(fold: Fold, request: WorkRequest) -> Any:
+def _input_of(fold: Fold, request: WorkRequest, now: float | None) -> Any:
     if request.answering and not request.checkpoint_id:
-        return addressed(fold, request.input, may_repeat=True)
+        return addressed(fold, request.input, may_repeat=True, now=now)
     return request.input
 
 
@@ -265,7 +282,7 @@ def arguments_of(submission: Submission | None) -> dict[str, Any]:
     return decode(submission.arguments) if submission and submission.arguments else {}
 
 
-def addressed(fold: Fold, command: Any, *, may_repeat: bool) -> Any:
+def addressed(fold: Fold, command: Any, *, may_repeat: bool, now: float | None) -> Any:
     """The command with its answer under its question's id, so that it cannot reach one that is asked later.
 
     With `may_repeat`, the answer that a question has had already passes, and only continues the thread.
@@ -273,11 +290,12 @@ def addressed(fold: Fold, command: Any, *, may_repeat: bool) -> Any:
     thread, answer = fold.thread_id, command.resume
     by_id = resuming.is_by_id(answer)
     if not (by_id or rules.open_questions(fold) or rules.is_at_breakpoint(fold)):
+        _refuse_if_late(fold, answer, now)
         raise ResumeError(
             f"Thread {thread!r} has no open question, so this answer did not act. "
             "Someone else may have answered first."
         )
-    answers = resuming.address(fold, answer, warn, was_paused=rules.is_paused(fold))
+    answers = resuming.address(fold, answer, warn, was_paused=rules.is_paused(fold), now=now)
     if answers is None and not may_repeat:
         raise ResumeError(
             f"That question on thread {thread!r} has been answered already, so this did not act."
@@ -285,6 +303,20 @@ def addressed(fold: Fold, command: Any, *, may_repeat: bool) -> Any:
     if by_id or not answers:
         return command
     return dataclasses.replace(command, resume={ids.public_id(fold.seed, key): answer for key in answers})
+
+
+def refuse_if_late(fold: Fold, request: WorkRequest, now: float | None) -> None:
+    """For a busy thread: its run may be acting on what a deadline decided, which is what to tell."""
+    if request.answering and not request.checkpoint_id:
+        _refuse_if_late(fold, request.input.resume, now)
+
+
+def _refuse_if_late(fold: Fold, answer: Any, now: float | None) -> None:
+    try:
+        resuming.address(fold, answer, lambda _: None, was_paused=False, now=now)
+    except ResumeError as error:
+        if isinstance(error, UnknownInterruptError) and error.reason == "timed_out":
+            raise
 
 
 def _stored_config(given: Mapping[str, Any] | None) -> bytes:

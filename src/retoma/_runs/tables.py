@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
-from retoma._db import Only, Schema, Table
+from collections.abc import Sequence
 
-ACTIVE = "status IN ('pending', 'running')"
+from retoma._db import Only, Schema, Table, trigger
+
+# Conditions on a run's row. `queue.py` and `shelf.py` say what the statuses mean.
+IN_HAND = "status IN ('pending', 'running')"
+KEEPS_BUSY = "status IN ('pending', 'running', 'sleeping', 'behind')"
+OPEN = "status IN ('pending', 'running', 'sleeping', 'behind', 'scheduled')"
+
 _TABLES = (
     # A blank thread has been created, and has had neither a run nor an edit.
     """CREATE TABLE retoma_server_threads (
@@ -19,7 +25,7 @@ _TABLES = (
         settings TEXT NOT NULL, given TEXT, salt TEXT, seq BIGINT, error TEXT,
         cancelled INTEGER NOT NULL DEFAULT 0, strikes INTEGER NOT NULL DEFAULT 0)""",
     "CREATE INDEX retoma_server_runs_by_thread ON retoma_server_runs (thread, number)",
-    f"CREATE INDEX retoma_server_active_runs ON retoma_server_runs (number) WHERE {ACTIVE}",
+    f"CREATE INDEX retoma_server_active_runs ON retoma_server_runs (number) WHERE {IN_HAND}",
     """CREATE TABLE retoma_server_notices (
         id TEXT PRIMARY KEY, body TEXT NOT NULL, attempts INTEGER NOT NULL, due BIGINT NOT NULL)""",
     "CREATE INDEX retoma_server_notices_by_time ON retoma_server_notices (due)",
@@ -29,26 +35,28 @@ _TABLES = (
 # nothing else would tell the run from one that never began, and it would be made again. So deleting a thread
 # gives its running row a submission that no thread has.
 _MARK_DELETED = """UPDATE retoma_server_runs SET salt = OLD.salt, seq = 0
-    WHERE thread = OLD.id AND status = 'running' AND salt IS NULL;"""
-_ON_DELETE = (
-    "CREATE TRIGGER retoma_server_deleted AFTER DELETE ON retoma_threads FOR EACH ROW WHEN (OLD.seq > 0)"
-)
-_ONE_QUEUE = (
+    WHERE thread = OLD.id AND status = 'running' AND salt IS NULL"""
+_ONE_QUEUE: Sequence[str | Only] = (
     "ALTER TABLE retoma_server_runs RENAME COLUMN owner TO server",
     "ALTER TABLE retoma_server_runs RENAME COLUMN strikes TO deaths",
     # It counted only the deaths on probation, which begins after two.
     "UPDATE retoma_server_runs SET deaths = deaths + 2 WHERE deaths > 0",
-    Only("sqlite", f"{_ON_DELETE} BEGIN {_MARK_DELETED} END"),
-    Only(
-        "postgres",
-        f"""CREATE FUNCTION retoma_server_deleted() RETURNS trigger LANGUAGE plpgsql
-        SET search_path FROM CURRENT AS $$ BEGIN {_MARK_DELETED} RETURN NULL; END $$""",
+    *trigger("retoma_server_deleted", "DELETE ON retoma_threads", "OLD.seq > 0", _MARK_DELETED),
+)
+
+# If anyone resumes, cancels or deletes a sleeping thread from outside the server, its run's row must not wait
+# for its time to learn of that.
+_ROUSE = "UPDATE retoma_server_runs SET due = 0 WHERE thread = OLD.id AND status = 'sleeping'"
+_DUE_TIMES: Sequence[str | Only] = (
+    "ALTER TABLE retoma_server_runs ADD COLUMN due BIGINT",
+    "CREATE INDEX retoma_server_due_runs ON retoma_server_runs (graph, due) WHERE due IS NOT NULL",
+    *trigger(
+        "retoma_server_moved_on", "UPDATE OF status ON retoma_threads", "OLD.status = 'sleeping'", _ROUSE
     ),
-    Only("postgres", f"{_ON_DELETE} EXECUTE FUNCTION retoma_server_deleted()"),
 )
 
 # A run that has not ended is acknowledged work. It outlives its thread, and so does the row that it locks.
-_IS_IDLE = f"NOT EXISTS (SELECT 1 FROM retoma_server_runs WHERE thread = ? AND {ACTIVE})"
+_IS_IDLE = f"NOT EXISTS (SELECT 1 FROM retoma_server_runs WHERE thread = ? AND {OPEN})"
 NOTICES = Table(
     "retoma_server_notices",
     key=("id",),
@@ -61,7 +69,7 @@ RUNS = Table(
     key=("number",),
     sealed=("settings", "given", "error"),
     bound_to=("thread", "id"),
-    of_thread=f"thread = ? AND NOT ({ACTIVE})",
+    of_thread=f"thread = ? AND NOT ({OPEN})",
 )
 TAGS = Table("retoma_server_tags", of_thread=f"thread = ? AND {_IS_IDLE}")
 THREADS = Table(
@@ -71,4 +79,6 @@ THREADS = Table(
     bound_to=("id",),
     of_thread=f"id = ? AND {_IS_IDLE}",
 )
-SCHEMA = Schema("server", [_TABLES, _ONE_QUEUE], readable_from=1, tables=[NOTICES, RUNS, TAGS, THREADS])
+SCHEMA = Schema(
+    "server", [_TABLES, _ONE_QUEUE, _DUE_TIMES], readable_from=1, tables=[NOTICES, RUNS, TAGS, THREADS]
+)

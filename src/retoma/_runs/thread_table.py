@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from enum import StrEnum
 from time import time_ns
 from typing import Any, NamedTuple
 
@@ -11,20 +12,31 @@ from retoma._db import Database, Execute, Keys, marks
 from retoma._db.tables import deletions
 from retoma._journal import ids
 from retoma._journal.backend import Thread
-from retoma._runs.tables import ACTIVE, SCHEMA, THREADS
+from retoma._runs.tables import IN_HAND, KEEPS_BUSY, SCHEMA, THREADS
 from retoma._threads.catalog import Listed, stored_as
 from retoma._threads.status import Status
 from retoma._threads.views import status_of
 from retoma.checkpoint._sql import THREAD, SqlBackend
 
+
+class ThreadStatus(StrEnum):
+    """In the protocol's words."""
+
+    IDLE = "idle"
+    BUSY = "busy"
+    INTERRUPTED = "interrupted"
+    ERROR = "error"
+
+
 _STATUSES = {
-    Status.DONE: "idle",
-    Status.QUEUED: "busy",
-    Status.RUNNING: "busy",
-    Status.PAUSED: "interrupted",
-    Status.STOPPED: "interrupted",
-    Status.FAILED: "error",
-    Status.CRASHED: "error",
+    Status.DONE: ThreadStatus.IDLE,
+    Status.QUEUED: ThreadStatus.BUSY,
+    Status.RUNNING: ThreadStatus.BUSY,
+    Status.SLEEPING: ThreadStatus.BUSY,
+    Status.PAUSED: ThreadStatus.INTERRUPTED,
+    Status.STOPPED: ThreadStatus.INTERRUPTED,
+    Status.FAILED: ThreadStatus.ERROR,
+    Status.CRASHED: ThreadStatus.ERROR,
 }
 _RARE = 2000  # a tag on fewer threads is looked up; for a common one, the newest threads are walked
 _IDS_PER_READ = 2000
@@ -34,7 +46,7 @@ class Head(NamedTuple):
     """All that is known of a thread without reading its records."""
 
     id: str
-    status: str  # in the protocol's words
+    status: ThreadStatus
     created: int
     updated: int
     metadata: dict[str, Any]
@@ -42,13 +54,13 @@ class Head(NamedTuple):
 
     @property
     def is_busy(self) -> bool:
-        return self.status == "busy"
+        return self.status == ThreadStatus.BUSY
 
 
 class Search(NamedTuple):
     ids: Sequence[str] | None
     metadata: Mapping[str, Any]
-    status: str | None
+    status: ThreadStatus | None
     by_creation: bool
     descending: bool
 
@@ -120,7 +132,7 @@ class ThreadTable:
         found = []
         if search.status:  # its runs make a thread busy, whatever the journal says so far
             found = [
-                row[0] for row in self._sql.query(f"SELECT thread FROM retoma_server_runs WHERE {ACTIVE}")
+                row[0] for row in self._sql.query(f"SELECT thread FROM retoma_server_runs WHERE {IN_HAND}")
             ]
         count += len(found)
         way = "DESC" if search.descending else "ASC"
@@ -148,7 +160,7 @@ class ThreadTable:
         busy = {
             row[0]
             for row in query(
-                f"SELECT thread FROM retoma_server_runs WHERE {ACTIVE} AND thread IN {among}", page
+                f"SELECT thread FROM retoma_server_runs WHERE {KEEPS_BUSY} AND thread IN {among}", page
             )
         }
         own = f"SELECT id, metadata, created, blank FROM retoma_server_threads WHERE id IN {among}"
@@ -160,7 +172,7 @@ class ThreadTable:
             stored, created, blank = row or ("", journal.created if journal else now(), False)
             if journal or blank or thread_id in busy:
                 at_rest = _STATUSES[journal.status if journal else Status.DONE]
-                status = "busy" if thread_id in busy else at_rest
+                status = ThreadStatus.BUSY if thread_id in busy else at_rest
                 updated = journal.updated if journal else created
                 metadata = _metadata(self._sql.keys, thread_id, stored)
                 yield Head(thread_id, status, created, updated, metadata, journal)
@@ -171,7 +183,7 @@ class ThreadTable:
         return Listed.of(row, status)
 
 
-def _journal_statuses(status: str | None) -> Sequence[str | None]:
+def _journal_statuses(status: ThreadStatus | None) -> Sequence[str | None]:
     return [stored_as(name) for name, shown in _STATUSES.items() if shown == status] or [None]
 
 

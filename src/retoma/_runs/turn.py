@@ -21,14 +21,15 @@ from retoma._journal.backend import Backend, busy
 from retoma._journal.codec import decode
 from retoma._journal.fold import Fold
 from retoma._journal.log import Log
-from retoma._runs import crashes, outcomes, submitting
+from retoma._running.waiting import Parked
+from retoma._runs import crashes, outcomes, submitting, waiting
 from retoma._runs.outcomes import EndedRun
 from retoma._runs.request import Secrets, WorkRequest
 from retoma._runs.submitting import Closed, Job
 from retoma.budget import with_limits
 from retoma.errors import GraphDrained
 from retoma.graph._compiled import CompiledGraph
-from retoma.graph._inside import as_program, claiming, masking
+from retoma.graph._inside import as_program, claiming, masking, parking
 from retoma.retry._describe import describe
 from retoma.runtime import RunControl
 
@@ -57,6 +58,8 @@ class Turn:
                 return True
             if outcomes.is_passing(error):
                 raise
+            if isinstance(error, Parked):
+                return False
             if isinstance(error, GraphDrained | CancelledError) and self.control.drain_requested:
                 return False
             yield from self.fail(error)
@@ -102,6 +105,8 @@ class Turn:
         if self._secrets.context is not None:
             arguments["context"] = self._secrets.context
         graph = claiming(masking(self._graph, self._secrets.context), claim)
+        # An answer was held against its deadline when it was accepted, however long ago that is by now.
+        graph = parking(graph, waiting.LONG_WAIT, accepted_at=0.0)
         return as_program(graph, input, config, arguments, is_async=is_async, stream=stream)
 
     def _starting_point(self, fold: Fold) -> tuple[records.Submission, Any, bool]:

@@ -3,26 +3,19 @@
 from __future__ import annotations
 
 import threading
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 from retoma._io.drivers import Program, run
 from retoma._journal.fold import Fold
-from retoma._journal.frame import StoredTask
-from retoma._journal.progress import Progress
-from retoma._runs import submitting
+from retoma._runs import submitting, waiting
 from retoma._runs.crashes import ON_A_WORKER, SUSPECT_AFTER, progress, recorded_deaths
 from retoma._runs.submitting import Closed, Job
 from retoma._runs.turn import Turn
-from retoma._threads import rules
 from retoma.checkpoint._inside import backend_of
 from retoma.checkpoint.base import BaseCheckpointSaver
 from retoma.errors import RetomaError, ThreadBusyError
 from retoma.graph._compiled import CompiledGraph
-
-LONG_BACK_OFF = 10.0
-"""A run whose tasks all wait for longer than this many seconds gives its worker back."""
 
 
 class Hosted(NamedTuple):
@@ -67,7 +60,7 @@ class Attempt:
             )
         if (fold := self._read_if_open()) is None:
             return None
-        if wait := _back_off(fold):
+        if wait := self._seconds_asleep(fold):
             return wait
         deaths = ON_A_WORKER.deaths(recorded_deaths(fold), losses)
         if refusal := self._wrong_graph(fold) or ON_A_WORKER.refusal(fold, deaths):
@@ -82,18 +75,20 @@ class Attempt:
             ended = (on_loop or run)(self._turn.play(fold, is_async=on_loop is not None))
         finally:
             self._end_probation()
-        return None if ended or (fold := self._read_if_open()) is None else _back_off(fold)
+        return None if ended or (fold := self._read_if_open()) is None else self._seconds_asleep(fold)
 
     def watch(self) -> None:
         if (log := self._turn.log) is None or not log.lock.acquire(blocking=False):
             return
         try:
-            if _back_off(log.fold) > LONG_BACK_OFF:
-                self.control.request_drain("a long back-off")
             if self._probation and progress(log.fold) not in self._probation:
                 self._end_probation()
         finally:
             log.lock.release()
+
+    def _seconds_asleep(self, fold: Fold) -> float:
+        until = waiting.sleeps_until(self._backend, fold)
+        return max(until - self._backend.now(), 0.0) if until else 0.0
 
     def _end_probation(self) -> None:
         try:
@@ -120,35 +115,3 @@ def cancel(saver: BaseCheckpointSaver, job: Job) -> None:
     backend = backend_of(saver)
     if job.is_open(submitting.read(backend, job.thread_id)):  # otherwise a later run may hold the thread
         run(submitting.close(backend, job, Closed.CANCELLED))
-
-
-def _back_off(fold: Fold) -> float:
-    """The seconds until any task has something to do, if all of them wait for a retry or an answer."""
-    if not fold.inbox.taken:
-        return 0.0
-    now = time.time()
-    return min(
-        (due - now for task in fold.root.tasks.values() for due in _dues(fold, task, now)), default=0.0
-    )
-
-
-def _dues(fold: Fold, task: StoredTask, now: float) -> Iterator[float]:
-    so_far = task.progress
-    if task.routed or rules.still_waiting(fold, task, asking_again=False):
-        return
-    retries = {key: due for key, (_, due) in so_far.retries.items() if due > now} if so_far else {}
-    inner = [task for frame in fold.subgraphs(task) for task in frame.tasks.values()]
-    if so_far and retries:
-        yield now if any(_is_unjournaled(so_far, key) for key in retries) else min(retries.values())
-    elif inner:
-        for inner_task in inner:
-            yield from _dues(fold, inner_task, now)
-    else:
-        yield now
-
-
-def _is_unjournaled(so_far: Progress, key: str) -> bool:
-    """Whether a retry is inside a subgraph with no checkpoints, whose finished steps a drain would lose."""
-    while effect := so_far.effects.get(key):
-        key = effect.parent
-    return ">" in key.removeprefix(so_far.key)

@@ -143,6 +143,17 @@ class Threads:
         """Those that the thread has not taken, oldest first. It need not have run."""
         return events.untaken(self._backend, thread_id)
 
+    def events_sent(self) -> dict[str, int]:
+        """How many each thread has ever been sent, if any. Some of those threads may not exist yet."""
+        return self._backend.events.counts()
+
+    def count_untaken(self, thread: ThreadView) -> int:
+        return self._backend.events.count(thread.id) - thread.fold.events_taken.total
+
+    def can_go_on(self, thread: ThreadView) -> bool:
+        """Whether a time or an event that it waits for has come."""
+        return (thread.due is not None and thread.due <= self._backend.now()) or self.has_event(thread)
+
     def has_event(self, thread: ThreadView) -> bool:
         """Whether one that it waits for is there."""
         stored, taken = self._backend.events, thread.fold.events_taken

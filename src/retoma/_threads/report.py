@@ -47,6 +47,7 @@ class Report(ThreadView):
             "next": self.next(),
             "tasks": self.tasks(),
             "questions": self.questions(),
+            "waits": self.waits(),
             "error": self.error,
             "warnings": self.warnings(),
             "attempts": self.attempts(),

@@ -201,6 +201,11 @@ class ThreadView:
         return waits.awaited(self.fold)
 
     @property
+    def went_unanswered(self) -> bool:
+        """Whether the last of its questions to be settled timed out."""
+        return self.fold.went_unanswered is not None
+
+    @property
     def needs_schema(self) -> bool:
         """Whether, without one, `values` and `output` lack the writes of finished tasks."""
         return values.needs_reducers(self.fold.root)
@@ -259,6 +264,15 @@ class ThreadView:
             }
             for key, value, schema in rules.open_questions(fold)
         ]
+
+    def questions_for_people(self) -> list[QuestionData]:
+        """Without the waits for events, which `invoke` gives as questions too."""
+        events = {wait["id"] for wait in self.waits() if wait["event"]}
+        return [question for question in self.questions() if question["id"] not in events]
+
+    def timed_out(self) -> list[str]:
+        """The ids of the questions whose deadlines have been applied, oldest first."""
+        return [ids.public_id(self.fold.seed, key) for key in self.fold.timed_out]
 
     def waits(self) -> list[WaitData]:
         """Its sleeps, long back-offs, deadlines and awaited events."""

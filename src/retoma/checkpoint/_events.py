@@ -91,6 +91,11 @@ class SqlEvents(Events):
         found = self._for_reading().query(_LAST_NUMBER, [thread_id])
         return int(found[0][0]) if found else 0
 
+    def counts(self) -> dict[str, int]:
+        return dict(
+            self._for_reading().query("SELECT thread, max(number) FROM retoma_events GROUP BY thread")
+        )
+
     def names(self, thread_id: str) -> Sequence[str]:
         sql = "SELECT DISTINCT name FROM retoma_events WHERE thread = ?"
         return [name for (name,) in self._for_reading().query(sql, [thread_id])]
@@ -138,6 +143,10 @@ class MemoryEvents(Events):
 
     def count(self, thread_id: str) -> int:
         return self._sent(thread_id).count
+
+    def counts(self) -> dict[str, int]:
+        with self._lock:
+            return {thread_id: sent.count for thread_id, sent in self._threads.items()}
 
     def names(self, thread_id: str) -> Sequence[str]:
         return list(self._sent(thread_id).by_name)

@@ -132,6 +132,10 @@ class Database:
             words = [*words, "--", thread] if thread.startswith("-") else [thread, *words]
         return output.command(name, *words)
 
+    def send_command(self, thread: ThreadView, event: str) -> str:
+        names = ("--", thread.id, event) if "-" in (thread.id[0], event[0]) else (thread.id, event)
+        return self.command("send", None, "--payload", "JSON", *names)
+
     def remind_of_context(self, given: str | None) -> None:
         """Have `resume_command` ask for --context again. Its JSON may hold secrets, and is not repeated."""
         if given is not None:

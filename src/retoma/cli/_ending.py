@@ -61,7 +61,7 @@ class Ending:
         return code
 
     def _say(self, report: Report, values: Any, error: dict[str, Any] | None, code: Code) -> int:
-        tally, questions = report.tally(self._since), report.questions()
+        tally, questions, waits = report.tally(self._since), report.questions(), report.waits()
         commands = words.ways_on(self._database, report)
         if error:
             _print_failure(report, error)
@@ -72,12 +72,13 @@ class Ending:
                 **(self._display.fields(values) if output.is_json() else {}),
                 "next": report.next(),
                 "questions": questions,
+                "waits": waits,
                 "error": error,
                 **tally,
                 "spent": report.spent(),
                 "command": commands[0][1] if commands else None,
             },
-            lambda: self._display.render(values) if code == Code.DONE else words.print_questions(questions),
+            lambda: self._display.render(values) if code == Code.DONE else words.print_waiting(report),
         )
         output.note(
             words.status(report.status, report.status.capitalize()),

@@ -191,5 +191,8 @@ class _OnFleet:
     database: Database
     temporal: Temporal
 
+    def send_command(self, thread: ThreadView, event: str) -> str:
+        return self.database.send_command(thread, event)
+
     def resume_command(self, thread: ThreadView, *options: str) -> str:
         return self.database.command("resume", thread.id, *self.temporal.words(), *options)

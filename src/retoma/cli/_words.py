@@ -15,6 +15,7 @@ from retoma.cli import _output as output
 
 if TYPE_CHECKING:
     from retoma._threads.report import Report
+    from retoma._threads.views import ThreadView
     from retoma.cli._database import Database
 
 _Data = Mapping[str, Any]
@@ -22,7 +23,7 @@ _STYLES: dict[str, str] = {
     **dict.fromkeys((Status.DONE, "finished"), "green"),
     **dict.fromkeys((Status.FAILED, Status.CRASHED, "rejected", "in_doubt"), "red"),
     **dict.fromkeys((Status.PAUSED, Status.STOPPED, "retry", "handled"), "yellow"),
-    **dict.fromkeys((Status.RUNNING, Status.QUEUED), "cyan"),
+    **dict.fromkeys((Status.RUNNING, Status.QUEUED, Status.SLEEPING), "cyan"),
 }
 BUSY = {Status.RUNNING: "is running in another process", Status.QUEUED: "is queued for a worker or a server"}
 DOUBT = (
@@ -31,6 +32,13 @@ DOUBT = (
 )
 _PARTS_OF_CUT = {"reuse": "reuse", "run": "run", "route": "ask the routers of", "waiting": "leave waiting"}
 _ANSWER_COMMANDS = 5
+_WAITS_IN_FULL = 20
+_WAITING = {
+    "sleep": "sleeps",
+    "backoff": "backs off",
+    "question": "waits for an answer",
+    "event": "waits for the event {}",
+}
 _SPENT_BUDGET = re.compile(r"The budget of (\w+)=")
 
 
@@ -106,11 +114,35 @@ def print_questions(questions: Sequence[_Data]) -> None:
             output.out(("  The answer must fit: ", "dim"), compact(question["response_schema"]))
 
 
+def wait(one: _Data) -> str:
+    """`pay waits for the event paid until 2026-01-05 10:00:00`."""
+    doing = _WAITING[one["kind"]].format(one["event"])
+    return f"{one['node']} {doing}" + (f" until {moment(one['until'])}" if one["until"] else "")
+
+
+def print_waiting(thread: ThreadView) -> None:
+    """What a thread asks of people, and the times and events that it waits for."""
+    print_questions(thread.questions_for_people())
+    waits = thread.waits()
+    for one in waits[:_WAITS_IN_FULL]:
+        output.out((wait(one), "yellow"))
+    if waits[_WAITS_IN_FULL:]:
+        output.out((f"... and {len(waits) - _WAITS_IN_FULL:,} more waits", "dim"))
+
+
 def ways_on(database: Database, report: Report) -> list[tuple[str, str]]:
     """The commands that continue a thread, each with its label."""
-    if report.status in (Status.DONE, *BUSY):
+    if report.status in (Status.DONE, Status.SLEEPING, *BUSY):
         return []
-    questions = report.questions() if report.status == Status.PAUSED else []
+    is_paused = report.status == Status.PAUSED
+    questions = report.questions_for_people() if is_paused else []
+    if is_paused and report.awaited and not questions:
+        names = report.awaited[:_ANSWER_COMMANDS]
+        sending = [(f"To send {name}", database.send_command(report, name)) for name in names]
+        return [
+            *sending,
+            ("To continue then, unless a server or a worker does", database.resume_command(report)),
+        ]
     if len(questions) == 1:
         return [("To answer", database.resume_command(report, "--answer", "JSON"))]
     if len(questions) > _ANSWER_COMMANDS:

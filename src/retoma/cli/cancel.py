@@ -18,7 +18,10 @@ def cancel(
     db: options.Db = options.DEFAULT_DB,
     json: options.Json = False,
 ) -> None:
-    """Stop a submitted run once its tasks in flight finish. It can be resumed."""
+    """Stop a submitted run once its tasks in flight finish, or a wait for a time or an event.
+
+    The thread can be resumed.
+    """
     from retoma._io.drivers import run
     from retoma._threads.status import Status
     from retoma.cli._database import Database
@@ -32,7 +35,7 @@ def cancel(
             if job is None and database.find(thread).status == Status.RUNNING:
                 raise CommandError(f"Thread {thread!r} is not running on a worker. Send its process SIGTERM.")
             output.note("Waiting for the tasks in flight to finish.")
-        cancelled = job is not None and run(dispatcher.cancel(job, None))
+        cancelled = run(dispatcher.cancel(job, None) if job else dispatcher.end_wait(thread))
         status = database.find(thread).status
         said = f"Cancelled thread {thread}." if cancelled else f"Nothing to cancel: {thread} is {status}."
         output.result({"thread": thread, "status": status, "cancelled": cancelled}, lambda: output.out(said))

@@ -11,6 +11,7 @@ def delete(
     from retoma.cli._database import Database
 
     with Database(db) as database:
-        database.find(thread)
+        if not database.threads.events(thread):  # they may have been sent to one that does not exist
+            database.find(thread)
         database.saver.delete_thread(thread)
     output.result({"deleted": [thread]}, lambda: output.out(f"Deleted thread {thread}."))

@@ -73,8 +73,10 @@ def resume(
         database.remind_of_context(context)
         report = database.report(thread)
         answers = _answers(database, report, answer, question)
+        # With no answer, this command does not run a thread that can only ask its questions again.
+        is_stuck = report.needs_answer and not database.threads.can_go_on(report)
         if dry_run:
-            _show_cut(report, answers)
+            _show_cut(report, answers, is_stuck)
             return 0
         if temporal is not None:
             from retoma._runs.request import WorkRequest
@@ -85,7 +87,7 @@ def resume(
             request = WorkRequest(thread, input, graph, task_queue, key, limits=limits)
             return fleet.dispatch(server, database, request, wait=wait)
         check_idle(database, report)
-        if answer is None and (report.needs_answer or report.status == Status.DONE):
+        if answer is None and (is_stuck or report.status == Status.DONE):
             ending = Ending(database, thread, report, display_for(report.target))
             return ending.as_it_stands(report, report.output(plain=True))
         chosen = _loading.absolute(target) if target else _recorded_target(database, report)
@@ -131,8 +133,11 @@ def _answers(database: Database, report: Report, text: str | None, question: str
             raise UsageError("--question needs an --answer.")
         return {}
     thread, answer = report.id, options.read_json(text, "--answer")
-    waiting = [asked["id"] for asked in report.questions()]
+    waiting = [asked["id"] for asked in report.questions_for_people()]
     taken = report.answered()
+    if question is not None or isinstance(answer, dict) or report.went_unanswered:
+        # It may be for one that has timed out. The run then refuses it, and says what was decided.
+        taken = list(dict.fromkeys([*report.timed_out(), *taken]))
     if not waiting and not taken:
         raise UsageError(
             f"Thread {thread!r} has no open question (it is {report.status}), so the answer was not used.",
@@ -152,9 +157,8 @@ def _answers(database: Database, report: Report, text: str | None, question: str
     return {fitting[0]: answer}
 
 
-def _show_cut(report: Report, answers: dict[str, Any]) -> None:
-    # With no answer, this command does not run a thread that can only ask its questions again.
-    cut = report.cut(answered=answers if answers or report.needs_answer else None)
+def _show_cut(report: Report, answers: dict[str, Any], is_stuck: bool) -> None:
+    cut = report.cut(answered=answers if answers or is_stuck else None)
     questions = [question for question in report.questions() if question["id"] not in answers]
 
     def render() -> None:

@@ -1,7 +1,9 @@
 """`retoma show`."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -9,6 +11,9 @@ from retoma._threads.status import Status
 from retoma.cli import _options as options
 from retoma.cli import _output as output
 from retoma.cli import _words as words
+
+if TYPE_CHECKING:
+    from retoma._threads.views import ThreadView
 
 _Data = Mapping[str, Any]
 _ROWS = 20
@@ -23,20 +28,27 @@ def show(
     db: options.Db = options.DEFAULT_DB,
     json: options.Json = False,
 ) -> None:
-    """Show a thread: its state, warnings, attempts, effects, questions and spending.
+    """Show a thread: its state, warnings, attempts, effects, spending, and what it waits for.
 
     With --checkpoint or --step, show the state as it was there.
     """
     from retoma.cli._database import Database
 
     with Database(db) as database:
+        events = database.threads.events(thread)
+        if events and database.threads.find(thread) is None:
+            output.note(f"There is no thread {thread!r} yet, but events are kept for it.")
+            output.result(
+                {"thread": thread, "status": None, "events": events}, lambda: _print_events(events, full)
+            )
+            return
         if made := database.checkpoint(thread, checkpoint, step):
             past = {"thread": thread, **made.entry(), "values": made.values(plain=True)}
             output.result(past, lambda: _print_checkpoint(past, full))
             return
         found = database.report(thread)
-        data = found.everything()
-        output.result(data, lambda: _print_thread(data, full))
+        data = {**found.everything(), "events": events}
+        output.result(data, lambda: _print_thread(found, data, full))
         for hint in words.ways_on(database, found):
             output.hint(*hint)
 
@@ -63,7 +75,7 @@ def _print_checkpoint(data: _Data, full: bool) -> None:
     _print_values(data["values"], full)
 
 
-def _print_thread(data: _Data, full: bool) -> None:
+def _print_thread(thread: ThreadView, data: _Data, full: bool) -> None:
     _print_facts(
         {
             "Thread": data["thread"],
@@ -82,20 +94,25 @@ def _print_thread(data: _Data, full: bool) -> None:
     _print_attempts(data["attempts"], full)
     _print_effects(data["effects"], full)
     _print_spending(data["spent"], data["budget"] or {})
-    if data["status"] not in (Status.DONE, *words.BUSY):
+    _print_events(data["events"], full)
+    if data["status"] not in (Status.DONE, Status.SLEEPING, *words.BUSY):
         _heading("A resume would")
         words.print_cut(data["cut"])
-    if data["questions"] and data["status"] != Status.QUEUED:  # an answer may be on its way
+    is_queued = data["status"] == Status.QUEUED  # an answer may be on its way
+    if (data["questions"] or data["waits"]) and not is_queued:
         output.out()
-        words.print_questions(data["questions"])
+        words.print_waiting(thread)
 
 
 def _print_values(values: Any, full: bool) -> None:
     _heading("State")
     pairs = values.items() if isinstance(values, dict) and values else [("", values)]
-    texts = [(key, words.compact(value)) for key, value in pairs]
-    rows = [((key, "cyan"), text if full else words.shortened(text, _VALUE_WIDTH)) for key, text in texts]
-    output.table((), rows, indent="  ")
+    output.table((), [((key, "cyan"), _value(value, full)) for key, value in pairs], indent="  ")
+
+
+def _value(value: Any, full: bool) -> str:
+    text = words.compact(value)
+    return text if full else words.shortened(text, _VALUE_WIDTH)
 
 
 def _note_left_out(number: int) -> None:
@@ -151,6 +168,16 @@ def _print_effects(effects: Sequence[_Data], full: bool) -> None:
     rows = [(e["name"], e["node"], words.status(e["status"]), str(e["calls"]), e["id"]) for e in shown]
     output.table(("EFFECT", "NODE", "STATUS", "CALLS", "IDEMPOTENCY KEY"), rows, indent="  ")
     _note_left_out(len(effects) - len(shown))
+
+
+def _print_events(events: Sequence[_Data], full: bool) -> None:
+    if not events:
+        return
+    _heading("Events that nobody has taken")
+    shown = events if full else events[:_ROWS]
+    rows = [(words.moment(e["sent"]), e["name"], e["key"] or "", _value(e["payload"], full)) for e in shown]
+    output.table(("SENT", "NAME", "KEY", "PAYLOAD"), rows, indent="  ")
+    _note_left_out(len(events) - len(shown))
 
 
 def _print_spending(spent: _Data, budget: _Data) -> None:

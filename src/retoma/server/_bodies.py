@@ -7,15 +7,16 @@ from urllib.parse import unquote
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from retoma._runs.thread_table import ThreadStatus
 from retoma.server._errors import not_supported
 
 Json = dict[str, Any]
 RunStatus = Literal["pending", "running", "error", "success", "timeout", "interrupted"]
-ThreadStatus = Literal["idle", "busy", "interrupted", "error"]
 StreamMode = Literal[
     "values", "updates", "messages", "messages-tuple", "custom", "tasks", "checkpoints", "debug", "tools"
 ]
 MAX_PAGE = 1000
+_CENTURY = 100 * 365 * 86400
 _PLACE = ("thread_id", "checkpoint_id", "checkpoint_ns", "checkpoint_map")
 
 
@@ -138,6 +139,7 @@ class RunBody(AtCheckpoint):
     durability: Literal["sync", "async", "exit"] = Field(default="sync", description="Each is run as sync.")
     checkpoint_during: bool = Field(default=True, description="The older name of `durability`.")
     multitask_strategy: Literal["reject", "enqueue"] = "reject"
+    after_seconds: Annotated[Amount, Field(le=_CENTURY)] = 0
     if_not_exists: Literal["reject", "create"] = "reject"
     on_disconnect: Literal["continue", "cancel"] = "continue"
     on_completion: Literal["keep"] = "keep"
@@ -165,6 +167,12 @@ class RunBody(AtCheckpoint):
         if place["checkpoint_id"] and "checkpoint_id" not in self.place():
             self.checkpoint_id = _plain_text(str(place["checkpoint_id"]))
         return self
+
+
+class NewEvent(Body):
+    name: str
+    payload: Any = None
+    key: str | None = Field(default=None, description="Events of one name with the same key are one event.")
 
 
 class NewThread(Body):

@@ -29,6 +29,7 @@ def as_request(thread_id: str, served: Served, body: RunBody) -> WorkRequest:
         interrupt_before=body.interrupt_before,
         interrupt_after=body.interrupt_after,
         when_busy=body.multitask_strategy,
+        after_seconds=body.after_seconds,
         create_thread=body.if_not_exists == "create",
         metadata=_settings.masked(body.metadata),
         stream_modes=body.stream_mode,

@@ -123,11 +123,13 @@ async def cancel_run(
 
 @router.post("/threads/{thread_id}/cancel", status_code=204)
 async def cancel_thread(service: Writing, thread_id: PathId, wait: bool = False) -> None:
-    """Cancel the thread's run, and those that wait behind it."""
+    """Cancel the thread's runs, and its wait for a time or an event."""
     await off_loop(service.thread, thread_id)
+    # The wait first, so that no run can be started to end it after the others have been listed.
+    waited = await service.dispatcher.end_wait(thread_id)
     if runs := await off_loop(service.runs.open_on, thread_id):
         await _cancel(service, runs, wait)
-    elif not await service.dispatcher.cancel_submitted(thread_id):
+    elif not (await service.dispatcher.cancel_submitted(thread_id) or waited):
         raise Refusal(
             "conflict",
             f"Thread {thread_id!r} has no run that a server or a worker could cancel. "

@@ -129,6 +129,7 @@ def thread(head: Head, found: ThreadView | None = None, schema: Schema | None = 
         "status": head.status,
         "values": plain(found.values(schema)) if found and found.checkpoint else None,
         "interrupts": {task: [_question(one) for one in asked] for task, asked in by_task.items()},
+        "waits": found.waits() if found else [],
         "error": brief(found.error) if found and found.error else None,
     }
 

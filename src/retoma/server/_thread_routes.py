@@ -33,7 +33,7 @@ from retoma.server._service import Reading, Service, Writing
 
 router = APIRouter(prefix="/threads", tags=["threads"])
 
-_FROM_RECORDS = {"values", "interrupts", "error"}
+_FROM_RECORDS = {"values", "interrupts", "waits", "error"}
 
 
 def _without(option: str) -> Any:
@@ -56,7 +56,7 @@ def create_thread(service: Writing, body: NewThread) -> Response:
 
 @router.post("/search")
 def search_threads(service: Reading, body: ThreadSearch) -> Response:
-    """Most recently updated first. A `select` without values, interrupts and error reads no records."""
+    """Most recently updated first. A `select` without values, interrupts, waits or error reads no records."""
     search = Search(
         body.ids, body.metadata, body.status, body.sort_by == "created_at", body.sort_order == "desc"
     )
@@ -81,8 +81,10 @@ def update_thread(service: Writing, thread_id: PathId, body: ThreadPatch) -> Res
 
 @router.delete("/{thread_id}", status_code=204)
 async def delete_thread(service: Writing, thread_id: PathId) -> None:
-    """With its runs. A busy thread is refused."""
+    """With its runs. A busy thread is refused, and so is one that a run is scheduled on."""
     await service.check_free(thread_id)
+    if runs := await off_loop(service.runs.open_on, thread_id):  # it would bring the thread back
+        raise Refusal("busy", f"Run {runs[0].id} is still to come on thread {thread_id!r}. Cancel it first.")
     await service.context.saver.adelete_thread(thread_id)
 
 

@@ -82,6 +82,7 @@ def notice(run: QueuedRun, ended: EndedRun | None) -> Json:
     if ended and ended.status == Status.PAUSED and not ended.cancelled:
         kind = "run.waiting"
         data["interrupts"] = shapes.questions(ended)
+        data["waits"] = ended.waits()
         data["next"] = ended.next()
         data["answer_path"] = f"/threads/{quote(run.thread, safe='')}/runs"
     return {"type": kind, "timestamp": configs.timestamp(run.updated), "data": data}

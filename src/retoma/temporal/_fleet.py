@@ -16,7 +16,9 @@ from retoma._runs.remote import RemoteDispatcher
 from retoma._runs.request import WorkRequest, checkpoint_id_in
 from retoma._runs.submitting import Receipt
 from retoma._threads import configs
+from retoma._threads.catalog import Threads
 from retoma.budget import Budget
+from retoma.checkpoint._inside import backend_of
 from retoma.checkpoint._open import open_checkpointer
 from retoma.checkpoint.base import BaseCheckpointSaver
 from retoma.temporal._errors import FleetError, RunCancelledError, RunFailedError, require_sdk
@@ -108,13 +110,23 @@ class Fleet:
     def cancel(self, thread_id: str, *, key: str | None = None, timeout: float | None = None) -> bool:
         """Stop the thread's run once its tasks in flight finish, and wait for that. It can be resumed.
 
-        False means that no submission was open (with this `key`, if one is given), or that it ended by
-        itself first.
+        A thread that is paused until a time or an event is no longer woken. False means that there was
+        nothing to stop (with this `key`, if one is given), or that the run ended by itself first.
         """
         return run(self._cancel_thread(thread_id, key, timeout))
 
     async def acancel(self, thread_id: str, *, key: str | None = None, timeout: float | None = None) -> bool:
         return await arun(self._cancel_thread(thread_id, key, timeout))
+
+    def send(self, thread_id: str, name: str, payload: Any, *, key: str | None = None) -> bool:
+        """Give a thread an event, for `wait_for(name)`. It is on disk when this returns, and wakes it.
+
+        False means that the thread has had an event with this `key`, so that this one was ignored.
+        """
+        return Threads(backend_of(self._saver)).send(_checked(thread_id), name, payload, key)
+
+    async def asend(self, thread_id: str, name: str, payload: Any, *, key: str | None = None) -> bool:
+        return await off_loop(self.send, thread_id, name, payload, key=key)
 
     def close(self) -> None:
         """Close the journal, if the fleet opened it. Submitted runs go on."""
@@ -162,7 +174,9 @@ class Fleet:
 
     def _cancel_thread(self, thread_id: str, key: str | None, timeout: float | None) -> Program[bool]:
         job = yield from self._dispatcher.find(_checked(thread_id), key)
-        return job is not None and (yield from _as_fleet(self._dispatcher.cancel(job, timeout)))
+        if job is None:
+            return key is None and (yield from self._dispatcher.end_wait(_checked(thread_id)))
+        return (yield from _as_fleet(self._dispatcher.cancel(job, timeout)))
 
 
 class RunHandle:

@@ -9,7 +9,7 @@ import asyncio
 import logging
 import threading
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from temporalio import activity
 from temporalio.client import Client
@@ -18,12 +18,18 @@ from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from retoma._common.secrets import redact
 from retoma._io.drivers import Program, arun
+from retoma._runs.alarms import Alarms
 from retoma._runs.graphs import Route
 from retoma._runs.live import off_loop
 from retoma._runs.outcomes import is_passing
+from retoma._runs.remote import RemoteDispatcher
+from retoma._runs.request import WorkRequest
 from retoma._runs.submitting import Job
+from retoma._runs.waker import Waker, submitted_to
 from retoma._runs.worker import Attempt, Hosted
 from retoma._runs.worker import cancel as cancel_job
+from retoma.checkpoint._inside import backend_of
+from retoma.checkpoint._sql import SqlBackend
 from retoma.checkpoint.base import BaseCheckpointSaver
 from retoma.errors import ThreadBusyError
 from retoma.graph import _targets
@@ -55,6 +61,21 @@ class FleetWorker:
     async def run(self, stop: asyncio.Event, on_ready: Callable[[], None]) -> None:
         """Work until `stop` is set, then let the tasks in flight finish and hand their runs on."""
         client = await self._temporal.client()
+        owners = [submitted_to(Route(hosted.name, self._queue)) for hosted in self._hosted]
+        backend = backend_of(self._saver)
+        assert isinstance(backend, SqlBackend)
+        with closing(Alarms(backend)) as alarms:
+            waker = Waker(backend, alarms, dict.fromkeys(owners, self._wake))
+            waking = asyncio.create_task(waker.keep_waking())
+            try:
+                await self._poll(client, stop, on_ready)
+            finally:
+                waking.cancel()
+
+    async def _wake(self, request: WorkRequest) -> None:
+        await arun(RemoteDispatcher(self._saver, self._temporal).submit(request))
+
+    async def _poll(self, client: Client, stop: asyncio.Event, on_ready: Callable[[], None]) -> None:
         with self._temporal.errors("Check the namespace, and this worker's rights in it."):
             workers = [self._poller(client, hosted) for hosted in self._hosted]
             polling = [asyncio.create_task(worker.run()) for worker in workers]
@@ -84,8 +105,8 @@ class FleetWorker:
 
         @activity.defn(name=CANCEL)
         async def cancel(thread_id: str, salt: str, seq: int) -> float | None:
-            closing = off_loop(cancel_job, self._saver, Job(thread_id, salt, seq))
-            return await _heartbeating(thread_id, closing, Losses())
+            cancelling = off_loop(cancel_job, self._saver, Job(thread_id, salt, seq))
+            return await _heartbeating(thread_id, cancelling, Losses())
 
         return Worker(
             client,

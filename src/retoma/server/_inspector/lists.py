@@ -38,7 +38,13 @@ class Lists:
         try:
             thread = self._threads.read(listed)
         except CorruptJournalError:
-            return {**listed.entry(), "next": {}, "questions": [], "error": "Its journal is damaged."}
+            return {
+                **listed.entry(),
+                "next": {},
+                "questions": [],
+                "waits": [],
+                "error": "Its journal is damaged.",
+            }
         return {
             **listed.entry(),
             **graph_of(self._context, thread),

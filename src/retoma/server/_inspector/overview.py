@@ -31,12 +31,13 @@ def overview(context: Context, report: Report, trace: Trace, chosen: str | None)
     default_budget = served and served.graph.budget and asdict(served.graph.budget)
     return {
         "thread": report.id,
-        "version": report.version,
+        "version": version(context, report),
         "status": report.status,
         "updated": report.updated,
         **graph,
         "fitting": fitting,
         **asked(report),
+        "events": Counter(event["name"] for event in context.threads.events(report.id)),
         "needs_answer": report.needs_answer,
         "failure": report.error,
         "next": Counter(report.next()),
@@ -49,6 +50,11 @@ def overview(context: Context, report: Report, trace: Trace, chosen: str | None)
     }
 
 
+def version(context: Context, report: Report) -> str:
+    """Differs whenever the overview does. An event arrives without a record."""
+    return f"{report.version}.{context.threads.count_untaken(report)}"
+
+
 def graph_of(context: Context, thread: ThreadView) -> Data:
     target = thread.target
     served = context.graph_of(thread.id, target)
@@ -57,9 +63,16 @@ def graph_of(context: Context, thread: ThreadView) -> Data:
 
 
 def asked(thread: ThreadView) -> Data:
-    questions = [] if thread.status == Status.QUEUED else thread.questions()  # an answer may be on its way
+    is_queued = thread.status == Status.QUEUED  # an answer may be on its way
+    waits = [] if is_queued else thread.waits()
+    questions = [] if is_queued else thread.questions_for_people()
     misfit = thread.error["message"] if thread.error and thread.ended == Status.PAUSED else None
-    return {"questions": questions[:_MOST_QUESTIONS], "asked": len(questions), "misfit": misfit}
+    return {
+        "questions": questions[:_MOST_QUESTIONS],
+        "asked": len(questions),
+        "misfit": misfit,
+        "waits": waits[:_MOST_QUESTIONS],
+    }
 
 
 def _nodes(report: Report, trace: Trace) -> Data:

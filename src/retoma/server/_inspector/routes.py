@@ -17,7 +17,7 @@ from retoma.server._context import Context
 from retoma.server._errors import Refusal
 from retoma.server._inspector import pages, settings, state
 from retoma.server._inspector.lists import Lists
-from retoma.server._inspector.overview import overview
+from retoma.server._inspector.overview import overview, version
 from retoma.server._inspector.shapes import schemas
 from retoma.server._service import Writing
 
@@ -95,7 +95,7 @@ def _thread_routes(context: Context, watched: Watched) -> APIRouter:
     @router.get("/thread")
     def standing(thread: _Id, unless: str | None = None, graph: str | None = None) -> Response:
         with _open(watched, thread) as (report, trace):
-            if report.version == unless:
+            if version(context, report) == unless:
                 return Response(status_code=204)
             return _json(overview(context, report, trace, graph))
 

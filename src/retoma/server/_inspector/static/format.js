@@ -7,7 +7,7 @@ export const clip = (text, most) => (text.length > most ? `${text.slice(0, most 
 export const total = (counts) => Object.values(counts).reduce((sum, n) => sum + n, 0);
 export const clock = (time) => new Date(time).toLocaleTimeString([], { hourCycle: "h23" });
 export const moment = (time) => new Date(time).toLocaleString();
-export const isActive = (status) => status === "running" || status === "queued";
+export const isActive = (status) => status === "running" || status === "queued" || status === "sleeping";
 export const nodeName = (name) => name.replace(/__(start|end)__$/, "$1");
 /** A class without its module. */
 export const className = (name) => name.replace(/^\S*\.(?=\w+$)/, "");

@@ -5,7 +5,7 @@ import { read } from "./api.js";
 import { h, region } from "./dom.js";
 import { link } from "./place.js";
 import { latest, poll } from "./poll.js";
-import { pausedBefore, questions } from "./questions.js";
+import { pausedBefore, questions, waits } from "./questions.js";
 import { cursorPages } from "./sidebar.js";
 import { button, empty, problem, since } from "./widgets.js";
 
@@ -37,7 +37,8 @@ function card(thread) {
     thread.graph && h("span.tag", null, thread.graph),
     since(thread.updated),
   );
-  return h("article.card", null, header, thread.questions.length ? questions(thread) : breakpoint(thread));
+  const body = thread.questions.length ? questions(thread) : !thread.waits.length && breakpoint(thread);
+  return h("article.card", null, header, body, thread.waits.length > 0 && h("div.question", null, h("div", null, waits(thread))));
 }
 
 function breakpoint(thread) {

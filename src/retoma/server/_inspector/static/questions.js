@@ -4,7 +4,7 @@ import { answer, attempt } from "./actions.js";
 import { answersTo, choices, isDoubt, toolCalls } from "./answers.js";
 import { dialog, editor, field, folded } from "./dialog.js";
 import { h } from "./dom.js";
-import { clip, count, isActive, nodes } from "./format.js";
+import { clip, count, isActive, moment, nodes } from "./format.js";
 import { isContainer, isRecord, parseTyped, pretty } from "./json.js";
 import { tree } from "./value.js";
 import { button, notify } from "./widgets.js";
@@ -90,5 +90,13 @@ export function questions(thread) {
     !thread.served && h("p.note.more", null, "To answer, serve its graph or choose it at the top of the thread."),
   ];
 }
+
+const WAITING = { sleep: "sleeps", backoff: "backs off", question: "waits for an answer", event: "waits for the event " };
+
+/** The times and events that a thread waits for. */
+export const waits = (thread) =>
+  thread.waits.map(({ node, kind, event, until }) =>
+    h("p.wait", null, h("code", null, node), ` ${WAITING[kind]}${event ?? ""}`, until && ` until ${moment(until)}`, "."),
+  );
 
 export const pausedBefore = (next) => (nodes(next) ? `Paused before ${nodes(next)}.` : "Paused.");

@@ -9,7 +9,7 @@ import { go, link, place } from "./place.js";
 import { latest, poll } from "./poll.js";
 import { button, empty, icon, iconButton, look, oneStop, problem, since } from "./widgets.js";
 
-const STATUSES = ["running", "queued", "paused", "failed", "crashed", "stopped", "done"];
+const STATUSES = ["running", "queued", "sleeping", "paused", "failed", "crashed", "stopped", "done"];
 
 export function sidebar(element, server) {
   let status = null, revealed;

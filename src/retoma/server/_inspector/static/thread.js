@@ -4,12 +4,12 @@ import { attempt, cancel, resume } from "./actions.js";
 import { read } from "./api.js";
 import { cutPanel } from "./cut.js";
 import { h, region, show } from "./dom.js";
-import { className, count, dollars, duration, isActive, moment, number } from "./format.js";
+import { className, count, dollars, duration, isActive, moment, nodes, number, total } from "./format.js";
 import { editForm, forkForm, inputForm } from "./forms.js";
 import { graphPanel } from "./graph.js";
 import { adjust, place } from "./place.js";
 import { latest, poll } from "./poll.js";
-import { pausedBefore, questions } from "./questions.js";
+import { pausedBefore, questions, waits } from "./questions.js";
 import { statePanel } from "./state.js";
 import { timelinePanel } from "./timeline.js";
 import { badge, button, empty } from "./widgets.js";
@@ -48,7 +48,7 @@ export function threadView(id, server) {
     thread = found;
     show(titles, heading(thread));
     drawActions(thread.status, thread.served, thread.fitting, thread.needs_answer);
-    drawAlerts(thread.questions, thread.asked, thread.served, thread.graph, thread.failure, thread.status, isActive(thread.status) || thread.next);
+    drawAlerts(thread.waits, thread.events, thread.questions, thread.asked, thread.served, thread.graph, thread.failure, thread.status, isActive(thread.status) || thread.next);
     await moved();
   }
 
@@ -63,7 +63,7 @@ export function threadView(id, server) {
     return read("thread", { thread: id, unless, graph: (picked = place().graph) });
   }
 
-  const polling = poll(latest(load, use, fail), () => (!thread || isActive(thread.status) ? 400 : 1000));
+  const polling = poll(latest(load, use, fail), () => (!thread || (isActive(thread.status) && thread.status !== "sleeping") ? 400 : 1000));
   return { element, moved, stop: polling.stop };
 }
 
@@ -120,7 +120,9 @@ function attention(thread) {
     thread.failure && !thread.misfit && failure(thread.failure),
     thread.status === "crashed" && failure({ class: "Crashed", message: CRASHED }),
     thread.asked > 0 && h("section.callout", { "data-look": "waiting", "aria-label": "Questions" }, questions(thread)),
-    thread.status === "paused" && !thread.asked && h("p.callout", { "data-look": "waiting" }, pausedBefore(thread.next)),
+    thread.waits.length > 0 && h("section.callout", { "data-look": "waiting", "aria-label": "Waits" }, waits(thread)),
+    total(thread.events) > 0 && h("p.callout", { "data-look": "next" }, `Events that nobody has taken: ${nodes(thread.events)}.`),
+    thread.status === "paused" && !thread.asked && !thread.waits.length && h("p.callout", { "data-look": "waiting" }, pausedBefore(thread.next)),
   ];
 }
 

@@ -25,7 +25,7 @@ const ICONS = {
 // Statuses of threads, tasks and effects that look alike.
 const LOOKS = {
   finished: "done", paused: "waiting", retry: "retrying", handled: "retrying", rejected: "failed",
-  crashed: "failed", damaged: "failed", in_doubt: "doubt", queued: "next",
+  crashed: "failed", damaged: "failed", in_doubt: "doubt", queued: "next", sleeping: "waiting",
 };
 
 export const look = (status) => LOOKS[status] ?? status;
