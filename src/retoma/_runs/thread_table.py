@@ -51,6 +51,7 @@ class Head(NamedTuple):
     updated: int
     metadata: dict[str, Any]
     journal: Listed | None
+    is_served: bool = True  # False if it was made outside a server
 
     @property
     def is_busy(self) -> bool:
@@ -175,7 +176,7 @@ class ThreadTable:
                 status = ThreadStatus.BUSY if thread_id in busy else at_rest
                 updated = journal.updated if journal else created
                 metadata = _metadata(self._sql.keys, thread_id, stored)
-                yield Head(thread_id, status, created, updated, metadata, journal)
+                yield Head(thread_id, status, created, updated, metadata, journal, row is not None)
 
     def _listed(self, row: Thread) -> Listed:
         # Asking who holds a thread costs a query, and only a running one may turn out to have crashed.

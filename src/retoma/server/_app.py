@@ -5,23 +5,30 @@ from __future__ import annotations
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 from starlette.middleware.cors import CORSMiddleware
 
 from retoma.server import _assistant_routes, _errors, _event_routes, _inspector, _run_routes, _thread_routes
 from retoma.server._safety import Guard, Safety
 from retoma.server._service import Service
+from retoma.server._users import for_anyone, rules
 
 
 def create_app(service: Service, safety: Safety) -> FastAPI:
     # FastAPI's own documentation pages would load scripts from a CDN.
     app = _Api(
-        title="retoma", version=version("retoma"), docs_url=None, redoc_url=None, redirect_slashes=False
+        title="retoma",
+        version=version("retoma"),
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        dependencies=[Depends(rules.check)],
     )
     app.state.service = service
     _errors.install(app)
 
     @app.get("/ok", tags=["server"])
+    @for_anyone
     def health() -> dict[str, bool]:
         """Whether the server is up and can read its database. This needs no token."""
         service.context.threads.count_paused(1)

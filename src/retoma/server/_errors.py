@@ -56,10 +56,18 @@ class Refusal(Exception):
     def __init__(self, code: str, detail: str, *, status: int | None = None) -> None:
         super().__init__(detail)
         self.code, self.detail, self.status = code, detail, status or _STATUSES[code]
+        self.headers = {"WWW-Authenticate": "Bearer"} if self.status == 401 else {}
 
-    def response(self, headers: Mapping[str, str] | None = None) -> JSONResponse:
+    @classmethod
+    def of(cls, status: int, detail: str, headers: Mapping[str, str] | None = None) -> Refusal:
+        code = next((code for code, known in _STATUSES.items() if known == status), "bad_request")
+        refusal = cls(code, detail, status=status)
+        refusal.headers.update(headers or {})
+        return refusal
+
+    def response(self) -> JSONResponse:
         detail = self.detail.encode(errors="backslashreplace").decode()
-        return JSONResponse({"code": self.code, "detail": detail}, self.status, headers)
+        return JSONResponse({"code": self.code, "detail": detail}, self.status, self.headers)
 
 
 def not_supported(what: str, advice: str = "") -> Refusal:
@@ -89,8 +97,7 @@ def _as_refusal(request: Request, error: Exception) -> Refusal:
         route = f"{request.method} {request.scope['path']}"
         detail = not_supported(route, "/openapi.json lists what is.").detail
         return Refusal("not_supported", detail, status=error.status_code)
-    code = next((code for code, status in _STATUSES.items() if status == error.status_code), "bad_request")
-    return Refusal(code, str(error.detail), status=error.status_code)
+    return Refusal.of(error.status_code, str(error.detail), error.headers)
 
 
 def _invalid(error: RequestValidationError) -> Refusal:

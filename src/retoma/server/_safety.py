@@ -15,6 +15,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from retoma.server._errors import Refusal
+from retoma.server._users import OPERATOR
 
 MAX_DEPTH = 64
 _PUBLIC = ("/", "/ok", "/favicon.ico")
@@ -67,8 +68,8 @@ class Guard:
         except ClientDisconnect:
             return None
         except Refusal as refusal:
-            challenge = {"WWW-Authenticate": "Bearer"} if refusal.status == 401 else None
-            return await refusal.response(challenge)(scope, receive, send_with_headers)
+            return await refusal.response()(scope, receive, send_with_headers)
+        scope["access"] = OPERATOR
         return await self._app(_with_whole_ids(scope), _replaying(body, receive), send_with_headers)
 
     def _check_host(self, headers: Headers) -> None:

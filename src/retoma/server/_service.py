@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import copy
 from dataclasses import replace
 from typing import Annotated
 
@@ -21,6 +22,7 @@ from retoma.server._chunks import encoder
 from retoma.server._context import Context
 from retoma.server._errors import Refusal, not_supported
 from retoma.server._requests import as_request
+from retoma.server._users import OPERATOR, Access
 from retoma.server._webhook import Courier, Webhook, notice
 
 
@@ -40,8 +42,17 @@ class Service:
         self.threads, self.runs = self.dispatcher.threads, self.dispatcher.queue
         self.context = replace(context, graph_name_of=self.threads.graph_name)
         self.started = now()
+        self.access = OPERATOR
         self._webhook = webhook
         self._delivering: asyncio.Task[None] | None = None
+
+    def seen_with(self, access: Access) -> Service:
+        """The same service, which finds and accepts only what that caller may."""
+        if access is self.access:
+            return self
+        view = copy.copy(self)
+        view.access = access
+        return view
 
     async def start(self) -> None:
         if not self.context.read_only:
@@ -73,7 +84,7 @@ class Service:
         return found
 
     def thread(self, thread_id: str) -> Head:
-        if (head := self.threads.get(thread_id)) is None:
+        if (head := self.threads.get(thread_id)) is None or not self.access.sees_thread(head):
             raise NoSuchThread(thread_id)
         return head
 
@@ -100,7 +111,7 @@ class Service:
 
 async def _service(request: Request) -> Service:
     service: Service = request.app.state.service
-    return service
+    return service.seen_with(request.scope["access"])
 
 
 async def _writing_service(request: Request) -> Service:
