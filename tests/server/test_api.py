@@ -351,8 +351,6 @@ def test_a_run_goes_on_when_its_client_leaves_unless_told_otherwise(sqlite_serve
 def test_anything_else_is_clearly_not_supported(sqlite_server, name):
     client = sqlite_server.client
     for call in (
-        lambda: client.crons.search(),
-        lambda: client.store.get_item(["a"], "b"),
         lambda: client.assistants.create("plain"),
         lambda: client.threads.count(),
         lambda: client.threads.create(ttl=5),

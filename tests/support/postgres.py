@@ -127,8 +127,11 @@ class Postgres(_Server):
 
     _STOP = signal.SIGQUIT
 
-    def __init__(self, *, fsync=False, **settings):
-        initdb, postgres = _program("initdb", "postgresql"), _program("postgres", "postgresql")
+    def __init__(self, *, fsync=False, programs=None, **settings):
+        initdb, postgres = (
+            Path(programs, name) if programs else _program(name, "postgresql")
+            for name in ("initdb", "postgres")
+        )
         super().__init__()
         (self.directory / "password").write_text(PASSWORD)
         (self.directory / "password").chmod(0o644)
@@ -201,3 +204,13 @@ class PgBouncer(_Server):
 @functools.cache
 def shared():
     return Postgres()
+
+
+@functools.cache
+def with_pgvector():
+    """A server on which the extension is available: the shared one, or that of RETOMA_PGVECTOR_BIN."""
+    if programs := os.environ.get("RETOMA_PGVECTOR_BIN"):
+        return Postgres(programs=programs)
+    if not sql(shared().url(), "SELECT 1 FROM pg_available_extensions WHERE name = 'vector'"):
+        missing("pgvector", "postgresql-NN-pgvector, or set RETOMA_PGVECTOR_BIN as .ci/run does")
+    return shared()

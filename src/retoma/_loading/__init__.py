@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from retoma._common.reporting import issue_warning
 from retoma._loading import hooking, hosting
 from retoma._loading.hooking import imports_langgraph
 from retoma._loading.project import Project, split
@@ -50,9 +49,7 @@ def load(target: str) -> CompiledGraph:
         graph = _targets.load(target)
         if imports_langgraph():
             return hosting.provide(graph, project)
-    if project and project.store:
-        issue_warning(f'"store" in {path} has no effect on a retoma graph. Give its compile() a store.')
-    return graph
+    return hosting.with_store(graph, project) if project else graph
 
 
 def absolute(target: str) -> str:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
+from retoma._common.reporting import issue_warning, listed
 from retoma._loading.project import Project
 from retoma.graph import _targets
 from retoma.graph._compiled import CompiledGraph
@@ -17,11 +19,21 @@ from retoma.store.memory import InMemoryStore
 class ProvidedStore(InMemoryStore):
     """It serves a drill or an evaluation as it is. A command with a journal keeps the items there instead."""
 
+    settings_from: Path | None = None
+    """The project file with its index and TTL. The graphs of one file share a store."""
+
 
 def provide(graph: CompiledGraph, project: Project | None) -> CompiledGraph:
-    if graph.store is None:
-        graph = graph.copy({"store": _store_of(project) if project and project.store else ProvidedStore()})
+    graph = with_store(graph, project)
     return with_empty_context(graph) if _context_can_be_empty(graph) else graph
+
+
+def with_store(graph: CompiledGraph, project: Project | None) -> CompiledGraph:
+    if graph.store is None:
+        return graph.copy({"store": _store_of(project) if project and project.store else ProvidedStore()})
+    if project and project.store:
+        issue_warning(f'"store" in {project.path} has no effect on a graph that is compiled with a store.')
+    return graph
 
 
 def _context_can_be_empty(graph: CompiledGraph) -> bool:
@@ -37,12 +49,16 @@ def _context_can_be_empty(graph: CompiledGraph) -> bool:
 
 def _store_of(project: Project) -> ProvidedStore:
     try:
+        if unknown := project.store.keys() - {"index", "ttl"}:
+            raise ValueError(f"it takes index and ttl, not {listed(unknown)}")
         index = project.store.get("index")
         if index:
             index = {**index, "embed": _Embedder(project, index["embed"])}
-        return ProvidedStore(index=index, ttl=project.store.get("ttl"))
+        store = ProvidedStore(index=index, ttl=project.store.get("ttl"))
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise TargetError(f'Cannot use the "store" of {project.path}: {error!r}.') from None
+    store.settings_from = project.path.resolve()
+    return store
 
 
 class _Embedder:

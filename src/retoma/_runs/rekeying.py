@@ -20,6 +20,7 @@ from retoma.checkpoint import _events as events
 from retoma.checkpoint import _limits as limits
 from retoma.checkpoint._open import printable, sqlite_name
 from retoma.errors import EncryptionKeyError, StorageError
+from retoma.store import _pgvector as store_vectors
 from retoma.store import _sql as store
 
 BESIDE_THE_JOURNAL = (
@@ -27,6 +28,7 @@ BESIDE_THE_JOURNAL = (
     server.SCHEMA,
     alarms.SCHEMA,
     store.SCHEMA,
+    store_vectors.SCHEMA,
     cache.SCHEMA,
     limits.SCHEMA,
     unimported.SCHEMA,

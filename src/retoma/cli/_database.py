@@ -20,6 +20,10 @@ from retoma.cli._errors import UsageError
 from retoma.cli._options import DEFAULT_DB
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from pathlib import Path
+
+    from retoma._loading.hosting import ProvidedStore
     from retoma.graph._compiled import CompiledGraph
     from retoma.store.base import BaseStore, IndexConfig, TTLConfig
 
@@ -43,6 +47,7 @@ class Database:
         self._db = db
         self._context: tuple[str, ...] = ()
         self._stores = ExitStack()
+        self._provided: dict[Path | None, BaseStore] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -54,20 +59,33 @@ class Database:
     def bind(self, graph: _Graph, target: str | None) -> _Graph:
         """The graph on this journal.
 
-        A LangGraph program with no store keeps its memory there too, as do our applications on Postgres.
+        One with no store keeps its memory there too, as do our applications on Postgres.
         """
         from retoma._loading import imports_langgraph
         from retoma._loading.hosting import ProvidedStore
 
         store = graph.store
         if isinstance(store, ProvidedStore):
-            store = self.store(store.index_config, store.ttl_config)
-        elif is_postgres(self._db) and (target or "").startswith("retoma.apps."):
-            store = self.store()
+            store = self._in_place_of(store)
+        elif store is None or (is_postgres(self._db) and (target or "").startswith("retoma.apps.")):
+            store = self._in_place_of(ProvidedStore())
         if imports_langgraph():
             stand_in_for(self.saver, graph.checkpointer)
         keep_key_of(graph.checkpointer, self.saver)
         return graph.copy({"checkpointer": self.saver, "store": store})
+
+    def _in_place_of(self, provided: ProvidedStore) -> BaseStore:
+        if provided.settings_from not in self._provided:
+            self._provided[provided.settings_from] = self.store(provided.index_config, provided.ttl_config)
+        return self._provided[provided.settings_from]
+
+    def store_to_serve(self, bound: Iterable[CompiledGraph]) -> BaseStore | None:
+        """The one that these graphs share. If they differ, this database's, with a project's settings."""
+        stores: list[BaseStore] = [graph.store for graph in bound]
+        if all(store is stores[0] for store in stores):
+            return next(iter(stores), None)
+        configured = (store for project, store in self._provided.items() if project)
+        return next(configured, None) or self._provided.get(None) or self.store()
 
     def check_keys(self) -> None:
         """For a command that would otherwise start, and then fail at every run."""
@@ -79,9 +97,14 @@ class Database:
         from retoma.store.postgres import PostgresStore
         from retoma.store.sqlite import SqliteStore
 
+        store: PostgresStore | SqliteStore
         if is_postgres(self._db):
-            return self._stores.enter_context(PostgresStore(self._db, index=index, ttl=ttl))
-        return self._stores.enter_context(SqliteStore(sqlite_name(self._db), index=index, ttl=ttl))
+            store = self._stores.enter_context(PostgresStore(self._db, index=index, ttl=ttl))
+        else:
+            store = self._stores.enter_context(SqliteStore(sqlite_name(self._db), index=index, ttl=ttl))
+        if ttl:
+            store.start_ttl_sweeper()
+        return store
 
     @property
     def is_local(self) -> bool:

@@ -106,7 +106,8 @@ def serve(
         for name, served in graphs.items():
             graph = found_at(database.bind(served.graph, served.target), served.target)
             graphs[name] = served._replace(graph=graph)
-        context = Context(database.saver, graphs, database.name)
+        store = database.store_to_serve(served.graph for served in graphs.values())
+        context = Context(database.saver, graphs, database.name, store=store)
         with closing(Service(context, concurrency=concurrency, workers=workers, webhook=hook)) as service:
             output.note(f"Serving {', '.join(graphs) or 'a read-only inspector'} on {database.name}")
             _process.serve(service, safety, listener, output.note)

@@ -8,7 +8,15 @@ from typing import Any
 from fastapi import Depends, FastAPI
 from starlette.middleware.cors import CORSMiddleware
 
-from retoma.server import _assistant_routes, _errors, _event_routes, _inspector, _run_routes, _thread_routes
+from retoma.server import (
+    _assistant_routes,
+    _errors,
+    _event_routes,
+    _inspector,
+    _run_routes,
+    _store_routes,
+    _thread_routes,
+)
 from retoma.server._safety import Guard, Safety
 from retoma.server._service import Service
 from retoma.server._users import for_anyone, rules
@@ -34,7 +42,7 @@ def create_app(service: Service, safety: Safety) -> FastAPI:
         service.context.threads.count_paused(1)
         return {"ok": True}
 
-    for routes in (_assistant_routes, _thread_routes, _run_routes, _event_routes):
+    for routes in (_assistant_routes, _thread_routes, _run_routes, _event_routes, _store_routes):
         app.include_router(routes.router, responses=_errors.RESPONSES)
     _inspector.mount(app, service.context)
     app.add_middleware(Guard, safety=safety)

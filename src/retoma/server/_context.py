@@ -12,6 +12,7 @@ from retoma.checkpoint._inside import backend_of
 if TYPE_CHECKING:
     from retoma._runs.graphs import Served
     from retoma.checkpoint.base import BaseCheckpointSaver
+    from retoma.store.base import BaseStore
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,8 @@ class Context:
     """The path or URL, with no password."""
     graph_name_of: Callable[[str], str | None] = lambda _: None
     """The graph that the API was told a thread belongs to."""
+    store: BaseStore | None = None
+    """The one that the routes reach. A read-only server has none."""
 
     @property
     def threads(self) -> Threads:

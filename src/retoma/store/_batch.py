@@ -127,14 +127,12 @@ class Batch:
         self, table: Table, now: float, prefix: Namespace, matches: Predicate | None, op: SearchOp
     ) -> list[SearchItem]:
         end = op.offset + op.limit
-        limit = None if matches or op.query else end  # with a filter or a ranking, any row may be the one
-        scan = table.scan(prefix, now, limit=limit, vectors=bool(op.query))
-        with closing(scan):
-            rows = (row for row in scan if matches is None or matches(_decode(row)))
-            if op.query:
-                found = heapq.nlargest(end, _scored(rows, self._query_vectors[op.query]), key=_rank)
-            else:
-                found = [(row, None) for row in islice(rows, end)]
+        if op.query:
+            found = _closest(table, now, prefix, matches, self._query_vectors[op.query], end)
+        else:
+            limit = None if matches else end  # with a filter, any row may be the one
+            with closing(table.scan(prefix, now, limit=limit, vectors=False)) as scan:
+                found = [(row, None) for row in islice(_matching(scan, matches), end)]
         return [SearchItem(*self._hand_out(row, op.refresh_ttl), score) for row, score in found[op.offset :]]
 
     def _hand_out(self, row: Row, refresh: bool) -> tuple[Namespace, str, Any, datetime, datetime]:
@@ -159,6 +157,28 @@ def seconds(name: str, minutes: object) -> float:
     if isinstance(minutes, bool) or not isinstance(minutes, Real) or not float(minutes) > 0:
         raise ValueError(f"{name} must be a positive number of minutes or None, not {minutes!r}.")
     return float(minutes) * 60
+
+
+def _matching(rows: Iterable[Row], matches: Predicate | None) -> Iterator[Row]:
+    return (row for row in rows if matches is None or matches(_decode(row)))
+
+
+def _closest(
+    table: Table, now: float, prefix: Namespace, matches: Predicate | None, query: _vectors.Vector, count: int
+) -> list[tuple[Row, float | None]]:
+    """The best that match, from ever longer shortlists, until no row that is left out could be among them."""
+
+    def best_of(rows: Iterable[Row]) -> list[tuple[Row, float | None]]:
+        return heapq.nlargest(count, _scored(_matching(rows, matches), query), key=_rank)
+
+    length = 2 * count
+    while count and (shortlist := table.nearest(prefix, now, query, length)):
+        best = best_of(shortlist.rows)
+        if shortlist.ceiling is None or (len(best) == count and _rank(best[-1]) > shortlist.ceiling):
+            return best
+        length *= 8
+    with closing(table.scan(prefix, now, limit=None, vectors=True)) as scan:
+        return best_of(scan)
 
 
 def _scored(rows: Iterable[Row], query: _vectors.Vector) -> Iterator[tuple[Row, float | None]]:

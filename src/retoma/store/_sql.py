@@ -6,6 +6,7 @@ ends in a dot, which no label contains: a prefix is then one range of the primar
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -13,7 +14,8 @@ from typing import Any
 from retoma._db import Database, Execute, Schema, Table
 from retoma._db.sealing import is_sealed
 from retoma._db.sqlite import SqliteDatabase, open_for
-from retoma.store._table import Address, Namespace, Row
+from retoma.store import _pgvector
+from retoma.store._table import Address, Namespace, Row, Shortlist
 from retoma.store._unimported import check_imported, note_imported
 
 # The large columns come last, so that reading the small ones does not page through them.
@@ -42,6 +44,7 @@ _NO_LIMIT = 2**63 - 1
 _COLUMNS = "namespace, key, created_at, updated_at, expires_at, ttl, value, dims"
 _AT = "namespace = ? AND key = ?"
 _BELOW = "namespace >= ? AND namespace < ? AND expires_at > ?"
+_NEWEST_FIRST = "updated_at DESC, namespace, key"
 _SWEEP = "DELETE FROM retoma_store WHERE expires_at <= ?"
 _REFRESH = f"UPDATE retoma_store SET expires_at = ? + ttl WHERE {_AT}"
 _DELETE = f"DELETE FROM retoma_store WHERE {_AT}"
@@ -60,6 +63,7 @@ class SqlTable:
 
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._copies = _pgvector.Copies(database)
         self._checked = False
 
     @property
@@ -82,11 +86,26 @@ class SqlTable:
     ) -> Generator[Row, None, None]:
         query = (
             f"SELECT {_COLUMNS}{', vectors' if vectors else ''} FROM retoma_store WHERE {_BELOW} "
-            "ORDER BY updated_at DESC, namespace, key LIMIT ?"
+            f"ORDER BY {_NEWEST_FIRST} LIMIT ?"
         )
         parameters = (*_range(prefix), now, _NO_LIMIT if limit is None else limit)
         with self._read(query, parameters) as found:
             yield from map(self._row, found)
+
+    def nearest(self, prefix: Namespace, now: float, query: Sequence[float], count: int) -> Shortlist | None:
+        dims = len(query)
+        if not self._copies.are_kept(dims):
+            return None
+        sql = f"""SELECT * FROM (
+            SELECT {_COLUMNS}, vectors, {_pgvector.ESTIMATE} AS estimate FROM retoma_store WHERE {_BELOW}
+            ORDER BY estimate DESC NULLS FIRST LIMIT ?) AS nearest ORDER BY {_NEWEST_FIRST}"""
+        with self._read(sql, (dims, list(query), *_range(prefix), now, min(count, _NO_LIMIT))) as result:
+            found = [(self._row(columns), estimate) for *columns, estimate in result]
+        lacking = [row for row, estimate in found if estimate is None and row.dims == dims]
+        self._copies.backfill([(*_columns(row[:2]), dims, row.vectors) for row in lacking])
+        lowest = min((estimate for _, estimate in found if estimate is not None), default=math.inf)
+        ceiling = lowest + _pgvector.margin(dims) if len(found) == count else None
+        return Shortlist([row for row, _ in found], ceiling)
 
     def namespaces(self, prefix: Namespace, now: float) -> list[Namespace]:
         query = f"SELECT DISTINCT namespace FROM retoma_store WHERE {_BELOW}"
@@ -103,11 +122,14 @@ class SqlTable:
                 row = changes[address]
                 if row is None:
                     execute(_DELETE, _columns(address))
-                else:
-                    execute(_UPSERT, self._stored(row))
+                    continue
+                execute(_UPSERT, self._stored(row))
+                if row.dims in copied:
+                    self._copies.add(execute, _columns(address), row.dims, row.vectors)
 
         if any(changes.values()):
             self._database.check_keys()
+        copied = {row.dims for row in changes.values() if row and self._copies.are_kept(row.dims)}
         self._database.write(work)
 
     def sweep(self, now: float) -> int:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Generator, Mapping
+from collections.abc import Collection, Generator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 Namespace = tuple[str, ...]
@@ -23,6 +23,13 @@ class Row(NamedTuple):
     vectors: bytes = b""
 
 
+class Shortlist(NamedTuple):
+    """The rows that are closest to a query, with their vectors, in the order of a scan."""
+
+    rows: list[Row]
+    ceiling: float | None  # no other row scores higher. None if there is no other
+
+
 class Table(Protocol):
     """Safe to call from any thread. No method shows a row that has expired at `now`."""
 
@@ -36,6 +43,9 @@ class Table(Protocol):
         self, prefix: Namespace, now: float, *, limit: int | None, vectors: bool
     ) -> Generator[Row, None, None]:
         """The rows at or below `prefix`. The caller reads at most `limit`, and `vectors` if it asks."""
+
+    def nearest(self, prefix: Namespace, now: float, query: Sequence[float], count: int) -> Shortlist | None:
+        """`count` of the rows at or below `prefix`. None if it has no better way than a scan."""
 
     def namespaces(self, prefix: Namespace, now: float) -> list[Namespace]: ...
 

@@ -39,6 +39,10 @@ def pack(vectors: Iterable[Vector]) -> bytes:
     return b"".join(struct.pack(f"<{len(vector)}d", *vector) for vector in vectors)
 
 
+def unpack(packed: bytes, dims: int) -> Iterable[Vector]:
+    return struct.iter_unpack(f"<{dims}d", packed)
+
+
 def best_score(query: Vector, packed: bytes) -> float:
     """The highest cosine between `query` and the packed vectors, which have as many dimensions."""
-    return max(_dot(query, vector) for vector in struct.iter_unpack(f"<{len(query)}d", packed))
+    return max(_dot(query, vector) for vector in unpack(packed, len(query)))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Generator, Mapping
+from collections.abc import Collection, Generator, Mapping, Sequence
 from itertools import islice
 
 from retoma._common.locks import RLock
@@ -48,6 +48,9 @@ class _MemoryTable:
             live = (row for _, rows in self._below(prefix) for row in rows.values() if row.expires_at > now)
             found = list(islice(live, limit))
         yield from found
+
+    def nearest(self, prefix: Namespace, now: float, query: Sequence[float], count: int) -> None:
+        """It has no better way than a scan."""
 
     def namespaces(self, prefix: Namespace, now: float) -> list[Namespace]:
         with self._lock:
