@@ -132,6 +132,7 @@ def _wrap(
             ) from None
         changed_arguments = callee.watch_arguments(args, keywords)
         call = EffectCall(scope, rules, identity)
+        call.arguments = args, keywords
         call.changed_arguments = changed_arguments
         call.on_unstorable = report if in_a_pool else None
         return call.perform(lambda inner: Call(action, inner, args, keywords))

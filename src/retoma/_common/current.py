@@ -27,6 +27,13 @@ def current(caller: str) -> Any:
     return scope
 
 
+def about_to_use(what: str, scope: Any = None) -> None:
+    """Tell the hooks of a task that its code acts with no record. A replay stops it here."""
+    if scope := scope or CURRENT.get() or LENT.get():
+        for hook in scope.task.run.hooks:
+            hook.unrecorded(scope, what)
+
+
 def langchain_config() -> ContextVar[Any] | None:
     """The variable through which LangChain hands a config down, if the program has loaded LangChain."""
     return getattr(sys.modules.get("langchain_core.runnables.config"), "var_child_runnable_config", None)

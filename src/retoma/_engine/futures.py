@@ -53,6 +53,7 @@ class _TaskCall:
         self.task = task_of(scope)
         identity = spec.callee.identify(scope, args, keywords, lenient=True)
         self.effect = EffectCall(scope, spec.rules, identity)
+        self.effect.arguments = args, keywords
 
     def perform(self) -> Program[Any]:
         graph, name = self.task.graph, self.spec.rules.name

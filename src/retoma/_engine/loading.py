@@ -135,8 +135,15 @@ def _need(graph: RunningGraph, name: str) -> Node:
 
 
 def _missing(graph: RunningGraph, what: str, name: str, plan: Plan) -> ResumeError:
-    return ResumeError(
+    error = ResumeError(
         f"Thread {graph.thread_id!r} has pending work for {what}, which this graph does not have."
         f"{nearest(name, plan.nodes)} If a node was renamed, compile with "
         f"renamed={{{name!r}: 'its new name'}}. To give up that work, invoke the thread with new input."
     )
+    error.missing_node = name  # type: ignore[attr-defined]
+    return error
+
+
+def missing_node(error: BaseException | None) -> str | None:
+    """The node for whose lack a thread was refused, if that is what `error` says."""
+    return getattr(error, "missing_node", None)

@@ -105,7 +105,7 @@ class RunningGraph:
     def warn_once(self, about: Hashable, message: str, node: str | None = None) -> None:
         """Warn of a slip in the graph's code: in every thread that it affects, but only once on screen."""
         self.run.keep_warning(message, node)
-        if about not in self.plan.warned:
+        if about not in self.plan.warned and not self.run.is_rehearsal:
             self.plan.warned.add(about)
             issue_warning(message)
 

@@ -281,7 +281,7 @@ class Task:
         return questions.ask(scope, value, schema, timeout=timeout)
 
     def doubt(self, message: str) -> None:
-        if not any(hook.takes_doubts() for hook in self.graph.hooks):
+        if not any(hook.takes_doubt(self, message) for hook in self.graph.hooks):
             self.graph.doubt(message, self.name)
 
     # What limits it

@@ -10,17 +10,18 @@ thread and snapshotting it both cost in proportion to its size.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from time import time_ns
 from typing import TypeVar
 
+from retoma._common.current import about_to_use
 from retoma._common.locks import RLock
 from retoma._io.drivers import Program, Request
 from retoma._io.requests import Sleep, running_loop
 from retoma._journal.backend import Backend, Batch, Lease, Snapshot
 from retoma._journal.fold import Fold
-from retoma._journal.reader import ROW_WEIGHT, Reader
+from retoma._journal.reader import ROW_WEIGHT, Entry, Reader
 from retoma._journal.records import Begin, Done, End, Record, Restored, Started, Step
 from retoma._journal.rows import pack, seal, to_row
 from retoma.errors import RetomaError, ThreadBusyError
@@ -75,6 +76,7 @@ class Log:
         Without `load`, what the thread held does not matter: it is about to be deleted or imported.
         One that is taken `to_delete` needs no key.
         """
+        about_to_use("another thread")
         for _ in range(_GRACE_TURNS):
             if self.lease.thread_id not in self.backend.abandoned:
                 break
@@ -138,10 +140,13 @@ class Log:
                 self._take_snapshot()
 
     def copy_from(self, source: Reader, until: int | None) -> None:
-        """Repeat another thread's records in this empty one."""
+        self.repeat(source.entries(self.fold, until))
+
+    def repeat(self, entries: Iterable[Entry]) -> None:
+        """Append another thread's records to this empty one."""
         if self.fold.seq:
             raise ValueError(f"Thread {self.lease.thread_id!r} already exists. Copy to a new thread id.")
-        for seq, at, record, _ in source.entries(self.fold, until):
+        for seq, at, record, _ in entries:
             if not self.fold.seq:  # a pruned thread does not start at 1
                 self.fold.seq, self._batch.first, self.lease.next = seq - 1, seq, seq
             self.append(record, at)

@@ -61,6 +61,12 @@ def elements_of(data: bytes) -> bytes:
     return data[_header(data)[1] :]
 
 
+def items_of(data: bytes | bytearray) -> list[bytes]:
+    """The encoded elements of an encoded list."""
+    _, size, count = _header(data)
+    return _elements(bytes(data[size:]), count)
+
+
 def as_list(element: bytes) -> bytes:
     """The encoded list that holds one encoded element."""
     return b"\x91" + element

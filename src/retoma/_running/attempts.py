@@ -30,6 +30,8 @@ def attempts(
     `scope` is the one that calls an effect.
     """
     run = task.run
+    if limit and run.is_rehearsal:
+        limit = None
     failures, due = task.progress.retries.get(key, (0, 0.0))
     if key in run.given_up:  # the code saw the last error, and chose to call again
         failures = 0

@@ -9,7 +9,7 @@ records are this call's, `order` when it may return, and `overlap` that it never
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -65,6 +65,8 @@ class EffectCall:
     """If set, a result that cannot be stored is reported to this, and returned all the same."""
     prompt: Callable[[Sequence[str]], bytes] | None = None
     """For a chat model: given the run's secrets, its prompt as the journal is to keep it."""
+    arguments: tuple[Sequence[Any], Mapping[str, Any]] = ((), {})
+    """For a replay to show. They are never stored."""
     _has_started = False
     _latest_attempt: Scope | None = None
     _running: overlap.RunningEffect | None = None  # the attempt that succeeded, until that is recorded

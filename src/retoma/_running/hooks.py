@@ -15,6 +15,9 @@ from retoma._journal.records import Claim, Record
 
 
 class Hook:
+    is_rehearsal = False
+    """Its runs reach no service and no person, so they wait for no rate limit and print no warning."""
+
     def claim(self, log: Log) -> Claim | None:
         """The run has taken its thread, and written nothing. Raise to refuse, or name a worker's turn."""
         return None
@@ -42,14 +45,23 @@ class Hook:
         """Around one attempt of an `@task`, inside its effect."""
         return work
 
+    def question(self, scope: Any, key: str, value: Any) -> None:
+        """A question, or a wait for an event, is about to look for its answer."""
+
+    def sleep(self, scope: Any, key: str) -> None:
+        """A sleep is about to look for its record."""
+
+    def unrecorded(self, scope: Any, what: str) -> None:
+        """A task's code is about to use a model, a tool, a store or a journal, and that gets no record."""
+
     def streaming(self, task: Any, step: int) -> None:
         """A finished task's writes are about to be streamed."""
 
     def noted(self, record: Record) -> None:
         """Something happened inside a task, or the run ended. This is called without a journal too."""
 
-    def takes_doubts(self) -> bool:
-        """Whether it reports by itself what a restart would repeat, in place of the run's warnings."""
+    def takes_doubt(self, task: Any, message: str) -> bool:
+        """Whether it reports by itself what a restart would repeat, in place of this warning."""
         return False
 
 

@@ -64,6 +64,8 @@ def ask(
     """The answer to a question, or else a pause on it."""
     run = scope.task.run
     key = key or scope.part(QuestionKeys).take(scope, value)
+    for hook in run.hooks:
+        hook.question(scope, key, value)
     if run.log and key not in run.log.fold.answers:
         deadlines.settle(scope, run.log, key, value, timeout, event)
     stored = run.log.fold.answers.get(key) if run.log else None
@@ -148,6 +150,9 @@ class QuestionKeys:
                 f"follows an earlier answer with a new call of {name!r}. That answer may have been about "
                 "something else. Say in each question what it is about."
             )
+
+    def is_same(self, stored: bytes, value: Any) -> bool:
+        return self._stored_digest(stored) == self._digest(value)
 
     def _takes_unplaced(self, scope: Scope, value: Any) -> bool:
         outermost = next(outer for outer in scope.outwards() if outer.parent is None).part(QuestionKeys)

@@ -76,6 +76,10 @@ class Run:
         return self._seed
 
     @property
+    def is_rehearsal(self) -> bool:
+        return any(hook.is_rehearsal for hook in self.hooks)
+
+    @property
     def spent(self) -> Spent:
         return self.log.fold.spent if self.log else self._spent
 
@@ -104,7 +108,8 @@ class Run:
     def warn(self, message: str, node: str | None = None) -> None:
         """Tell the program now, and whoever looks at the thread later."""
         self.keep_warning(message, node)
-        issue_warning(message)
+        if not self.is_rehearsal:
+            issue_warning(message)
 
     def keep_warning(self, message: str, node: str | None) -> None:
         """Put a warning in the journal, once for each run."""

@@ -19,7 +19,7 @@ from contextvars import Context
 from functools import cache, partial, wraps
 from typing import Any
 
-from retoma._common.current import CURRENT, LENT, SCOPE_KEY
+from retoma._common.current import CURRENT, LENT, SCOPE_KEY, about_to_use
 from retoma._common.reporting import issue_warning
 from retoma._running.scope import Scope
 
@@ -65,6 +65,7 @@ def report_unrecorded_graph(name: str) -> None:
 
 
 def report_unrecorded(scope: Scope, what: str, where: str, advice: str) -> None:
+    about_to_use(f"{what[0].lower()}{what[1:]} {where}", scope)
     if scope.task.run.log or scope.task.budgets:
         scope.doubt(
             f"{what} was called from node {scope.task.name!r} {where}, so it is not recorded or counted, and "

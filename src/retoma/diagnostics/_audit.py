@@ -89,9 +89,9 @@ def _hear(event: str, arguments: tuple[Any, ...]) -> None:
     code, describe = _EVENTS[event]
     if code != _PROCESS and _stay_within(scratch, arguments[: 2 if event in _TWO_PATHS else 1]):
         return
-    frames = list(_stack(sys._getframe(1)))
-    if (deed := describe(*arguments)) and not _is_housekeeping(frames):
-        watch.acted(scope, code, redact(deed) + _place(frames))
+    frames = list(stack(sys._getframe(1)))
+    if (deed := describe(*arguments)) and not is_housekeeping(frames, _STORAGE):
+        watch.acted(scope, code, redact(deed) + place(frames))
 
 
 def _stay_within(scratch: list[str], paths: tuple[Any, ...]) -> bool:
@@ -108,28 +108,30 @@ def _in_effect(scope: Scope | None) -> bool:
     return scope is not None
 
 
-def _stack(frame: FrameType | None) -> Iterator[FrameType]:
+def stack(frame: FrameType | None, listener: str = __name__) -> Iterator[FrameType]:
     """From the event out to the nearest frame of retoma's own, which is included."""
     while frame:
-        yield frame
-        frame = None if _module(frame).startswith("retoma.") else frame.f_back
+        is_listener = _module(frame) == listener
+        if not is_listener:
+            yield frame
+        frame = frame.f_back if is_listener or not _module(frame).startswith("retoma.") else None
 
 
 def _module(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
 
 
-def _is_housekeeping(frames: list[FrameType]) -> bool:
+def is_housekeeping(frames: list[FrameType], own: tuple[str, ...]) -> bool:
     if frames[0].f_code.co_name.startswith("_rmtree"):  # the tree has had an event of its own
         return True
-    return _module(frames[-1]).startswith(_STORAGE) or any(
+    return _module(frames[-1]).startswith(own) or any(
         # Where there is no socketpair(), an event loop connects to itself.
         _module(frame).partition(".")[0] in _HARMLESS or frame.f_code.co_name.endswith("socketpair")
         for frame in frames
     )
 
 
-def _place(frames: list[FrameType]) -> str:
+def place(frames: list[FrameType]) -> str:
     """The innermost line of the user's own code."""
     for frame in takewhile(lambda frame: not _module(frame).startswith("retoma."), frames):
         file = frame.f_code.co_filename

@@ -7,17 +7,14 @@ import random
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from retoma._engine.options import PLACE, merge_configs
-from retoma._io.drivers import Program, arun, run
-from retoma._io.requests import running_loop
+from retoma._io.drivers import Program, arun
 from retoma.diagnostics import _audit
 from retoma.diagnostics._report import DrillReport
+from retoma.diagnostics._sandbox import Setup, compiled, drive
 from retoma.diagnostics._stops import boundaries, stops
-from retoma.diagnostics._trial import Setup, Trial
+from retoma.diagnostics._trial import Trial
 from retoma.diagnostics._verdict import Verdict
-from retoma.graph._compiled import CompiledGraph
 from retoma.graph._targets import needs_asyncio
-from retoma.graph.state import StateGraph
 
 
 def drill(
@@ -36,16 +33,9 @@ def drill(
     in order. It is then resumed from up to `samples` prefixes of that journal, which `seed` chooses.
     Its own checkpointer is never touched.
     """
-    app = _compiled(graph)
-    is_async = needs_asyncio(app)
-    program = _drill(_setup(app, config, context, is_async), input, answers, samples, seed)
-    if not is_async:
-        return run(program)
-    if running_loop():
-        raise RuntimeError("The graph has async nodes and an event loop is running: use `await adrill(...)`.")
-    import asyncio
-
-    return asyncio.run(arun(program))
+    app = compiled(graph, "The drill")
+    setup = Setup.of(app, config, context, needs_asyncio(app), os.urandom(8).hex())
+    return drive(_drill(setup, input, answers, samples, seed), setup.is_async, "adrill")
 
 
 async def adrill(
@@ -59,7 +49,8 @@ async def adrill(
     config: Mapping[str, Any] | None = None,
 ) -> DrillReport:
     """`drill`, with every run made as `ainvoke` makes it, on the caller's event loop."""
-    return await arun(_drill(_setup(_compiled(graph), config, context, True), input, answers, samples, seed))
+    setup = Setup.of(compiled(graph, "The drill"), config, context, True, os.urandom(8).hex())
+    return await arun(_drill(setup, input, answers, samples, seed))
 
 
 def _drill(setup: Setup, input: Any, answers: Iterable[Any], samples: int, seed: int) -> Program[DrillReport]:
@@ -82,18 +73,3 @@ def _drill(setup: Setup, input: Any, answers: Iterable[Any], samples: int, seed:
         yield from trial.resume(first, stop.seq)
         verdict.compare(stop, trial)
     return verdict.report(len(places))
-
-
-def _compiled(graph: Any) -> CompiledGraph:
-    app = graph.compile() if isinstance(graph, StateGraph) else graph
-    if not isinstance(app, CompiledGraph):
-        raise TypeError(
-            f"The drill takes a StateGraph, a compiled graph or an entrypoint, not {graph!r:.100}."
-        )
-    return app
-
-
-def _setup(app: CompiledGraph, config: Mapping[str, Any] | None, context: Any, is_async: bool) -> Setup:
-    merged = merge_configs({"configurable": {"thread_id": "drill"}}, app.config, config)
-    merged["configurable"] = {k: v for k, v in merged["configurable"].items() if k not in PLACE}
-    return Setup(app.copy({"config": None}), merged, context, is_async, os.urandom(8).hex())

@@ -1,9 +1,11 @@
-"""What the drill hands back, and the fix for each kind of finding."""
+"""What the drill and a replay hand back, and the fix for each kind of finding."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+
+from retoma._common.secrets import redact
 
 _FIXES = {
     "file-outside-effect": "Move the write into a function marked @effect.",
@@ -16,6 +18,25 @@ _FIXES = {
     "state-differs": "Read clocks, random values and anything else from outside the state in an @effect.",
     "resume-failed": "Let the node depend only on its state, its context and the results of its effects.",
     "run-failed": "Give the drill an input and answers with which the graph can finish.",
+}
+_OR_FINISH = "or let the thread finish on the earlier code."
+_REPLAY_FIXES = {
+    "prompt-differs": f"If that is not meant, keep the prompt as it was, {_OR_FINISH}",
+    "arguments-differ": f"Keep the arguments as they were, produce what varies in an effect, {_OR_FINISH}",
+    "new-call": f"If an effect was renamed, give it aliases=. Otherwise call it later on, {_OR_FINISH}",
+    "call-dropped": f"Keep the call where it was, {_OR_FINISH}",
+    "question-differs": f"Keep the question as it was, {_OR_FINISH}",
+    "route-differs": f"If that is not meant, restore the edge or the router, {_OR_FINISH}",
+    "state-differs": "If the code is unchanged, read clocks, random values and anything else from outside "
+    "the state in an @effect. If the state has a new shape, add a migration.",
+    "missing-node": "If it was renamed, say so with renamed=.",
+    "state-unfit": "Use renamed= for a key that has a new name, and a migration for any other change.",
+    "network-blocked": "Move the call into a function marked @effect, or allow the network.",
+    "replay-failed": "If it needs the run's context or config, pass those to the replay.",
+    # The engine's own message says what to do:
+    "missing-migration": "",
+    "newer-thread": "",
+    "resume-in-doubt": "",
 }
 
 
@@ -76,3 +97,40 @@ class DrillReport:
         yield f"Stopped and resumed at {self.stops} of {self.boundaries} boundaries."
         yield from self.notes
         yield from map(str, self.findings or ["No findings."])
+
+
+@dataclass(frozen=True, slots=True)
+class ReplayFinding(Finding):
+    """Where new code parts from what a thread recorded."""
+
+    diff: str = ""
+
+    def __str__(self) -> str:
+        return f"{Finding.__str__(self).rstrip()}\n{self.diff}".rstrip()
+
+
+def replay_finding(code: str, node: str, message: str, diff: str = "") -> ReplayFinding:
+    return ReplayFinding(code, node, message, _REPLAY_FIXES[code], diff)
+
+
+@dataclass(frozen=True, slots=True)
+class ReplayReport:
+    thread_id: str
+    findings: tuple[ReplayFinding, ...]
+    """The first difference; and then what a resume would meet, if that is something else."""
+    steps: int
+    """How many finished steps were compared, those of subgraphs included."""
+    notes: tuple[str, ...] = ()
+    """What could not be replayed."""
+
+    @property
+    def ok(self) -> bool:
+        return not self.findings
+
+    def __str__(self) -> str:
+        head = f"Replayed {self.steps} steps of thread {self.thread_id!r}."
+        return "\n".join([head, *self.notes, *map(str, self.findings or ["No findings."])])
+
+
+def error_text(error: BaseException) -> str:
+    return f"{type(error).__name__}: {redact(str(error)):.300}".rstrip(".: ")

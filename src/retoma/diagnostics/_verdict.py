@@ -9,7 +9,7 @@ from retoma._common.reporting import listed
 from retoma._common.secrets import redact
 from retoma._journal.codec import decode, fingerprint
 from retoma.constants import START
-from retoma.diagnostics._report import DrillReport, Finding, NodeReport, finding
+from retoma.diagnostics._report import DrillReport, Finding, NodeReport, error_text, finding
 from retoma.diagnostics._stops import Stop
 from retoma.diagnostics._trial import Trial, open_questions
 from retoma.diagnostics._watch import Attempt
@@ -54,7 +54,7 @@ class Verdict:
         if isinstance(trial.error, BudgetExceededError):
             self._notes["Some resumed runs used up the graph's budget, and were not compared."] = None
         elif trial.error:
-            message = f"After a resume it failed with {_text(trial.error)}."
+            message = f"After a resume it failed with {error_text(trial.error)}."
             self._blame(_failed(trial), "resume-failed", message)
         elif (ending := trial.ending()) != self._ending:
             keys = sorted({key for key, _ in ending.items() ^ self._ending.items()})
@@ -84,7 +84,7 @@ class Verdict:
     def _check_coverage(self, trial: Trial) -> None:
         if trial.error:
             culprit = _failed(trial)
-            message = f"The undisturbed run failed with {_text(trial.error)}, so no stop was tried."
+            message = f"The undisturbed run failed with {error_text(trial.error)}, so no stop was tried."
             self._add([finding("run-failed", culprit.node if culprit else START, message)])
         elif questions := open_questions(trial.fold()):
             asked = redact(f"{next(iter(questions.values()))!r:.200}")
@@ -150,7 +150,3 @@ def _failed(trial: Trial) -> Attempt | None:
 def _mutation(node: str, who: str, key: str) -> Finding:
     message = f"{who} changed {key!r} in place without returning it, so the change can be lost."
     return finding("unreturned-mutation", node, message)
-
-
-def _text(error: BaseException) -> str:
-    return f"{type(error).__name__}: {redact(str(error)):.300}".rstrip(".: ")

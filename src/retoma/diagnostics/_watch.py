@@ -50,7 +50,7 @@ class Watch(Hook):
         self._crowded: set[int] = set()
         self._muted: list[tuple[Plan, tuple[str, str]]] = []
 
-    def takes_doubts(self) -> bool:
+    def takes_doubt(self, task: Task, message: str) -> bool:
         return True
 
     def step(self, tasks: Sequence[Task]) -> None:
@@ -62,7 +62,7 @@ class Watch(Hook):
         plan = task.graph.plan
         self._mute(plan)
         attempt = Attempt(task, scope.key, plan.untracked.intersection(_fields(plan, arg)))
-        if any(outer in self._in_company for outer in _lineage(task)):  # they may have changed its input
+        if any(outer in self._in_company for outer in lineage(task)):  # they may have changed its input
             self._crowded.add(id(attempt))
         # The argument of a Send is the task's own, so only what it shares with the state counts.
         watched = task.graph.values if task.send and not attempt.is_router else _fields(plan, arg)
@@ -118,13 +118,13 @@ class Watch(Hook):
 
 
 def path_of(task: Task) -> str:
-    return "/".join(reversed([outer.name for outer in _lineage(task)]))
+    return "/".join(reversed([outer.name for outer in lineage(task)]))
 
 
-def _lineage(task: Task) -> Iterator[Task]:
+def lineage(task: Task) -> Iterator[Task]:
     yield task
     if task.caller:
-        yield from _lineage(task.caller.task)  # type: ignore[arg-type]
+        yield from lineage(task.caller.task)  # type: ignore[arg-type]
 
 
 def _fields(plan: Plan, state: Any) -> Mapping[str, Any]:

@@ -12,7 +12,7 @@ from typing import Any
 
 from langchain_core.tools.base import BaseTool
 
-from retoma._common.current import CURRENT, LENT, SCOPE_KEY
+from retoma._common.current import CURRENT, LENT, SCOPE_KEY, about_to_use
 from retoma._io.drivers import Program, arun, run
 from retoma._journal.codec import fingerprint
 from retoma._running import user_threads
@@ -25,7 +25,10 @@ from retoma.graph._durable_models import is_on_in_node
 
 def _scope_to_record_in(config: Any) -> Scope | None:
     scope: Scope | None = CURRENT.get() or LENT.get() or user_threads.scope_in(config)
-    return scope if scope and is_on_in_node(scope) else None
+    if scope and is_on_in_node(scope):
+        return scope
+    about_to_use("a tool", scope)
+    return None
 
 
 def _wrap_methods() -> None:
@@ -63,6 +66,7 @@ def _recorded(scope: Scope, tool: Action, input: Any, keywords: dict[str, Any]) 
     call_id = keywords.get("tool_call_id")
     digest = fingerprint((call_id, input), lenient=True)
     effect = EffectCall(scope, Rules(tool.name, tool_call=call_id), digest)
+    effect.arguments = (input,), {}
     effect.on_unstorable = report
     return effect.perform(body)
 

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from langchain_core.language_models.chat_models import BaseChatModel
 
-from retoma._common.current import CURRENT
+from retoma._common.current import CURRENT, about_to_use
 from retoma._io.drivers import aiterate, arun, iterate, run
 from retoma._running import user_threads
 from retoma._running.scope import Scope
@@ -32,7 +32,10 @@ _Method = Callable[..., Any]
 def _scope_to_record_in(model: BaseChatModel, config: Any) -> Scope | None:
     scope: Scope | None = CURRENT.get() or user_threads.scope_in(config)
     near = scope or user_threads.nearest()
-    if near is None or not _durable_models.is_on(near) or _is_recorded(model, near):
+    if near is None or _is_recorded(model, near):
+        return None
+    if not _durable_models.is_on(near):
+        about_to_use("a chat model that is not durable", near)
         return None
     if near.has_returned or near.task.run.over:  # background work, which is no part of the run
         return None

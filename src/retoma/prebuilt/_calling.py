@@ -148,7 +148,9 @@ def check_call(call: Any, *, needs_id: bool = True) -> None:
 
 def _effect(scope: Scope, name: str, call: ToolCall) -> EffectCall:
     rules = Rules(name, can_race=False, tool_call=call["id"] if name == call["name"] else None)
-    return EffectCall(scope, rules, arguments_digest(call))
+    effect = EffectCall(scope, rules, arguments_digest(call))
+    effect.arguments = (), call["args"]
+    return effect
 
 
 def arguments_digest(call: ToolCall) -> str:

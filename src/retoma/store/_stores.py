@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterable, Mapping
 from time import time
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
+from retoma._common.current import about_to_use
 from retoma._common.locks import RLock
 from retoma.errors import StorageError
 from retoma.store._batch import Batch, field_paths, seconds
 from retoma.store._table import Table
-from retoma.store.base import BaseStore, IndexConfig, Op, Result, TTLConfig, ensure_embeddings
+from retoma.store.base import BaseStore, IndexConfig, Op, PutOp, Result, TTLConfig, ensure_embeddings
 
 if TYPE_CHECKING:
     import asyncio
@@ -38,7 +39,7 @@ class TableStore(BaseStore):
         self._sweeper_lock = RLock()
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
-        batch = Batch(ops, self._fields)
+        batch = self._plan(ops)
         if batch.texts or batch.queries:
             texts = self.embeddings.embed_documents(list(batch.texts)) if batch.texts else []
             batch.embedded(texts, [self.embeddings.embed_query(query) for query in batch.queries])
@@ -47,11 +48,17 @@ class TableStore(BaseStore):
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
         import asyncio
 
-        batch = Batch(ops, self._fields)
+        batch = self._plan(ops)
         if batch.texts or batch.queries:
             texts = await self.embeddings.aembed_documents(list(batch.texts)) if batch.texts else []
             batch.embedded(texts, await asyncio.gather(*map(self.embeddings.aembed_query, batch.queries)))
         return await _in_thread(self._run, batch) if self._is_slow(batch) else self._run(batch)
+
+    def _plan(self, ops: Iterable[Op]) -> Batch:
+        ops = list(ops)
+        if any(isinstance(op, PutOp) for op in ops):
+            about_to_use("a store that the graph did not give it")
+        return Batch(ops, self._fields)
 
     def _is_slow(self, batch: Batch) -> bool:
         """Whether running the batch would hold up an event loop."""

@@ -14,6 +14,7 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import Context
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
@@ -165,8 +166,9 @@ class _Pool(ConnectionPool[Connection]):
             max_size=size,
             num_workers=1,
             reconnect_timeout=0,  # `PostgresDatabase.run` waits out an outage, and looks far more often
-            open=True,
+            open=False,
         )
+        Context().run(self.open)  # its threads serve everyone, and are not those of the node that came first
 
     def give_up(self) -> None:
         """Closing waits for the pool's threads, and this may be one of them."""
