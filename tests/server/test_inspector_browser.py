@@ -47,6 +47,13 @@ shipping = chain(pack=noted("pack"), ship=noted("ship"))
 endless = chain(first=says("first"), wait=wait)
 markup = chain(**{{HTML: lambda state: {{"log": [{{HTML: interrupt(HTML)}}]}}, "constructor": fail}})
 
+def bill(state):
+    from retoma import sleep, wait_for
+    wait_for("paid", timeout=86400)
+    sleep(86400)
+
+billing = chain(bill=bill)
+
 class Verdict(BaseModel):
     approved: bool
 
@@ -96,7 +103,7 @@ def browser():
 def server(browser, tmp_path_factory):
     folder = tmp_path_factory.mktemp("inspector")
     (folder / "flows.py").write_text(FLOWS)
-    names = ("approval", "shipping", "endless", "markup", "asking", "mailing", "configured")
+    names = ("approval", "shipping", "endless", "markup", "asking", "mailing", "configured", "billing")
     targets = [f"flows.py:{name}" for name in names]
     with Server(folder, *targets, token=TOKEN) as running:
         yield running
@@ -400,3 +407,16 @@ def test_it_says_when_the_server_is_away_and_goes_on_by_itself(visit):
     expect(away).to_be_visible()
     page.unroute("**/inspector/**")
     expect(away).to_have_count(0)
+
+
+def test_a_thread_says_what_it_waits_for_and_which_events_nobody_took(server, visit):
+    run(server, "billing", "billed", None)
+    page = visit(thread="billed")
+    expect(page.get_by_label("Waits")).to_contain_text("bill waits for the event paid until")
+    server.http.post("/threads/billed/events", json={"name": "payed"})
+    expect(page.get_by_text("Events that nobody has taken: payed.")).to_be_visible()
+    server.http.post("/threads/billed/events", json={"name": "paid"})
+    shows(page, "sleeping")
+    expect(page.get_by_label("Waits")).to_contain_text("bill sleeps until")
+    button(page, "Cancel run").click()
+    shows(page, "stopped")

@@ -36,7 +36,8 @@ def nap(state, config):
     before = mark(state["name"], "before")
     retoma.sleep(state["seconds"])
     after = mark(state["name"], "after")
-    return {"log": [after - before >= state["seconds"], *config["configurable"].get("api_key", "").split()]}
+    secret = config["configurable"].get("api_key")
+    return {"log": [after - before >= state["seconds"], *([len(secret)] if secret else [])]}
 
 
 def flake(state):

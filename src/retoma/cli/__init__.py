@@ -15,6 +15,7 @@ _COMMANDS = {  # from a command's name to the panel of the help that lists it
     "exec": "Run a graph",
     "run": "Run a graph",
     "resume": "Run a graph",
+    "send": "Run a graph",
     "serve": "Run a graph",
     "worker": "Run on a fleet",
     "submit": "Run on a fleet",
