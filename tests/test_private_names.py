@@ -7,7 +7,10 @@ from pathlib import Path
 import retoma
 
 ROOT = Path(retoma.__file__).parent
-OF_OTHER_LIBRARIES = {("prebuilt", "_run")}  # LangChain's BaseTool has one too
+OF_OTHER_LIBRARIES = {
+    ("prebuilt", "_run"),  # LangChain's BaseTool has one too
+    ("_journal", "_fields"),  # and so has every NamedTuple
+}
 
 
 def is_private(name):

@@ -3,6 +3,7 @@
     recording   the journal, as stretches of steps that only the code has changed
     follower    the hook that takes a run along a stretch, with a `course` for each graph
     visit       one task, whose calls and questions are served from its records
+    carrier     what was recorded, as the graph's migrations would leave it
 
 Each run is a real resume, in a sandbox like the drill's, from a state that the thread was once in. The
 first starts from its latest state, as a deploy would make it. The others go through its past.

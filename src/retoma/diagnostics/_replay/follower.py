@@ -56,13 +56,8 @@ class Follower(Hook):
         self, stretch: Stretch, start: int, source: Reader, stores: Stores, given: Mapping[str, Any]
     ) -> None:
         """`given` is what the caller has put in the config, which wins over what was recorded."""
-        self._stretch, self._start, self._source, self._stores, self._given = (
-            stretch,
-            start,
-            source,
-            stores,
-            given,
-        )
+        self._stretch, self._start, self._source = stretch, start, source
+        self._stores, self._given = stores, given
         self._courses: dict[str, Course] = {}
         self._of_request: dict[int, Course] = {}
         self._visits: dict[str, Visit] = {}

@@ -61,7 +61,8 @@ class Visit:
         self._found: Difference | None = None
         self._blocked: str | None = None
         self._got_an_error = False
-        if task.node.cache and recorded.ending is Ending.FINISHED and not self._progress.clock:
+        made_no_call = not (self._progress.effects or self._progress.subgraphs)
+        if task.node.cache and recorded.ending is Ending.FINISHED and made_no_call:
             self.unsure = "its result may have come from the cache"
         if task.writes is not None:  # its node had finished, so only its routers run
             callers = {key: effect.parent for key, effect in self._progress.effects.items()}
