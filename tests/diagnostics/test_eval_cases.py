@@ -3,7 +3,7 @@ import unicodedata
 
 import pytest
 
-from retoma.apps._documents.decoding import decode
+from retoma.apps._documents.cleaning import decode
 from retoma.diagnostics._evaluation.cases import CaseError, read_cases
 from retoma.diagnostics._evaluation.figures import interval
 from retoma.diagnostics._evaluation.scoring import Source, score_answer, score_sources

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING, NamedTuple
 
-from retoma.apps._documents.decoding import clean_block
+from retoma.apps._documents.cleaning import clean_block
 from retoma.models import load_model
 
 if TYPE_CHECKING:

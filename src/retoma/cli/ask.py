@@ -103,7 +103,7 @@ def ask(
 
 
 def _checked(folder: str, question: str) -> dict[str, str]:
-    from retoma.apps._documents.decoding import clean
+    from retoma.apps._documents.cleaning import clean
     from retoma.apps._index import Index, IndexUnavailable
 
     if not clean(question):

@@ -89,7 +89,7 @@ def eval(
 
 def _read(name: str) -> list[Case]:
     from retoma.apps._documents import Unreadable
-    from retoma.apps._documents.decoding import decode
+    from retoma.apps._documents.cleaning import decode
     from retoma.diagnostics._evaluation.cases import CaseError, read_cases
 
     try:

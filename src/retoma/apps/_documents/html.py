@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from html.parser import HTMLParser
 
-from retoma.apps._documents.decoding import clean, clean_block, decode
+from retoma.apps._documents.cleaning import clean, clean_block, decode
 from retoma.apps._documents.model import Kind, Passage
 
 _CHARSET = re.compile(rb"<(?:meta[^>]+charset|\?xml[^>]+encoding)\s*=\s*[\"']?([\w.:-]+)", re.I)

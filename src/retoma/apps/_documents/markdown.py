@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
 from retoma.apps._documents import html
-from retoma.apps._documents.decoding import clean, clean_block, decode
+from retoma.apps._documents.cleaning import clean, clean_block, decode
 from retoma.apps._documents.model import Passage
 
 _FRONT_MATTER = re.compile(

@@ -1,12 +1,15 @@
-"""What every format is read into."""
+"""What every format is read into: a flat run of passages, in the order of the page."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from typing import Literal
 
-Kind = Literal["heading", "prose", "row", "code", "picture"]
+Kind = Literal["heading", "prose", "item", "row", "code", "formula", "picture"]
 """A picture is a page with no text, which a format reports and a `Document` keeps only the number of."""
+
+Role = Literal["body", "header", "term", "caption", "footnote", "abstract", "exercise"]
+"""What the file marks a passage as. A header names a table's columns; what follows a term defines it."""
 
 
 class Unreadable(Exception):
@@ -15,13 +18,20 @@ class Unreadable(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Passage:
-    """A paragraph, list item, heading, table row or block of code, and where it starts."""
+    """A paragraph, list item, heading, table row, formula or block of code, and where it starts."""
 
     text: str
     kind: Kind
     unit: Literal["line", "page", "paragraph"]
     """PDF has pages. A docx file has neither pages nor lines until it is laid out, so it has paragraphs."""
     number: int
+    role: Role = "body"
+    level: int = 0
+    """Of a heading, from 1. Of anything else, how many lists it is inside."""
+    marker: str = ""
+    """Of an item: "-", or its number, such as "2."."""
+    block: int = 0
+    """The same for all that is in one table, or in one outermost list; 0 outside them."""
 
     @property
     def place(self) -> str:

@@ -11,7 +11,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from retoma.apps._documents import plain
-from retoma.apps._documents.decoding import clean
+from retoma.apps._documents.cleaning import clean
 from retoma.apps._documents.model import Passage, Unreadable, missing_library
 
 _PDFIUM = threading.Lock()  # PDFium must not be called from two threads at once, even on different files

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from retoma.apps._documents.decoding import clean, decode
+from retoma.apps._documents.cleaning import clean, decode
 from retoma.apps._documents.model import Kind, Passage
 
 BULLET = re.compile(r"(?:[-*+•·▪◦●‣\uf0b7]|\d{1,2}[.)]|[a-z]\))\s+")

@@ -7,7 +7,7 @@ import zipfile
 from collections.abc import Iterator
 from typing import Any
 
-from retoma.apps._documents.decoding import clean
+from retoma.apps._documents.cleaning import clean
 from retoma.apps._documents.model import Kind, Passage, Unreadable, missing_library
 
 _W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"

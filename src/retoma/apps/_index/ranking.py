@@ -15,7 +15,7 @@ from itertools import pairwise
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from retoma.apps._documents.decoding import clean
+from retoma.apps._documents.cleaning import clean
 from retoma.apps._documents.language import LANGUAGES, Language, detect_language, sentences, words
 from retoma.apps._index.model import Excerpt, Hit, Quote
 from retoma.apps._index.terms import term, terms, unaccented

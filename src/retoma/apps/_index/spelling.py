@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from string import ascii_lowercase
 
-from retoma.apps._documents.decoding import clean
+from retoma.apps._documents.cleaning import clean
 from retoma.apps._documents.language import LANGUAGES, detect_language
 from retoma.apps._index.terms import term
 

@@ -14,7 +14,7 @@ from platformdirs import user_cache_path
 
 from retoma.apps._index.model import IndexUnavailable
 
-FORMAT = 2
+FORMAT = 3
 """Raise it when the tables, the reader, the cutting or the terms change. Each format has its own file."""
 
 _VARIABLE = "RETOMA_CACHE_DIR"

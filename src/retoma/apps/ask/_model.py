@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from urllib.parse import urlsplit
 
 from retoma.apps._chat import Reply, named_model, read_reply
-from retoma.apps._documents.decoding import clean
+from retoma.apps._documents.cleaning import clean
 from retoma.apps.ask._citations import with_usual_marks, without_marks
 from retoma.apps.ask._state import Context, State
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from itertools import zip_longest
 
-from retoma.apps._documents.decoding import clean
+from retoma.apps._documents.cleaning import clean
 from retoma.apps._documents.language import detect_language, words
 from retoma.apps._index import Hit, Index
 from retoma.apps._index.terms import terms

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from retoma.apps._chat import Reply
 from retoma.apps._documents import Unreadable
-from retoma.apps._documents.decoding import clean
+from retoma.apps._documents.cleaning import clean
 from retoma.apps._documents.language import Language, sentences, stems
 from retoma.apps.summarize._summary import KEY_POINTS, KeyPoint, Summary
 
