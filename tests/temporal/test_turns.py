@@ -17,7 +17,7 @@ from retoma._runs.outcomes import EndedRun
 from retoma._runs.request import Secrets, WorkRequest
 from retoma._runs.submitting import read, submit
 from retoma._runs.turn import Turn
-from retoma._runs.worker import Attempt, Hosted
+from retoma._runs.worker import Attempt, Hosted, TooNew
 from retoma.checkpoint.memory import InMemorySaver
 from retoma.errors import RetomaError, ThreadBusyError
 from retoma.graph import START, StateGraph
@@ -28,10 +28,10 @@ from retoma.types import Command, RetryPolicy, interrupt
 ONE_TURN = """
 import sys, threading, retoma, fleet_flows
 from retoma._runs.submitting import Job
-from retoma._runs.worker import Attempt, Hosted
+from retoma._runs.worker import Attempt, Hosted, TooNew
 saver = retoma.open_checkpointer("runs.db")
 graph, job = fleet_flows.graph.compile(saver), Job("t", sys.argv[1], int(sys.argv[2]))
-Attempt(saver, Hosted("graph", graph), job, threading.Lock()).play()
+Attempt(saver, Hosted("graph", graph, TooNew()), job, threading.Lock()).play()
 """
 
 
@@ -46,7 +46,7 @@ def one_node(node, **policies):
 def attempt(graph, input, **more):
     backend = graph.checkpointer._backend
     job = run(submit(backend, WorkRequest("t", input, "graph", **more))).job
-    return Attempt(graph.checkpointer, Hosted("graph", graph), job, threading.Lock())
+    return Attempt(graph.checkpointer, Hosted("graph", graph, TooNew()), job, threading.Lock())
 
 
 @pytest.mark.parametrize("breakpoints", [[], ["node"]], ids=["question", "breakpoint"])
@@ -108,7 +108,7 @@ def test_a_run_that_keeps_killing_its_worker_fails(tmp_path):
         assert [turn().returncode for _ in range(2)] == [-9, -9]
         another_suspect = threading.Lock()
         with another_suspect, pytest.raises(ThreadBusyError, match="another such run"):
-            Attempt(saver, Hosted("graph", None), job, another_suspect).play()
+            Attempt(saver, Hosted("graph", None, TooNew()), job, another_suspect).play()
         assert [turn().returncode for _ in range(ON_A_WORKER.limit - 1)] == [-9] * (ON_A_WORKER.limit - 2) + [
             0
         ]

@@ -103,6 +103,11 @@ class Frame:
     def checkpoint_id(self) -> str | None:
         return self.checkpoint and ids.checkpoint_id(self.checkpoint.seq, self.id, self.checkpoint.at)
 
+    @property
+    def node(self) -> str | None:
+        """For a subgraph, the node that called it."""
+        return self.parent[2] if self.parent else None
+
     def task_key(self, number: int) -> str:
         return f"{self.key}.{number}"
 

@@ -26,7 +26,7 @@ from retoma._runs.request import Secrets, WorkRequest
 from retoma._runs.shelf import Shelf
 from retoma._runs.submitting import Closed, Job
 from retoma._runs.turn import Turn
-from retoma.errors import EncryptionKeyError, RetomaError
+from retoma.errors import EncryptionKeyError, NewerThreadError, RetomaError
 from retoma.retry._describe import describe
 
 logger = logging.getLogger("retoma.server")
@@ -87,12 +87,21 @@ class Carrier:
             live.run, input, fold = accepted or await off_loop(self._look)
             if live.run.active and not self._stopping:
                 await self._take_turn(input, fold or Fold(live.run.thread, ""))
+        except NewerThreadError as refusal:
+            await off_loop(self._leave)
+            self._stopping = True
+            logger.warning("Run %s is left to a newer server. %s", live.run.id, refusal)
         except Exception as error:
             # A run that has begun is kept for a server that has its key. A new one's client is told.
             is_refused = accepted and isinstance(error, EncryptionKeyError)
             if not is_refused and (isinstance(error, DispatchError) or outcomes.is_passing(error)):
                 raise
             live.run = await off_loop(self._site.admission.fail, live.run, error)
+
+    def _leave(self) -> None:
+        admission = self._site.admission
+        run, _ = admission.catch_up(self.live.run)  # it may have begun, if only a subgraph is newer
+        self._site.queue.leave(run, admission.server)
 
     def _look(self) -> Accepted:
         """The run as it stands. Its input is read only if the journal does not have it."""

@@ -3,6 +3,7 @@
 Each row of the queue names the server that sees it through. A server holds the lease of a thread that has no
 records, so that others can tell whether it lives, and they take over the rows of one that does not. Even if
 two servers both take a run for theirs, the thread's lease and the run's key in the journal keep it one run.
+A run whose thread is newer than this server's graph is given back, for the others to take over likewise.
 
 A run that finds its thread free and its server with room begins as it is accepted. The others wait for a
 loop, which looks at the queue when one of them may be able to begin, and once a second for what other servers
@@ -23,6 +24,7 @@ from uuid import uuid4
 
 from retoma._common.secrets import redact
 from retoma._db.sqlite import MEMORY
+from retoma._engine.versions import refuse_if_newer
 from retoma._io.drivers import arun
 from retoma._journal.log import Log
 from retoma._runs import crashes, outcomes, submitting, tables, waiting
@@ -46,6 +48,7 @@ from retoma.checkpoint._sql import SqlBackend
 from retoma.checkpoint.base import BaseCheckpointSaver
 from retoma.checkpoint.sqlite._backend import SqliteBackend
 from retoma.errors import ResumeError, RetomaError, StorageError, ThreadBusyError
+from retoma.graph._inside import plan_of
 
 logger = logging.getLogger("retoma.server")
 
@@ -141,10 +144,17 @@ class LocalDispatcher:
 
     async def accept(self, request: WorkRequest) -> QueuedRun:
         """Once this returns, the run is in the database."""
+        if request.secrets and not self._site.workers:
+            await off_loop(self._check_can_run, request)
         has_room = self._room() > len(self._waiting) and not (
             self._suspects or self._is_behind or self.stopping
         )
         return await self._admit(request, str(uuid4()), has_room)
+
+    def _check_can_run(self, request: WorkRequest) -> None:
+        """A run that is left to a newer server would get there without its secrets."""
+        if request.graph and (fold := submitting.read(self._backend, request.thread_id)):
+            refuse_if_newer(plan_of(self._graphs[request.graph].graph), fold, fold.root)
 
     async def _admit(self, request: WorkRequest, run_id: str, has_room: bool) -> QueuedRun:
         self._admitting[run_id] = has_room

@@ -219,6 +219,15 @@ class Queue:
 
         self._db.write(work)
 
+    def leave(self, run: QueuedRun, server: str) -> None:
+        """Make it nobody's, so that a server which has not tried it yet takes it over as from a dead one."""
+        status = RunStatus.RUNNING if run.job else RunStatus.PENDING
+        change = "server = '', status = ?, left_by = left_by || ?"
+        self._db.execute(
+            f"UPDATE retoma_server_runs SET {change} WHERE id = ? AND server = ? AND {IN_HAND}",
+            [status.value, f"{server} ", run.id, server],
+        )
+
     def note_deaths(self, run_id: str, deaths: int) -> None:
         self._db.execute("UPDATE retoma_server_runs SET deaths = ? WHERE id = ?", [deaths, run_id])
 
@@ -235,11 +244,11 @@ class Queue:
 
     def take_over(self, dead: str, server: str, graphs: Sequence[str]) -> set[str]:
         """A dead server's runs of these graphs, and any of its runs that only waits to be cancelled."""
-        where = f"{IN_HAND} AND server = ? AND (graph IN {marks(graphs)} OR cancelled = 1)"
-        if runs := self._select(where, [dead, *graphs]):
-            self._db.execute(
-                f"UPDATE retoma_server_runs SET server = ? WHERE {where}", [server, dead, *graphs]
-            )
+        can_run = f"graph IN {marks(graphs)} AND left_by NOT LIKE ?"
+        where = f"{IN_HAND} AND server = ? AND (({can_run}) OR cancelled = 1)"
+        args = [dead, *graphs, f"%{server} %"]
+        if runs := self._select(where, args):
+            self._db.execute(f"UPDATE retoma_server_runs SET server = ? WHERE {where}", [server, *args])
         return {run.id for run in runs}
 
     # Notices

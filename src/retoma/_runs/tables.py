@@ -55,6 +55,9 @@ _DUE_TIMES: Sequence[str | Only] = (
     ),
 )
 
+# The servers whose code was too old for a run's thread, and that must not take the run over again.
+_LEFT_BY = ("ALTER TABLE retoma_server_runs ADD COLUMN left_by TEXT NOT NULL DEFAULT ''",)
+
 # A run that has not ended is acknowledged work. It outlives its thread, and so does the row that it locks.
 _IS_IDLE = f"NOT EXISTS (SELECT 1 FROM retoma_server_runs WHERE thread = ? AND {OPEN})"
 NOTICES = Table(
@@ -80,5 +83,8 @@ THREADS = Table(
     of_thread=f"id = ? AND {_IS_IDLE}",
 )
 SCHEMA = Schema(
-    "server", [_TABLES, _ONE_QUEUE, _DUE_TIMES], readable_from=1, tables=[NOTICES, RUNS, TAGS, THREADS]
+    "server",
+    [_TABLES, _ONE_QUEUE, _DUE_TIMES, _LEFT_BY],
+    readable_from=1,
+    tables=[NOTICES, RUNS, TAGS, THREADS],
 )

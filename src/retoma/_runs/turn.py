@@ -15,6 +15,7 @@ from typing import Any
 from retoma._common.secrets import secret_values
 from retoma._engine.options import merge_configs
 from retoma._engine.streams import Stream
+from retoma._engine.versions import is_too_new
 from retoma._io.drivers import Program
 from retoma._journal import records
 from retoma._journal.backend import Backend, busy
@@ -48,7 +49,11 @@ class Turn:
         self.job: Job | None = None
 
     def play(self, fold: Fold, *, is_async: bool, stream: Stream | None = None) -> Program[bool]:
-        """Whether the run has ended. Raises only an error that passes, or that could not be recorded."""
+        """Whether the run has ended.
+
+        Raises only an error that passes, one that could not be recorded, or the `NewerThreadError` which
+        says that the run is for newer code.
+        """
         try:
             yield from self._run(fold, is_async, stream)
         except GeneratorExit:
@@ -56,7 +61,7 @@ class Turn:
         except BaseException as error:  # a node may even call sys.exit
             if self.ended():  # then the error is in the journal
                 return True
-            if outcomes.is_passing(error):
+            if outcomes.is_passing(error) or is_too_new(error, self._work.thread_id):
                 raise
             if isinstance(error, Parked):
                 return False

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import logging
 import threading
+import time
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -14,8 +16,29 @@ from retoma._runs.submitting import Closed, Job
 from retoma._runs.turn import Turn
 from retoma.checkpoint._inside import backend_of
 from retoma.checkpoint.base import BaseCheckpointSaver
-from retoma.errors import RetomaError, ThreadBusyError
+from retoma.errors import NewerThreadError, RetomaError, ThreadBusyError
 from retoma.graph._compiled import CompiledGraph
+
+logger = logging.getLogger("retoma.temporal")
+
+# A run that is for newer code is offered to the workers again after a quarter of the time that it has waited.
+_SOONEST_OFFER, _LATEST_OFFER = 0.5, 10.0
+
+
+class TooNew:
+    """The versions that a worker's graph has been refused for. It need not take a thread to learn that again.
+
+    That matters where only a subgraph is newer, since finding out then runs the node that calls it.
+    """
+
+    def __init__(self) -> None:
+        self._known: set[tuple[str | None, int]] = set()  # the subgraph's node, if any, and the version
+
+    def add(self, refusal: NewerThreadError) -> None:
+        self._known.add((refusal.node, refusal.thread_version))
+
+    def holds_for(self, fold: Fold) -> bool:
+        return any((frame.node, frame.version) in self._known for frame in fold.frames.values())
 
 
 class Hosted(NamedTuple):
@@ -23,6 +46,7 @@ class Hosted(NamedTuple):
 
     name: str  # as in `flow:agent`
     graph: CompiledGraph
+    too_new: TooNew
     on_loop: Callable[[Program[bool]], bool] | None = None  # the driver of a graph that needs asyncio
 
 
@@ -62,6 +86,9 @@ class Attempt:
             return None
         if wait := self._seconds_asleep(fold):
             return wait
+        if self._hosted.too_new.holds_for(fold):
+            logger.info("Thread %r is left to a newer worker.", fold.thread_id)
+            return _until_next_offer(fold)
         deaths = ON_A_WORKER.deaths(recorded_deaths(fold), losses)
         if refusal := self._wrong_graph(fold) or ON_A_WORKER.refusal(fold, deaths):
             run(self._turn.fail(refusal))
@@ -73,6 +100,10 @@ class Attempt:
         on_loop = self._hosted.on_loop
         try:
             ended = (on_loop or run)(self._turn.play(fold, is_async=on_loop is not None))
+        except NewerThreadError as refusal:
+            self._hosted.too_new.add(refusal)
+            logger.warning("Thread %r is left to a newer worker. %s", fold.thread_id, refusal)
+            return _until_next_offer(fold)
         finally:
             self._end_probation()
         return None if ended or (fold := self._read_if_open()) is None else self._seconds_asleep(fold)
@@ -109,6 +140,11 @@ class Attempt:
                 f"name is {self._hosted.name}. Give each its own name or task queue."
             )
         return None
+
+
+def _until_next_offer(fold: Fold) -> float:
+    waited = time.time() - fold.at / 1e6
+    return min(max(waited / 4, _SOONEST_OFFER), _LATEST_OFFER)
 
 
 def cancel(saver: BaseCheckpointSaver, job: Job) -> None:

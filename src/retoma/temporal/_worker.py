@@ -26,7 +26,7 @@ from retoma._runs.remote import RemoteDispatcher
 from retoma._runs.request import WorkRequest
 from retoma._runs.submitting import Job
 from retoma._runs.waker import Waker, submitted_to
-from retoma._runs.worker import Attempt, Hosted
+from retoma._runs.worker import Attempt, Hosted, TooNew
 from retoma._runs.worker import cancel as cancel_job
 from retoma.checkpoint._inside import backend_of
 from retoma.checkpoint._sql import SqlBackend
@@ -90,7 +90,8 @@ class FleetWorker:
             await asyncio.gather(*polling)
 
     def _host(self, name: str, graph: CompiledGraph) -> Hosted:
-        return Hosted(name, graph, self._graph_loop.drive if _targets.needs_asyncio(graph) else None)
+        on_loop = self._graph_loop.drive if _targets.needs_asyncio(graph) else None
+        return Hosted(name, graph, TooNew(), on_loop)
 
     def _poller(self, client: Client, hosted: Hosted) -> Worker:
         @activity.defn(name=RUN)

@@ -43,7 +43,7 @@ _NO_OUTER = _Outer({}, None, {})
 
 def refuse_if_newer(plan: Plan, fold: Fold, frame: Frame) -> None:
     if frame.version > plan.version:
-        raise NewerThreadError(fold.thread_id, frame.version, plan.version, _node_of(frame))
+        raise NewerThreadError(fold.thread_id, frame.version, plan.version, frame.node)
 
 
 def is_too_new(error: BaseException, thread_id: str) -> TypeGuard[NewerThreadError]:
@@ -84,7 +84,7 @@ def _steps(plan: Plan, fold: Fold, frame: Frame, outer: _Outer, drops_tasks: boo
     for inner_plan, inner, is_node in _subgraphs(plan, fold, frame, with_lasting=outer != _NO_OUTER):
         goes_on = not drops_tasks and inner.has_input and fold.is_active(inner)
         if outer.conversion and goes_on and any(task.for_parent for task in inner.tasks.values()):
-            raise outer.conversion.refusal(f"node {_node_of(inner)!r} is handing it a Command")
+            raise outer.conversion.refusal(f"node {inner.node!r} is handing it a Command")
         if is_node and (goes_on or inner.name):
             yield from _steps(inner_plan, fold, inner, outer, not goes_on)
         elif outer.conversion and goes_on and inner.tasks and inner.version == inner_plan.version:
@@ -97,9 +97,9 @@ def _steps(plan: Plan, fold: Fold, frame: Frame, outer: _Outer, drops_tasks: boo
 def _conversion(plan: Plan, fold: Fold, frame: Frame, outer: Conversion | None) -> Conversion:
     """A subgraph's own migrations come first. Failing those, one with the same state takes its parent's."""
     if frame.version == plan.version and outer and outer.plan.keys.keys() == plan.keys.keys():
-        return Conversion(plan, fold.thread_id, _node_of(frame), outer.versions, outer.migrations)
+        return Conversion(plan, fold.thread_id, frame.node, outer.versions, outer.migrations)
     versions = range(frame.version, plan.version)
-    return Conversion(plan, fold.thread_id, _node_of(frame), versions, plan.migrations)
+    return Conversion(plan, fold.thread_id, frame.node, versions, plan.migrations)
 
 
 def _check_shared_keys(draft: Draft, own: Conversion, outer: Conversion, outer_state: State) -> None:
@@ -127,10 +127,6 @@ def _subgraphs(
     if with_lasting or frame.id == ROOT:
         frames |= {f.id: f for f in fold.frames.values() if f.name and f.parent and f.parent[0] == frame.id}
     for inner in frames.values():
-        node = loading.find_node(plan, _node_of(inner) or "")
+        node = loading.find_node(plan, inner.node or "")
         if inner.checkpoint and node and (inner_plan := node.subgraph()):
             yield inner_plan, inner, node.action.program is not None
-
-
-def _node_of(frame: Frame) -> str | None:
-    return frame.parent[2] if frame.parent else None
