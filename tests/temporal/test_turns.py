@@ -167,3 +167,20 @@ def test_a_back_off_lets_go_only_when_nothing_is_lost_by_it(place):
     until(lambda: waits, "the turn to end")
     assert (waits[0] > 10) == (place != "unjournaled subgraph")
     assert read(saver._backend, "t").inbox.open
+
+
+def test_a_run_with_a_newer_subgraph_stays_open_and_is_not_tried_again(saver):
+    calls = []
+
+    def graph(version):
+        inner = one_node(lambda state: {"log": [interrupt("ok?")]}).compile(version=version)
+        return one_node(lambda state: calls.append(version) or inner.invoke({"log": []})).compile(saver)
+
+    attempt(graph(2), {"log": []}).play()
+    old = attempt(graph(1), Command(resume="yes"))
+    assert old.play() > 0
+    before = read(saver._backend, "t").seq
+    assert old.play() > 0
+    assert read(saver._backend, "t").seq == before
+    assert Attempt(saver, Hosted("graph", graph(2), TooNew()), old._job, threading.Lock()).play() is None
+    assert (EndedRun(read(saver._backend, "t")).result(), calls) == ({"log": ["yes"]}, [2, 1, 2])
