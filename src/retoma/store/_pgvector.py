@@ -6,7 +6,7 @@ an item that is not on it could score, and the caller ranks it as it would any r
 those of a store without the extension. For the same reason there is no approximate index.
 
 A writer need not know of the copies, as an older release does not: Postgres drops them when their row changes
-or goes. A row with no copy heads every shortlist, and the search that meets it makes one.
+or goes. A row with no copy heads every shortlist, and searches that meet it make one.
 """
 
 from __future__ import annotations
@@ -44,14 +44,19 @@ _TABLES = (
 SCHEMA = Schema("store vectors", [_TABLES])
 
 _MOST_DIMS = 16_000  # pgvector's limit
-_ROWS_PER_COMMIT = 200
-_COPY = "INSERT INTO retoma_store_vectors VALUES (?, ?, ?, ?::float8[]::vector) ON CONFLICT DO NOTHING"
+_ROWS_PER_BACKFILL = 200  # so that no search waits for a large store to be copied
+_COPY = "INSERT INTO retoma_store_vectors VALUES (?, ?, ?, ?::vector) ON CONFLICT DO NOTHING"
 _LOCK_IF_UNCHANGED = "SELECT 1 FROM retoma_store WHERE namespace = ? AND key = ? AND vectors = ? FOR SHARE"
 
 ESTIMATE = """CASE dims WHEN 0 THEN '-Infinity'::float8 WHEN ? THEN (
-    SELECT max(inner_product(embedding, (SELECT ?::float8[]::vector))) FROM retoma_store_vectors AS copy
+    SELECT max(inner_product(embedding, (SELECT ?::vector))) FROM retoma_store_vectors AS copy
     WHERE copy.namespace = retoma_store.namespace AND copy.key = retoma_store.key) END"""
 """A row's score, given the query's length and the query. It is null where only the caller can tell."""
+
+
+def as_text(vector: _vectors.Vector) -> str:
+    """Several times quicker to send than a list. Nine places lose far less than `margin`."""
+    return f"[{','.join(f'{number:.9f}' for number in vector)}]"
 
 
 def margin(dims: int) -> float:
@@ -87,21 +92,19 @@ class Copies:
     def add(self, execute: Execute, place: Sequence[bytes], dims: int, packed: bytes) -> None:
         """In a transaction that has written or locked the row."""
         for position, vector in enumerate(_vectors.unpack(packed, dims)):
-            execute(_COPY, (*place, position, list(vector)))
+            execute(_COPY, (*place, position, as_text(vector)))
 
     def backfill(self, rows: Sequence[tuple[Any, ...]]) -> None:
-        """Copy the vectors of rows that a search has read, each as (namespace, key, dims, vectors)."""
+        """Copy some vectors of rows that a search has read, each as (namespace, key, dims, vectors)."""
 
         def work(execute: Execute) -> None:
-            for *place, dims, packed in some:
+            for *place, dims, packed in sorted(rows[:_ROWS_PER_BACKFILL]):
                 if execute(_LOCK_IF_UNCHANGED, (*place, packed)):
                     self.add(execute, place, dims, packed)
 
-        for start in range(0, len(rows) if self._may_backfill else 0, _ROWS_PER_COMMIT):
-            some = sorted(rows[start : start + _ROWS_PER_COMMIT])
+        if rows and self._may_backfill:
             try:
                 self._database.write(work)
             except StorageError as error:  # a role that only reads can still search
                 logger.warning("The store's older vectors were not copied for pgvector. %s", error)
                 self._may_backfill = False
-                return

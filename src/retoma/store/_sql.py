@@ -99,7 +99,8 @@ class SqlTable:
         sql = f"""SELECT * FROM (
             SELECT {_COLUMNS}, vectors, {_pgvector.ESTIMATE} AS estimate FROM retoma_store WHERE {_BELOW}
             ORDER BY estimate DESC NULLS FIRST LIMIT ?) AS nearest ORDER BY {_NEWEST_FIRST}"""
-        with self._read(sql, (dims, list(query), *_range(prefix), now, min(count, _NO_LIMIT))) as result:
+        args = (dims, _pgvector.as_text(query), *_range(prefix), now, min(count, _NO_LIMIT))
+        with self._read(sql, args) as result:
             found = [(self._row(columns), estimate) for *columns, estimate in result]
         lacking = [row for row, estimate in found if estimate is None and row.dims == dims]
         self._copies.backfill([(*_columns(row[:2]), dims, row.vectors) for row in lacking])
