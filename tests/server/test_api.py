@@ -351,17 +351,10 @@ def test_a_run_goes_on_when_its_client_leaves_unless_told_otherwise(sqlite_serve
 def test_anything_else_is_clearly_not_supported(sqlite_server, name):
     client = sqlite_server.client
     for call in (
-        lambda: client.assistants.create("plain"),
-        lambda: client.threads.count(),
-        lambda: client.threads.create(ttl=5),
-        lambda: client.threads.get(name, include=["ttl"]),
-        lambda: client.threads.get_state(name, select=["values"]),
+        lambda: client.threads.get(name, include=["other"]),
         lambda: client.assistants.search(select=["nmae"]),
-        lambda: client.threads.search(values={"a": 1}),
-        lambda: client.runs.create(None, "plain", input={}, on_completion="delete"),
-        lambda: client.runs.create(None, "plain", input={}, multitask_strategy="rollback"),
-        lambda: client.runs.create(None, "plain", input={}, stream_mode="events"),
-        lambda: client.runs.cancel(name, name, action="rollback"),
+        lambda: client.runs.create(name, "plain", input={}, on_completion="delete"),
+        lambda: [*client.runs.stream(None, "plain", input={}, feedback_keys=["thumbs"])],
     ):
         with pytest.raises(httpx.HTTPStatusError, match="not supported"):
             call()

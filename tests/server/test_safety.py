@@ -83,7 +83,7 @@ def test_a_form_cannot_post(server):
 @pytest.mark.parametrize(
     ("request_", "reason"),
     [
-        (lambda url: {"webhook": url}, "--webhook"),
+        (lambda url: {"webhook": url}, "--allow-webhook"),
         (lambda url: {"config": {"configurable": {"__retoma_target": "a.py:b"}}}, "retoma's own"),
         (lambda url: {"metadata": {"__x": 1}}, "retoma's own"),
         (lambda url: {"config": {"__retoma_claim": 1}}, "not supported"),

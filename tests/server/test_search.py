@@ -6,7 +6,8 @@ import pytest
 
 import retoma
 from retoma._runs.tables import SCHEMA
-from retoma._runs.thread_table import Search, ThreadTable, _tag
+from retoma._runs.tags import _tag
+from retoma._runs.thread_table import Search, ThreadTable
 
 COUNT = 100_000
 
@@ -23,11 +24,12 @@ def crowded(tmp_path_factory):
         execute(
             f"{numbers} INSERT INTO retoma_threads ({columns}) SELECT i, '', {status}, 1, i, i, 0 FROM n", []
         )
-        metadata = "json_object('app', 'x', 'user', i % 1000)"
+        metadata = "json_object('app', 'x', 'user', i % 1000, 'org', json_object('id', i % 1000, 'plan', 1))"
         execute(f"{numbers} INSERT INTO retoma_server_threads SELECT i, {metadata}, i, 0 FROM n", [])
         tagging = "INSERT INTO retoma_server_tags SELECT ?, id FROM retoma_server_threads"
         execute(tagging, [_tag("app", "x")])
         execute(f"{tagging} WHERE created % 1000 = 7", [_tag("user", 7)])
+        execute(f"{tagging} WHERE created % 1000 = 7", [_tag(["org", "id"], 7)])
 
     with retoma.open_checkpointer(path) as saver, closing(saver._backend.database.beside(SCHEMA)) as sql:
         sql.write(fill)
@@ -39,21 +41,23 @@ def crowded(tmp_path_factory):
     [
         ({}, COUNT - 1),
         ({"descending": False}, 2),
-        ({"by_creation": True}, COUNT - 1),
+        ({"sort_by": "created_at"}, COUNT - 1),
         ({"status": "idle"}, COUNT - 1),
-        ({"status": "idle", "by_creation": True}, COUNT - 1),
+        ({"status": "idle", "sort_by": "created_at"}, COUNT - 1),
         ({"status": "interrupted"}, 80_001),
-        ({"status": "interrupted", "by_creation": True}, 80_001),
+        ({"status": "interrupted", "sort_by": "created_at"}, 80_001),
         ({"status": "error"}, None),
         ({"metadata": {"app": "x"}}, COUNT - 1),
         ({"metadata": {"app": "x", "user": 7}}, 98_007),
         ({"metadata": {"app": "x"}, "status": "interrupted"}, 80_001),
         ({"metadata": {"user": "nobody"}}, None),
+        ({"metadata": {"org": {"id": 7}}}, 98_007),
+        ({"allows": lambda head: head.metadata["user"] % 50 == 0}, COUNT - 50),
     ],
 )
 def test_a_search_does_not_scan_the_threads(crowded, changes, second):
     thousands = []  # of SQLite's instructions; a scan takes several for each thread
     crowded[1].database.read(lambda conn: conn.set_progress_handler(lambda: thousands.append(1), 1000))
-    page = ThreadTable(*crowded).search(Search(None, {}, None, False, True)._replace(**changes), 5, 1)
+    page = ThreadTable(*crowded).search(Search(**changes), 5, 1)
     assert [int(head.id) for head in page[:1]] == ([second] if second else [])
     assert len(thousands) * 1000 < COUNT / 2

@@ -155,13 +155,17 @@ class Reader:
         `limit` is how many the caller expects to take. It may take more.
         """
         until, newest = None, None
+        undone: list[range] = []
         if before is not None:
             until = self.view(before).fold.seq + 1
             newest = (ids.checkpoint_place(before) or (0,))[0] - 1
         while until is None or until > 0:
             start = self.start(None if until is None else until - 1)
             stretch = _Stretch(self, start, until, namespace)
+            undone += stretch.undone
             for view in stretch.views(limit):
+                if _was_undone(view, undone):
+                    continue
                 if newest is None or (view.frame.checkpoint and view.frame.checkpoint.seq <= newest):
                     yield view
             until = start.seq
@@ -170,6 +174,8 @@ class Reader:
         """The checkpoints of every namespace, newest first. This reads the whole thread."""
         fold, found = Fold(self.thread.id, self.thread.salt), []
         for entry in self.entries(fold):
+            if undone := _undone_by(entry):
+                found = [view for view in found if not _was_undone(view, undone)]
             closing = [
                 f.id for f in fold.frames.values() if _is_listed(f) and fold.would_replace(f, entry.record)
             ]
@@ -190,12 +196,14 @@ class _Stretch:
         self._start, self._namespace = start, namespace
         self._entries: list[Entry] = []
         self._stops: list[tuple[int, int]] = []  # the index of a replacing record, and the frame it replaces
+        self.undone: list[range] = []
         fold = start.copy()
         frame = fold.find(namespace)
         for entry in reader.entries(fold, until):
             if frame and _is_listed(frame) and fold.would_replace(frame, entry.record):
                 self._stops.append((len(self._entries), frame.id))
             self._entries.append(entry)
+            self.undone += _undone_by(entry)
             fold.apply(*entry[:3])
             if isinstance(entry.record, Restored) or (frame and frame.id not in fold.frames):
                 frame = fold.find(namespace)
@@ -223,6 +231,17 @@ class _Stretch:
                 twin.foresee(entry.record)
                 yield View(twin, twin.frames[stops[index]], False)
             fold.apply(*entry[:3])
+
+
+def _undone_by(entry: Entry) -> list[range]:
+    """The records that a rollback undoes."""
+    record = entry.record
+    return [range(record.undoes, entry.seq)] if isinstance(record, Restored) and record.undoes else []
+
+
+def _was_undone(view: View, undone: list[range]) -> bool:
+    """The checkpoint that a rollback returns to counts too, since it has a second stay after that."""
+    return any(view.fold.seq in records for records in undone)
 
 
 def _lacks_earlier_questions(fold: Fold) -> bool:

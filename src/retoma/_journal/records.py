@@ -251,6 +251,7 @@ class Restored(NamedTuple):
     state: bytes
     origin: str | None  # the checkpoint travelled to, which is forked; None makes no checkpoint
     hidden: bool = False
+    undoes: int = 0  # for a rollback, the first of the records that history passes over
 
 
 class Warned(NamedTuple):

@@ -6,7 +6,7 @@ as `create_react_agent` does, and libraries read those too.
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import Any
 
 from retoma._common import left_out
@@ -18,9 +18,9 @@ from retoma._langgraph.config import adopt_runtime
 from retoma._running.hooks import PREPARERS
 from retoma._threads.values import INTERRUPT
 from retoma.constants import START
-from retoma.graph._actions import is_runnable, reachable
+from retoma.graph._actions import is_runnable
 from retoma.graph._compiled import CompiledGraph
-from retoma.graph._inside import plan_of, schema_channels, state_keys
+from retoma.graph._inside import plan_of, schema_channels, state_keys, subgraphs_of
 from retoma.graph.state import StateGraph
 from retoma.types import GraphOutput
 
@@ -69,22 +69,8 @@ def _validate(builder: StateGraph[Any], interrupt: Sequence[str] | None = None) 
     return builder
 
 
-def _subgraphs(graph: CompiledGraph, *, namespace: str | None = None, recurse: bool = False) -> Iterator[Any]:
-    """Each graph that a node is, or that its code refers to, with its path of node names."""
-    return (found for found in _below([graph], "", recurse) if namespace in (None, found[0]))
-
-
-def _below(outer: list[CompiledGraph], prefix: str, recurse: bool) -> Iterator[tuple[str, CompiledGraph]]:
-    for name, node in plan_of(outer[-1]).nodes.items():
-        graphs = (found for found in reachable(node.bound, 2) if issubclass(type(found), CompiledGraph))
-        if inner := next(graphs, None):
-            yield prefix + name, inner
-            if recurse and inner not in outer:  # a graph may call itself
-                yield from _below([*outer, inner], f"{prefix}{name}|", recurse)
-
-
 async def _asubgraphs(graph: CompiledGraph, **options: Any) -> AsyncIterator[Any]:
-    for found in _subgraphs(graph, **options):
+    for found in subgraphs_of(graph, **options):
         yield found
 
 
@@ -143,7 +129,7 @@ _give(
     stream_channels_asis=_stream_channels,
     stream_channels_list=lambda graph: list(plan_of(graph).keys),
 )
-_give_methods(CompiledGraph, get_subgraphs=_subgraphs, aget_subgraphs=_asubgraphs)
+_give_methods(CompiledGraph, get_subgraphs=subgraphs_of, aget_subgraphs=_asubgraphs)
 _give(Node, invoke=lambda node: _alone(node).invoke, ainvoke=lambda node: _alone(node).ainvoke)
 for _name, _advice in _UNSUPPORTED.items():
     setattr(CompiledGraph, _name, _unsupported(_name, _advice))

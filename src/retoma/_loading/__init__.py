@@ -38,7 +38,7 @@ def each(argument: str) -> list[Entry]:
     return [Entry(key, project.graphs[key], f"{path}:{key}", project) for key in keys]
 
 
-def load(target: str) -> CompiledGraph:
+def load(target: str, *, per_run: bool = False) -> CompiledGraph:
     """The graph of `file.py:name`, `module:name`, `langgraph.json` or `langgraph.json:name`."""
     path, name = split(target)
     project = Project(path) if path else None
@@ -46,7 +46,7 @@ def load(target: str) -> CompiledGraph:
         target = project.graphs[project.choose(name)]
         project.enter()
     with hooking.if_needed(target):
-        graph = _targets.load(target)
+        graph = _targets.load(target, per_run=per_run)
         if imports_langgraph():
             return hosting.provide(graph, project)
     return hosting.with_store(graph, project) if project else graph

@@ -15,7 +15,7 @@ from retoma._common.reporting import issue_warning, listed, nearest
 from retoma.graph import _targets
 from retoma.graph._targets import TargetError
 
-_KNOWN_KEYS = {"graphs", "env", "store", "auth"}  # `auth` is for the server to refuse
+_KNOWN_KEYS = {"graphs", "env", "store", "checkpointer", "auth"}  # `auth` is for the server to refuse
 _BUILD_KEYS = {"$schema", "dependencies", "dockerfile_lines", "image_distro", "python_version"}
 
 
@@ -34,6 +34,7 @@ class Project:
         self.path = path
         self._settings = _read(path)
         self.store: Any = self._settings.get("store")
+        self.checkpointer: Any = self._settings.get("checkpointer") or {}
         self.has_auth = "auth" in self._settings
         self.graphs = {name: self._target(name, entry) for name, entry in self._settings["graphs"].items()}
         """The absolute targets, by key."""
@@ -51,7 +52,10 @@ class Project:
 
     def enter(self) -> None:
         """Set up this process as the project's code expects."""
-        if ignored := sorted(self._settings.keys() - _KNOWN_KEYS - _BUILD_KEYS):
+        ignored = sorted(self._settings.keys() - _KNOWN_KEYS - _BUILD_KEYS)
+        if isinstance(self.checkpointer, dict):
+            ignored += [f"checkpointer.{name}" for name in self.checkpointer if name != "ttl"]
+        if ignored:
             issue_warning(f"In {self.path}, these are not supported and have no effect: {listed(ignored)}.")
         try:
             self._load_environment(self._settings.get("env"))

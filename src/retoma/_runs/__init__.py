@@ -18,6 +18,9 @@ The local dispatcher, which is a server's:
 queue        the runs that it has accepted, and the notices that it owes; `tables` has their schema
 shelf        those that have long to wait: scheduled, asleep, or behind one that sleeps
 admission    whether a thread can take a run, and copying how one ended to its row
+assistants   graphs with saved settings; `settings` lays a run's own over them
+rollback     taking a thread back to before a run
+expiry       threads whose time to live is up
 local        which runs to begin, and taking over from a dead server
 carrier      seeing one run through
 live         a run that this process is seeing through

@@ -11,13 +11,14 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from retoma._common.reporting import listed
+from retoma._io import drivers
 from retoma._journal.backend import Backend
 from retoma._journal.fold import Fold
 from retoma._journal.reader import Reader
-from retoma._journal.records import Begin
-from retoma._runs import outcomes, submitting, waiting
+from retoma._journal.records import Begin, Restored
+from retoma._runs import outcomes, rollback, submitting, waiting
 from retoma._runs.outcomes import EndedRun, Gone
-from retoma._runs.queue import Json, Queue, QueuedRun, RunStatus
+from retoma._runs.queue import Cancel, Json, Queue, QueuedRun, RunStatus, displacement
 from retoma._runs.request import WorkRequest
 from retoma._runs.submitting import Job
 from retoma._runs.thread_table import Head, ThreadTable, now
@@ -28,9 +29,10 @@ from retoma.retry._describe import describe
 logger = logging.getLogger("retoma.server")
 
 CANCELLED = {"error": "RunCancelledError", "message": "The run was cancelled. Its thread can be resumed."}
+ROLLED_BACK: Json = {"error": "RunRolledBackError", "message": "The run was rolled back."}
 
-WriteNotice = Callable[[QueuedRun, EndedRun | None], Json]
-"""What a webhook is to be told of a run that has ended."""
+WriteNotice = Callable[[QueuedRun, EndedRun | None], Mapping[str, Json]]
+"""What webhooks are to be told of a run that has ended, by the notice's id."""
 
 
 class NoSuchThread(RetomaError):
@@ -72,7 +74,9 @@ class Admission:
             head = self.threads.get(request.thread_id)
             if head is None and not request.create_thread:
                 raise NoSuchThread(request.thread_id)
-            waits = bool(head and head.is_busy and request.when_busy == "enqueue" and request.fresh)
+            if head:  # a thread that exists keeps its own time to live
+                request = replace(request, ttl=None)
+            waits = head is not None and self._takes_a_turn(request, head)
             if head and not waits:
                 self._check_free_for(request, head)
             completed, fold = self._completed(request)
@@ -87,6 +91,13 @@ class Admission:
             due = self.backend.now() + request.after_seconds if request.after_seconds else None
             if self.queue.add(run, completed.input, self.server, follows=None if waits else latest, due=due):
                 return Accepted(run, completed.input, fold)
+
+    def _takes_a_turn(self, request: WorkRequest, head: Head) -> bool:
+        """Whether it is to follow the thread's other runs, or to displace them."""
+        if request.when_busy == "reject" or not request.fresh:
+            return False
+        # A scheduled run does not make its thread busy, and is displaced all the same.
+        return head.is_busy or bool(displacement(request.when_busy) and self.queue.open_on(head.id))
 
     def _check_free_for(self, request: WorkRequest, head: Head) -> None:
         try:
@@ -142,12 +153,36 @@ class Admission:
         self, run: QueuedRun, status: RunStatus, error: Json | None, ended: EndedRun | None
     ) -> QueuedRun:
         run = run._replace(status=status, error=error, updated=now())
-        notice = self.notice(run, ended) if run.notify or self.notifies else None
-        if not self.queue.end(run, notice):
-            return self.queue.get(run.id) or run  # someone else was quicker
+        if run.cancelled >= Cancel.ROLLBACK or not self._end_row(run, ended):
+            stored = self.queue.get(run.id) or run
+            # Unless someone else was quicker, a rollback has been asked for.
+            return self._roll_back(run) if stored.active else stored
         if error and status == RunStatus.ERROR:
             logger.warning("Run %s on thread %r failed. %s: %s", run.id, run.thread, *error.values())
         return run
+
+    def _end_row(self, run: QueuedRun, ended: EndedRun | None) -> bool:
+        return self.queue.end(run, self.notice(run._replace(notify=run.notify or self.notifies), ended))
+
+    def _roll_back(self, run: QueuedRun) -> QueuedRun:
+        """The row ends last, so the next run waits for this, and after a crash it is done again."""
+        run = run._replace(status=RunStatus.INTERRUPTED, cancelled=Cancel.ROLLED_BACK, error=ROLLED_BACK)
+        try:
+            effects = drivers.run(rollback.roll_back(self.backend, run.job, run.id)) if run.job else []
+        except RetomaError as error:
+            if outcomes.is_passing(error):
+                raise
+            facts = {
+                "error": "RollbackError",
+                "message": f"The run was stopped, and not rolled back. {error}",
+            }
+            run = run._replace(status=RunStatus.ERROR, cancelled=Cancel.ROLLBACK, error=facts)
+        else:
+            if effects:
+                message = f"{ROLLED_BACK['message']} {rollback.not_undone(effects)}"
+                left = {**ROLLED_BACK, "message": message, "effects": effects}
+                run = run._replace(cancelled=Cancel.ROLLBACK, error=left)
+        return run if self._end_row(run, None) else self.queue.get(run.id) or run
 
     # A request that depends on its thread
 
@@ -183,7 +218,7 @@ class Admission:
         ):
             return request
         if request.wakes:  # nobody has had the chance to give these again
-            names += ["interrupt_before", "interrupt_after", "metadata"]
+            names += ["interrupt_before", "interrupt_after", "metadata", "assistant", "webhook"]
         lost = [place for place in last.request.withheld if place.partition(".")[0] in names]
         inherited = {name: getattr(last.request, name) for name in names}
         return replace(request, **inherited, withheld=[*lost, *request.withheld])
@@ -195,8 +230,13 @@ def _has_same_input(reader: Reader, head: Fold, job: Job) -> bool:
         return False
     if ticket.ended in (0, head.seq):
         return True
-    since = reader.entries(reader.fold_until(ticket.ended))
-    return not any(isinstance(entry.record, Begin) and entry.record.fresh for entry in since)
+    inputs: list[int] = []
+    for seq, _, record, _ in reader.entries(reader.fold_until(ticket.ended)):
+        if isinstance(record, Begin) and record.fresh:
+            inputs.append(seq)
+        elif isinstance(record, Restored) and record.undoes:
+            inputs = [earlier for earlier in inputs if earlier < record.undoes]
+    return not inputs
 
 
 def brief(facts: Mapping[str, Any]) -> Json:

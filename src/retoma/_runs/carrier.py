@@ -11,18 +11,18 @@ from typing import Any, NamedTuple
 
 from retoma._common.reporting import listed
 from retoma._common.secrets import redact
-from retoma._engine.options import merge_configs
 from retoma._io.drivers import arun
 from retoma._journal.backend import Backend
 from retoma._journal.fold import Fold
 from retoma._runs import crashes, outcomes, submitting, waiting
 from retoma._runs.admission import Accepted, Admission
-from retoma._runs.graphs import Served, labels_of
+from retoma._runs.graphs import Served
 from retoma._runs.live import Encode, Feed, Live, off_loop
 from retoma._runs.outcomes import DispatchError
 from retoma._runs.queue import Queue, QueuedRun, RunStatus
 from retoma._runs.remote import RemoteDispatcher
 from retoma._runs.request import Secrets, WorkRequest
+from retoma._runs.settings import settings_of
 from retoma._runs.shelf import Shelf
 from retoma._runs.submitting import Closed, Job
 from retoma._runs.turn import Turn
@@ -117,7 +117,8 @@ class Carrier:
         run, backend = self.live.run, self._site.backend
         # One that was accepted without --temporal may need what only this process can give.
         workers = None if run.request.local_only else self._site.workers
-        work = run.job or _for_journal(run, input, workers)
+        served = self._site.graphs.get(run.graph)
+        work = run.job or _for_journal(run, input, workers, served)
         if self.live.cancelled or run.cancelled:
             await self._cancel(workers)
         elif isinstance(work, WorkRequest) and work.continues and (other := Job.of(fold)):
@@ -163,8 +164,10 @@ class Carrier:
         run = live.run
         if self.secrets is None:
             warn_of_lost(run.id, run.request.withheld)
+        served = site.graphs[run.graph]
+        secrets = self.secrets and settings_of(run.request, served, self.secrets)
         # Nothing is awaited between the check for a drain and here, so no drain can miss the turn.
-        live.turn = turn = Turn(site.backend, site.graphs[run.graph].graph, work, self.secrets)
+        live.turn = turn = Turn(site.backend, served.graph, work, secrets)
         feed = Feed(live, site.encoder(run.request))
         await self._attempt(arun(turn.play(fold, is_async=True, stream=feed)))
         if ended := turn.ended():
@@ -179,16 +182,17 @@ class Carrier:
             attempt.result()
 
 
-def _for_journal(run: QueuedRun, input: Any, workers: Workers | None) -> WorkRequest:
+def _for_journal(run: QueuedRun, input: Any, workers: Workers | None, served: Served | None) -> WorkRequest:
     """Its turn has come, so new input no longer asks whether it may drop the thread's pending work."""
     request = run.request
-    labels = {"run_id": run.id, **labels_of(run.graph)}
+    settings = settings_of(request, served) if served else Secrets()  # any server may cancel a run
     return replace(
         request,
         input=input,
         graph=workers.names.get(run.graph, run.graph) if workers else run.graph,
         task_queue=workers.task_queue if workers else None,
-        config=merge_configs({"metadata": request.metadata}, request.config, {"metadata": labels}),
+        config=settings.config,
+        context=settings.context,
         restart=True,
         in_time=True,
     )

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from uuid import NAMESPACE_URL, uuid5
 
 if TYPE_CHECKING:
+    from retoma._runs.request import Ttl
     from retoma.graph._compiled import CompiledGraph
 
 DEFAULT_TASK_QUEUE = "retoma"
@@ -27,6 +28,8 @@ class Served(NamedTuple):
     target: str  # as `_targets.absolute` gives it, and as the journal records it
     graph: CompiledGraph  # on the server's checkpointer
     imports_langgraph: bool = False  # it was written for LangGraph, and expects the defaults of that server
+    langgraph_defaults: bool = False  # it is served with those: as above, unless the operator has chosen
+    ttl: Ttl | None = None  # of its project's new threads
 
     @property
     def assistant_id(self) -> str:
@@ -35,11 +38,6 @@ class Served(NamedTuple):
 
 def assistant_id(name: str) -> str:
     return str(uuid5(NAMESPACE_URL, f"retoma:graph:{name}"))
-
-
-def labels_of(name: str) -> dict[str, str]:
-    """What a served graph adds to the metadata of its runs and threads."""
-    return {"graph_id": name, "assistant_id": assistant_id(name)}
 
 
 def check_name(name: object) -> None:

@@ -55,7 +55,7 @@ class Live:
         self.turn: Turn | None = None
         """The latest, if the run is made in this process."""
         self.attempt: asyncio.Task[object] | None = None
-        self.cancelled = run.cancelled
+        self.cancelled = bool(run.cancelled)
         self.epoch = os.urandom(4).hex()
         """Tells these chunks' numbers from those of another process."""
         self.count = 0

@@ -30,12 +30,14 @@ from retoma._journal.log import Log
 from retoma._runs import crashes, outcomes, submitting, tables, waiting
 from retoma._runs.admission import Accepted, Admission, WriteNotice, deleted
 from retoma._runs.alarms import Alarms
+from retoma._runs.assistants import Assistants
 from retoma._runs.carrier import Carrier, Site, Workers, warn_of_lost
 from retoma._runs.crashes import ON_A_SERVER, SUSPECT_AFTER
+from retoma._runs.expiry import Sweeper
 from retoma._runs.graphs import Served
 from retoma._runs.live import Encode, Live, off_loop, within
 from retoma._runs.outcomes import EndedRun, Gone
-from retoma._runs.queue import Entry, Queue, QueuedRun, RunStatus
+from retoma._runs.queue import Cancel, Entry, Queue, QueuedRun, RunStatus, displacement
 from retoma._runs.request import Secrets, WorkRequest
 from retoma._runs.shelf import Shelf
 from retoma._runs.submitting import Closed, Job
@@ -93,6 +95,8 @@ class LocalDispatcher:
         self._database = backend.database.beside(tables.SCHEMA, read_only=not graphs)
         self.threads = ThreadTable(self._database, backend)
         self.queue = Queue(self._database)
+        self.assistants = Assistants(backend.database, list(graphs))
+        self.sweeper = Sweeper(self._database, self.threads, saver)
         self._shelf = Shelf(self._database, backend.now, self._id, list(graphs))
         self.admission = Admission(
             backend, self.threads, self.queue, self._id, notice, notifies=notifies, on_fleet=bool(workers)
@@ -120,6 +124,7 @@ class LocalDispatcher:
         self._loops = [
             asyncio.create_task(self._keep_dispatching()),
             asyncio.create_task(self._keep_waking()),
+            asyncio.create_task(self.sweeper.keep_sweeping()),
         ]
         for request in await off_loop(self._crashed_threads):
             with suppress(ThreadBusyError, ResumeError):  # someone else was quicker
@@ -138,6 +143,7 @@ class LocalDispatcher:
 
     def close(self) -> None:
         self._alarms.close()
+        self.assistants.close()
         self._database.close()
 
     # What a server asks
@@ -172,11 +178,13 @@ class LocalDispatcher:
         elif not request.after_seconds:
             self._waiting.add(run_id)
             self._wake.set()
+        elif displacement(request.when_busy):
+            self._wake.set()
         return run
 
-    async def cancel(self, runs: Sequence[QueuedRun]) -> None:
+    async def cancel(self, runs: Sequence[QueuedRun], how: Cancel = Cancel.INTERRUPT) -> None:
         """Whichever server has them stops them."""
-        await off_loop(self.queue.cancel, [run.id for run in runs], self._id)
+        await off_loop(self.queue.cancel, [run.id for run in runs], self._id, how)
         self._wake.set()
 
     async def cancel_submitted(self, thread_id: str) -> bool:

@@ -16,17 +16,16 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from enum import StrEnum
+from enum import IntEnum, StrEnum
 from typing import Any, NamedTuple
 
 from retoma._db import Database, Execute, Keys, marks
 from retoma._runs import shelf
 from retoma._runs import thread_table as threads
-from retoma._runs.graphs import labels_of
 from retoma._runs.request import WorkRequest
 from retoma._runs.shelf import Shelved
 from retoma._runs.submitting import Job
-from retoma._runs.tables import IN_HAND, KEEPS_BUSY, NOTICES, OPEN, RUNS
+from retoma._runs.tables import IN_HAND, KEEPS_BUSY, NOTICES, OPEN, OWN_WEBHOOK, RUNS
 from retoma._runs.thread_table import now
 from retoma._threads.rules import brings_answers
 from retoma.types import Command, Send
@@ -45,6 +44,15 @@ class RunStatus(StrEnum):
     INTERRUPTED = "interrupted"  # cancelled
 
 
+class Cancel(IntEnum):
+    """A row's `cancelled`. It only ever goes up."""
+
+    NO = 0
+    INTERRUPT = 1
+    ROLLBACK = 2  # the row cannot end until the thread has been taken back
+    ROLLED_BACK = 3  # and no effect had run, so clients are told that there is no such run
+
+
 _SHOWN_AS: dict[str, RunStatus] = {
     Shelved.SCHEDULED: RunStatus.PENDING,
     Shelved.BEHIND: RunStatus.PENDING,
@@ -61,12 +69,20 @@ class QueuedRun(NamedTuple):
     status: RunStatus = RunStatus.PENDING
     job: Job | None = None  # its submission, once that is known to be in the journal
     error: Json | None = None
-    cancelled: bool = False
+    cancelled: Cancel = Cancel.NO
     notify: bool = False  # the server that accepted it has a webhook
 
     @property
     def thread(self) -> str:
         return self.request.thread_id
+
+    @property
+    def is_hidden(self) -> bool:
+        return self.cancelled == Cancel.ROLLED_BACK
+
+    @property
+    def assistant_id(self) -> str:
+        return self.request.labels["assistant_id"]
 
     @property
     def active(self) -> bool:
@@ -115,7 +131,8 @@ class Queue:
         stored = [status, *(name for name, shown in _SHOWN_AS.items() if shown == status)] if status else []
         where = f"thread = ? AND status IN {marks(stored)}" if status else "thread = ?"
         return self._select(
-            f"{where} ORDER BY number DESC LIMIT ? OFFSET ?", [thread_id, *stored, limit, offset]
+            f"{where} AND cancelled < {Cancel.ROLLED_BACK:d} ORDER BY number DESC LIMIT ? OFFSET ?",
+            [thread_id, *stored, limit, offset],
         )
 
     def latest_id(self, thread_id: str) -> str:
@@ -123,13 +140,17 @@ class Queue:
         return _latest_id(self._db.query, thread_id)
 
     def last_begun(self, thread_id: str) -> QueuedRun | None:
-        """The newest that got into the journal."""
-        where = "thread = ? AND salt IS NOT NULL ORDER BY number DESC LIMIT 1"
-        return next(iter(self._select(where, [thread_id])), None)
+        """The newest that got into the journal, and was not rolled back."""
+        where = f"thread = ? AND salt IS NOT NULL AND cancelled < {Cancel.ROLLBACK:d}"
+        return next(iter(self._select(f"{where} ORDER BY number DESC LIMIT 1", [thread_id])), None)
 
     def open_on(self, thread_id: str) -> list[QueuedRun]:
         """Those that have not ended, oldest first."""
         return self._select(f"thread = ? AND {OPEN} ORDER BY number", [thread_id])
+
+    def all_open(self) -> list[QueuedRun]:
+        """Of every thread, oldest first."""
+        return self._select(f"{OPEN} ORDER BY number", [])
 
     def first_on(self, thread_id: str) -> QueuedRun | None:
         """The run that keeps the thread busy."""
@@ -154,7 +175,8 @@ class Queue:
     ) -> bool:
         """Only if `follows` is still the thread's `latest_id`. With None, it is added anyway.
 
-        With a `due` time it goes straight to the shelf.
+        With a `due` time it goes straight to the shelf. The runs that its strategy displaces are cancelled in
+        the same commit.
         """
         values = {
             "id": run.id,
@@ -178,9 +200,16 @@ class Queue:
                 return True
             if follows is not None and _latest_id(execute, run.thread) not in ("", follows):
                 return False
+            if how := displacement(run.request.when_busy) if follows is None else None:
+                others = execute(
+                    f"SELECT id FROM retoma_server_runs WHERE thread = ? AND {OPEN}", [run.thread]
+                )
+                _cancel(execute, [run_id for (run_id,) in others], server, how)
+            if run.request.ttl:
+                threads.set_ttl(execute, run.thread, run.request.ttl)
             row = list(values.values())
             execute(f"INSERT INTO retoma_server_runs ({', '.join(values)}) VALUES {marks(row)}", row)
-            threads.merge_metadata(execute, self._keys, run.thread, labels_of(run.graph))
+            threads.merge_metadata(execute, self._keys, run.thread, run.request.labels)
             if run.status == RunStatus.PENDING:
                 shelf.hold_those_behind(execute, run.thread)
             return True
@@ -193,8 +222,8 @@ class Queue:
         self._db.write(lambda execute: _update(execute, self._keys, run))
         return run
 
-    def end(self, run: QueuedRun, notice: Json | None) -> bool:
-        """Whether this call ended it. The notice is owed from the same commit on, so no crash can lose it."""
+    def end(self, run: QueuedRun, notices: Mapping[str, Json] | None) -> bool:
+        """Whether this call ended it. The notices, by id, are owed from the same commit on."""
 
         def work(execute: Execute) -> bool:
             threads.mark_if_used(execute, run.thread)
@@ -202,20 +231,23 @@ class Queue:
             if ended and run.error:
                 _empty_if_deleted(execute, self._keys, run)
             shelf.release_those_behind(execute, run.thread)
-            if ended and notice:
-                row = [run.id, self._keys.seal(NOTICES, "body", json.dumps(notice), run.id), run.updated]
+            for name, notice in notices.items() if ended and notices else ():
+                row = [name, self._keys.seal(NOTICES, "body", json.dumps(notice), name), run.updated]
                 execute("INSERT INTO retoma_server_notices VALUES (?, ?, 0, ?)", row)
             return ended
 
         return self._db.write(work)
 
-    def cancel(self, run_ids: Sequence[str], server: str) -> None:
+    def cancel(self, run_ids: Sequence[str], server: str, how: Cancel = Cancel.INTERRUPT) -> None:
         """Those that were on the shelf become this server's to end."""
+        self._db.write(lambda execute: _cancel(execute, run_ids, server, how))
+
+    def delete(self, run: QueuedRun) -> None:
+        """Forget one that has ended, with the notices that are still owed for it."""
 
         def work(execute: Execute) -> None:
-            where = f"id IN {marks(run_ids)} AND {OPEN}"
-            execute(f"UPDATE retoma_server_runs SET cancelled = 1 WHERE {where}", run_ids)
-            shelf.take_off(execute, run_ids, server)
+            execute("DELETE FROM retoma_server_notices WHERE id IN (?, ?)", [run.id, run.id + OWN_WEBHOOK])
+            execute(f"DELETE FROM retoma_server_runs WHERE id = ? AND NOT ({OPEN})", [run.id])
 
         self._db.write(work)
 
@@ -245,7 +277,7 @@ class Queue:
     def take_over(self, dead: str, server: str, graphs: Sequence[str]) -> set[str]:
         """A dead server's runs of these graphs, and any of its runs that only waits to be cancelled."""
         can_run = f"graph IN {marks(graphs)} AND left_by NOT LIKE ?"
-        where = f"{IN_HAND} AND server = ? AND (({can_run}) OR cancelled = 1)"
+        where = f"{IN_HAND} AND server = ? AND (({can_run}) OR cancelled > 0)"
         args = [dead, *graphs, f"%{server} %"]
         if runs := self._select(where, args):
             self._db.execute(f"UPDATE retoma_server_runs SET server = ? WHERE {where}", [server, *args])
@@ -253,8 +285,10 @@ class Queue:
 
     # Notices
 
-    def due_notices(self, limit: int) -> list[Notice]:
-        sql = "SELECT id, body, attempts FROM retoma_server_notices WHERE due <= ? ORDER BY due LIMIT ?"
+    def due_notices(self, limit: int, *, own: bool = False) -> list[Notice]:
+        """Those for the operator's webhook, or those for the runs' `own`."""
+        where = f"due <= ? AND id {'' if own else 'NOT'} LIKE '%{OWN_WEBHOOK}'"
+        sql = f"SELECT id, body, attempts FROM retoma_server_notices WHERE {where} ORDER BY due LIMIT ?"
         return [
             Notice(run_id, self._keys.unseal(NOTICES, "body", body, run_id), attempts)
             for run_id, body, attempts in self._db.query(sql, [now(), limit])
@@ -269,7 +303,7 @@ class Queue:
 
 
 def _update(execute: Execute, keys: Keys, run: QueuedRun) -> bool:
-    """False if the row has ended already, or is gone."""
+    """False if the row has ended already, is gone, or has a rollback to come that `run` knows nothing of."""
     salt, seq = (run.job.salt, run.job.seq) if run.job else (None, None)
     change = (
         "status = ?, due = NULL, error = ?, updated = ?, salt = COALESCE(?, salt), seq = COALESCE(?, seq)"
@@ -284,7 +318,24 @@ def _update(execute: Execute, keys: Keys, run: QueuedRun) -> bool:
         seq,
         run.id,
     ]
-    return bool(execute(f"UPDATE retoma_server_runs SET {change} WHERE id = ? AND {OPEN} RETURNING 1", args))
+    where = f"id = ? AND {OPEN}"
+    if run.cancelled >= Cancel.ROLLBACK:
+        change += f", cancelled = {run.cancelled:d}"
+    elif not run.active:
+        where += f" AND cancelled < {Cancel.ROLLBACK:d}"
+    return bool(execute(f"UPDATE retoma_server_runs SET {change} WHERE {where} RETURNING 1", args))
+
+
+def displacement(action: str) -> Cancel:
+    """What a strategy, or a cancellation's action, does to a run that is in the way."""
+    return {"interrupt": Cancel.INTERRUPT, "rollback": Cancel.ROLLBACK}.get(action, Cancel.NO)
+
+
+def _cancel(execute: Execute, run_ids: Sequence[str], server: str, how: Cancel) -> None:
+    for run_id in run_ids:
+        where = f"id = ? AND {OPEN} AND cancelled < {how:d}"
+        execute(f"UPDATE retoma_server_runs SET cancelled = {how:d} WHERE {where}", [run_id])
+        shelf.take_off(execute, [run_id], server)
 
 
 def _empty_if_deleted(execute: Execute, keys: Keys, run: QueuedRun) -> None:
@@ -324,6 +375,8 @@ _SETTINGS = {
     "stream_subgraphs": "stream_subgraphs",
     "withheld": "withheld",
     "wakes": "wakes",
+    "assistant": "assistant",
+    "webhook": "webhook",
 }
 
 
@@ -351,7 +404,7 @@ def _as_run(keys: Keys, row: Sequence[Any]) -> QueuedRun:
         status=_SHOWN_AS.get(stored["status"]) or RunStatus(stored["status"]),
         job=Job(stored["thread"], stored["salt"], stored["seq"]) if stored["salt"] else None,
         error=stored["error"] and json.loads(stored["error"]),
-        cancelled=bool(stored["cancelled"]),
+        cancelled=Cancel(stored["cancelled"]),
         notify=settings.get("notify", False),
     )
 

@@ -13,7 +13,7 @@ from retoma._db.keys import VARIABLE
 from retoma._db.resealing import SealedColumn, Tally
 from retoma._db.sqlite import SqliteDatabase, has_table
 from retoma._journal import unimported
-from retoma._runs import alarms
+from retoma._runs import alarms, assistants
 from retoma._runs import tables as server
 from retoma.cache import _table as cache
 from retoma.checkpoint import _events as events
@@ -26,6 +26,7 @@ from retoma.store import _sql as store
 BESIDE_THE_JOURNAL = (
     events.SCHEMA,
     server.SCHEMA,
+    assistants.SCHEMA,
     alarms.SCHEMA,
     store.SCHEMA,
     store_vectors.SCHEMA,

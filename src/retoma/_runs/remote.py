@@ -44,7 +44,7 @@ class RemoteDispatcher:
         self._link = link
 
     def submit(self, request: WorkRequest) -> Program[Receipt]:
-        yield _call(self._link.client)  # so that a wrong address leaves nothing in the journal
+        yield on_a_loop(self._link.client)  # so that a wrong address leaves nothing in the journal
         receipt = yield from submitting.submit(self._backend, request)
         yield from self.start(receipt.job, receipt.route)
         return receipt
@@ -52,12 +52,12 @@ class RemoteDispatcher:
     def start(self, job: Job, route: Route | None) -> Program[None]:
         """A submission that has ended has no route. Starting one twice is harmless."""
         if route:
-            yield _call(self._link.start, job, route)
+            yield on_a_loop(self._link.start, job, route)
 
     def lacks_workers(self, route: Route) -> Program[bool]:
         """False also if Temporal cannot say."""
         with suppress(DispatchError):
-            return not (yield _call(self._link.has_workers, route))
+            return not (yield on_a_loop(self._link.has_workers, route))
         return False
 
     def wait(self, job: Job, timeout: float | None = None) -> Program[EndedRun]:
@@ -86,9 +86,9 @@ class RemoteDispatcher:
             return False
         if (yield from self._close_if_free(job)):
             with suppress(DispatchError):  # a worker would find nothing to do
-                yield _call(self._link.cancel, job)
+                yield on_a_loop(self._link.cancel, job)
         else:
-            yield _call(self._link.cancel, job)
+            yield on_a_loop(self._link.cancel, job)
             for nap in outcomes.naps(job, timeout):
                 yield nap
                 if (yield from self._close_if_free(job)):
@@ -106,7 +106,7 @@ class RemoteDispatcher:
         return self._backend.read(partial(submitting.read, self._backend, thread_id))
 
 
-def _call(method: Callable[..., Coroutine[Any, Any, Any]], *args: Any) -> Request:
+def on_a_loop(method: Callable[..., Coroutine[Any, Any, Any]], *args: Any) -> Request:
     """A method that is async only, for either driver."""
 
     def block(*args: Any) -> Any:

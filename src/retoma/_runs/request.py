@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from retoma._engine.options import merge_configs
+from retoma._runs.graphs import assistant_id
 from retoma._threads import configs, rules
 from retoma.types import All
 
 JOURNALED = frozenset({"values", "updates"})
 """The stream modes that are read from the journal."""
+Strategy = Literal["reject", "enqueue", "interrupt", "rollback"]
 
 
 class Secrets(NamedTuple):
@@ -19,6 +21,18 @@ class Secrets(NamedTuple):
 
     config: Mapping[str, Any] | None = None
     context: Any = None
+
+
+@dataclass(frozen=True)
+class Ttl:
+    """What becomes of a thread, and how many minutes from now. The strategies' names are stored."""
+
+    DELETE = "delete"
+    KEEP_LATEST = "keep_latest"  # its history is dropped, and then again after each such period
+    TEMPORARY = "on_completion"  # it was made for one run, and is deleted when that is complete
+
+    strategy: str
+    minutes: float = 0
 
 
 @dataclass(frozen=True)
@@ -41,7 +55,10 @@ class WorkRequest:
     in_time: bool = False  # its answer has been acknowledged, so a deadline that passes now is too late
 
     # Only a server's queue uses the rest.
-    when_busy: Literal["reject", "enqueue"] = "reject"  # only new input can wait for a busy thread
+    when_busy: Strategy = "reject"  # a busy thread refuses all but new input, whatever this says
+    assistant: Mapping[str, Any] | None = None  # see `Assistant.for_a_run`; by default, the graph's own
+    webhook: str | None = field(default=None, repr=False)
+    ttl: Ttl | None = None  # for its thread, if that is new
     after_seconds: float = 0  # until then it leaves its thread to others
     create_thread: bool = True
     metadata: Mapping[str, Any] = field(default_factory=dict)
@@ -49,6 +66,13 @@ class WorkRequest:
     stream_subgraphs: bool = False
     withheld: Sequence[str] = ()  # the places of the secrets that `config` and `context` lack
     secrets: Secrets | None = field(default=None, repr=False)
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """What a server adds to the metadata of its run and its thread."""
+        assert self.graph
+        assistant = self.assistant["id"] if self.assistant else assistant_id(self.graph)
+        return {"graph_id": self.graph, "assistant_id": assistant}
 
     @property
     def fresh(self) -> bool:

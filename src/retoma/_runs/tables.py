@@ -58,6 +58,19 @@ _DUE_TIMES: Sequence[str | Only] = (
 # The servers whose code was too old for a run's thread, and that must not take the run over again.
 _LEFT_BY = ("ALTER TABLE retoma_server_runs ADD COLUMN left_by TEXT NOT NULL DEFAULT ''",)
 
+# Until now a tag was of a whole entry. Metadata that is nested, or sealed, gets the one that says so.
+_EXPIRIES_AND_NESTED_TAGS = (
+    """CREATE TABLE retoma_server_expiries (
+        thread TEXT PRIMARY KEY, strategy TEXT NOT NULL, minutes DOUBLE PRECISION NOT NULL,
+        due BIGINT NOT NULL, pruned_at BIGINT NOT NULL)""",
+    "CREATE INDEX retoma_server_expiries_by_time ON retoma_server_expiries (due)",
+    """INSERT INTO retoma_server_tags SELECT 'unsplit', id FROM retoma_server_threads
+        WHERE metadata LIKE '%": {%' OR metadata LIKE '%": [%'
+        OR (metadata <> '' AND metadata NOT LIKE '{%')""",
+)
+OWN_WEBHOOK = ".own"
+"""A notice has the id of its run, followed by this if it is for that run's own webhook."""
+
 # A run that has not ended is acknowledged work. It outlives its thread, and so does the row that it locks.
 _IS_IDLE = f"NOT EXISTS (SELECT 1 FROM retoma_server_runs WHERE thread = ? AND {OPEN})"
 NOTICES = Table(
@@ -65,7 +78,8 @@ NOTICES = Table(
     key=("id",),
     sealed=("body",),
     bound_to=("id",),
-    of_thread="id IN (SELECT id FROM retoma_server_runs WHERE thread = ?)",
+    of_thread=f"""id IN (SELECT id FROM retoma_server_runs WHERE thread = ?
+        UNION ALL SELECT id || '{OWN_WEBHOOK}' FROM retoma_server_runs WHERE thread = ?)""",
 )
 RUNS = Table(
     "retoma_server_runs",
@@ -75,6 +89,7 @@ RUNS = Table(
     of_thread=f"thread = ? AND NOT ({OPEN})",
 )
 TAGS = Table("retoma_server_tags", of_thread=f"thread = ? AND {_IS_IDLE}")
+EXPIRIES = Table("retoma_server_expiries", of_thread=f"thread = ? AND {_IS_IDLE}")
 THREADS = Table(
     "retoma_server_threads",
     key=("id",),
@@ -84,7 +99,7 @@ THREADS = Table(
 )
 SCHEMA = Schema(
     "server",
-    [_TABLES, _ONE_QUEUE, _DUE_TIMES, _LEFT_BY],
+    [_TABLES, _ONE_QUEUE, _DUE_TIMES, _LEFT_BY, _EXPIRIES_AND_NESTED_TAGS],
     readable_from=1,
-    tables=[NOTICES, RUNS, TAGS, THREADS],
+    tables=[NOTICES, RUNS, TAGS, EXPIRIES, THREADS],
 )

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from enum import StrEnum
+from itertools import islice
 from time import time_ns
 from typing import Any, NamedTuple
 
+from retoma._common.containment import contains
 from retoma._db import Database, Execute, Keys, marks
 from retoma._db.tables import deletions
-from retoma._journal import ids
 from retoma._journal.backend import Thread
+from retoma._runs import tags as tagging
+from retoma._runs.request import Ttl
 from retoma._runs.tables import IN_HAND, KEEPS_BUSY, SCHEMA, THREADS
 from retoma._threads.catalog import Listed, stored_as
 from retoma._threads.status import Status
@@ -40,6 +43,8 @@ _STATUSES = {
 }
 _RARE = 2000  # a tag on fewer threads is looked up; for a common one, the newest threads are walked
 _IDS_PER_READ = 2000
+_ALL = 2**31
+_UNUSED = "blank = 1 AND NOT EXISTS (SELECT 1 FROM retoma_threads WHERE id = t.id AND seq > 0)"
 
 
 class Head(NamedTuple):
@@ -59,11 +64,16 @@ class Head(NamedTuple):
 
 
 class Search(NamedTuple):
-    ids: Sequence[str] | None
-    metadata: Mapping[str, Any]
-    status: ThreadStatus | None
-    by_creation: bool
-    descending: bool
+    ids: Sequence[str] | None = None
+    metadata: Mapping[str, Any] = {}  # a part of it, at any depth
+    status: ThreadStatus | None = None
+    sort_by: str = "updated_at"  # or created_at, thread_id or status
+    descending: bool = True
+    allows: Callable[[Head], bool] | None = None  # one more condition, which is asked last
+
+    @property
+    def by_creation(self) -> bool:
+        return self.sort_by == "created_at"
 
 
 def now() -> int:
@@ -82,7 +92,7 @@ class ThreadTable:
         name = _metadata(self._sql.keys, thread_id, rows[0][0]).get("graph_id") if rows else None
         return name if isinstance(name, str) else None
 
-    def create(self, thread_id: str, metadata: Mapping[str, Any]) -> bool:
+    def create(self, thread_id: str, metadata: Mapping[str, Any], ttl: Ttl | None = None) -> bool:
         """False if the thread exists."""
         created = now()
 
@@ -93,42 +103,65 @@ class ThreadTable:
             if lock(execute, thread_id, created) != created:
                 return False
             merge_metadata(execute, self._sql.keys, thread_id, metadata)
+            if ttl:
+                set_ttl(execute, thread_id, ttl)
             return True
 
         return self._sql.write(work)
 
-    def update(self, thread_id: str, metadata: Mapping[str, Any], created: int) -> None:
+    def update(
+        self, thread_id: str, metadata: Mapping[str, Any], created: int, ttl: Ttl | None = None
+    ) -> None:
         def work(execute: Execute) -> None:
             lock(execute, thread_id, created)
             merge_metadata(execute, self._sql.keys, thread_id, metadata)
             mark_if_used(execute, thread_id)
+            if ttl:
+                set_ttl(execute, thread_id, ttl)
 
         self._sql.write(work)
 
-    def search(self, search: Search, limit: int, offset: int) -> list[Head]:
-        tags = [_tag(name, value) for name, value in search.metadata.items()]
-        candidates = search.ids if search.ids is not None else self._with_rarest(tags)
-        if candidates is None:
-            candidates = self._foremost(search, tags, limit + offset)
-        heads = [
-            head
-            for head in self._heads(candidates)
-            if search.status in (None, head.status)
-            and all(_tag(name, head.metadata.get(name, ...)) in tags for name in search.metadata)
-        ]
-        heads.sort(key=lambda head: _order(head, search.by_creation), reverse=search.descending)
-        return heads[offset : offset + limit]
+    def search(self, search: Search, limit: int = _ALL, offset: int = 0) -> list[Head]:
+        return list(islice(self._matches(search, limit + offset), offset, offset + limit))
 
-    def _with_rarest(self, tags: Sequence[str]) -> list[str] | None:
-        for tag in tags:
-            rows = self._sql.query(
-                "SELECT thread FROM retoma_server_tags WHERE tag = ? LIMIT ?", [tag, _RARE]
-            )
-            if len(rows) < _RARE:
+    def count(self, search: Search) -> int:
+        if search != Search():
+            return sum(1 for _ in self._matches(search, _ALL))
+        used = self._backend.database.query("SELECT COUNT(*) FROM retoma_threads WHERE seq > 0")
+        unused = self._sql.query(f"SELECT COUNT(*) FROM retoma_server_threads t WHERE {_UNUSED}")
+        return sum(count for (count,) in [*used, *unused])
+
+    def _matches(self, search: Search, expected: int) -> Iterator[Head]:
+        """Tags only narrow a search. The metadata itself decides."""
+        for head in self._candidates(search, expected):
+            if contains(head.metadata, dict(search.metadata)) and (not search.allows or search.allows(head)):
+                yield head
+
+    def _candidates(self, search: Search, count: int) -> Iterator[Head]:
+        """In order. The first `count` are read, and then ever more, for as long as more are taken."""
+        tags = tagging.needed_for(search.metadata)
+        known = search.ids if search.ids is not None else self._with_rarest(tags)
+        if known is not None or search.sort_by in ("thread_id", "status"):  # no index has that order
+            count = _ALL
+        seen: set[str] = set()
+        while True:
+            found = self._heads(self._foremost(search, tags, count) if known is None else known)
+            heads = [head for head in found if search.status in (None, head.status)]
+            heads.sort(key=lambda head: _order(head, search), reverse=search.descending)
+            yield from (head for head in heads[:count] if head.id not in seen)
+            if len(heads) < count:
+                return
+            seen.update(head.id for head in heads[:count])
+            count *= 4
+
+    def _with_rarest(self, tags: Sequence[Sequence[str]]) -> list[str] | None:
+        for choices in tags:
+            sql = f"SELECT thread FROM retoma_server_tags WHERE tag IN {marks(choices)} LIMIT ?"
+            if len(rows := self._sql.query(sql, [*choices, _RARE])) < _RARE:
                 return [row[0] for row in rows]
         return None
 
-    def _foremost(self, search: Search, tags: Sequence[str], count: int) -> list[str]:
+    def _foremost(self, search: Search, tags: Sequence[Sequence[str]], count: int) -> list[str]:
         """Ids that include the first `count` matches, each read from an index in the order asked for."""
         found = []
         if search.status:  # its runs make a thread busy, whatever the journal says so far
@@ -137,18 +170,19 @@ class ThreadTable:
             ]
         count += len(found)
         way = "DESC" if search.descending else "ASC"
-        tagged = " AND EXISTS (SELECT 1 FROM retoma_server_tags WHERE tag = ? AND thread = t.id)" * len(tags)
+        has_one = " AND EXISTS (SELECT 1 FROM retoma_server_tags WHERE tag IN {} AND thread = t.id)"
+        tagged = "".join(has_one.format(marks(choices)) for choices in tags)
+        wanted = [tag for choices in tags for tag in choices]
         order = f"number {way}" if search.by_creation else f"updated {way}, number {way}"
         for status in _journal_statuses(search.status):
             where, args = ("status = ?", [status]) if status else ("seq > 0", [])
             if status == Status.DONE and search.by_creation:
                 where = "status || '' = ?"  # most are done: walk them, rather than sort by that index
-            most = 2**31 if status == Status.RUNNING else count  # only their owners tell busy from crashed
+            most = _ALL if status == Status.RUNNING else count  # only their owners tell busy from crashed
             sql = f"SELECT id FROM retoma_threads t WHERE {where}{tagged} ORDER BY {order} LIMIT ?"
-            found += [row[0] for row in self._backend.database.query(sql, [*args, *tags, most])]
-        unused = "blank = 1 AND NOT EXISTS (SELECT 1 FROM retoma_threads WHERE id = t.id AND seq > 0)"
-        sql = f"SELECT id FROM retoma_server_threads t WHERE {unused}{tagged} ORDER BY created {way} LIMIT ?"
-        return found + [row[0] for row in self._sql.query(sql, [*tags, count])]
+            found += [row[0] for row in self._backend.database.query(sql, [*args, *wanted, most])]
+        sql = f"SELECT id FROM retoma_server_threads t WHERE {_UNUSED}{tagged} ORDER BY created {way} LIMIT ?"
+        return found + [row[0] for row in self._sql.query(sql, [*wanted, count])]
 
     def _heads(self, thread_ids: Iterable[str]) -> list[Head]:
         wanted = list(dict.fromkeys(thread_ids))
@@ -188,19 +222,16 @@ def _journal_statuses(status: ThreadStatus | None) -> Sequence[str | None]:
     return [stored_as(name) for name, shown in _STATUSES.items() if shown == status] or [None]
 
 
-def _order(head: Head, by_creation: bool) -> tuple[int, int]:
+def _order(head: Head, search: Search) -> tuple[str, int, int]:
+    first = {"thread_id": head.id, "status": head.status}.get(search.sort_by, "")
     if head.journal is None:
-        return head.created, 0
-    return head.journal.created if by_creation else head.updated, head.journal.row.number
+        return first, head.created, 0
+    return first, head.journal.created if search.by_creation else head.updated, head.journal.row.number
 
 
 def _metadata(keys: Keys, thread_id: str, stored: str) -> dict[str, Any]:
     """A new row has none."""
     return json.loads(keys.unseal(THREADS, "metadata", stored, thread_id)) if stored else {}
-
-
-def _tag(name: str, value: Any) -> str:
-    return "" if value is ... else ids.digest(json.dumps([name, value], sort_keys=True))
 
 
 # Parts of a transaction, which the table of runs shares.
@@ -223,8 +254,15 @@ def merge_metadata(execute: Execute, keys: Keys, thread_id: str, more: Mapping[s
         stored = keys.seal(THREADS, "metadata", new, thread_id)
         execute("UPDATE retoma_server_threads SET metadata = ? WHERE id = ?", [stored, thread_id])
         execute("DELETE FROM retoma_server_tags WHERE thread = ?", [thread_id])
-        for name, value in metadata.items():
-            execute("INSERT INTO retoma_server_tags VALUES (?, ?)", [_tag(name, value), thread_id])
+        for tag in tagging.of(metadata):
+            execute("INSERT INTO retoma_server_tags VALUES (?, ?)", [tag, thread_id])
+
+
+def set_ttl(execute: Execute, thread_id: str, ttl: Ttl) -> None:
+    """See `expiry.py`."""
+    execute("DELETE FROM retoma_server_expiries WHERE thread = ?", [thread_id])
+    row = [thread_id, ttl.strategy, float(ttl.minutes), now() + int(ttl.minutes * 6e7)]
+    execute("INSERT INTO retoma_server_expiries VALUES (?, ?, ?, ?, 0)", row)
 
 
 def clear_metadata(execute: Execute, thread_id: str) -> None:

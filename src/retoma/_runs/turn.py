@@ -16,7 +16,7 @@ from retoma._common.secrets import secret_values
 from retoma._engine.options import merge_configs
 from retoma._engine.streams import Stream
 from retoma._engine.versions import is_too_new
-from retoma._io.drivers import Program
+from retoma._io.drivers import Program, arun
 from retoma._journal import records
 from retoma._journal.backend import Backend, busy
 from retoma._journal.codec import decode
@@ -25,11 +25,13 @@ from retoma._journal.log import Log
 from retoma._running.waiting import Parked
 from retoma._runs import crashes, outcomes, submitting, waiting
 from retoma._runs.outcomes import EndedRun
+from retoma._runs.remote import on_a_loop
 from retoma._runs.request import Secrets, WorkRequest
 from retoma._runs.submitting import Closed, Job
 from retoma.budget import with_limits
 from retoma.errors import GraphDrained
 from retoma.graph._compiled import CompiledGraph
+from retoma.graph._factories import RUNNING, is_made_per_run, made_for
 from retoma.graph._inside import as_program, claiming, masking, parking
 from retoma.retry._describe import describe
 from retoma.runtime import RunControl
@@ -104,15 +106,27 @@ class Turn:
         config = merge_configs(decode(submission.config), self._secrets.config, place)
         arguments: Any = submitting.arguments_of(submission)
         recorded = None if submission.fresh else fold.run.budget
-        budget = None if taken else with_limits(self._graph.budget, recorded, submission.limits)
         # Under a weaker durability, a crash could go uncounted.
-        arguments.update(durability="sync", budget=budget, control=self.control)
+        arguments.update(durability="sync", control=self.control)
         if self._secrets.context is not None:
             arguments["context"] = self._secrets.context
-        graph = claiming(masking(self._graph, self._secrets.context), claim)
-        # An answer was held against its deadline when it was accepted, however long ago that is by now.
-        graph = parking(graph, waiting.LONG_WAIT, accepted_at=0.0)
-        return as_program(graph, input, config, arguments, is_async=is_async, stream=stream)
+
+        def program(graph: CompiledGraph) -> Program[Any]:
+            budget = None if taken else with_limits(graph.budget, recorded, submission.limits)
+            graph = claiming(masking(graph, self._secrets.context), claim)
+            # An answer was held against its deadline when it was accepted, however long ago that is by now.
+            graph = parking(graph, waiting.LONG_WAIT, accepted_at=0.0)
+            given: Any = {**arguments, "budget": budget}
+            return as_program(graph, input, config, given, is_async=is_async, stream=stream)
+
+        async def on_a_new_graph() -> None:
+            async with made_for(self._graph, RUNNING, config, arguments.get("context")) as graph:
+                await arun(program(graph))
+
+        if is_made_per_run(self._graph):
+            yield on_a_loop(on_a_new_graph)
+        else:
+            yield from program(self._graph)
 
     def _starting_point(self, fold: Fold) -> tuple[records.Submission, Any, bool]:
         """The submission, what to give the graph, and whether an earlier turn has applied the input."""

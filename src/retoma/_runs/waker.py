@@ -25,7 +25,7 @@ from retoma._journal.codec import decode_plain
 from retoma._journal.fold import Fold
 from retoma._runs import outcomes, submitting, waiting
 from retoma._runs.alarms import UNSORTED, Alarm, Alarms
-from retoma._runs.graphs import Route, labels_of, variable_of
+from retoma._runs.graphs import Route, variable_of
 from retoma._runs.live import off_loop
 from retoma._runs.outcomes import DispatchError
 from retoma._runs.request import WorkRequest
@@ -66,8 +66,9 @@ def _owner_of(fold: Fold) -> str | None:
     if (last := fold.inbox.latest) is None:
         return started_from(fold.run.target) if fold.run.target else None
     labels = decode_plain(last.config).get("metadata", {})
-    graph = labels.get("graph_id")
-    if isinstance(graph, str) and labels_of(graph).items() <= labels.items():
+    graph, run_id = labels.get("graph_id"), labels.get("run_id")
+    # Only a server labels a submission with its own key.
+    if isinstance(graph, str) and "assistant_id" in labels and submitting.Job.of(fold, str(run_id)):
         return served_as(graph)  # also if workers run it, so that the run gets its row and its webhook
     return submitted_to(Route(last.graph, last.queue))
 

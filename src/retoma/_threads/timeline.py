@@ -250,6 +250,8 @@ class Timeline:
         )
 
     def _on_restored(self, record: r.Restored) -> None:
+        if record.undoes:
+            self._branches.append((self._now["seq"], record.undoes - 1))
         if record.origin is not None:
             past = Fold(self.fold.thread_id, self.fold.salt)
             past.load(record.state)

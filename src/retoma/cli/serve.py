@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     import socket
 
     from retoma.server._safety import Safety
-    from retoma.server._webhook import Webhook
+    from retoma.server._webhook import Webhooks
 
 _LIBRARIES = ("fastapi", "uvicorn", "httpx", "sse_starlette")
 _SHORTEST_TOKEN = 16
@@ -53,6 +53,13 @@ def serve(
             help="Told when a run waits or finishes, signed with RETOMA_WEBHOOK_SECRET.",
         ),
     ] = None,
+    langgraph_defaults: Annotated[
+        bool | None,
+        typer.Option(
+            "--langgraph-defaults/--no-langgraph-defaults",
+            help="Queue new input, and mirror context and configurable. On for what imports langgraph.",
+        ),
+    ] = None,
     host: Annotated[
         str, _safety_option("--host", "ADDRESS", "Where to listen. Beyond loopback, set RETOMA_TOKEN.")
     ] = "127.0.0.1",
@@ -61,6 +68,9 @@ def serve(
     ] = None,
     allow_origin: Annotated[
         list[str] | None, _safety_option("--allow-origin", "URL", "A site whose pages may call the API.")
+    ] = None,
+    allow_webhook: Annotated[
+        list[str] | None, _safety_option("--allow-webhook", "URL", "A run's webhook may be at or below this.")
     ] = None,
     max_body: Annotated[int, _safety_option("--max-body", "BYTES", "The largest request.", min=1)] = 10 << 20,
     temporal: fleet.OptionalAddress = None,
@@ -86,10 +96,10 @@ def serve(
     from retoma.server._service import Service
 
     _show_log()
-    graphs = _graphs.load(targets or [])  # first, since a langgraph.json may set the token
+    graphs = _graphs.load(targets or [], langgraph_defaults)  # first: a langgraph.json may set the token
     safety = _safety(host, allow_host or [], allow_origin or [], max_body)
-    hook = _webhook(webhook)
-    if not graphs and (temporal or hook):
+    hooks = _webhooks(webhook, allow_webhook or [])
+    if not graphs and (temporal or webhook or allow_webhook):
         raise UsageError("With no graph the server is read-only, so --temporal and --webhook have no use.")
     with _listen(host, port) as listener, Database(db, create=bool(graphs)) as database:
         if not database.exists:
@@ -108,7 +118,7 @@ def serve(
             graphs[name] = served._replace(graph=graph)
         store = database.store_to_serve(served.graph for served in graphs.values())
         context = Context(database.saver, graphs, database.name, store=store)
-        with closing(Service(context, concurrency=concurrency, workers=workers, webhook=hook)) as service:
+        with closing(Service(context, concurrency=concurrency, workers=workers, webhooks=hooks)) as service:
             output.note(f"Serving {', '.join(graphs) or 'a read-only inspector'} on {database.name}")
             _process.serve(service, safety, listener, output.note)
 
@@ -151,11 +161,11 @@ def _safety(host: str, hosts: list[str], origins: list[str], max_body: int) -> S
     return Safety(token, tuple(name.lower() for name in [host, *hosts]), tuple(origins), max_body)
 
 
-def _webhook(url: str | None) -> Webhook | None:
-    from retoma.server._webhook import Webhook
+def _webhooks(url: str | None, allowed: list[str]) -> Webhooks:
+    from retoma.server._webhook import Webhooks
 
     try:
-        return Webhook.of(url, os.environ.get("RETOMA_WEBHOOK_SECRET", "")) if url else None
+        return Webhooks.of(url, allowed, os.environ.get("RETOMA_WEBHOOK_SECRET", ""))
     except ValueError as error:
         raise UsageError(str(error)) from None
 

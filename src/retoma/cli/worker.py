@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import signal
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -51,7 +51,7 @@ def worker(
 
     server = fleet.Temporal(temporal, namespace, task_queue, tls, tls_ca, tls_cert, tls_key, api_key)
     names, queue = fleet.graph_names(targets), task_queue or DEFAULT_TASK_QUEUE
-    load = cache(_loading.load)
+    load = cache(partial(_loading.load, per_run=True))
     loaded = {name: (load(entry.given), entry.target) for name, entry in names.items()}
     with Database(db, create=True) as database:
         connection = server.connection()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, TypeVar
 
 from retoma._common.secrets import secret_values
@@ -13,6 +13,7 @@ from retoma._io.drivers import Program
 from retoma._journal.log import Log
 from retoma._journal.records import Claim
 from retoma._running.hooks import Hook
+from retoma.graph._actions import reachable
 from retoma.graph._compiled import CompiledGraph, CompiledStateGraph
 from retoma.graph._runnable import Config, RunArguments, Runnable
 from retoma.graph.state import StateGraph
@@ -28,6 +29,22 @@ def plan_of(graph: Runnable) -> Plan:
 def state_schema(graph: CompiledGraph) -> Any:
     """As it was declared. An entrypoint's state is its output."""
     return graph.builder.state_schema if isinstance(graph, CompiledStateGraph) else graph._output_schema
+
+
+def subgraphs_of(
+    graph: CompiledGraph, *, namespace: str | None = None, recurse: bool = False
+) -> Iterator[Any]:
+    """Each graph that a node is, or that its code refers to, with its path of node names."""
+    return (found for found in _below([graph], "", recurse) if namespace in (None, found[0]))
+
+
+def _below(outer: list[CompiledGraph], prefix: str, recurse: bool) -> Iterator[tuple[str, CompiledGraph]]:
+    for name, node in plan_of(outer[-1]).nodes.items():
+        graphs = (found for found in reachable(node.bound, 2) if issubclass(type(found), CompiledGraph))
+        if inner := next(graphs, None):
+            yield prefix + name, inner
+            if recurse and inner not in outer:  # a graph may call itself
+                yield from _below([*outer, inner], f"{prefix}{name}|", recurse)
 
 
 def state_keys(builder: StateGraph[Any]) -> Collection[str]:

@@ -58,6 +58,7 @@ class Runnable:
     _hooks: Sequence[Hook] = ()
     _secrets: Sequence[str] = ()
     _needs_context = False
+    _factory: Any = None  # see `_factories`
     _park_after: float | None = None
     _accepted_at: float | None = None
 

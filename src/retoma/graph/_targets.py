@@ -16,13 +16,13 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from retoma._common.annotations import signature
 from retoma._common.reporting import issue_warning, listed, nearest
 from retoma._engine.plan import Node, Plan
 from retoma.errors import RetomaError
 from retoma.graph import StateGraph
 from retoma.graph._async_parts import has_async_only_part
 from retoma.graph._compiled import CompiledGraph
+from retoma.graph._factories import Factory, FactoryRuntime, is_made_per_run, is_managed, opened
 
 _loaded: dict[str, ModuleType] = {}
 """The files that were loaded as targets, by stem. Another target may take such a name over."""
@@ -32,16 +32,21 @@ class TargetError(RetomaError):
     """A target names no graph. If the user's own code raised, that error is the `__cause__`."""
 
 
-def load(target: str) -> CompiledGraph:
-    """Import a builder, a compiled graph or a function that returns either, and give the compiled graph."""
-    found = find(target)
+def load(target: str, *, per_run: bool = False) -> CompiledGraph:
+    """Import a builder, a compiled graph or a function that returns either, and give the compiled graph.
+
+    With `per_run`, the graph of a function that takes a config stands in for those that runs will make.
+    """
+    found, factory = find(target), None
     if callable(found) and not _is_graph(found):
-        found = _call(found, target)
+        found, factory = _call(found, target)
     if isinstance(found, StateGraph):
         with _users_code(f"Compiling {target}"):
-            return found.compile()
+            found = found.compile()
     if isinstance(found, CompiledGraph):
-        return found
+        if factory and not per_run:
+            issue_warning(f"{target} is called once, with an empty config. No run's own config reaches it.")
+        return found.copy({"_factory": factory}) if factory and per_run else found
     if type(found).__module__.startswith("langgraph."):
         raise TargetError(
             f"{target} is a graph of the real LangGraph, which was imported by code that also builds graphs "
@@ -71,7 +76,7 @@ def absolute(target: str) -> str:
 
 def needs_asyncio(graph: CompiledGraph) -> bool:
     """Whether the graph has code that only `ainvoke` and `astream` can run."""
-    return _has_async(graph._plan, set()) or has_async_only_part(graph._plan)
+    return is_made_per_run(graph) or _has_async(graph._plan, set()) or has_async_only_part(graph._plan)
 
 
 def _has_async(plan: Plan, seen: set[int]) -> bool:
@@ -170,26 +175,28 @@ def _offer(module: ModuleType) -> str:
     return f" Its graphs are {listed(names)}." if names else ""
 
 
-def _call(factory: Any, target: str) -> Any:
-    arguments: dict[str, Any] = {}
+def _call(function: Any, target: str) -> tuple[Any, Factory | None]:
+    """What it makes of an empty config, and its factory if a run should call it again."""
     try:
-        takes = signature(factory)
-        if (config := takes.parameters.get("config")) and config.default is config.empty:
-            arguments["config"] = {"configurable": {}}
-        takes.bind(**arguments)
+        factory = Factory.of(function)
     except (TypeError, ValueError):
         raise TargetError(
-            f"{target} needs arguments. Name a graph, or a function that returns one and takes none."
+            f"{target} needs arguments. Name a graph, or a function that returns one and takes none, "
+            "or only a `config`."
         ) from None
-    if arguments:  # LangGraph's server would call it for each run
-        issue_warning(f"{target} is called once, with an empty config. No run's own config reaches it.")
-    with _users_code(f"Calling {target}"):
-        made = factory(**arguments)
-        if inspect.iscoroutine(made):
+
+    async def take_out(made: Any) -> Any:
+        async with opened(made) as graph:
+            return graph
+
+    with _users_code(f"Calling {target}" + (" with an empty config" if factory.takes else "")):
+        made = factory.call({"configurable": {}}, FactoryRuntime())
+        again = factory if factory.takes or is_managed(made) else None
+        if inspect.iscoroutine(made) or is_managed(made):
             import asyncio
 
-            return asyncio.run(made)
-        return made
+            made = asyncio.run(take_out(made))
+    return made, again
 
 
 @contextmanager

@@ -19,7 +19,7 @@ from retoma.server import (
 )
 from retoma.server._safety import Guard, Safety
 from retoma.server._service import Service
-from retoma.server._users import for_anyone, rules
+from retoma.server._users import for_any_user, for_anyone, rules
 
 
 def create_app(service: Service, safety: Safety) -> FastAPI:
@@ -41,6 +41,13 @@ def create_app(service: Service, safety: Safety) -> FastAPI:
         """Whether the server is up and can read its database. This needs no token."""
         service.context.threads.count_paused(1)
         return {"ok": True}
+
+    @app.get("/info", tags=["server"])
+    @for_any_user
+    def info() -> dict[str, Any]:
+        """What clients ask before they use a newer part of the protocol."""
+        flags = dict.fromkeys(("assistants", "crons", "strict_resume", "stream_lifecycle"), True)
+        return {"server": "retoma", "version": app.version, "flags": {**flags, "langsmith": False}}
 
     for routes in (_assistant_routes, _thread_routes, _run_routes, _event_routes, _store_routes):
         app.include_router(routes.router, responses=_errors.RESPONSES)

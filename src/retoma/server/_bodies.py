@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import json
+import re
 from typing import Annotated, Any, Literal
 from urllib.parse import unquote
 
+from fastapi import Query
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic.alias_generators import to_snake
 
+from retoma._runs.request import Strategy, Ttl
 from retoma._runs.thread_table import ThreadStatus
 from retoma.server._errors import not_supported
 
@@ -43,7 +48,20 @@ def _known_modes(value: Any) -> Any:
     return modes
 
 
+def _split(values: Any) -> Any:
+    """In a query, the clients give a list as a repeated name, with commas, or as JSON."""
+    lists = (json.loads(text) if text.startswith("[") else text.split(",") for text in values or ())
+    return [item for items in lists for item in items if item]
+
+
+def _extract_path(path: str) -> str:
+    if not re.fullmatch(r"[^.\[\]]+(\.[^.\[\]]+|\[-?\d{1,9}\])*", path):
+        raise ValueError("a path is like values.messages[-1].content")
+    return path
+
+
 Id = Annotated[str, AfterValidator(_plain_text)]
+Several = Annotated[list[str] | None, BeforeValidator(_split), Query()]
 PathId = Annotated[str, AfterValidator(unquote), AfterValidator(_plain_text)]
 Names = Annotated[Json, AfterValidator(_without_own_keys)]
 Modes = Annotated[list[StreamMode], BeforeValidator(_known_modes)]
@@ -138,34 +156,53 @@ class RunBody(AtCheckpoint):
     interrupt_after: Literal["*"] | list[str] | None = None
     durability: Literal["sync", "async", "exit"] = Field(default="sync", description="Each is run as sync.")
     checkpoint_during: bool = Field(default=True, description="The older name of `durability`.")
-    multitask_strategy: Literal["reject", "enqueue"] = "reject"
+    multitask_strategy: Strategy | None = Field(
+        default=None, description="By default `enqueue` for a LangGraph project, and otherwise `reject`."
+    )
+    webhook: Annotated[str, Field(max_length=2000)] | None = None
     after_seconds: Annotated[Amount, Field(le=_CENTURY)] = 0
     if_not_exists: Literal["reject", "create"] = "reject"
     on_disconnect: Literal["continue", "cancel"] = "continue"
-    on_completion: Literal["keep"] = "keep"
+    on_completion: Literal["keep", "delete"] | None = Field(
+        default=None, description="For a run that names no thread. A LangGraph project deletes by default."
+    )
     strict_resume: bool = Field(
         default=True, description="An answer that reaches no question is always refused."
     )
 
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_what_is_left_out(cls, data: Any) -> Any:
-        given = data if isinstance(data, dict) else {}
-        if given.get("webhook") is not None:
-            raise not_supported("`webhook` in a request", "The operator sets one with --webhook.")
-        if (strategy := given.get("multitask_strategy")) in ("interrupt", "rollback"):
-            raise not_supported(f"The strategy {strategy!r}", "Use reject or enqueue, or cancel the run.")
-        if given.get("on_completion") == "delete":
-            raise not_supported("on_completion='delete'", "Delete the thread afterwards.")
-        return data
-
     @model_validator(mode="after")
     def _check(self) -> RunBody:
+        if self.input == {} and self.command:  # as the React hooks send an answer
+            self.input = None
         if self.input is not None and self.command:
             raise ValueError("give `input` or `command`, not both")
         place = {name: self.config.configurable.pop(name, None) for name in _PLACE}
         if place["checkpoint_id"] and "checkpoint_id" not in self.place():
             self.checkpoint_id = _plain_text(str(place["checkpoint_id"]))
+        return self
+
+
+class BatchedRun(RunBody):
+    thread_id: Id | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _in_snake_case(cls, data: Any) -> Any:
+        """In a batch, the JavaScript client sends its own names for the fields."""
+        return {to_snake(name): value for name, value in data.items()} if isinstance(data, dict) else data
+
+
+class RunChoice(Body):
+    """The runs that have not ended and that meet every condition."""
+
+    thread_id: Id | None = None
+    run_ids: Annotated[list[Id], Field(max_length=MAX_PAGE)] | None = None
+    status: Literal["pending", "running", "all"] | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> RunChoice:
+        if not self.model_fields_set:
+            raise ValueError("give `thread_id`, `run_ids` or `status`")
         return self
 
 
@@ -175,14 +212,38 @@ class NewEvent(Body):
     key: str | None = Field(default=None, description="Events of one name with the same key are one event.")
 
 
-class NewThread(Body):
-    thread_id: Id | None = None
-    metadata: Names = {}
-    if_exists: Literal["raise", "do_nothing"] = "raise"
+class TimeToLive(Body):
+    ttl: Annotated[Amount, Field(le=_CENTURY / 60, description="Minutes from now.")]
+    strategy: Literal["delete", "keep_latest"] = "delete"
 
 
 class ThreadPatch(Body):
     metadata: Names = {}
+    ttl: TimeToLive | None = None
+
+    def time_to_live(self) -> Ttl | None:
+        return Ttl(self.ttl.strategy, self.ttl.ttl) if self.ttl else None
+
+
+class Update(Body):
+    values: Any = None
+    command: Command | None = None
+    as_node: str
+
+
+class Superstep(Body):
+    updates: list[Update]
+
+
+class NewThread(ThreadPatch):
+    thread_id: Id | None = None
+    if_exists: Literal["raise", "do_nothing"] = "raise"
+    supersteps: Annotated[list[Superstep], Field(max_length=MAX_PAGE)] = []
+
+
+class Pruning(Body):
+    thread_ids: Annotated[list[Id], Field(max_length=MAX_PAGE)]
+    strategy: Literal["delete", "keep_latest"] = "delete"
 
 
 class Copy(Body):
@@ -199,12 +260,14 @@ class Edit(AtCheckpoint):
 
 class StateQuery(AtCheckpoint):
     subgraphs: bool = False
+    select: list[str] | None = None
 
 
 class HistoryQuery(AtCheckpoint):
     limit: Limit = 10
     before: Id | Checkpoint | Config | None = None
     metadata: Json | None = None
+    select: list[str] | None = None
 
 
 class Page(Body):
@@ -215,13 +278,54 @@ class Page(Body):
     select: list[str] | None = None
 
 
-class ThreadSearch(Page):
-    ids: Annotated[list[Id], Field(max_length=MAX_PAGE)] | None = None
+class ThreadFilter(Body):
+    metadata: Json = {}
+    values: Json = {}
     status: ThreadStatus | None = None
-    sort_by: Literal["updated_at", "state_updated_at", "created_at"] = "updated_at"
 
 
-class AssistantSearch(Page):
+class ThreadSearch(Page, ThreadFilter):
+    ids: Annotated[list[Id], Field(max_length=MAX_PAGE)] | None = None
+    sort_by: Literal["updated_at", "state_updated_at", "created_at", "thread_id", "status"] = "updated_at"
+    extract: Annotated[dict[str, Annotated[str, AfterValidator(_extract_path)]], Field(max_length=10)] = {}
+
+
+class AssistantFilter(Body):
+    metadata: Json = {}
     graph_id: str | None = None
     name: str | None = None
+
+
+class AssistantSearch(Page, AssistantFilter):
     sort_by: Literal["assistant_id", "graph_id", "name", "created_at", "updated_at"] | None = None
+
+
+class AssistantPatch(Body):
+    graph_id: Id | None = None
+    name: str | None = None
+    description: str | None = None
+    config: Config | None = None
+    context: Json | None = None
+    metadata: Names = {}
+
+    @model_validator(mode="after")
+    def _check(self) -> AssistantPatch:
+        if self.config and (name := next((n for n in _PLACE if n in self.config.configurable), None)):
+            raise ValueError(f"an assistant is for any thread, so its config cannot hold `{name}`")
+        return self
+
+
+class NewAssistant(AssistantPatch):
+    graph_id: Id
+    assistant_id: Id | None = None
+    if_exists: Literal["raise", "do_nothing"] = "raise"
+
+
+class VersionQuery(Body):
+    metadata: Json = {}
+    limit: Limit = 10
+    offset: Offset = 0
+
+
+class Version(Body):
+    version: Positive

@@ -86,13 +86,18 @@ async def _answer(request: Request, error: Exception) -> JSONResponse:
     return refusal.response()
 
 
-def _as_refusal(request: Request, error: Exception) -> Refusal:
+def as_refusal(error: Exception) -> Refusal:
+    """For a refusal, or one of retoma's own errors."""
     if isinstance(error, Refusal):
         return error
+    return Refusal(next(code for kind, code in _CODES if isinstance(error, kind)), redact(str(error)))
+
+
+def _as_refusal(request: Request, error: Exception) -> Refusal:
     if isinstance(error, RequestValidationError):
         return _invalid(error)
     if not isinstance(error, HTTPException):
-        return Refusal(next(code for kind, code in _CODES if isinstance(error, kind)), redact(str(error)))
+        return as_refusal(error)
     if error.status_code == 405 or (error.status_code == 404 and error.detail == "Not Found"):
         route = f"{request.method} {request.scope['path']}"
         detail = not_supported(route, "/openapi.json lists what is.").detail

@@ -5,11 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from retoma import _loading
+from retoma._loading.project import Project
 from retoma._runs.graphs import Served
+from retoma._runs.request import Ttl
 from retoma.graph._targets import TargetError
+from retoma.server._bodies import TimeToLive
 
 
-def load(arguments: Sequence[str]) -> dict[str, Served]:
+def load(arguments: Sequence[str], langgraph_defaults: bool | None = None) -> dict[str, Served]:
+    """By default, a graph has LangGraph's defaults if its program imports that."""
     graphs: dict[str, Served] = {}
     for name, target, given, project in [
         entry for argument in arguments for entry in _loading.each(argument)
@@ -24,6 +28,23 @@ def load(arguments: Sequence[str]) -> dict[str, Served]:
                 f"{graphs[name].target} and {target} would both be served as {name!r}. "
                 "Rename one, or give them keys in a langgraph.json."
             )
-        graph = _loading.load(given)
-        graphs[name] = Served(name, target, graph, _loading.imports_langgraph())
+        graph = _loading.load(given, per_run=True)
+        imports = _loading.imports_langgraph()
+        defaults = imports if langgraph_defaults is None else langgraph_defaults
+        graphs[name] = Served(name, target, graph, imports, defaults, _ttl_of(project) if project else None)
     return graphs
+
+
+def _ttl_of(project: Project) -> Ttl | None:
+    """The sweep has no interval and no limit to set: it asks an index every second."""
+    try:
+        given = {**(project.checkpointer.get("ttl") or {})}
+        if given.get("default_ttl") is None:
+            return None
+        ttl = TimeToLive(ttl=given["default_ttl"], strategy=given.get("strategy") or "delete")
+    except (AttributeError, TypeError, ValueError):
+        raise TargetError(
+            f'In {project.path}, "checkpointer.ttl" takes a "default_ttl" in minutes, '
+            'and the "strategy" delete or keep_latest.'
+        ) from None
+    return Ttl(ttl.strategy, ttl.ttl)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import copy
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from typing import Annotated
 
@@ -11,24 +13,30 @@ from fastapi import Depends, Request
 
 from retoma._common.reporting import listed
 from retoma._runs.admission import NeedsServer, NoSuchThread
+from retoma._runs.assistants import Assistant
 from retoma._runs.carrier import Workers
 from retoma._runs.graphs import Served
 from retoma._runs.live import off_loop
 from retoma._runs.local import LocalDispatcher
-from retoma._runs.queue import QueuedRun
-from retoma._runs.thread_table import Head, now
+from retoma._runs.queue import QueuedRun, displacement
+from retoma._runs.request import WorkRequest
+from retoma._runs.settings import settings_of
+from retoma._runs.thread_table import Head
+from retoma.graph._compiled import CompiledGraph
+from retoma.graph._factories import made_for
+from retoma.server import _shapes as shapes
 from retoma.server._bodies import RunBody
 from retoma.server._chunks import encoder
 from retoma.server._context import Context
 from retoma.server._errors import Refusal, not_supported
 from retoma.server._requests import as_request
 from retoma.server._users import OPERATOR, Access
-from retoma.server._webhook import Courier, Webhook, notice
+from retoma.server._webhook import Courier, Webhooks, notices
 
 
 class Service:
     def __init__(
-        self, context: Context, *, concurrency: int, workers: Workers | None, webhook: Webhook | None
+        self, context: Context, *, concurrency: int, workers: Workers | None, webhooks: Webhooks
     ) -> None:
         self.dispatcher = LocalDispatcher(
             context.saver,
@@ -36,14 +44,14 @@ class Service:
             concurrency=concurrency,
             workers=workers,
             encoder=encoder,
-            notice=notice,
-            notifies=webhook is not None,
+            notice=notices,
+            notifies=webhooks.url is not None,
         )
         self.threads, self.runs = self.dispatcher.threads, self.dispatcher.queue
         self.context = replace(context, graph_name_of=self.threads.graph_name)
-        self.started = now()
+        self.assistants = self.dispatcher.assistants
         self.access = OPERATOR
-        self._webhook = webhook
+        self._webhooks = webhooks
         self._delivering: asyncio.Task[None] | None = None
 
     def seen_with(self, access: Access) -> Service:
@@ -57,8 +65,8 @@ class Service:
     async def start(self) -> None:
         if not self.context.read_only:
             await self.dispatcher.start()
-        if self._webhook:
-            courier = Courier(self._webhook, self.runs, self.dispatcher.run_ended)
+        if self._webhooks.url or self._webhooks.allowed:
+            courier = Courier(self._webhooks, self.runs, self.dispatcher.run_ended)
             self._delivering = asyncio.create_task(courier.keep_delivering())
 
     async def drain(self) -> None:
@@ -72,16 +80,22 @@ class Service:
 
     # Finding. These block.
 
-    def graph(self, assistant: str) -> Served:
-        graphs = self.context.graphs
-        found = graphs.get(assistant) or next(
-            (g for g in graphs.values() if g.assistant_id == assistant), None
-        )
-        if found is None:
-            raise Refusal(
-                "not_found", f"There is no assistant {assistant!r}. The graphs are: {listed(graphs)}."
-            )
+    def assistant(self, id_or_graph: str) -> Assistant:
+        if (found := self.assistants.get(id_or_graph)) is None or not self.sees_assistant(found):
+            graphs = listed(self.context.graphs)
+            raise Refusal("not_found", f"There is no assistant {id_or_graph!r}. The graphs are: {graphs}.")
         return found
+
+    def sees_assistant(self, assistant: Assistant) -> bool:
+        return assistant.is_a_graphs_own or self.access.sees("assistants", assistant.metadata)
+
+    def graph(self, assistant: str) -> Served:
+        return self._served(self.assistant(assistant).graph)
+
+    def _served(self, name: str | None) -> Served:
+        if (served := self.context.graphs.get(name or "")) is None:
+            raise Refusal("not_found", f"The assistant's graph, {name!r}, is not served here.")
+        return served
 
     def thread(self, thread_id: str) -> Head:
         if (head := self.threads.get(thread_id)) is None or not self.access.sees_thread(head):
@@ -89,21 +103,59 @@ class Service:
         return head
 
     def run(self, thread_id: str, run_id: str) -> QueuedRun:
-        if (run := self.runs.get(run_id)) is None or run.thread != thread_id:
+        if (run := self.runs.get(run_id)) is None or run.thread != thread_id or run.is_hidden:
             raise Refusal("not_found", f"Thread {thread_id!r} has no run {run_id!r}.")
         return run
 
+    async def allowed_to(self, action: str, thread_id: str) -> Service:
+        """The caller's view for a thread that the route's path does not name. Raises if there is none."""
+        allowed = self.seen_with(await self.access.ask("threads", action, {"thread_id": thread_id}))
+        await off_loop(allowed.thread, thread_id)
+        return allowed
+
+    @asynccontextmanager
+    async def graph_for(self, request: WorkRequest, purpose: str) -> AsyncIterator[CompiledGraph]:
+        """The graph that a run with these settings would have, to describe it or to edit a thread with."""
+        served = self._served(request.graph)
+        config = settings_of(request, served).config
+        assert config
+        if self.access.user:
+            config["configurable"]["langgraph_auth_user"] = self.access.user
+        async with AsyncExitStack() as stack:
+            try:
+                graph = await stack.enter_async_context(made_for(served.graph, purpose, config))
+            except Exception as error:
+                why = "{error}: {message}".format(**shapes.error_of(error))
+                raise Refusal("invalid", f"The factory of {served.name!r} made no graph. {why}") from None
+            yield graph
+
     # Runs
 
-    async def accept(self, thread_id: str, body: RunBody) -> QueuedRun:
-        """Once this returns, the run is in the database."""
+    async def accept(self, thread_id: str | None, body: RunBody) -> QueuedRun:
+        """Once this returns, the run is in the database. With no thread, it gets a new one."""
+        return await self.admit(await self.prepare(thread_id, body))
+
+    async def prepare(self, thread_id: str | None, body: RunBody) -> WorkRequest:
+        """Check all that does not depend on how the thread stands. This changes nothing."""
+        access = await self.access.ask("assistants", "read", {"assistant_id": body.assistant_id})
+        assistant = await off_loop(self.seen_with(access).assistant, body.assistant_id)
+        if body.webhook is not None and not self._webhooks.allows(body.webhook):
+            raise not_supported("This `webhook`", "The operator lists the addresses, with --allow-webhook.")
+        return as_request(thread_id, self._served(assistant.graph), assistant, body)
+
+    async def admit(self, request: WorkRequest) -> QueuedRun:
         try:
-            return await self.dispatcher.accept(as_request(thread_id, self.graph(body.assistant_id), body))
+            return await self.dispatcher.accept(request)
         except NeedsServer as error:
             raise not_supported(
                 f"With --temporal, {error}",
                 "Workers take secrets from their environment, and stream only values and updates.",
             ) from None
+
+    async def cancel(self, runs: Sequence[QueuedRun], *, wait: bool, action: str = "interrupt") -> None:
+        await self.dispatcher.cancel(runs, displacement(action))
+        for run in runs if wait else ():
+            await self.dispatcher.wait(run)
 
     async def check_free(self, thread_id: str) -> None:
         await off_loop(lambda: self.dispatcher.admission.check_free(self.thread(thread_id)))

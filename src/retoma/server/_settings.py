@@ -34,6 +34,21 @@ def check(value: Any, where: str) -> None:
             check(item, f"{where}.{name}")
 
 
+def check_to_keep(config: Any, context: Any) -> None:
+    """For settings that are of no use unless they are stored."""
+    check((config or {}).get("configurable"), "config.configurable")
+    check(context, "context")
+    secrets: list[str] = []
+    without_secrets(config, "config", secrets)
+    without_secrets(context, "context", secrets)
+    if secrets:
+        raise Refusal(
+            "invalid",
+            f"`{secrets[0]}` looks secret, and secrets are never stored. "
+            "Set it in the server's environment, or send it with each run.",
+        )
+
+
 def check_state(served: Served, value: Any) -> None:
     """State is data, except that retoma's own applications keep their model's address in it."""
     if not served.target.startswith("retoma.apps.") or not isinstance(value, dict | list | tuple):

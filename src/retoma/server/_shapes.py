@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,8 +14,10 @@ from starlette.responses import Response
 
 from retoma._common.reporting import listed
 from retoma._runs.admission import brief
-from retoma._runs.graphs import assistant_id
-from retoma._runs.queue import QueuedRun
+from retoma._runs.assistants import Assistant
+from retoma._runs.expiry import Expiry
+from retoma._runs.queue import Cancel, QueuedRun, RunStatus
+from retoma._runs.request import Ttl
 from retoma._runs.thread_table import Head
 from retoma._threads import configs
 from retoma._threads.values import as_plain, with_questions
@@ -25,6 +28,7 @@ from retoma.types import Interrupt, PregelTask, StateSnapshot
 
 Json = dict[str, Any]
 _MAX_DEPTH = 100
+_CANCEL_REASONS = {Cancel.INTERRUPT: "interrupt", Cancel.ROLLBACK: "rollback", Cancel.ROLLED_BACK: "rollback"}
 
 
 def plain(value: Any, depth: int = 0) -> Any:
@@ -131,14 +135,16 @@ def thread(head: Head, found: ThreadView | None = None, schema: Schema | None = 
         "interrupts": {task: [_question(one) for one in asked] for task, asked in by_task.items()},
         "waits": found.waits() if found else [],
         "error": brief(found.error) if found and found.error else None,
+        "warnings": found.warnings() if found else [],
     }
 
 
-def run(run: QueuedRun) -> Json:
+def run(run: QueuedRun, input: Any = None) -> Json:
+    """The queue has a run's `input` only until the run ends."""
     return {
         "run_id": run.id,
         "thread_id": run.thread,
-        "assistant_id": assistant_id(run.graph),
+        "assistant_id": run.assistant_id,
         "created_at": configs.timestamp(run.created),
         "updated_at": configs.timestamp(run.updated),
         "status": run.status,
@@ -146,7 +152,59 @@ def run(run: QueuedRun) -> Json:
         "multitask_strategy": run.request.when_busy,
         "error": run.error,
         "withheld": run.request.withheld,
+        "cancel_reason": _CANCEL_REASONS.get(run.cancelled) if run.status == RunStatus.INTERRUPTED else None,
+        "kwargs": {
+            "input": input,
+            "config": run.request.config or {},
+            "context": run.request.context,
+            "stream_mode": run.request.stream_modes,
+            "subgraphs": run.request.stream_subgraphs,
+            "interrupt_before": run.request.interrupt_before,
+            "interrupt_after": run.request.interrupt_after,
+        },
     }
+
+
+def ttl(expiry: Expiry | None) -> Json | None:
+    if expiry is None:
+        return None
+    strategy = Ttl.DELETE if expiry.strategy == Ttl.TEMPORARY else expiry.strategy
+    return {"strategy": strategy, "ttl_minutes": expiry.minutes, "expires_at": configs.timestamp(expiry.due)}
+
+
+def assistant(assistant: Assistant) -> Json:
+    return {
+        "assistant_id": assistant.id,
+        "graph_id": assistant.graph,
+        "name": assistant.name,
+        "description": assistant.description,
+        "config": assistant.config,
+        "context": assistant.context,
+        "metadata": assistant.metadata,
+        "version": assistant.version,
+        "created_at": configs.timestamp(assistant.created),
+        "updated_at": configs.timestamp(assistant.updated),
+    }
+
+
+def selected_of_state(state: Json, fields: Sequence[str] | None) -> Json:
+    """A field may also be one key of the values, as in `values.messages`."""
+    keys = [name.removeprefix("values.") for name in fields or () if name.startswith("values.")]
+    if keys and "values" not in (fields or ()) and isinstance(values := state["values"], dict):
+        state = {**state, "values": {key: values[key] for key in keys if key in values}}
+    return selected(state, ["values" if name.startswith("values.") else name for name in fields or ()])
+
+
+def extracted(data: Any, path: str) -> Any:
+    """What is at a path such as `values.messages[-1].content`, or None."""
+    for name, index in re.findall(r"([^.\[\]]+)|\[(-?\d+)\]", path):
+        if name:
+            data = data.get(name) if isinstance(data, dict) else None
+        else:
+            data = (
+                data[int(index)] if isinstance(data, list) and -len(data) <= int(index) < len(data) else None
+            )
+    return data
 
 
 def selected(data: Json, fields: Sequence[str] | None) -> Json:

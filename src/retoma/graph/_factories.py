@@ -1,0 +1,117 @@
+"""A function that makes a graph from a run's config, which servers and workers call for each run.
+
+It may be sync or async, and may give a context manager, which then stays open while its graph is used. It
+takes the `config`, a `runtime` like the client library's `ServerRuntime`, or both.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+)
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+from retoma._common.annotations import signature
+from retoma._io.requests import Blocking
+from retoma.graph import StateGraph
+from retoma.graph._compiled import CompiledGraph
+
+RUNNING, EDITING, DESCRIBING = "threads.create_run", "threads.update", "assistants.read"
+_ANNOTATED = {"RunnableConfig": "config", "ServerRuntime": "runtime"}
+_FROM_HOST = ("checkpointer", "_target", "_needs_context")
+
+
+@dataclass(frozen=True)
+class FactoryRuntime:
+    """Why a factory is called, and for whom."""
+
+    access_context: str = DESCRIBING
+    user: Any = None
+    store: Any = None
+    context: Any = None
+
+    @property
+    def execution_runtime(self) -> FactoryRuntime | None:
+        return self if self.access_context == RUNNING else None
+
+    def ensure_user(self) -> Any:
+        if self.user is None:
+            raise PermissionError(f"The graph is made for {self.access_context}, and for no signed-in user.")
+        return self.user
+
+
+class Factory(NamedTuple):
+    function: Callable[..., Any]
+    takes: Mapping[str, str]  # from a parameter's name to "config" or "runtime"
+
+    @classmethod
+    def of(cls, function: Callable[..., Any]) -> Factory:
+        """Raises `TypeError` or `ValueError` if it needs anything else."""
+        declared = signature(function)
+        takes = {name: role for name, found in declared.parameters.items() if (role := _role(found))}
+        declared.bind(**takes)
+        return cls(function, takes)
+
+    def call(self, config: Mapping[str, Any], runtime: FactoryRuntime) -> Any:
+        given = {"config": config, "runtime": runtime}
+        return self.function(**{name: given[role] for name, role in self.takes.items()})
+
+
+def _role(parameter: inspect.Parameter) -> str | None:
+    for annotation, role in _ANNOTATED.items():
+        if annotation in str(parameter.annotation):
+            return role
+    # An optional `config` of any other type is the function's own affair.
+    is_named = parameter.name in _ANNOTATED.values() and parameter.default is parameter.empty
+    return parameter.name if is_named else None
+
+
+def is_managed(made: Any) -> bool:
+    return isinstance(made, AbstractContextManager | AbstractAsyncContextManager)
+
+
+@asynccontextmanager
+async def opened(made: Any) -> AsyncIterator[Any]:
+    """The graph or the builder in what a factory has returned."""
+    async with AsyncExitStack() as stack:
+        if inspect.isawaitable(made):
+            made = await made
+        if isinstance(made, AbstractAsyncContextManager):
+            made = await stack.enter_async_context(made)
+        elif isinstance(made, AbstractContextManager):
+            made = stack.enter_context(made)
+        yield made
+
+
+def is_made_per_run(graph: CompiledGraph) -> bool:
+    return graph._factory is not None
+
+
+@asynccontextmanager
+async def made_for(
+    hosted: CompiledGraph, purpose: str, config: Mapping[str, Any], context: Any = None
+) -> AsyncIterator[CompiledGraph]:
+    """The graph for this config, on the journal and the store of `hosted`. With no factory it is `hosted`."""
+    if (factory := hosted._factory) is None:
+        yield hosted
+        return
+    if purpose == RUNNING and "runtime" in factory.takes.values():
+        context = {} if context is None and hosted._needs_context else context
+        if context is not None and hosted._plan.make_context:
+            context = hosted._plan.make_context(context)
+    runtime = FactoryRuntime(
+        purpose, config["configurable"].get("langgraph_auth_user"), hosted.store, context
+    )
+    async with opened(await Blocking(partial(factory.call, config, runtime)).wait()) as made:
+        graph = made.compile() if isinstance(made, StateGraph) else made
+        if not isinstance(graph, CompiledGraph):
+            raise TypeError(f"The graph's factory gave {type(made).__name__}, not a graph.")
+        store = hosted.store if graph.store is None else graph.store
+        yield graph.copy({"store": store, **{name: getattr(hosted, name) for name in _FROM_HOST}})
