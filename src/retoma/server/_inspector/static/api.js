@@ -3,6 +3,7 @@
 import { dialog, field } from "./dialog.js";
 import { h } from "./dom.js";
 import { parseReceived } from "./json.js";
+import { isAway } from "./notices.js";
 
 const TOKEN = "retoma.token";
 let asking = null;
@@ -17,11 +18,14 @@ export class Refused extends Error {
 async function send(method, path, body, token = sessionStorage.getItem(TOKEN)) {
   const headers = new Headers(body ? { "Content-Type": "application/json" } : {});
   if (token) headers.set("Authorization", `Bearer ${token}`);
-  return fetch(path, { method, headers, body: body && JSON.stringify(body), cache: "no-store" }).catch(unreachable);
+  const response = await fetch(path, { method, headers, body: body && JSON.stringify(body), cache: "no-store" }).catch(unreachable);
+  isAway.set(false);
+  return response;
 }
 
 function unreachable() {
-  throw new Refused(0, "The server cannot be reached.");
+  isAway.set(true);
+  throw new Refused(0, "The request got no answer from the server.");
 }
 
 /** Resolves when the form closes. Requests that are refused together share one form. */

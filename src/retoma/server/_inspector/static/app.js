@@ -1,39 +1,39 @@
-// The page: the list of threads, beside the inbox or one thread.
+// The page: the list of threads, beside one thread or one of the views.
 
-import { read } from "./api.js";
-import { show } from "./dom.js";
-import { inboxView } from "./inbox.js";
+import { Inbox } from "./inbox.js";
 import { listenForKeys } from "./keys.js";
-import { place } from "./place.js";
-import { sidebar } from "./sidebar.js";
-import { threadView } from "./thread.js";
-import { button, empty } from "./widgets.js";
+import { Notices } from "./notices.js";
+import { Button, Empty } from "./parts.js";
+import { usePlace } from "./place.js";
+import { useRead } from "./poll.js";
+import { Sidebar } from "./sidebar.js";
+import { Thread } from "./thread.js";
+import { html, render, useEffect } from "./ui.js";
 
-const main = document.getElementById("main");
+/** By the place's `view`. The first is shown when it names none. */
+const VIEWS = [{ name: "inbox", title: "Inbox", View: Inbox }];
 
-function start(server) {
-  const list = sidebar(document.getElementById("sidebar"), server);
-  let view, shown;
-  function route() {
-    const { thread = null } = place();
-    if (thread === shown) {
-      view.moved?.();
-    } else {
-      view?.stop();
-      view = thread === null ? inboxView(server) : threadView(thread, server);
-      shown = thread;
-      document.title = `${thread ?? "Inbox"} · retoma`;
-      show(main, view.element);
-      main.scrollTop = 0;
-    }
-    list.moved();
-  }
-  addEventListener("hashchange", route);
-  listenForKeys();
-  route();
+function Main({ server }) {
+  const { thread, view } = usePlace();
+  const { title, View } = VIEWS.find(({ name }) => name === view) ?? VIEWS[0];
+  useEffect(() => void (document.title = `${thread ?? title} · retoma`), [thread, title]);
+  return html`<main id="main" tabindex="-1" key=${JSON.stringify([thread, title])}>
+    ${thread ? html`<${Thread} id=${thread} server=${server} />` : html`<${View} server=${server} />`}
+  </main>`;
+}
+
+function App() {
+  const { data: server, error } = useRead("server", {});
+  return html`
+    ${server && html`<${Sidebar} server=${server} /><${Main} server=${server} />`}
+    ${error &&
+    html`<${Empty} title="The inspector could not start">
+      ${error.message} <${Button} kind="link" onClick=${() => location.reload()}>Try again<//>
+    <//>`}
+    <${Notices} />
+  `;
 }
 
 document.documentElement.dataset.theme = localStorage.getItem("retoma.theme") ?? "";
-read("server").then(start, (error) =>
-  show(main, empty("The inspector could not start", error.message, button("Try again", () => location.reload()))),
-);
+listenForKeys();
+render(html`<${App} />`, document.getElementById("app"));

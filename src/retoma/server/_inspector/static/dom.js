@@ -1,5 +1,8 @@
 // Building elements. A string child always becomes a text node: nothing here parses HTML.
 
+import { usePlace } from "./place.js";
+import { html, useLayoutEffect, useRef } from "./ui.js";
+
 function fill(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes ?? {})) {
     if (typeof value === "function") element.addEventListener(name.slice(2), value);
@@ -45,4 +48,22 @@ export function reveal(pane, element) {
   const [outer, inner] = [pane.getBoundingClientRect(), element.getBoundingClientRect()];
   const by = (from, to) => (inner[from] < outer[from] || inner[to] > outer[to] ? (inner[from] + inner[to] - outer[from] - outer[to]) / 2 : 0);
   pane.scrollBy(by("left", "right"), by("top", "bottom"));
+}
+
+/** Elements from `draw()`, inside a component. They are made again when `from` changes. */
+export function Drawn({ from, draw, ...rest }) {
+  const holder = useRef();
+  useLayoutEffect(() => void show(holder.current, draw()), [JSON.stringify(from)]);
+  return html`<div ref=${holder} ...${rest} />`;
+}
+
+/** A view that draws itself, {element, moved, stop}, inside a component. */
+export function Mounted({ make }) {
+  const [holder, view] = [useRef(), useRef()];
+  useLayoutEffect(() => {
+    show(holder.current, (view.current = make()).element);
+    return view.current.stop;
+  }, []);
+  useLayoutEffect(() => void view.current.moved?.(), [usePlace()]);
+  return html`<div ref=${holder} style=${{ display: "contents" }} />`;
 }

@@ -2,7 +2,11 @@
 
 export const number = (n) => n.toLocaleString("en-US");
 export const count = (n, noun) => `${number(n)} ${noun}${n === 1 ? "" : "s"}`;
-export const dollars = (usd) => `$${usd.toFixed(usd >= 1 ? 2 : 4)}`;
+/** To the cent, and below a dollar to three significant digits, so that a small cost never shows as nothing. */
+export function dollars(usd) {
+  const digits = usd >= 1 || !usd ? { minimumFractionDigits: 2, maximumFractionDigits: 2 } : { maximumSignificantDigits: 3 };
+  return `$${usd.toLocaleString("en-US", digits).replace(/\.\d$/, "$&0")}`;
+}
 export const clip = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
 export const total = (counts) => Object.values(counts).reduce((sum, n) => sum + n, 0);
 export const clock = (time) => new Date(time).toLocaleTimeString([], { hourCycle: "h23" });

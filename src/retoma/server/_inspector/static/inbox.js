@@ -2,14 +2,15 @@
 
 import { attempt, resume } from "./actions.js";
 import { read } from "./api.js";
-import { h, region } from "./dom.js";
+import { h, Mounted, region } from "./dom.js";
 import { link } from "./place.js";
 import { latest, poll } from "./poll.js";
 import { pausedBefore, questions, waits } from "./questions.js";
 import { cursorPages } from "./sidebar.js";
+import { html } from "./ui.js";
 import { button, empty, problem, since } from "./widgets.js";
 
-export function inboxView(server) {
+function inboxView(server) {
   const list = h("div.cards");
   const pages = cursorPages(() => polling.now());
   const draw = region(list, (page) => {
@@ -47,3 +48,5 @@ function breakpoint(thread) {
   const controls = thread.served && h("div.actions", null, button("Resume", act, { "data-key": thread.thread }));
   return h("div.question", null, h("p", null, text), controls);
 }
+
+export const Inbox = ({ server }) => html`<${Mounted} make=${() => inboxView(server)} />`;

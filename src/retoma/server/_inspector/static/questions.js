@@ -3,10 +3,11 @@
 import { answer, attempt } from "./actions.js";
 import { answersTo, choices, isDoubt, toolCalls } from "./answers.js";
 import { dialog, editor, field, folded } from "./dialog.js";
-import { h } from "./dom.js";
+import { Drawn, h } from "./dom.js";
 import { clip, count, isActive, moment, nodes } from "./format.js";
 import { isContainer, isRecord, parseTyped, pretty } from "./json.js";
 import { tree } from "./value.js";
+import { html } from "./ui.js";
 import { button, notify } from "./widgets.js";
 
 const SENT = "Your answer was sent.";
@@ -100,3 +101,8 @@ export const waits = (thread) =>
   );
 
 export const pausedBefore = (next) => (nodes(next) ? `Paused before ${nodes(next)}.` : "Paused.");
+
+export function Questions({ thread }) {
+  const from = [thread.questions, thread.asked, thread.served, thread.graph, thread.misfit, thread.status];
+  return html`<${Drawn} from=${from} draw=${() => questions(thread)} />`;
+}

@@ -1,17 +1,19 @@
 // The list of threads, filtered by status, a page at a time.
 
 import { read } from "./api.js";
-import { h, region, reveal, show } from "./dom.js";
+import { h, Mounted, region, reveal, show } from "./dom.js";
 import { className, nodes } from "./format.js";
 import { startForm } from "./forms.js";
 import { showKeys } from "./keys.js";
 import { go, link, place } from "./place.js";
 import { latest, poll } from "./poll.js";
+import { html } from "./ui.js";
 import { button, empty, icon, iconButton, look, oneStop, problem, since } from "./widgets.js";
 
 const STATUSES = ["running", "queued", "sleeping", "paused", "failed", "crashed", "stopped", "done"];
 
-export function sidebar(element, server) {
+function sidebar(server) {
+  const element = h("aside", { id: "sidebar", "aria-label": "Threads" });
   let status = null, revealed;
   const pages = cursorPages(() => polling.now());
   const [filters, list, waiting] = [h("div.filters"), h("nav.threads", { "aria-label": "Threads" }), h("span.count")];
@@ -55,7 +57,7 @@ export function sidebar(element, server) {
   show(element, masthead(server), h("div.places", null, inbox, toggle), finder(), filters, list, footer(server));
   const load = () => read("threads", { status, before: pages.cursor() });
   const polling = poll(latest(load, use, ({ message }) => draw({ error: { message } })));
-  return { moved };
+  return { element, moved, stop: polling.stop };
 }
 
 /** Paging through a list that the server reads by cursor. */
@@ -125,3 +127,5 @@ function switchTheme() {
   const dark = dataset.theme ? dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
   localStorage.setItem("retoma.theme", (dataset.theme = dark ? "light" : "dark"));
 }
+
+export const Sidebar = ({ server }) => html`<${Mounted} make=${() => sidebar(server)} />`;

@@ -2,8 +2,10 @@
 
 import { attempt, cancel, resume } from "./actions.js";
 import { read } from "./api.js";
+import { Controls } from "./controls.js";
+import { html, render } from "./ui.js";
 import { cutPanel } from "./cut.js";
-import { h, region, show } from "./dom.js";
+import { h, Mounted, region, show } from "./dom.js";
 import { className, count, dollars, duration, isActive, moment, nodes, number, total } from "./format.js";
 import { editForm, forkForm, inputForm } from "./forms.js";
 import { graphPanel } from "./graph.js";
@@ -28,8 +30,7 @@ export function threadView(id, server) {
   const parts = [head, alerts, h("div.split", null, graph.element, h("section.details", null, tabs, body))];
   const drawAlerts = region(alerts, () => attention(thread));
   const drawTabs = region(tabs, (chosen) => Object.keys(TABS).map((name, index) => tab(name, index, chosen)));
-  const [titles, actions] = [h("div.titles"), h("div.actions")];
-  const drawActions = region(actions, () => controls(() => thread, server));
+  const [titles, actions] = [h("div.titles"), h("div")];
   head.append(titles, actions);
 
   async function moved() {
@@ -47,7 +48,7 @@ export function threadView(id, server) {
     if (!thread) show(element, parts);
     thread = found;
     show(titles, heading(thread));
-    drawActions(thread.status, thread.served, thread.fitting, thread.needs_answer);
+    render(html`<${Controls} thread=${thread} server=${server} />`, actions);
     drawAlerts(thread.waits, thread.events, thread.questions, thread.asked, thread.served, thread.graph, thread.failure, thread.status, isActive(thread.status) || thread.next);
     await moved();
   }
@@ -99,22 +100,6 @@ function heading({ thread, status, graph, spent, budget, updated }) {
   ];
 }
 
-function controls(current, server) {
-  const { status, served, fitting, needs_answer } = current();
-  const pick = (graph) => button(`Use graph ${graph}`, () => adjust({ graph }), { title: "It has every node that ran here." });
-  if (!served && fitting.length) return [h("small", null, "This thread names no served graph."), fitting.map(pick)];
-  if (!served) return server.graphs.length > 0 && h("span.tag", null, "Its graph is not served here");
-  const act = (action, done) => (event) => attempt(event, () => action(current()), done);
-  if (isActive(status)) return button("Cancel run", act(cancel, "Cancelled. Finished work is kept."));
-  const resumable = status !== "done" && !needs_answer;
-  return [
-    button("Edit state…", () => editForm(current())),
-    button("Fork…", () => forkForm(current())),
-    button("New input…", () => inputForm(server, current())),
-    resumable && button("Resume", act(resume, "Resumed."), { kind: "primary" }),
-  ];
-}
-
 function attention(thread) {
   return [
     thread.failure && !thread.misfit && failure(thread.failure),
@@ -137,3 +122,5 @@ function failure(error) {
     error.traceback && h("details", null, h("summary", null, "Traceback"), h("pre", null, error.traceback)),
   );
 }
+
+export const Thread = ({ id, server }) => html`<${Mounted} make=${() => threadView(id, server)} />`;

@@ -1,151 +1,15 @@
-"""The inspector in Chromium, on the real server, which wants a token. One of each serves every test."""
+"""Acting on threads from the page."""
 
 import json
-import os
 import re
-import shutil
-from urllib.parse import quote, urlencode
 
 import pytest
-from playwright.sync_api import Error, expect, sync_playwright
-from support.serving import Server, until
+from playwright.sync_api import Error, expect
+from support.browsing import HTML, TOKEN, button, run, shows, values
+from support.serving import until
 from support.small_graphs import chain
 
 from retoma import interrupt, open_checkpointer
-
-TOKEN = "a-token-for-these-tests-only"
-HTML = '<img src=x onerror="document.title=1"><b id=live>bold</b><script>document.title=1</script>'
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-FLOWS = f"""
-import asyncio
-from pathlib import Path
-from typing import Literal, TypedDict
-from pydantic import BaseModel
-from retoma import START, StateGraph, effect, interrupt
-from retoma.types import Send
-from support.small_graphs import Logged, chain, nodes, says
-
-HTML = {HTML!r}
-
-def noted(name):
-    def node(state):
-        with Path(state["value"]).open("a") as file:
-            print(name, file=file)
-        if name == "ship" and not Path(state["value"] + ".fixed").exists():
-            raise ValueError("The depot is shut")
-        return {{"log": [name]}}
-    return node
-
-def fail(state):
-    raise ValueError(HTML)
-
-async def wait(state):
-    await asyncio.Event().wait()
-
-approval = chain(draft=says("draft"), review=lambda state: {{"log": [interrupt(state["value"])]}})
-shipping = chain(pack=noted("pack"), ship=noted("ship"))
-endless = chain(first=says("first"), wait=wait)
-markup = chain(**{{HTML: lambda state: {{"log": [{{HTML: interrupt(HTML)}}]}}, "constructor": fail}})
-
-def bill(state):
-    from retoma import sleep, wait_for
-    wait_for("paid", timeout=86400)
-    sleep(86400)
-
-billing = chain(bill=bill)
-
-class Verdict(BaseModel):
-    approved: bool
-
-SCHEMAS = {{"bool": bool | None, "enum": Literal["red", "blue"], "object": Verdict, "int": int, "str": str}}
-
-def ask(question):
-    answer = interrupt(question, response_schema=SCHEMAS.get(question.get("question")))
-    return {{"log": [answer.model_dump() if isinstance(answer, Verdict) else answer]}}
-
-asking = nodes(ask=ask).add_conditional_edges(START, lambda state: [Send("ask", q) for q in state["value"]])
-
-@effect(on_doubt="ask")
-async def mail(calls):
-    with Path(calls).open("a") as file:
-        print("mail", file=file)
-    return "sent again" if len(Path(calls).read_text().split()) > 1 else await wait(None)
-
-async def send(state):
-    return {{"log": [await mail(state["value"])]}}
-
-mailing = chain(send=send)
-
-class Who(TypedDict):
-    user: str
-
-def greet(state, config, runtime):
-    interrupt("Greet?")
-    return {{"log": [config["configurable"].get("tone"), runtime.context]}}
-
-configured = StateGraph(Logged, context_schema=Who).add_node(greet).add_edge(START, "greet")
-"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (path := shutil.which("chromium") or shutil.which("chromium-browser")):
-        lacking = pytest.fail if os.environ.get("RETOMA_REQUIRE_SERVERS") == "1" else pytest.skip
-        lacking("These tests need chromium on PATH. On Debian: apt-get install chromium")
-    with sync_playwright() as playwright:
-        expect.set_options(timeout=30_000)
-        launched = playwright.chromium.launch(executable_path=path, args=QUIET)
-        yield launched.new_context(viewport={"width": 1280, "height": 800}, reduced_motion="reduce")
-        launched.close()
-
-
-@pytest.fixture(scope="module")
-def server(browser, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("inspector")
-    (folder / "flows.py").write_text(FLOWS)
-    names = ("approval", "shipping", "endless", "markup", "asking", "mailing", "configured", "billing")
-    targets = [f"flows.py:{name}" for name in names]
-    with Server(folder, *targets, token=TOKEN) as running:
-        yield running
-
-
-@pytest.fixture
-def visit(browser, server):
-    """Opens a page. An uncaught error, a breach of the policy or a request elsewhere fails the test."""
-    problems = []
-
-    def open_page(token=TOKEN, **place):
-        page = browser.new_page()
-        page.on("pageerror", problems.append)
-        page.on("console", lambda said: "Content Security Policy" in said.text and problems.append(said.text))
-        page.on("request", lambda sent: sent.url.startswith(server.url) or problems.append(sent.url))
-        if token:
-            page.add_init_script(f"sessionStorage.setItem('retoma.token', '{token}')")
-        page.goto(f"{server.url}/#{urlencode(place)}")
-        return page
-
-    yield open_page
-    for page in browser.pages:
-        page.close()
-    assert problems == []
-
-
-def run(server, graph, thread, value):
-    """Until it pauses, fails or ends."""
-    body = {"assistant_id": graph, "input": {"value": value}, "if_not_exists": "create"}
-    server.http.post(f"/threads/{quote(thread, safe='')}/runs/wait", json=body).raise_for_status()
-
-
-def values(server, thread):
-    return server.client.threads.get_state(thread)["values"]
-
-
-def button(within, name):
-    return within.get_by_role("button", name=name, exact=True)
-
-
-def shows(page, status):
-    expect(page.locator(".title .badge")).to_have_text(status)
 
 
 def test_it_asks_for_the_token_and_approves_from_the_inbox(server, visit):
