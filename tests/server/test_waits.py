@@ -224,6 +224,17 @@ def test_a_cancelled_wait_is_not_woken_and_a_resume_takes_it_up(server, name):
     assert server.client.runs.wait(name, "collecting")["log"] == [1]
 
 
+def test_a_copy_of_a_waiting_thread_does_not_go_on_by_itself(server, name):
+    copy = f"{name}-copy"
+    pause(server, "collecting", name)
+    server.http.post(f"/threads/{name}/copy", json={"thread_id": copy}).raise_for_status()
+    for thread in (copy, name):
+        send(server, thread, 1)
+    ended(server, name)  # by now the server has heard of both events
+    assert (server.client.runs.list(copy), server.marks(name)) == ([], ["took 1"])
+    assert server.client.runs.wait(copy, "collecting")["log"] == [1]
+
+
 def test_a_thread_from_the_command_line_is_woken_too(server, cli, name):
     target = next(target for target in TARGETS if target.endswith(":collecting"))
     cli("run", target, "--thread", name, "--input", '{"name": "typed"}', code=3)

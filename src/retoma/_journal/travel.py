@@ -14,6 +14,9 @@ from retoma._journal.reader import Reader
 from retoma._journal.records import Answered, End, Restored
 from retoma.errors import CorruptJournalError, ResumeError
 
+FORKED = "forked"
+"""The verdict on the `End` that a fork begins its own life with."""
+
 
 def current_frame(fold: Fold, checkpoint_id: str) -> Frame | None:
     """The frame that is still at this checkpoint, if one is."""
@@ -91,7 +94,7 @@ def fork(backend: Backend, source: str, checkpoint_id: str | None, target: str) 
         log.copy_from(reader, until)
         if _forget_attempts(state := log.fold.copy()):
             log.append(Restored(state.dump(), None), log.fold.at)
-        log.end(End("paused" if log.fold.root.tasks else "done"), log.fold.at)
+        log.end(End("paused" if log.fold.root.tasks else "done", verdict=FORKED), log.fold.at)
         return log.fold
 
     return holding(backend, target, lambda log: backend.read(lambda: copy(log)))
