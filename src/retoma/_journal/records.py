@@ -60,6 +60,8 @@ class Submission(NamedTuple):
     limits: dict[str, float | None]
     arguments: bytes | None = None  # more keywords of `invoke`
     checkpoint: str | None = None  # the one to go back to first
+    stream_modes: Sequence[str] = ()  # those whose chunks are to be stored
+    stream_subgraphs: bool = False
 
 
 class Claim(NamedTuple):

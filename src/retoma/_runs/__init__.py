@@ -10,6 +10,7 @@ submitting   writing a request to the journal, and what is a repeat
 turn         one go at a run
 crashes      what becomes of a run whose process keeps dying
 outcomes     how a run ended
+streaming    the chunks of its stream that no journal holds; `plain` makes JSON of them
 waiting      what a dispatcher makes of a thread that waits, and cancelling a wait
 waker        continuing paused threads when their time or their event comes; `alarms` says which to look at
 

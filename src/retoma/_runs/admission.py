@@ -18,7 +18,7 @@ from retoma._journal.reader import Reader
 from retoma._journal.records import Begin, Restored
 from retoma._runs import outcomes, rollback, submitting, waiting
 from retoma._runs.outcomes import EndedRun, Gone
-from retoma._runs.queue import Cancel, Json, Queue, QueuedRun, RunStatus, displacement
+from retoma._runs.queue import Also, Cancel, Json, Queue, QueuedRun, RunStatus, displacement
 from retoma._runs.request import WorkRequest
 from retoma._runs.submitting import Job
 from retoma._runs.thread_table import Head, ThreadTable, now
@@ -80,8 +80,8 @@ class Admission:
             if head and not waits:
                 self._check_free_for(request, head)
             completed, fold = self._completed(request)
-            if self.on_fleet and completed.local_only:
-                raise NeedsServer(listed(completed.local_only))
+            if self.on_fleet and completed.withheld:
+                raise NeedsServer(listed(completed.withheld))
             stored, created = replace(completed, input=None, secrets=None), now()
             begins = has_room and not (waits or request.after_seconds)
             status = RunStatus.RUNNING if begins else RunStatus.PENDING
@@ -136,13 +136,13 @@ class Admission:
             return self.fail(run, error), fold
         return self.end(run, ended) if ended else run, fold
 
-    def end(self, run: QueuedRun, ended: EndedRun | None) -> QueuedRun:
+    def end(self, run: QueuedRun, ended: EndedRun | None, also: Also = None) -> QueuedRun:
         """With no outcome, it was cancelled before it got into the journal."""
         if ended is None or ended.cancelled:
-            return self._write(run, RunStatus.INTERRUPTED, CANCELLED, ended)
+            return self._write(run, RunStatus.INTERRUPTED, CANCELLED, ended, also)
         if ended.error:
-            return self._write(run, RunStatus.ERROR, brief(ended.error), ended)
-        return self._write(run, RunStatus.SUCCESS, None, ended)
+            return self._write(run, RunStatus.ERROR, brief(ended.error), ended, also)
+        return self._write(run, RunStatus.SUCCESS, None, ended, also)
 
     def fail(self, run: QueuedRun, error: BaseException) -> QueuedRun:
         """For an error that the journal cannot hold."""
@@ -150,10 +150,10 @@ class Admission:
         return self._write(run, RunStatus.ERROR, facts, None)
 
     def _write(
-        self, run: QueuedRun, status: RunStatus, error: Json | None, ended: EndedRun | None
+        self, run: QueuedRun, status: RunStatus, error: Json | None, ended: EndedRun | None, also: Also = None
     ) -> QueuedRun:
         run = run._replace(status=status, error=error, updated=now())
-        if run.cancelled >= Cancel.ROLLBACK or not self._end_row(run, ended):
+        if run.cancelled >= Cancel.ROLLBACK or not self._end_row(run, ended, also):
             stored = self.queue.get(run.id) or run
             # Unless someone else was quicker, a rollback has been asked for.
             return self._roll_back(run) if stored.active else stored
@@ -161,8 +161,8 @@ class Admission:
             logger.warning("Run %s on thread %r failed. %s: %s", run.id, run.thread, *error.values())
         return run
 
-    def _end_row(self, run: QueuedRun, ended: EndedRun | None) -> bool:
-        return self.queue.end(run, self.notice(run._replace(notify=run.notify or self.notifies), ended))
+    def _end_row(self, run: QueuedRun, ended: EndedRun | None, also: Also = None) -> bool:
+        return self.queue.end(run, self.notice(run._replace(notify=run.notify or self.notifies), ended), also)
 
     def _roll_back(self, run: QueuedRun) -> QueuedRun:
         """The row ends last, so the next run waits for this, and after a crash it is done again."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Coroutine, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -17,13 +17,15 @@ from retoma._journal.fold import Fold
 from retoma._runs import crashes, outcomes, submitting, waiting
 from retoma._runs.admission import Accepted, Admission
 from retoma._runs.graphs import Served
-from retoma._runs.live import Encode, Feed, Live, off_loop
-from retoma._runs.outcomes import DispatchError
+from retoma._runs.live import Live, off_loop
+from retoma._runs.outcomes import DispatchError, EndedRun
 from retoma._runs.queue import Queue, QueuedRun, RunStatus
 from retoma._runs.remote import RemoteDispatcher
 from retoma._runs.request import Secrets, WorkRequest
 from retoma._runs.settings import settings_of
 from retoma._runs.shelf import Shelf
+from retoma._runs.streaming.feed import Feed
+from retoma._runs.streaming.table import ChunkTable
 from retoma._runs.submitting import Closed, Job
 from retoma._runs.turn import Turn
 from retoma.errors import EncryptionKeyError, NewerThreadError, RetomaError
@@ -52,7 +54,7 @@ class Site(NamedTuple):
     admission: Admission
     graphs: Mapping[str, Served]
     workers: Workers | None
-    encoder: Callable[[WorkRequest], Encode]
+    chunks: ChunkTable
 
 
 class Carrier:
@@ -116,7 +118,7 @@ class Carrier:
     async def _take_turn(self, input: Any, fold: Fold) -> None:
         run, backend = self.live.run, self._site.backend
         # One that was accepted without --temporal may need what only this process can give.
-        workers = None if run.request.local_only else self._site.workers
+        workers = None if run.request.withheld else self._site.workers
         served = self._site.graphs.get(run.graph)
         work = run.job or _for_journal(run, input, workers, served)
         if self.live.cancelled or run.cancelled:
@@ -168,11 +170,18 @@ class Carrier:
         secrets = self.secrets and settings_of(run.request, served, self.secrets)
         # Nothing is awaited between the check for a drain and here, so no drain can miss the turn.
         live.turn = turn = Turn(site.backend, served.graph, work, secrets)
-        feed = Feed(live, site.encoder(run.request))
+        feed = Feed(run.request.stored_modes, run.request.stream_subgraphs, site.chunks.new_tape, live.ring)
+        live.tape = feed.tape
         await self._attempt(arun(turn.play(fold, is_async=True, stream=feed)))
         if ended := turn.ended():
             live.ended = ended
-            live.run = await off_loop(site.admission.end, run._replace(job=turn.job), ended)
+            live.run = await off_loop(self._end, run._replace(job=turn.job), ended)
+        elif feed.tape:
+            await off_loop(site.chunks.store, feed.tape)
+
+    def _end(self, run: QueuedRun, ended: EndedRun) -> QueuedRun:
+        with self._site.chunks.rest_of(self.live.tape) as last_chunks:
+            return self._site.admission.end(run, ended, last_chunks)
 
     async def _attempt(self, work: Coroutine[Any, Any, object]) -> None:
         """As a task of its own, which is what a cancellation stops."""

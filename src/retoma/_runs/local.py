@@ -14,13 +14,13 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
-from copy import copy
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 from uuid import uuid4
+from weakref import WeakValueDictionary
 
 from retoma._common.secrets import redact
 from retoma._db.sqlite import MEMORY
@@ -35,11 +35,12 @@ from retoma._runs.carrier import Carrier, Site, Workers, warn_of_lost
 from retoma._runs.crashes import ON_A_SERVER, SUSPECT_AFTER
 from retoma._runs.expiry import Sweeper
 from retoma._runs.graphs import Served
-from retoma._runs.live import Encode, Live, off_loop, within
+from retoma._runs.live import Live, off_loop, within
 from retoma._runs.outcomes import EndedRun, Gone
 from retoma._runs.queue import Cancel, Entry, Queue, QueuedRun, RunStatus, displacement
 from retoma._runs.request import Secrets, WorkRequest
 from retoma._runs.shelf import Shelf
+from retoma._runs.streaming.table import ChunkTable
 from retoma._runs.submitting import Closed, Job
 from retoma._runs.thread_table import ThreadTable
 from retoma._runs.waker import Waker, served_as, started_from
@@ -57,7 +58,6 @@ logger = logging.getLogger("retoma.server")
 _SERVER_PREFIX = "retoma:server:"
 _TICK = 1.0  # seconds between looks at what other servers have done
 _GLANCE = 0.25  # seconds between looks at what has fallen due
-_LINGER = 30.0  # seconds for which an ended run's chunks can still be fetched
 _FIRST_PROBATION = 2.0  # seconds; it doubles with each further death
 
 
@@ -78,7 +78,7 @@ class LocalDispatcher:
         *,
         concurrency: int,
         workers: Workers | None,
-        encoder: Callable[[WorkRequest], Encode],
+        stream_ttl: float,
         notice: WriteNotice,
         notifies: bool,
     ) -> None:
@@ -95,13 +95,15 @@ class LocalDispatcher:
         self._database = backend.database.beside(tables.SCHEMA, read_only=not graphs)
         self.threads = ThreadTable(self._database, backend)
         self.queue = Queue(self._database)
+        self.chunks = ChunkTable(backend.database, read_only=not graphs)
+        self._stream_ttl = stream_ttl
         self.assistants = Assistants(backend.database, list(graphs))
         self.sweeper = Sweeper(self._database, self.threads, saver)
         self._shelf = Shelf(self._database, backend.now, self._id, list(graphs))
         self.admission = Admission(
             backend, self.threads, self.queue, self._id, notice, notifies=notifies, on_fleet=bool(workers)
         )
-        self._site = Site(backend, self.queue, self._shelf, self.admission, graphs, workers, encoder)
+        self._site = Site(backend, self.queue, self._shelf, self.admission, graphs, workers, self.chunks)
         self.stopping = False
         self.run_ended = asyncio.Event()
 
@@ -110,9 +112,9 @@ class LocalDispatcher:
         self._waiting: set[str] = set()
         self._suspects: list[_Suspect] = []
         self._carriers: dict[str, tuple[Carrier, asyncio.Task[None]]] = {}
-        self._lingering: dict[str, Live] = {}
         self._secrets: dict[str, Secrets] = {}  # of those that wait, in hand or on the shelf
         self._is_behind = False  # more runs may be due than there was room for
+        self._bells: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()  # by thread
         self._wake = asyncio.Event()
         self._loops: list[asyncio.Task[None]] = []
         self._alarms = Alarms(backend, read_only=not graphs)
@@ -124,6 +126,7 @@ class LocalDispatcher:
         self._loops = [
             asyncio.create_task(self._keep_dispatching()),
             asyncio.create_task(self._keep_waking()),
+            asyncio.create_task(self.chunks.keep_expiring(self._stream_ttl)),
             asyncio.create_task(self.sweeper.keep_sweeping()),
         ]
         for request in await off_loop(self._crashed_threads):
@@ -143,6 +146,7 @@ class LocalDispatcher:
 
     def close(self) -> None:
         self._alarms.close()
+        self.chunks.close()
         self.assistants.close()
         self._database.close()
 
@@ -221,7 +225,11 @@ class LocalDispatcher:
             await within(_TICK if rings else nap, bell.wait())
 
     def _live(self, run_id: str) -> Live | None:
-        return self._carriers[run_id][0].live if run_id in self._carriers else self._lingering.get(run_id)
+        return self._carriers[run_id][0].live if run_id in self._carriers else None
+
+    def bell_of(self, thread_id: str) -> asyncio.Event:
+        """Set when this server next begins a run on the thread."""
+        return self._bells.setdefault(thread_id, asyncio.Event())
 
     async def wait(self, run: QueuedRun) -> tuple[QueuedRun, Live | None]:
         async for latest in self.watch(run):
@@ -340,6 +348,8 @@ class LocalDispatcher:
             task = asyncio.create_task(carrier.carry(accepted))
             task.add_done_callback(lambda _: self._let_go(carrier))
             self._carriers[run.id] = carrier, task
+            if bell := self._bells.pop(run.thread, None):
+                bell.set()
         return self._carriers[run.id][0].live
 
     def _let_go(self, carrier: Carrier) -> None:
@@ -349,10 +359,6 @@ class LocalDispatcher:
         live.ring()
         if carrier.is_shelved and carrier.secrets:
             self._secrets[run_id] = carrier.secrets
-        if live.count and (carrier.is_shelved or not live.run.active):
-            self._lingering[run_id] = chunks = copy(live)
-            chunks.ended = None  # a whole state is too much to keep for a client that may never come
-            asyncio.get_running_loop().call_later(_LINGER, self._lingering.pop, run_id, None)
         self.run_ended.set()
         self._wake_if_any_wait()
 
@@ -380,7 +386,7 @@ class LocalDispatcher:
 
     def _as_suspect(self, entry: Entry) -> _Suspect | None:
         with suppress(RetomaError):  # the run itself will meet it, and report it
-            if (run := self.queue.get(entry.id)) and (run.request.local_only or not self._site.workers):
+            if (run := self.queue.get(entry.id)) and (run.request.withheld or not self._site.workers):
                 run, fold = self.admission.catch_up(run)
                 # Code that ends the process while the input is taken leaves no record to count.
                 has_begun = run.job and fold and fold.inbox.taken

@@ -15,7 +15,7 @@ the thread.
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum, StrEnum
 from typing import Any, NamedTuple
 
@@ -31,6 +31,8 @@ from retoma._threads.rules import brings_answers
 from retoma.types import Command, Send
 
 Json = dict[str, Any]
+Also = Callable[[Execute], None] | None
+"""More for a commit to write."""
 _COLUMNS = "id, thread, graph, settings, created, updated, status, salt, seq, error, cancelled"
 
 
@@ -222,10 +224,12 @@ class Queue:
         self._db.write(lambda execute: _update(execute, self._keys, run))
         return run
 
-    def end(self, run: QueuedRun, notices: Mapping[str, Json] | None) -> bool:
+    def end(self, run: QueuedRun, notices: Mapping[str, Json] | None, also: Also = None) -> bool:
         """Whether this call ended it. The notices, by id, are owed from the same commit on."""
 
         def work(execute: Execute) -> bool:
+            if also:
+                also(execute)
             threads.mark_if_used(execute, run.thread)
             ended = _update(execute, self._keys, run)
             if ended and run.error:

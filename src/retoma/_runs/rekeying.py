@@ -15,6 +15,7 @@ from retoma._db.sqlite import SqliteDatabase, has_table
 from retoma._journal import unimported
 from retoma._runs import alarms, assistants
 from retoma._runs import tables as server
+from retoma._runs.streaming import table as chunks
 from retoma.cache import _table as cache
 from retoma.checkpoint import _events as events
 from retoma.checkpoint import _limits as limits
@@ -28,6 +29,7 @@ BESIDE_THE_JOURNAL = (
     server.SCHEMA,
     assistants.SCHEMA,
     alarms.SCHEMA,
+    chunks.SCHEMA,
     store.SCHEMA,
     store_vectors.SCHEMA,
     cache.SCHEMA,

@@ -53,6 +53,8 @@ class WorkRequest:
     restart: bool = False  # new input may drop an unfinished thread's pending work
     wakes: str | None = None  # the pause that it is to end, if nobody asked for it. See `waker.py`
     in_time: bool = False  # its answer has been acknowledged, so a deadline that passes now is too late
+    stream_modes: Sequence[str] = ("values",)
+    stream_subgraphs: bool = False
 
     # Only a server's queue uses the rest.
     when_busy: Strategy = "reject"  # a busy thread refuses all but new input, whatever this says
@@ -62,8 +64,6 @@ class WorkRequest:
     after_seconds: float = 0  # until then it leaves its thread to others
     create_thread: bool = True
     metadata: Mapping[str, Any] = field(default_factory=dict)
-    stream_modes: Sequence[str] = ("values",)
-    stream_subgraphs: bool = False
     withheld: Sequence[str] = ()  # the places of the secrets that `config` and `context` lack
     secrets: Secrets | None = field(default=None, repr=False)
 
@@ -89,10 +89,9 @@ class WorkRequest:
         return self.input is None and not self.checkpoint_id
 
     @property
-    def local_only(self) -> list[str]:
-        """What it asks for that a submission cannot carry to a worker."""
-        modes = [f"stream_mode={mode}" for mode in self.stream_modes if mode not in JOURNALED]
-        return [*self.withheld, *modes]
+    def stored_modes(self) -> tuple[str, ...]:
+        """The modes of its stream that the journal does not give."""
+        return tuple(mode for mode in self.stream_modes if mode not in JOURNALED)
 
     @property
     def arguments(self) -> dict[str, Any]:

@@ -254,6 +254,8 @@ def submission_for(
         limits={**(unused.limits if unused else {}), **(request.limits or {})},
         arguments=_without_secrets(arguments) if arguments else None,
         checkpoint=request.checkpoint_id,
+        stream_modes=request.stored_modes,
+        stream_subgraphs=bool(request.stored_modes) and request.stream_subgraphs,
     )
     if unused:
         return submission._replace(fresh=True, input=unused.input, checkpoint=unused.checkpoint)

@@ -10,11 +10,11 @@ the same commit as the run's first records. The journal then has either none of 
 from __future__ import annotations
 
 from asyncio import CancelledError
+from functools import reduce
 from typing import Any
 
 from retoma._common.secrets import secret_values
 from retoma._engine.options import merge_configs
-from retoma._engine.streams import Stream
 from retoma._engine.versions import is_too_new
 from retoma._io.drivers import Program, arun
 from retoma._journal import records
@@ -27,12 +27,13 @@ from retoma._runs import crashes, outcomes, submitting, waiting
 from retoma._runs.outcomes import EndedRun
 from retoma._runs.remote import on_a_loop
 from retoma._runs.request import Secrets, WorkRequest
+from retoma._runs.streaming.feed import Feed
 from retoma._runs.submitting import Closed, Job
 from retoma.budget import with_limits
 from retoma.errors import GraphDrained
 from retoma.graph._compiled import CompiledGraph
 from retoma.graph._factories import RUNNING, is_made_per_run, made_for
-from retoma.graph._inside import as_program, claiming, masking, parking
+from retoma.graph._inside import as_program, claiming, masking, parking, with_hook
 from retoma.retry._describe import describe
 from retoma.runtime import RunControl
 
@@ -50,12 +51,21 @@ class Turn:
         self.log: Log | None = None
         self.job: Job | None = None
 
-    def play(self, fold: Fold, *, is_async: bool, stream: Stream | None = None) -> Program[bool]:
+    def play(self, fold: Fold, *, is_async: bool, stream: Feed | None = None) -> Program[bool]:
         """Whether the run has ended.
 
         Raises only an error that passes, one that could not be recorded, or the `NewerThreadError` which
         says that the run is for newer code.
         """
+        has_ended = False
+        try:
+            has_ended = yield from self._play(fold, is_async, stream)
+        finally:
+            if stream and stream.tape:
+                stream.tape.end(with_its_run=has_ended)
+        return has_ended
+
+    def _play(self, fold: Fold, is_async: bool, stream: Feed | None) -> Program[bool]:
         try:
             yield from self._run(fold, is_async, stream)
         except GeneratorExit:
@@ -76,10 +86,12 @@ class Turn:
         return True
 
     def fail(self, error: BaseException) -> Program[None]:
-        config = merge_configs(self._graph.config, self._secrets.config)
-        secrets = [*secret_values(config), *secret_values({"configurable": self._secrets.context})]
-        facts = describe(error, secrets)
+        facts = describe(error, self._secret_values())
         return submitting.close(self._backend, self._work, Closed.FAILED, facts)
+
+    def _secret_values(self) -> list[str]:
+        config = merge_configs(self._graph.config, self._secrets.config)
+        return [*secret_values(config), *secret_values({"configurable": self._secrets.context})]
 
     def ended(self) -> EndedRun | None:
         """The outcome, if `play` is over and the graph's own run has committed it."""
@@ -88,7 +100,7 @@ class Turn:
             return None
         return None if self.job.is_open(log.fold) else EndedRun(log.fold)
 
-    def _run(self, fold: Fold, is_async: bool, stream: Stream | None) -> Program[Any]:
+    def _run(self, fold: Fold, is_async: bool, stream: Feed | None) -> Program[Any]:
         work, seq = self._work, fold.seq
         submission, input, taken = self._starting_point(fold)
 
@@ -98,12 +110,17 @@ class Turn:
             # The run records the input itself.
             self.job = work if isinstance(work, Job) else submitting.add(log, submission._replace(input=None))
             self.log = log
+            if stream and stream.tape:
+                stream.tape.begin(self.job, log)
             return records.Claim(
                 progress=crashes.progress(log.fold), crashes=crashes.recorded_deaths(log.fold)
             )
 
         place = {"thread_id": work.thread_id, "checkpoint_id": None if taken else submission.checkpoint}
         config = merge_configs(decode(submission.config), self._secrets.config, place)
+        if stream and stream.tape:
+            stream.mask(self._secret_values())
+            config = merge_configs(config, {"callbacks": stream.callbacks or None})
         arguments: Any = submitting.arguments_of(submission)
         recorded = None if submission.fresh else fold.run.budget
         # Under a weaker durability, a crash could go uncounted.
@@ -116,6 +133,7 @@ class Turn:
             graph = claiming(masking(graph, self._secrets.context), claim)
             # An answer was held against its deadline when it was accepted, however long ago that is by now.
             graph = parking(graph, waiting.LONG_WAIT, accepted_at=0.0)
+            graph = reduce(with_hook, stream.hooks if stream else (), graph)
             given: Any = {**arguments, "budget": budget}
             return as_program(graph, input, config, given, is_async=is_async, stream=stream)
 

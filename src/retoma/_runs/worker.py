@@ -12,6 +12,8 @@ from retoma._io.drivers import Program, run
 from retoma._journal.fold import Fold
 from retoma._runs import submitting, waiting
 from retoma._runs.crashes import ON_A_WORKER, SUSPECT_AFTER, progress, recorded_deaths
+from retoma._runs.streaming.feed import Feed
+from retoma._runs.streaming.table import ChunkTable
 from retoma._runs.submitting import Closed, Job
 from retoma._runs.turn import Turn
 from retoma.checkpoint._inside import backend_of
@@ -58,10 +60,16 @@ class Attempt:
     """
 
     def __init__(
-        self, saver: BaseCheckpointSaver, hosted: Hosted, job: Job, suspects: threading.Lock
+        self,
+        saver: BaseCheckpointSaver,
+        hosted: Hosted,
+        job: Job,
+        suspects: threading.Lock,
+        chunks: ChunkTable | None = None,
     ) -> None:
         self._backend = backend_of(saver)
         self._hosted, self._job, self._suspects = hosted, job, suspects
+        self._chunks = chunks
         self._turn = Turn(self._backend, hosted.graph, job)
         self.control = self._turn.control
         self._probation: list[tuple[int, ...]] = []  # while it holds `suspects`: its progress at the start
@@ -97,16 +105,24 @@ class Attempt:
             if not self._suspects.acquire(blocking=False):
                 raise ThreadBusyError("It has lost several workers, and waits for another such run.")
             self._probation.append(progress(fold))
-        on_loop = self._hosted.on_loop
+        on_loop, feed = self._hosted.on_loop, self._feed(fold)
         try:
-            ended = (on_loop or run)(self._turn.play(fold, is_async=on_loop is not None))
+            ended = (on_loop or run)(self._turn.play(fold, is_async=on_loop is not None, stream=feed))
         except NewerThreadError as refusal:
             self._hosted.too_new.add(refusal)
             logger.warning("Thread %r is left to a newer worker. %s", fold.thread_id, refusal)
             return _until_next_offer(fold)
         finally:
             self._end_probation()
+        if self._chunks and feed and feed.tape:
+            self._chunks.store(feed.tape)
         return None if ended or (fold := self._read_if_open()) is None else self._seconds_asleep(fold)
+
+    def _feed(self, fold: Fold) -> Feed | None:
+        asked = fold.inbox.latest
+        if self._chunks and asked and asked.stream_modes:
+            return Feed(asked.stream_modes, asked.stream_subgraphs, self._chunks.new_tape)
+        return None
 
     def watch(self) -> None:
         if (log := self._turn.log) is None or not log.lock.acquire(blocking=False):

@@ -1,6 +1,7 @@
 """The `values` and `updates` that a run streams, read from its records.
 
 So they are the same for whoever asks, whenever, and wherever the run took place, and none is uncommitted.
+So are two more modes: `checkpoint` names each checkpoint, and `answer` each question that is answered.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from retoma._journal import ids
 from retoma._journal import records as r
 from retoma._journal.backend import Backend
 from retoma._journal.fold import Fold
@@ -56,6 +58,8 @@ class Replay:
         self._is_open, self._goes_back, self._schema = is_open, goes_back, schema
         self._calls: dict[str, str] = {}  # the names of the `@task` calls in flight, by key
         self.caught_up = False
+        self.at = self._fold.at
+        """The time of the latest chunk's record, in microseconds."""
 
     @property
     def thread(self) -> ThreadView:
@@ -63,19 +67,29 @@ class Replay:
         return ThreadView(self._fold)
 
     @property
+    def seq(self) -> int:
+        return self._fold.seq
+
+    @property
     def ended(self) -> bool:
         return not self._is_open(self._fold)
 
-    def read(self) -> Iterator[Chunk]:
-        """The chunks of the next few records."""
+    def read(self, is_due: Callable[[int, int], bool]) -> Iterator[Chunk]:
+        """The chunks of the next few records, up to the first that by its number and time is not due."""
         fold = self._fold
         until = fold.seq + _RECORDS_PER_READ
         for seq, at, record, _ in () if self.ended else self._reader.entries(fold, until):
             if isinstance(record, r.Restored) and record.origin is None:
                 raise Gone
+            if not is_due(seq, at):
+                break
+            self.at = at
             yield from self._updates(seq, record)
             changed = self._changed_by(record)
             fold.apply(seq, at, record)
+            if isinstance(record, r.Answered) and record.answer is not None and record.event is None:
+                yield Chunk(seq, "answer", "", partial(ids.public_id, fold.seed, record.key))
+            yield from self._checkpoint(seq, record.frame if isinstance(record, r.Step) else changed)
             if changed is not None and (frame := fold.frames.get(changed)):
                 yield Chunk(seq, "values", fold.namespace(frame), partial(self._state, frame))
             if self.ended:
@@ -117,6 +131,17 @@ class Replay:
             if record.changes or record.task_writes or any(task.writes for task in tasks):
                 return record.frame
         return None
+
+    def _checkpoint(self, seq: int, number: int | None) -> Iterator[Chunk]:
+        frame = None if number is None else self._fold.frames.get(number)
+        if frame and (made := frame.checkpoint) and not made.hidden:
+
+            def data() -> dict[str, Any]:
+                parent = made.parent and ids.checkpoint_id(made.parent[0], frame.id, made.parent[1])
+                about = {"id": frame.checkpoint_id, "step": made.step, "source": made.source}
+                return {**about, "parent_id": parent} if parent else about
+
+            yield Chunk(seq, "checkpoint", self._fold.namespace(frame), data)
 
     def _state(self, frame: Frame) -> Any:
         schema = self._schema

@@ -44,6 +44,12 @@ def serve(
     concurrency: Annotated[
         int, typer.Option("--concurrency", metavar="N", min=1, help="Runs at once. The others wait.")
     ] = 500,
+    stream_ttl: Annotated[
+        float,
+        typer.Option(
+            "--stream-ttl", metavar="SECONDS", min=0, help="How long a run's tokens can be replayed."
+        ),
+    ] = 3600,
     webhook: Annotated[
         str | None,
         typer.Option(
@@ -118,7 +124,9 @@ def serve(
             graphs[name] = served._replace(graph=graph)
         store = database.store_to_serve(served.graph for served in graphs.values())
         context = Context(database.saver, graphs, database.name, store=store)
-        with closing(Service(context, concurrency=concurrency, workers=workers, webhooks=hooks)) as service:
+        with closing(
+            Service(context, concurrency=concurrency, stream_ttl=stream_ttl, workers=workers, webhooks=hooks)
+        ) as service:
             output.note(f"Serving {', '.join(graphs) or 'a read-only inspector'} on {database.name}")
             _process.serve(service, safety, listener, output.note)
 

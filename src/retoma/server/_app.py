@@ -15,6 +15,7 @@ from retoma.server import (
     _inspector,
     _run_routes,
     _store_routes,
+    _stream_routes,
     _thread_routes,
 )
 from retoma.server._safety import Guard, Safety
@@ -49,7 +50,14 @@ def create_app(service: Service, safety: Safety) -> FastAPI:
         flags = dict.fromkeys(("assistants", "crons", "strict_resume", "stream_lifecycle"), True)
         return {"server": "retoma", "version": app.version, "flags": {**flags, "langsmith": False}}
 
-    for routes in (_assistant_routes, _thread_routes, _run_routes, _event_routes, _store_routes):
+    for routes in (
+        _assistant_routes,
+        _thread_routes,
+        _stream_routes,
+        _run_routes,
+        _event_routes,
+        _store_routes,
+    ):
         app.include_router(routes.router, responses=_errors.RESPONSES)
     _inspector.mount(app, service.context)
     app.add_middleware(Guard, safety=safety)

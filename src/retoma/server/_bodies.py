@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from importlib.util import find_spec
 from typing import Annotated, Any, Literal
 from urllib.parse import unquote
 
@@ -11,6 +12,7 @@ from fastapi import Query
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_snake
 
+from retoma._common.reporting import install_hint
 from retoma._runs.request import Strategy, Ttl
 from retoma._runs.thread_table import ThreadStatus
 from retoma.server._errors import not_supported
@@ -18,7 +20,17 @@ from retoma.server._errors import not_supported
 Json = dict[str, Any]
 RunStatus = Literal["pending", "running", "error", "success", "timeout", "interrupted"]
 StreamMode = Literal[
-    "values", "updates", "messages", "messages-tuple", "custom", "tasks", "checkpoints", "debug", "tools"
+    "values",
+    "updates",
+    "messages",
+    "messages-tuple",
+    "custom",
+    "tasks",
+    "checkpoints",
+    "debug",
+    "tools",
+    "events",
+    "lifecycle",
 ]
 MAX_PAGE = 1000
 _CENTURY = 100 * 365 * 86400
@@ -42,9 +54,8 @@ def _as_list(value: Any) -> Any:
 
 
 def _known_modes(value: Any) -> Any:
-    for mode in (modes := _as_list(value)):
-        if mode in ("events", "lifecycle"):
-            raise not_supported(f"The stream mode {mode!r}", "Use messages-tuple, updates or tasks.")
+    if "events" in (modes := _as_list(value)) and find_spec("langchain_core") is None:
+        raise not_supported("Without langchain-core, the stream mode 'events'", install_hint("langchain"))
     return modes
 
 

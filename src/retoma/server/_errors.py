@@ -95,7 +95,7 @@ def as_refusal(error: Exception) -> Refusal:
 
 def _as_refusal(request: Request, error: Exception) -> Refusal:
     if isinstance(error, RequestValidationError):
-        return _invalid(error)
+        return invalid(error)
     if not isinstance(error, HTTPException):
         return as_refusal(error)
     if error.status_code == 405 or (error.status_code == 404 and error.detail == "Not Found"):
@@ -105,7 +105,7 @@ def _as_refusal(request: Request, error: Exception) -> Refusal:
     return Refusal.of(error.status_code, str(error.detail), error.headers)
 
 
-def _invalid(error: RequestValidationError) -> Refusal:
+def invalid(error: RequestValidationError) -> Refusal:
     """Names the fields, and never repeats their values, which may be secret."""
     problems = []
     for problem in error.errors():

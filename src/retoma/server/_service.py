@@ -26,7 +26,6 @@ from retoma.graph._compiled import CompiledGraph
 from retoma.graph._factories import made_for
 from retoma.server import _shapes as shapes
 from retoma.server._bodies import RunBody
-from retoma.server._chunks import encoder
 from retoma.server._context import Context
 from retoma.server._errors import Refusal, not_supported
 from retoma.server._requests import as_request
@@ -36,14 +35,20 @@ from retoma.server._webhook import Courier, Webhooks, notices
 
 class Service:
     def __init__(
-        self, context: Context, *, concurrency: int, workers: Workers | None, webhooks: Webhooks
+        self,
+        context: Context,
+        *,
+        concurrency: int,
+        workers: Workers | None,
+        webhooks: Webhooks,
+        stream_ttl: float,
     ) -> None:
         self.dispatcher = LocalDispatcher(
             context.saver,
             context.graphs,
             concurrency=concurrency,
             workers=workers,
-            encoder=encoder,
+            stream_ttl=stream_ttl,
             notice=notices,
             notifies=webhooks.url is not None,
         )
@@ -149,13 +154,19 @@ class Service:
         except NeedsServer as error:
             raise not_supported(
                 f"With --temporal, {error}",
-                "Workers take secrets from their environment, and stream only values and updates.",
+                "Workers take secrets from their environment.",
             ) from None
 
     async def cancel(self, runs: Sequence[QueuedRun], *, wait: bool, action: str = "interrupt") -> None:
         await self.dispatcher.cancel(runs, displacement(action))
         for run in runs if wait else ():
             await self.dispatcher.wait(run)
+
+    def check_writable(self) -> None:
+        if self.context.read_only:
+            raise Refusal(
+                "read_only", "This server is read-only, because it was started with no graph to serve."
+            )
 
     async def check_free(self, thread_id: str) -> None:
         await off_loop(lambda: self.dispatcher.admission.check_free(self.thread(thread_id)))
@@ -167,8 +178,8 @@ async def _service(request: Request) -> Service:
 
 
 async def _writing_service(request: Request) -> Service:
-    if (service := await _service(request)).context.read_only:
-        raise Refusal("read_only", "This server is read-only, because it was started with no graph to serve.")
+    service = await _service(request)
+    service.check_writable()
     return service
 
 

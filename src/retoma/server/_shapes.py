@@ -2,61 +2,30 @@
 
 from __future__ import annotations
 
-import dataclasses
-import json
-import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pydantic import BaseModel
 from starlette.responses import Response
 
 from retoma._common.reporting import listed
 from retoma._runs.admission import brief
 from retoma._runs.assistants import Assistant
 from retoma._runs.expiry import Expiry
+from retoma._runs.plain import dumps as dumps
+from retoma._runs.plain import error_of as error_of
+from retoma._runs.plain import plain as plain
 from retoma._runs.queue import Cancel, QueuedRun, RunStatus
 from retoma._runs.request import Ttl
 from retoma._runs.thread_table import Head
 from retoma._threads import configs
-from retoma._threads.values import as_plain, with_questions
+from retoma._threads.values import with_questions
 from retoma._threads.views import Schema, ThreadView
-from retoma.retry._describe import describe
 from retoma.server._errors import not_supported
 from retoma.types import Interrupt, PregelTask, StateSnapshot
 
 Json = dict[str, Any]
-_MAX_DEPTH = 100
 _CANCEL_REASONS = {Cancel.INTERRUPT: "interrupt", Cancel.ROLLBACK: "rollback", Cancel.ROLLED_BACK: "rollback"}
-
-
-def plain(value: Any, depth: int = 0) -> Any:
-    """As `as_plain`, but a model or a message has all its fields and no "__type__", as clients expect."""
-    if value is None or type(value) is bool or (type(value) is str and value.isascii()):
-        return value
-    if type(value) in (int, float) and abs(value) < 2**63 and math.isfinite(value):
-        return value
-    if isinstance(value, BaseException):
-        return error_of(value)
-    if depth < _MAX_DEPTH:
-        if isinstance(value, BaseModel):
-            value = dict(value)
-        elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-            value = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
-        if isinstance(value, dict) and all(type(key) is str for key in value):
-            return {plain(key): plain(item, depth + 1) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [plain(item, depth + 1) for item in value]
-    return as_plain(value)
-
-
-def error_of(error: BaseException) -> Json:
-    return brief(describe(error))
-
-
-def dumps(data: Any) -> bytes:
-    return json.dumps(data, separators=(",", ":"), ensure_ascii=False).encode(errors="replace")
 
 
 def respond(data: Any, headers: Mapping[str, str] | None = None) -> Response:

@@ -24,6 +24,7 @@ from retoma._runs.live import off_loop
 from retoma._runs.outcomes import is_passing
 from retoma._runs.remote import RemoteDispatcher
 from retoma._runs.request import WorkRequest
+from retoma._runs.streaming.table import ChunkTable
 from retoma._runs.submitting import Job
 from retoma._runs.waker import Waker, submitted_to
 from retoma._runs.worker import Attempt, Hosted, TooNew
@@ -54,6 +55,9 @@ class FleetWorker:
         self._saver, self._temporal = saver, temporal
         self._queue, self._concurrency = queue, concurrency
         self._suspects, self._graph_loop = threading.Lock(), _GraphLoop()
+        backend = backend_of(saver)
+        assert isinstance(backend, SqlBackend)
+        self._backend, self._chunks = backend, ChunkTable(backend.database)
         self._hosted = [
             self._host(name, graph.copy({"checkpointer": saver})) for name, graph in graphs.items()
         ]
@@ -62,10 +66,8 @@ class FleetWorker:
         """Work until `stop` is set, then let the tasks in flight finish and hand their runs on."""
         client = await self._temporal.client()
         owners = [submitted_to(Route(hosted.name, self._queue)) for hosted in self._hosted]
-        backend = backend_of(self._saver)
-        assert isinstance(backend, SqlBackend)
-        with closing(Alarms(backend)) as alarms:
-            waker = Waker(backend, alarms, dict.fromkeys(owners, self._wake))
+        with closing(Alarms(self._backend)) as alarms, closing(self._chunks):
+            waker = Waker(self._backend, alarms, dict.fromkeys(owners, self._wake))
             waking = asyncio.create_task(waker.keep_waking())
             try:
                 await self._poll(client, stop, on_ready)
@@ -96,7 +98,7 @@ class FleetWorker:
     def _poller(self, client: Client, hosted: Hosted) -> Worker:
         @activity.defn(name=RUN)
         async def take_turn(thread_id: str, salt: str, seq: int) -> float | None:
-            attempt = Attempt(self._saver, hosted, Job(thread_id, salt, seq), self._suspects)
+            attempt = Attempt(self._saver, hosted, Job(thread_id, salt, seq), self._suspects, self._chunks)
             losses = Losses()
 
             async def play() -> float | None:

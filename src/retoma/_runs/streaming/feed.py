@@ -1,0 +1,103 @@
+"""From the engine's chunks to those that clients ask for, at once, before a node can change them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Any
+
+from retoma._common.secrets import MASK
+from retoma._engine.streams import MODES, Stream
+from retoma._running.hooks import Hook
+from retoma._runs.plain import dumps, plain
+from retoma._runs.request import JOURNALED
+from retoma._runs.streaming.message_blocks import MESSAGE_BLOCKS, MessageBlocks, is_token
+from retoma._runs.streaming.subgraphs import SubgraphWatcher
+from retoma._runs.streaming.tape import Tape
+
+_MADE_FROM = {"messages-tuple": "messages", MESSAGE_BLOCKS: "messages"}
+
+
+class Feed(Stream):
+    """For one turn. It has a `tape` if its modes need one, and calls `ring` whenever there may be news."""
+
+    def __init__(
+        self,
+        modes: Collection[str],
+        subgraphs: bool,
+        new_tape: Callable[[], Tape],
+        ring: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._asked = frozenset(modes) - JOURNALED
+        needed = {_MADE_FROM.get(mode, mode) for mode in self._asked}.intersection(MODES)
+        # An update is not kept, but it tells followers that the journal has more.
+        super().__init__([*needed, "updates"], subgraphs, "v1", ())
+        self.tape = new_tape() if self._asked else None
+        self._ring = ring
+        self._secrets: list[str] = []
+        self._so_far: dict[str, Any] = {}  # messages, by id
+        self._tool_names: dict[str, str] = {}  # by the id of the call
+        self._blocks = MessageBlocks()
+        self.hooks: list[Hook] = [SubgraphWatcher(self.put)] if "lifecycle" in self._asked else []
+        self.callbacks: list[Any] = []
+        if "events" in self._asked:
+            from retoma._runs.streaming.callbacks import EventCallbacks  # it imports LangChain
+
+            self.callbacks.append(EventCallbacks(lambda event: self.put((), "events", event)))
+
+    def mask(self, secrets: Iterable[str]) -> None:
+        """A call's metadata repeats the run's config, whose secrets must not be stored."""
+        self._secrets = sorted(secrets, key=len, reverse=True)
+
+    def put(self, namespace: tuple[str, ...], mode: str, data: Any) -> None:
+        if mode == "updates":
+            for handler in () if namespace else self.callbacks:
+                handler.graph_streamed(data)
+        elif self.tape:
+            for asked, event, payload in self._for_clients(mode, data):
+                self.tape.add(asked, "|".join([event, *namespace]), self._encode(payload))
+        self._ring()
+
+    def _encode(self, payload: Any) -> str:
+        value = plain(payload)
+        text = dumps(value).decode()
+        if any(json.dumps(secret, ensure_ascii=False)[1:-1] in text for secret in self._secrets):
+            return dumps(_masked(value, self._secrets)).decode()
+        return text
+
+    def _for_clients(self, mode: str, data: Any) -> Iterator[tuple[str, str, Any]]:
+        """The mode, the event and the data of each chunk."""
+        if mode == "tools":
+            yield mode, mode, self._with_tool_name(data)
+        elif mode != "messages":
+            yield mode, mode, data
+        else:
+            if "messages-tuple" in self._asked:
+                yield "messages-tuple", "messages", data
+            if "messages" in self._asked:
+                yield from (("messages", *event) for event in self._growing(*data))
+            if MESSAGE_BLOCKS in self._asked:
+                yield from ((MESSAGE_BLOCKS, "messages", event) for event in self._blocks.events(*data))
+
+    def _with_tool_name(self, data: dict[str, Any]) -> dict[str, Any]:
+        """The engine names the tool only as it starts."""
+        name = self._tool_names.setdefault(data["tool_call_id"], data.get("tool_name", ""))
+        return {"tool_name": name, **data}
+
+    def _growing(self, message: Any, metadata: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+        """The `messages` mode sends all of a message so far, in place of each token."""
+        earlier = self._so_far.get(message.id)
+        if earlier is None:
+            yield "messages/metadata", {str(message.id): {"metadata": metadata}}
+        whole = self._so_far[message.id] = earlier + message if earlier and is_token(message) else message
+        yield "messages/partial" if is_token(message) else "messages/complete", [whole]
+
+
+def _masked(value: Any, secrets: list[str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _masked(item, secrets) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_masked(item, secrets) for item in value]
+    for secret in secrets if isinstance(value, str) else ():
+        value = value.replace(secret, MASK)
+    return value

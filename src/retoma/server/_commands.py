@@ -1,0 +1,153 @@
+"""The commands that clients of a thread's event stream send, each as what the other routes do already."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from pydantic import AliasChoices, Field, model_validator
+
+from retoma._runs.live import off_loop
+from retoma._runs.streaming.message_blocks import MESSAGE_BLOCKS
+from retoma.graph._reading import schema_of
+from retoma.server import _shapes as shapes
+from retoma.server._bodies import Body, Count, Id, Json, Limit, RunBody
+from retoma.server._errors import Refusal
+from retoma.server._service import Service
+
+# Any channel may be asked for later, by anyone, so a run records what they all need.
+_MODES = ["values", "updates", "custom", "tools", "tasks", "lifecycle", MESSAGE_BLOCKS]
+
+
+class ThreadCommand(Body):
+    id: Count
+    method: str = Field(description="run.start, input.respond, state.get or state.listCheckpoints")
+    params: Json = Field(default={})
+
+
+class _Settings(Body):
+    config: Json | None = None
+    context: Json | None = None
+    metadata: Json | None = None
+
+
+class _Start(_Settings):
+    assistant_id: Id
+    input: Any = None
+    # A client sends its next message as soon as it has cancelled a run, which may not have stopped yet.
+    multitask_strategy: str = Field(
+        default="enqueue", validation_alias=AliasChoices("multitask_strategy", "multitaskStrategy")
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_one_spelling(cls, data: Json) -> Json:
+        """The JavaScript client sends both."""
+        repeated = "multitaskStrategy" if data.get("multitask_strategy") else None
+        return {name: value for name, value in data.items() if name != repeated}
+
+
+class _Answer(Body):
+    interrupt_id: Id
+    response: Any = None
+    namespace: list[str] = Field(default=[])  # a question's id is enough to find it
+
+
+class _Respond(_Settings):
+    responses: list[_Answer] = Field(min_length=1)
+    update: Any = None
+    goto: Any = None
+    strict_resume: bool = True
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_a_list(cls, data: Json) -> Json:
+        """One answer comes without one."""
+        if "responses" in data:
+            return data
+        answer = {name: value for name, value in data.items() if name in _Answer.model_fields}
+        return {**{name: data[name] for name in data.keys() - answer.keys()}, "responses": [answer]}
+
+
+class _Get(Body):
+    namespace: list[str] = Field(default=[])
+    keys: list[str] | None = None
+
+
+class _List(Body):
+    namespace: list[str] = Field(default=[])
+    limit: Limit = 10
+    before: Id | None = None
+
+
+async def _start(service: Service, thread_id: str, params: Json) -> Json:
+    asked = _Start.model_validate(params)
+    return await _accept(service, thread_id, {**dict(asked), "if_not_exists": "create"})
+
+
+async def _respond(service: Service, thread_id: str, params: Json) -> Json:
+    asked = _Respond.model_validate(params)
+    answers = {answer.interrupt_id: answer.response for answer in asked.responses}
+    body = {name: getattr(asked, name) for name in _Settings.model_fields}
+    body["command"] = {"resume": answers, "update": asked.update, "goto": asked.goto}
+    body["assistant_id"] = await off_loop(_assistant_of, service, thread_id)
+    return await _accept(service, thread_id, body)
+
+
+async def _accept(service: Service, thread_id: str, fields: Json) -> Json:
+    service.check_writable()
+    body = RunBody.model_validate(fields).model_copy(update={"stream_mode": _MODES, "stream_subgraphs": True})
+    return {"run_id": (await service.accept(thread_id, body)).id}
+
+
+def _assistant_of(service: Service, thread_id: str) -> str:
+    """The one that asked. An answer does not name it."""
+    head = service.thread(thread_id)
+    if last := service.runs.last_begun(thread_id):
+        return last.request.labels["assistant_id"]
+    target = service.context.threads.read(head.journal).target if head.journal else None
+    if served := service.context.graph_of(thread_id, target):
+        return served.name
+    raise Refusal("conflict", f"No served graph has asked a question on thread {thread_id!r}.")
+
+
+async def _get_state(service: Service, thread_id: str, params: Json) -> Json:
+    asked = _Get.model_validate(params)
+    namespace = "|".join(asked.namespace)
+
+    def read() -> Json:
+        service.thread(thread_id)
+        made = service.context.threads.checkpoint(thread_id, checkpoint_ns=namespace)
+        if made is None:
+            return {"values": {}}
+        served = service.context.graph_of(thread_id, made.thread.target)
+        values = (
+            made.values() if namespace else made.thread.values(schema_of(served.graph) if served else None)
+        )
+        if asked.keys is not None and isinstance(values, dict):
+            values = {key: values[key] for key in asked.keys if key in values}
+        return {"values": shapes.plain(values), "checkpoint": {"id": made.id, "ns": namespace}}
+
+    return await off_loop(read)
+
+
+async def _list_checkpoints(service: Service, thread_id: str, params: Json) -> Json:
+    asked = _List.model_validate(params)
+
+    def read() -> Json:
+        service.thread(thread_id)
+        history = service.context.threads.history(
+            thread_id, checkpoint_ns="|".join(asked.namespace), before=asked.before, limit=asked.limit
+        )
+        found = [{"id": made.id, "timestamp": made.entry()["time"], "step": made.step} for made in history]
+        return {"checkpoints": found}
+
+    return await off_loop(read)
+
+
+COMMANDS: dict[str, Callable[[Service, str, Json], Awaitable[Json]]] = {
+    "run.start": _start,
+    "input.respond": _respond,
+    "state.get": _get_state,
+    "state.listCheckpoints": _list_checkpoints,
+}
