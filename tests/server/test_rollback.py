@@ -11,7 +11,7 @@ def test_a_rollback_outlasts_its_server(tmp_path, served, name):
         with closing(sqlite3.connect(server.db)) as db, db:
             db.execute(sql)
 
-    with Server(tmp_path, *served("plain", "gated")) as server:
+    with Server(tmp_path, *served("plain", "gated"), "--langgraph-defaults") as server:
         runs, threads = server.client.runs, server.client.threads
         before = runs.join(name, server.begin("plain", name))
         history = threads.get_history(name, limit=100)
@@ -26,3 +26,6 @@ def test_a_rollback_outlasts_its_server(tmp_path, served, name):
             assert threads.get(name)["values"] == before
             assert threads.get_history(name, limit=100) == history
         assert server.marks(name).count("wait") == 1
+        # The option gives a retoma program the default of waiting its turn.
+        server.begin("gated", name)
+        assert runs.get(name, server.begin("plain", name))["multitask_strategy"] == "enqueue"

@@ -1,5 +1,6 @@
 """A page of a search costs the same among 100,000 threads as among a few."""
 
+import json
 from contextlib import closing
 
 import pytest
@@ -61,3 +62,16 @@ def test_a_search_does_not_scan_the_threads(crowded, changes, second):
     page = ThreadTable(*crowded).search(Search(**changes), 5, 1)
     assert [int(head.id) for head in page[:1]] == ([second] if second else [])
     assert len(thousands) * 1000 < COUNT / 2
+
+
+def test_nested_metadata_from_before_it_was_indexed_is_found(tmp_path):
+    earlier = SCHEMA._replace(migrations=SCHEMA.migrations[:1], tables=[])
+    with retoma.open_checkpointer(tmp_path / "runs.db") as saver:
+        database = saver._backend.database
+        with closing(database.beside(earlier)) as sql:
+            for user in (1, 2):
+                row = [str(user), json.dumps({"user": {"id": user, "name": "Ana"}})]
+                sql.execute("INSERT INTO retoma_server_threads VALUES (?, ?, 1, 1)", row)
+        with closing(database.beside(SCHEMA)) as sql:
+            found = ThreadTable(sql, saver._backend).search(Search(metadata={"user": {"id": 2}}))
+    assert [head.id for head in found] == ["2"]

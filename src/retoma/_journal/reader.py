@@ -172,7 +172,8 @@ class Reader:
 
     def history_of_all(self, *, before: str | None = None) -> Iterator[View]:
         """The checkpoints of every namespace, newest first. This reads the whole thread."""
-        fold, found = Fold(self.thread.id, self.thread.salt), []
+        fold = Fold(self.thread.id, self.thread.salt)
+        found: list[View] = []
         for entry in self.entries(fold):
             if undone := _undone_by(entry):
                 found = [view for view in found if not _was_undone(view, undone)]

@@ -17,6 +17,7 @@ from retoma._journal.fold import Fold
 from retoma._journal.reader import Reader
 from retoma._journal.records import Begin, Restored
 from retoma._runs import outcomes, rollback, submitting, waiting
+from retoma._runs.graphs import assistant_id
 from retoma._runs.outcomes import EndedRun, Gone
 from retoma._runs.queue import Also, Cancel, Json, Queue, QueuedRun, RunStatus, displacement
 from retoma._runs.request import WorkRequest
@@ -68,7 +69,8 @@ class Admission:
         It is added only if no other has been since it was judged. So of two answers at once, the second is
         judged again, and finds the thread busy.
         """
-        assert request.key and request.graph
+        run_id, graph = request.key, request.graph
+        assert run_id and graph
         while True:
             latest = self.queue.latest_id(request.thread_id)
             head = self.threads.get(request.thread_id)
@@ -85,9 +87,7 @@ class Admission:
             stored, created = replace(completed, input=None, secrets=None), now()
             begins = has_room and not (waits or request.after_seconds)
             status = RunStatus.RUNNING if begins else RunStatus.PENDING
-            run = QueuedRun(
-                request.key, request.graph, stored, created, created, status, notify=self.notifies
-            )
+            run = QueuedRun(run_id, graph, stored, created, created, status, notify=self.notifies)
             due = self.backend.now() + request.after_seconds if request.after_seconds else None
             if self.queue.add(run, completed.input, self.server, follows=None if waits else latest, due=due):
                 return Accepted(run, completed.input, fold)
@@ -218,7 +218,10 @@ class Admission:
         ):
             return request
         if request.wakes:  # nobody has had the chance to give these again
-            names += ["interrupt_before", "interrupt_after", "metadata", "assistant", "webhook"]
+            names += ["interrupt_before", "interrupt_after", "metadata", "webhook"]
+        # Whoever names only the graph, as a wake-up and the inspector do, goes on with the same assistant.
+        if request.wakes or request.labels["assistant_id"] == assistant_id(last.graph) != last.assistant_id:
+            names.append("assistant")
         lost = [place for place in last.request.withheld if place.partition(".")[0] in names]
         inherited = {name: getattr(last.request, name) for name in names}
         return replace(request, **inherited, withheld=[*lost, *request.withheld])

@@ -51,6 +51,7 @@ from retoma.checkpoint._sql import SqlBackend
 from retoma.checkpoint.base import BaseCheckpointSaver
 from retoma.checkpoint.sqlite._backend import SqliteBackend
 from retoma.errors import ResumeError, RetomaError, StorageError, ThreadBusyError
+from retoma.graph._factories import is_made_per_run
 from retoma.graph._inside import plan_of
 
 logger = logging.getLogger("retoma.server")
@@ -163,8 +164,10 @@ class LocalDispatcher:
 
     def _check_can_run(self, request: WorkRequest) -> None:
         """A run that is left to a newer server would get there without its secrets."""
-        if request.graph and (fold := submitting.read(self._backend, request.thread_id)):
-            refuse_if_newer(plan_of(self._graphs[request.graph].graph), fold, fold.root)
+        assert request.graph
+        graph = self._graphs[request.graph].graph
+        if not is_made_per_run(graph) and (fold := submitting.read(self._backend, request.thread_id)):
+            refuse_if_newer(plan_of(graph), fold, fold.root)
 
     async def _admit(self, request: WorkRequest, run_id: str, has_room: bool) -> QueuedRun:
         self._admitting[run_id] = has_room

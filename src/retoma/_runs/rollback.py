@@ -37,9 +37,9 @@ def roll_back(backend: Backend, job: Job, run_id: str) -> Program[list[Data]]:
             return effects
         if log.fold.inbox.open or any(isinstance(record, Begin) for record in since):
             raise ResumeError(f"Thread {job.thread_id!r} has had other work since, which would be lost.")
-        _restore(log, job)
         if effects:
             log.append(Warned(f"Run {run_id} was rolled back. {not_undone(effects)}"))
+        _restore(log, job)
         end = log.fold.end or End((Status.STOPPED if log.fold.root.tasks else Status.DONE).value)
         log.end(End(end.status, end.error, verdict=Closed.CANCELLED.value))
         return effects
@@ -57,12 +57,13 @@ def _restore(log: Log, job: Job) -> None:
     if before.seq != job.seq - 1:
         raise ResumeError(f"The history of thread {job.thread_id!r} has been pruned.")
     before.inbox, before.warnings = head.inbox, head.warnings
+    before.began += head.at - before.at  # so that no budget counts the time in between
     # Idempotency keys derive from tasks' numbers, so no later task may have that of one which is undone.
     undone = log.reader.entries(before.copy())
     tasks = sum(len(getattr(entry.record, "next", ())) for entry in undone)
     for frame in before.frames.values():
         frame.task_count += tasks
-    log.append(Restored(before.dump(), None, undoes=job.seq))
+    log.append(Restored(before.dump(), None, undoes=job.seq), head.at)
 
 
 def _effects(reader: Reader, first: int, last: int) -> list[Data]:

@@ -6,14 +6,10 @@ whichever the client has used. So for such a graph each is filled from the other
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Mapping
-from typing import Any
-
 from retoma._engine.options import PLACE, merge_configs
 from retoma._runs.graphs import Served
 from retoma._runs.request import Secrets, WorkRequest
-from retoma.graph._pydantic import aliases_of, fields_of, is_model
+from retoma.graph._factories import declared, is_made_per_run
 
 _NOT_MIRRORED = ("__", "langgraph_auth")
 
@@ -34,7 +30,9 @@ def settings_of(request: WorkRequest, served: Served, secrets: Secrets | None = 
     if not contexts:
         return Secrets(config)
     context = {name: value for context in contexts for name, value in context.items()}
-    return Secrets(config, _declared(context, served) if served.langgraph_defaults else context)
+    if served.langgraph_defaults and not is_made_per_run(served.graph):
+        context = declared(context, served.graph)  # the rest is in `configurable`
+    return Secrets(config, context)
 
 
 def _mirrored(given: Secrets) -> Secrets:
@@ -45,16 +43,3 @@ def _mirrored(given: Secrets) -> Secrets:
     }
     config = merge_configs({"configurable": shared}, given.config)
     return Secrets(config, {**config["configurable"], **(given.context or {})} or given.context)
-
-
-def _declared(context: Mapping[str, Any], served: Served) -> dict[str, Any]:
-    """What a context's class has no field for is left to `configurable`."""
-    schema: Any = served.graph.context_schema
-    if dataclasses.is_dataclass(schema):
-        names = {field.name for field in dataclasses.fields(schema) if field.init}
-    elif is_model(schema) and schema.model_config.get("extra") == "forbid":
-        names = {*fields_of(schema)}
-    else:
-        return dict(context)
-    names |= {str(path[0]) for paths in aliases_of(schema).values() for path in paths}
-    return {name: value for name, value in context.items() if name in names}

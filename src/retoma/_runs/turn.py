@@ -32,7 +32,7 @@ from retoma._runs.submitting import Closed, Job
 from retoma.budget import with_limits
 from retoma.errors import GraphDrained
 from retoma.graph._compiled import CompiledGraph
-from retoma.graph._factories import RUNNING, is_made_per_run, made_for
+from retoma.graph._factories import RUNNING, declared, is_made_per_run, made_for
 from retoma.graph._inside import as_program, claiming, masking, parking, with_hook
 from retoma.retry._describe import describe
 from retoma.runtime import RunControl
@@ -128,18 +128,19 @@ class Turn:
         if self._secrets.context is not None:
             arguments["context"] = self._secrets.context
 
-        def program(graph: CompiledGraph) -> Program[Any]:
+        def program(graph: CompiledGraph, **changes: Any) -> Program[Any]:
             budget = None if taken else with_limits(graph.budget, recorded, submission.limits)
             graph = claiming(masking(graph, self._secrets.context), claim)
             # An answer was held against its deadline when it was accepted, however long ago that is by now.
             graph = parking(graph, waiting.LONG_WAIT, accepted_at=0.0)
             graph = reduce(with_hook, stream.hooks if stream else (), graph)
-            given: Any = {**arguments, "budget": budget}
+            given: Any = {**arguments, "budget": budget, **changes}
             return as_program(graph, input, config, given, is_async=is_async, stream=stream)
 
         async def on_a_new_graph() -> None:
-            async with made_for(self._graph, RUNNING, config, arguments.get("context")) as graph:
-                await arun(program(graph))
+            context = arguments.get("context")
+            async with made_for(self._graph, RUNNING, config, context) as graph:
+                await arun(program(graph, context=declared(context, graph)))  # the rest was for the factory
 
         if is_made_per_run(self._graph):
             yield on_a_loop(on_a_new_graph)

@@ -6,6 +6,7 @@ takes the `config`, a `runtime` like the client library's `ServerRuntime`, or bo
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import (
@@ -14,21 +15,22 @@ from contextlib import (
     AsyncExitStack,
     asynccontextmanager,
 )
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 from retoma._common.annotations import signature
 from retoma._io.requests import Blocking
+from retoma.constants import START
 from retoma.graph import StateGraph
 from retoma.graph._compiled import CompiledGraph
+from retoma.graph._pydantic import aliases_of, fields_of, is_model
 
 RUNNING, EDITING, DESCRIBING = "threads.create_run", "threads.update", "assistants.read"
 _ANNOTATED = {"RunnableConfig": "config", "ServerRuntime": "runtime"}
 _FROM_HOST = ("checkpointer", "_target", "_needs_context")
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class FactoryRuntime:
     """Why a factory is called, and for whom."""
 
@@ -90,6 +92,31 @@ async def opened(made: Any) -> AsyncIterator[Any]:
         yield made
 
 
+def placeholder() -> CompiledGraph:
+    """For a factory that makes nothing of an empty config. It only holds the journal and the store."""
+    builder: StateGraph[Any] = StateGraph(dict, context_schema=dict)
+    return (
+        builder.add_node("made for each run", lambda state: None)
+        .add_edge(START, "made for each run")
+        .compile()
+    )
+
+
+def declared(context: Any, graph: CompiledGraph) -> Any:
+    """The part of a context that the graph's class for it has fields for."""
+    schema: Any = graph.context_schema
+    if dataclasses.is_dataclass(schema):
+        names = {field.name for field in dataclasses.fields(schema) if field.init}
+    elif is_model(schema) and schema.model_config.get("extra") == "forbid":
+        names = {*fields_of(schema)}
+    else:
+        return context
+    names |= {str(path[0]) for paths in aliases_of(schema).values() for path in paths}
+    return (
+        {name: context[name] for name in context if name in names} if isinstance(context, dict) else context
+    )
+
+
 def is_made_per_run(graph: CompiledGraph) -> bool:
     return graph._factory is not None
 
@@ -105,7 +132,7 @@ async def made_for(
     if purpose == RUNNING and "runtime" in factory.takes.values():
         context = {} if context is None and hosted._needs_context else context
         if context is not None and hosted._plan.make_context:
-            context = hosted._plan.make_context(context)
+            context = hosted._plan.make_context(declared(context, hosted))
     runtime = FactoryRuntime(
         purpose, config["configurable"].get("langgraph_auth_user"), hosted.store, context
     )

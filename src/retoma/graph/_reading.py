@@ -15,8 +15,13 @@ from retoma.graph._runnable import Runnable
 from retoma.types import StateSnapshot
 
 
-def schema_of(graph: Runnable) -> Schema:
-    return _PlannedSchema(graph._plan)
+def schema_of(graph: Runnable) -> Schema | None:
+    return _PlannedSchema(plan) if (plan := _plan_to_read_by(graph)) else None
+
+
+def _plan_to_read_by(graph: Runnable | None) -> Plan | None:
+    """A factory may have given a thread's runs other keys and nodes, so there the journal alone must tell."""
+    return graph._plan if graph and graph._factory is None else None
 
 
 def snapshot_of(
@@ -24,7 +29,7 @@ def snapshot_of(
 ) -> StateSnapshot:
     """As `get_state` gives it. With no graph, it has what the journal alone can tell."""
     view = View(made.fold, made.frame, made.is_head)
-    return snapshots.snapshot(graph._plan if graph else None, view, latest=latest, subgraphs=subgraphs)
+    return snapshots.snapshot(_plan_to_read_by(graph), view, latest=latest, subgraphs=subgraphs)
 
 
 class _PlannedSchema:

@@ -22,7 +22,7 @@ from retoma.errors import RetomaError
 from retoma.graph import StateGraph
 from retoma.graph._async_parts import has_async_only_part
 from retoma.graph._compiled import CompiledGraph
-from retoma.graph._factories import Factory, FactoryRuntime, is_made_per_run, is_managed, opened
+from retoma.graph._factories import Factory, FactoryRuntime, is_made_per_run, is_managed, opened, placeholder
 
 _loaded: dict[str, ModuleType] = {}
 """The files that were loaded as targets, by stem. Another target may take such a name over."""
@@ -39,7 +39,7 @@ def load(target: str, *, per_run: bool = False) -> CompiledGraph:
     """
     found, factory = find(target), None
     if callable(found) and not _is_graph(found):
-        found, factory = _call(found, target)
+        found, factory = _call(found, target, per_run)
     if isinstance(found, StateGraph):
         with _users_code(f"Compiling {target}"):
             found = found.compile()
@@ -175,7 +175,7 @@ def _offer(module: ModuleType) -> str:
     return f" Its graphs are {listed(names)}." if names else ""
 
 
-def _call(function: Any, target: str) -> tuple[Any, Factory | None]:
+def _call(function: Any, target: str, per_run: bool) -> tuple[Any, Factory | None]:
     """What it makes of an empty config, and its factory if a run should call it again."""
     try:
         factory = Factory.of(function)
@@ -189,13 +189,19 @@ def _call(function: Any, target: str) -> tuple[Any, Factory | None]:
         async with opened(made) as graph:
             return graph
 
-    with _users_code(f"Calling {target}" + (" with an empty config" if factory.takes else "")):
-        made = factory.call({"configurable": {}}, FactoryRuntime())
-        again = factory if factory.takes or is_managed(made) else None
-        if inspect.iscoroutine(made) or is_managed(made):
-            import asyncio
+    try:
+        with _users_code(f"Calling {target}" + (" with an empty config" if factory.takes else "")):
+            made = factory.call({"configurable": {}}, FactoryRuntime())
+            again = factory if factory.takes or is_managed(made) else None
+            if inspect.iscoroutine(made) or is_managed(made):
+                import asyncio
 
-            made = asyncio.run(take_out(made))
+                made = asyncio.run(take_out(made))
+    except TargetError as error:
+        if not (per_run and factory.takes):
+            raise
+        issue_warning(f"{error}. It will be called again for each run, with that run's config.")
+        return placeholder(), factory
     return made, again
 
 

@@ -20,6 +20,7 @@ from urllib.parse import quote
 
 import httpx
 
+from retoma._runs.graphs import assistant_id
 from retoma._runs.live import off_loop, within
 from retoma._runs.outcomes import EndedRun
 from retoma._runs.queue import Json, Notice, Queue, QueuedRun
@@ -115,7 +116,7 @@ def _for_the_operator(run: QueuedRun, ended: EndedRun | None) -> Json:
     data: Json = {
         "run_id": run.id,
         "thread_id": run.thread,
-        "assistant_id": run.graph,
+        "assistant_id": run.graph if run.assistant_id == assistant_id(run.graph) else run.assistant_id,
         "status": run.status,
         "error": run.error,
         "metadata": run.request.metadata,

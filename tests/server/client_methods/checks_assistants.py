@@ -33,6 +33,14 @@ def a_run_starts_from_its_assistants_settings(client, served):
         client.assistants.create("echo", context={"api_key": "hush"})
 
 
+@checks()
+def continuing_by_the_graphs_name_keeps_the_assistant(client, served):
+    assistant, thread = client.assistants.create("looks", context={"model": "big"})["assistant_id"], unique()
+    client.runs.wait(thread, assistant, input={}, interrupt_before=["look"], if_not_exists="create")
+    seen = client.runs.wait(thread, "looks")["seen"]
+    assert (seen["model"], seen["assistant_id"]) == ("big", assistant)
+
+
 @checks("assistants.update", "assistants.get_versions", "assistants.set_latest")
 def each_change_is_a_version(client, served):
     def model():

@@ -64,9 +64,8 @@ def a_batch_is_checked_whole(client, served):
 
 @checks("runs.cancel", "runs.cancel_many")
 def runs_are_cancelled_alone_or_together(client, served):
-    first, second, _, _ = [served.begin("gated", thread := unique())] + [
-        served.begin("gated", thread) for _ in range(3)
-    ]
+    thread = unique()
+    first, second, _, _ = (served.begin("gated", thread) for _ in range(4))
     served.wait_until_held(thread)
     client.runs.cancel_many(thread_id=thread, run_ids=[second])
     until(lambda: statuses(client, thread) == ["running", "interrupted", "pending", "pending"])

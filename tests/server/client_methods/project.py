@@ -73,7 +73,7 @@ nested = chain(outer=chain(inner=echo))
 
 
 def made(config):
-    word = config["configurable"].get("word", "none")
+    word = config["configurable"]["word"]
     if word == "bad":
         raise ValueError("no such word")
     return chain(**{word: says(word)})
