@@ -11,6 +11,7 @@ from urllib.parse import unquote
 from fastapi import Query
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_snake
+from pydantic.json_schema import SkipJsonSchema
 
 from retoma._common.reporting import install_hint
 from retoma._runs.request import Strategy, Ttl
@@ -180,6 +181,21 @@ class RunBody(AtCheckpoint):
     strict_resume: bool = Field(
         default=True, description="An answer that reaches no question is always refused."
     )
+
+    caller_answers: SkipJsonSchema[Json | None] = Field(default=None, exclude=True)
+    """If the caller is a graph that is being resumed, the answers that it was given, by id."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_a_calling_graph(cls, data: Any) -> Any:
+        """LangGraph's `RemoteGraph`, as a node, passes on the private keys of the graph around it."""
+        config = data.get("config") if isinstance(data, dict) else None
+        given = config.get("configurable") if isinstance(config, dict) else None
+        if not (config and isinstance(given, dict)):
+            return data
+        public = {name: value for name, value in given.items() if not name.startswith("__pregel_")}
+        answers = given.get("__pregel_resume_map", {}) if given.get("__pregel_resuming") else None
+        return {**data, "config": {**config, "configurable": public}, "caller_answers": answers}
 
     @model_validator(mode="after")
     def _check(self) -> RunBody:

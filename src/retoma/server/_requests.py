@@ -8,10 +8,11 @@ from retoma._runs.assistants import Assistant
 from retoma._runs.graphs import Served
 from retoma._runs.queue import as_input
 from retoma._runs.request import Secrets, Ttl, WorkRequest
+from retoma._threads.views import ThreadView
 from retoma.graph._factories import is_made_per_run
 from retoma.graph._inside import check_breakpoints
 from retoma.server import _settings
-from retoma.server._bodies import RunBody
+from retoma.server._bodies import Command, RunBody
 from retoma.server._errors import Refusal, not_supported
 
 
@@ -45,6 +46,15 @@ def as_request(thread_id: str | None, served: Served, assistant: Assistant, body
         withheld=withheld,
         secrets=Secrets(config, body.context) if withheld else None,
     )
+
+
+def as_resume(body: RunBody, thread: ThreadView | None) -> RunBody:
+    """A graph that is resumed sends its input again. On an unfinished thread, that must not start afresh."""
+    if thread is None or not thread.next() or body.command:
+        return body
+    given = body.caller_answers or {}
+    answers = {asked.id: given[asked.id] for asked in thread.interrupts() if asked.id in given}
+    return body.model_copy(update={"input": None, "command": Command(resume=answers) if answers else None})
 
 
 def _is_temporary(thread_id: str | None, served: Served, body: RunBody) -> bool:

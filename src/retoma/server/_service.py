@@ -28,7 +28,7 @@ from retoma.server import _shapes as shapes
 from retoma.server._bodies import RunBody
 from retoma.server._context import Context
 from retoma.server._errors import Refusal, not_supported
-from retoma.server._requests import as_request
+from retoma.server._requests import as_request, as_resume
 from retoma.server._users import OPERATOR, Access
 from retoma.server._webhook import Courier, Webhooks, notices
 
@@ -146,6 +146,8 @@ class Service:
         assistant = await off_loop(self.seen_with(access).assistant, body.assistant_id)
         if body.webhook is not None and not self._webhooks.allows(body.webhook):
             raise not_supported("This `webhook`", "The operator lists the addresses, with --allow-webhook.")
+        if thread_id and body.caller_answers is not None:
+            body = as_resume(body, await off_loop(self.context.threads.open, thread_id))
         return as_request(thread_id, self._served(assistant.graph), assistant, body)
 
     async def admit(self, request: WorkRequest) -> QueuedRun:

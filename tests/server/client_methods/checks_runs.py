@@ -35,6 +35,21 @@ def an_answer_may_come_with_an_empty_input(client, served):
 
 
 @checks()
+def a_calling_graph_that_resumes_does_not_start_afresh(client, served):
+    """These are the keys that LangGraph's own `RemoteGraph` sends as a node."""
+
+    def call(**answers):
+        config = {"configurable": {"__pregel_resuming": True, "__pregel_resume_map": answers}}
+        return client.runs.wait(thread, "asks", input=input, config=config, if_not_exists="create")
+
+    served.release(thread := unique())
+    input = {"name": thread, "log": ["input"]}
+    [question] = call()["__interrupt__"]
+    assert call(**{unique(): "for another node"})["__interrupt__"] == [question]
+    assert call(**{question["id"]: "yes"})["log"] == ["input", "yes", "wait"]
+
+
+@checks()
 def a_run_with_no_thread_leaves_none_unless_asked(client, served):
     def is_kept(graph, **options):
         made = []
