@@ -206,8 +206,8 @@ def test_concatenation_gives_the_bytes_of_encode(unit, size):
         assert extended == patched == wanted
 
 
-@pytest.mark.parametrize(("old", "tail"), [([1], "a"), ((1,), [1]), ([], ()), ({}, {}), (1, 1), (b"a", b"b")])
-def test_only_lists_and_strings_concatenate(old, tail):
+@pytest.mark.parametrize(("old", "tail"), [([1], "a"), ((1,), [1]), ([], ()), ({}, []), (1, 1), (b"a", b"b")])
+def test_only_lists_dicts_and_strings_concatenate(old, tail):
     with pytest.raises(ValueError, match="concatenated"):
         patch.extend(bytearray(encode(old)), encode(tail))
 

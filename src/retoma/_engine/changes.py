@@ -15,6 +15,7 @@ from retoma._common.empty import EMPTY
 from retoma._engine.mutations import Mutations
 from retoma._engine.plan import Key
 from retoma._engine.task import Task
+from retoma._engine.twins import Twin
 from retoma._journal import patch
 from retoma._journal import records as r
 from retoma._journal.codec import MAX_VALUE_BYTES, encode_for
@@ -29,7 +30,7 @@ class Changes:
         self._mutations = mutations
 
     def of(self, key: Key, value: Any, finished: Sequence[Task]) -> tuple[r.Change, int]:
-        """A key's change and, for a list that grew, where its newest items begin."""
+        """A key's change and, for a list or a dict that grew, where its newest items begin."""
         if value is EMPTY:
             return None, 0
         name = key.name
@@ -52,8 +53,25 @@ class Changes:
                 growth = self._appended(name, value, written, packed)
             if growth is not None and (newest := self._newest_items(name, value, finished[0])) is not None:
                 return growth, newest
+        twin = self._mutations.twins.get(name)
+        if twin and stored and (growth := self._added_entries(name, value, written, twin)) is not None:
+            return growth, len(twin)
         whole = encode_for(value, "The reducer", f"key {name!r}")
-        return r.TAKE if packed == [whole] else patch.smallest(stored, whole), 0
+        if packed == [whole]:
+            return r.TAKE, 0
+        had = patch.grown_from(stored, whole) if stored and type(value) is dict and not twin else 0
+        return patch.smallest(stored, whole), had
+
+    def _added_entries(self, name: str, value: Any, written: list[Any], twin: Twin) -> r.Change:
+        """For a dict. None unless its old entries are as they were, and all that was written is new."""
+        stored = self._frame.values[name]
+        if type(value) is not dict or len(stored) >= MAX_VALUE_BYTES or not twin.begins(value):
+            return None
+        added = twin.lacking(value)
+        # An entry that was written again may equal the old one and still differ, as an enum does from a str.
+        if not all(type(write) is dict and write.keys() <= added.keys() for write in written):
+            return None
+        return patch.extension(stored, encode_for(added, "The reducer", f"key {name!r}"))
 
     def _concatenation(self, name: str, value: Any, written: list[Any]) -> r.Change:
         """For `+`. None unless the old value and the writes are all lists, or all strings."""

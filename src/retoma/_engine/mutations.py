@@ -10,16 +10,19 @@ a difference between the two. What a difference means depends on when it is foun
 So each step compares the values, and the next one starts from exactly what is stored. The exception is a
 list that grows by appending, which must not cost a chat its whole history at each step. Of such a list a
 step compares the length and the newest items. The older ones wait until the run stops or a task restarts.
+A dict of texts that grows is compared in full, but with its `Twin`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from retoma._common.empty import EMPTY
 from retoma._engine.running import RunningGraph
 from retoma._engine.task import FINISHED, Task
+from retoma._engine.twins import NotText, Twin
 from retoma._journal import patch
 from retoma._journal import records as r
 from retoma._journal.codec import decode, encode
@@ -42,12 +45,19 @@ class Mutations:
         """The stored values that code could mutate. For a growing list, the places of its newest items."""
         self._partly_compared: set[str] = set()  # lists whose older items a finished step may have mutated
         self._reencoded: dict[str, bytes] = {}
+        self.twins: dict[str, Twin] = {}
 
     def watch(self, name: str, value: Any, newest: int = 0) -> None:
-        """Take `value` as equal to what is stored. If it is a list that grew, it did so from `newest` on."""
+        """Take `value` as equal to what is stored. If it has only grown, it did so from `newest` on."""
         if not newest:
             self._partly_compared.discard(name)
         self._reencoded.pop(name, None)
+        twin = self.twins.pop(name, None)
+        if newest and type(value) is dict:
+            with suppress(NotText, RecursionError):
+                twin = twin or Twin()
+                twin.catch_up(value)
+                self.twins[name] = twin
         key = self._plan.keys[name]
         if type(value) in IMMUTABLE or value is EMPTY:
             self.watched.pop(name, None)
@@ -87,17 +97,15 @@ class Mutations:
     # Keeping those of finished work
 
     def find(self, names: Iterable[str], *, whole: Collection[str] = ()) -> dict[str, r.Change]:
-        """The changes that would store these keys' mutations. Lists in `whole` are compared in full."""
+        """The changes that would store these keys' mutations. Those in `whole` are encoded in full."""
         changes: dict[str, r.Change] = {}
         for name in names:
             value, newest = self._values[name], self.watched[name]
-            if (
-                newest is not None
-                and name not in whole
-                and len(value) == newest.stop
-                and self.newest_are_stored(name, newest)
-            ):
-                continue
+            if name not in whole:
+                if newest is not None and len(value) == newest.stop and self.newest_are_stored(name, newest):
+                    continue
+                if name in self.twins and self.twins[name].equals(value):
+                    continue
             if data := self._difference(name, value):
                 changes[name] = patch.diff(self._frame.values[name], data) or data
                 self.warn(name)
@@ -110,7 +118,7 @@ class Mutations:
             self._amend(changes)
 
     def keep_all(self) -> None:
-        if changes := self.find(self.watched, whole=set(self._partly_compared)):
+        if changes := self.find(self.watched, whole={*self._partly_compared, *self.twins}):
             self._amend(changes)
 
     def _amend(self, changes: dict[str, r.Change]) -> None:

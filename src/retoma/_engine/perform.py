@@ -193,7 +193,7 @@ class Performer:
             recorder.done(task)
             if alone and (unwritten := recorder.mutations.watched.keys() - (task.preview or ())):
                 recorder.mutations.keep(unwritten)
-        return self._graph.run.commit()
+        return self._graph.run.commit(may_lag=True)  # its task is in flight until the router has chosen
 
     def route(self, task: Task, *, again: bool = False) -> Program[None]:
         """Add its routers' choices to a task's `goto`. `again` says that the state has its writes already."""

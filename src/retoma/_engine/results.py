@@ -23,20 +23,10 @@ _WRAPPERS = frozenset({Overwrite, dict})  # a dict may be an Overwrite written a
 
 def take_result(plan: Plan, task: Task, result: Any) -> None:
     """Set the task's writes, its targets and its commands for the parent graph."""
-    _take_returned(plan, task, result)
-    if task.sent:
-        # A replayed write may be to a key that a deploy has removed.
-        sent = [(write.key, write.value) for write in task.sent if write.key in plan.keys]
-        task.writes = [*sent, *(task.writes or ())]
-        task.preview = None
-
-
-def _take_returned(plan: Plan, task: Task, result: Any) -> None:
     if task.node.as_update:
         result = task.node.as_update(result)
         task.writes = list(result.items())
-        return
-    if type(result) is dict:
+    elif type(result) is dict:
         only_plain_keys = plan.plain.issuperset(result) and not (task.is_input or plan.root)
         if only_plain_keys and _WRAPPERS.isdisjoint(map(type, result.values())):
             # The usual result, which has nothing to check, unwrap or reduce.
@@ -52,6 +42,12 @@ def _take_returned(plan: Plan, task: Task, result: Any) -> None:
         _take_commands(plan, task, result)
     else:
         task.writes = checked_writes(plan, task, result)
+
+    if task.sent:
+        # A replayed write may be to a key that a deploy has removed.
+        sent = [(write.key, write.value) for write in task.sent if write.key in plan.keys]
+        task.writes = [*sent, *(task.writes or ())]
+        task.preview = None
 
 
 def _take_commands(plan: Plan, task: Task, result: Iterable[Any]) -> None:

@@ -81,7 +81,7 @@ class Lease:
 class Batch:
     """What one append writes, all or nothing."""
 
-    __slots__ = ("first", "prune", "rows", "snapshots", "status")
+    __slots__ = ("first", "may_lag", "prune", "rows", "snapshots", "status")
 
     def __init__(self, first: int, rows: list[bytes]) -> None:
         self.first = first  # the sequence number of its first row
@@ -89,6 +89,7 @@ class Batch:
         self.snapshots: Sequence[Snapshot] = ()
         self.status: str | None = None  # the thread's new status
         self.prune = False  # remove everything that came before
+        self.may_lag = False  # it has to outlive a kill at once, but a power cut only a moment later
 
 
 class Backend(ABC):
@@ -116,6 +117,10 @@ class Backend(ABC):
     @abstractmethod
     def release(self, lease: Lease, *, delete: bool = False) -> Request | None:
         """Let go of the thread, if this lease still has it. A thread with no records is not kept."""
+
+    def catch_up(self, lease: Lease) -> Request | None:
+        """Bring to the disk what was allowed to lag. None if nothing ever does."""
+        return None
 
     def now(self) -> float:
         """The time by the clock that all the users of this journal share. This may block."""

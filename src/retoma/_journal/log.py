@@ -67,6 +67,7 @@ class Log:
         """When tasks began, by frame and number, until a record says so. It never costs a commit."""
         self.lock = RLock()
         self._sent: Request | None = None
+        self._lags = False
         self._closed = False
         self._released = False
 
@@ -169,14 +170,21 @@ class Log:
         self._weight = 0
         self._due = max(_MIN_SNAPSHOT_WEIGHT, len(state))
 
-    def flush(self) -> Request | None:
-        """Send what was appended. Once the result has been waited on, all of it is durable."""
+    def flush(self, may_lag: bool = False) -> Request | None:
+        """Send what was appended. Once the result has been waited on, all of it is durable.
+
+        If it `may_lag`, that is against a kill. Against a power cut it is so a moment later.
+        """
         with self.lock:
             if (batch := self._batch).rows:
                 if self.starts and not (self._closed or self.lease.error):
                     self._record_starts()
                 self._batch = Batch(batch.first + len(batch.rows), [])
+                self._lags = batch.may_lag = may_lag
                 self._sent = self.backend.append(self.lease, batch)
+            elif self._lags and not may_lag:  # another task has sent the caller's rows along with its own
+                self._sent = self.backend.catch_up(self.lease) or self._sent
+                self._lags = False
             return self._sent
 
     def close(self, *, keep: bool, delete: bool = False) -> Program[None]:

@@ -56,6 +56,13 @@ def length(data: bytes | bytearray) -> int | None:
     return count if kind == _MAP or (kind == _ARRAY and not data.startswith(_MARKER, size)) else None
 
 
+def grown_from(old: bytes | bytearray, new: bytes) -> int:
+    """How many entries the dict `old` has, if the dict `new` begins with them all. Otherwise 0."""
+    kind, size, count = _header(old)
+    with memoryview(old) as view:
+        return count if kind == _MAP and new.startswith(view[size:], _header(new)[1]) else 0
+
+
 def elements_of(data: bytes) -> bytes:
     """An encoded list without its header."""
     return data[_header(data)[1] :]
@@ -84,18 +91,22 @@ def _joined_header(old: bytes | bytearray, tail: bytes) -> tuple[bytes, int, int
         if count < 16:
             return (0x90 | count).to_bytes(), old_size, tail_size
         wide = 0xDC
+    elif kind == tail_kind == _MAP:
+        if count < 16:
+            return (0x80 | count).to_bytes(), old_size, tail_size
+        wide = 0xDE
     elif kind == tail_kind == _STR:
         if count < 256:
             return (0xA0 | count).to_bytes() if count < 32 else bytes((0xD9, count)), old_size, tail_size
         wide = 0xDA
     else:
-        raise ValueError("Only two encoded plain lists, or two encoded strings, can be concatenated.")
+        raise ValueError("Only two encoded plain lists, dicts or strings can be concatenated.")
     header = (wide << 16 | count).to_bytes(3) if count < 65536 else (wide + 1 << 32 | count).to_bytes(5)
     return header, old_size, tail_size
 
 
 def extension(old: bytes | bytearray, tail: bytes) -> Splices:
-    """The splices that concatenate two encoded plain lists, or two encoded strings."""
+    """The splices that concatenate two encoded plain lists, dicts with no key in common, or strings."""
     header, old_size, tail_size = _joined_header(old, tail)
     return [(len(old), len(old), tail[tail_size:]), (0, old_size, header)] if len(tail) > tail_size else []
 

@@ -94,12 +94,12 @@ class Run:
                 progress.take(record)
                 self._spent.take(record)
 
-    def commit(self, *, urgent: bool = False) -> Request | None:
+    def commit(self, *, urgent: bool = False, may_lag: bool = False) -> Request | None:
         """Send the records so far, as the durability says. The result is to be waited on, if any."""
         self.accepted = True
         if self.log is None or self.durability == "exit":
             return None
-        sent = self.log.flush()
+        sent = self.log.flush(may_lag)
         if urgent or self.durability == "sync":
             return sent
         self.log.backend.hurry()

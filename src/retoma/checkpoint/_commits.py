@@ -28,7 +28,7 @@ _WOKEN_AT_ONCE = 64
 class Write(Request):
     """One write. Waiting on it sees it through to the disk, or raises why it did not get there."""
 
-    __slots__ = ("_commits", "_waiters", "after", "apply", "done", "error", "lease")
+    __slots__ = ("_commits", "_waiters", "after", "apply", "done", "error", "lease", "may_lag")
 
     def __init__(
         self, commits: Commits, lease: Lease, apply: Callable[[], None], after: Callable[[], None] | None
@@ -37,6 +37,7 @@ class Write(Request):
         self.lease = lease
         self.apply = apply  # called inside the transaction
         self.after = after  # called when the transaction has ended, however that was
+        self.may_lag = False  # see `Batch`
         self.done = False
         self.error: Exception | None = None
         self._waiters: list[asyncio.Future[None]] = []

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import BaseMessage, message_chunk_to_message
+from langchain_core.messages import BaseMessage, BaseMessageChunk, message_chunk_to_message
 from pydantic import BaseModel
 
 from retoma._journal.codec import fingerprint
@@ -80,14 +81,20 @@ def _is_secret(name: object, value: object) -> bool:
 
 
 def as_sent(message: BaseMessage) -> dict[str, Any]:
-    message = message_chunk_to_message(message)
-    held = {**message.__dict__, **(message.model_extra or {})}  # `getattr` is slow for what is not there
-    fields = {name: value for name in _SENT_FIELDS if (value := held.get(name))}
-    content = message.content
-    return {
-        **fields,
-        "content": content if isinstance(content, str) else list(map(_without_drawn_id, content)),
-    }
+    if _is_chunk(type(message)):
+        message = message_chunk_to_message(message)
+    held = message.__dict__  # `getattr` is slow for what is not there
+    if extra := message.__pydantic_extra__:
+        held = {**held, **extra}
+    fields = {name: held[name] for name in _SENT_FIELDS if held.get(name)}
+    content = held["content"]
+    fields["content"] = content if isinstance(content, str) else list(map(_without_drawn_id, content))
+    return fields
+
+
+@lru_cache
+def _is_chunk(kind: type) -> bool:
+    return issubclass(kind, BaseMessageChunk)
 
 
 def _without_drawn_id(block: Any) -> Any:

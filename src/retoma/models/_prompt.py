@@ -6,7 +6,7 @@ This runs on the whole history at every turn of a chat, so the usual message cos
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from hashlib import sha256
 from typing import Any
@@ -42,7 +42,8 @@ class Prompt:
         self._settings = settings_of(model, keywords)
         settings = dict(sorted(self._settings.items()))
         head = {"model": target.name, "provider": target.provider, "settings": settings}
-        self._rows = [_packed(head), *map(_row, messages)]
+        pack = _new_packer()
+        self._rows = [pack(head), *(_row(message, pack) for message in messages)]
         self._data = prompts.joined(self._rows)
 
     def identity(self, scope: Scope) -> Identity:
@@ -80,7 +81,7 @@ class Prompt:
         return self._data if rows == self._rows else prompts.joined(rows)
 
 
-def _row(message: BaseMessage) -> Row:
+def _row(message: BaseMessage, pack: Callable[[Any], bytes]) -> Row:
     fields = message.__dict__
     if (
         type(message) in _USUAL_CLASSES
@@ -89,15 +90,15 @@ def _row(message: BaseMessage) -> Row:
     ):
         return fields["type"], fields["content"]
     sent = as_sent(message)
-    if sent.keys() == {"type", "content"} and isinstance(sent["content"], str):  # as a chunk may be
+    if len(sent) == 2 and "type" in sent and isinstance(sent["content"], str):  # as a chunk may be
         return sent["type"], sent["content"]
     if "tool_calls" in sent:  # a streamed call has its fields in another order
         sent["tool_calls"] = [dict(sorted(call.items())) for call in sent["tool_calls"]]
-    return _packed(sent)
+    return pack(sent)
 
 
-def _packed(value: Any) -> bytes:
-    return msgpack.packb(value, default=_stand_in, unicode_errors="surrogatepass")  # type: ignore[no-any-return]
+def _new_packer() -> Callable[[Any], bytes]:
+    return msgpack.Packer(default=_stand_in, unicode_errors="surrogatepass").pack  # type: ignore[no-any-return]
 
 
 def _stand_in(value: Any) -> str:
@@ -122,7 +123,7 @@ def _unless_now(time: re.Match[str]) -> str:
 def _masked_row(row: Row, known: Sequence[str]) -> Row:
     masked: Row
     if isinstance(row, bytes):
-        masked = _packed(_masked(unpack(row), known))
+        masked = _new_packer()(_masked(unpack(row), known))
     else:
         masked = row[0], redact(row[1], known)
     if masked == row:

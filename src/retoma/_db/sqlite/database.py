@@ -27,6 +27,7 @@ from retoma._db.sealing import Keys
 from retoma._db.sqlite import descriptors, locks
 from retoma._db.sqlite.checking import CheckingGuard
 from retoma._db.sqlite.guard import Guard, never_close
+from retoma._db.sqlite.lag import Lag, touch
 from retoma._db.sqlite.lasting import LastingGuard
 from retoma._db.sqlite.opening import (
     BUSY_SECONDS,
@@ -60,6 +61,7 @@ class SqliteDatabase(Database):
         self.schema = schema
         self.keys = Keys()
         self._lock = RLock()  # the collector may close an abandoned stream at any point
+        self._lag = Lag(self._lock)
         self._uses = 0  # by the thread that has the lock
         self._guard: Guard | None = None  # with the connection, while there is one
         self._identity: descriptors.Identity | None = None
@@ -117,12 +119,12 @@ class SqliteDatabase(Database):
             finally:
                 self._uses -= 1
 
-    def transact(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        """As `write`, but on the connection itself, and with no look at the format."""
+    def transact(self, work: Callable[[sqlite3.Connection], T], may_lag: bool = False) -> T:
+        """As `write`, but on the connection itself, and with no look at the format. See also `lag`."""
         with self._lock:
             try:
                 self._uses += 1
-                return self._write(self._guard or self._connect(), work)
+                return self._write(self._guard or self._connect(), work, may_lag and self.path != MEMORY)
             except FAILURES as error:
                 raise failure("write to", self.path, error) from error
             finally:
@@ -152,7 +154,7 @@ class SqliteDatabase(Database):
             try:
                 self.read(lambda conn: _set_wal_limits(conn, pages=1, size=0))
                 self.transact(_free_pages)
-                self.transact(_touch)
+                self.transact(touch)
             finally:
                 self.read(lambda conn: _set_wal_limits(conn, pages=1000, size=-1))  # SQLite's defaults
 
@@ -174,15 +176,24 @@ class SqliteDatabase(Database):
         finally:
             guard.end_read()
 
-    def _write(self, guard: Guard, work: Callable[[sqlite3.Connection], T]) -> T:
+    def _write(self, guard: Guard, work: Callable[[sqlite3.Connection], T], may_lag: bool = False) -> T:
         with self._turn:
             pid = process.pid
             try:
+                if guard.lags is not may_lag:
+                    guard.let_lag(may_lag)
                 guard.begin_write()
+                changes = guard.conn.total_changes
                 result = work(guard.conn)
                 if process.pid != pid:  # as from a signal handler
                     raise OSError("this process was forked in the middle of its parent's transaction")
+                if may_lag:
+                    self._lag.begin(self._commit_nothing)
+                elif self._lag.first and guard.conn.total_changes == changes:
+                    touch(guard.conn)  # SQLite syncs only if it has something to write
                 guard.commit()
+                if not may_lag:
+                    self._lag.first = None
                 return result
             finally:
                 if process.pid == pid:
@@ -191,6 +202,9 @@ class SqliteDatabase(Database):
                             guard.roll_back()
                     finally:
                         guard.end_write()
+
+    def _commit_nothing(self) -> None:
+        self.transact(lambda conn: None)
 
     def _connect(self) -> Guard:
         if self._closed:
@@ -243,6 +257,7 @@ class SqliteDatabase(Database):
 
     def _after_fork_in_child(self) -> None:
         self._lock = RLock()
+        self._lag = Lag(self._lock)
         if self._guard and self.path != MEMORY:  # the fork could not wait for its transaction
             self._closer.detach()
             never_close(self._guard.conn)
@@ -284,13 +299,7 @@ def _free_pages(conn: sqlite3.Connection) -> None:
     if conn.execute("PRAGMA auto_vacuum").fetchall()[0][0]:
         for _ in range(conn.execute("PRAGMA freelist_count").fetchall()[0][0]):
             conn.execute("PRAGMA incremental_vacuum(1)").fetchall()
-    _touch(conn)
-
-
-def _touch(conn: sqlite3.Connection) -> None:
-    """Write a page and change nothing."""
-    [(version,)] = conn.execute("PRAGMA user_version").fetchall()
-    conn.execute(f"PRAGMA user_version = {version:d}")
+    touch(conn)
 
 
 _ALL: weakref.WeakSet[SqliteDatabase] = weakref.WeakSet()

@@ -42,10 +42,17 @@ class Guard:
     def __init__(self, conn: sqlite3.Connection) -> None:
         """`conn` has not yet read its file."""
         self.conn = conn
+        self.lags: bool | None = False  # None if Ctrl-C has left it unknown
 
     def open(self, reconnect: Callable[[], sqlite3.Connection]) -> None:
         """Get the connection ready, or another like it. Whatever happens here, `close` must follow."""
         configure(self.conn)
+
+    def let_lag(self, lags: bool) -> None:
+        """In a WAL, NORMAL leaves out the commit's sync, and keeps those that guard against damage."""
+        self.lags = None
+        self.conn.execute("PRAGMA synchronous = NORMAL" if lags else "PRAGMA synchronous = FULL")
+        self.lags = lags
 
     def begin_read(self) -> None:
         pass

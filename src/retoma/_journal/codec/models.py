@@ -127,7 +127,7 @@ class _MessageClass(NamedTuple):
     defaults: dict[str, Any]
     """Every field, in order. One that has no constant default, such as a random `id`, has `NO_DEFAULT`."""
     needed: frozenset[str]
-    containers: dict[str, type]
+    containers: list[tuple[str, type]]
     allows_extra: bool
 
 
@@ -137,7 +137,7 @@ def _message_class(name: str) -> _MessageClass:
     cls = getattr(import_module(module), name)
     defaults = {key: _constant_default(field) for key, field in cls.model_fields.items()}
     needed = frozenset(key for key, default in defaults.items() if default is NO_DEFAULT)
-    containers = {key: type(default) for key, default in defaults.items() if type(default) in (list, dict)}
+    containers = [(key, type(default)) for key, default in defaults.items() if type(default) in (list, dict)]
     return _MessageClass(cls, defaults, needed, containers, cls.model_config.get("extra") == "allow")
 
 
@@ -177,13 +177,14 @@ def message_splitter(cls: type) -> Splitter:
 
 def build_message(name: str, given: dict[str, Any], others: Mapping[str, Any] = NO_DETAILS) -> Any:
     cls, defaults, needed, containers, allows_extra = _message_class(name)
-    stored = {**given, **others}
-    if not needed <= stored.keys() <= defaults.keys():  # written under another version of langchain-core
+    stored = {**given, **others} if others else given
+    attributes = defaults | stored
+    if len(attributes) > len(defaults) or not stored.keys() >= needed:  # from another langchain-core
+        stored = stored.copy()
         extra = {key: stored.pop(key) for key in list(stored) if allows_extra and key not in defaults}
         details = {"set": given, "extra": extra if allows_extra else None}
         return build_model(namers.of(cls)(), stored, details)
-    attributes = defaults.copy()
-    for key, container in containers.items():
-        attributes[key] = container()
-    attributes.update(stored)
+    for key, container in containers:
+        if key not in stored:
+            attributes[key] = container()
     return _assemble(cls, attributes, set(given), {} if allows_extra else None, None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,7 @@ from retoma.errors import SerializationError
 
 MAX_VALUE_BYTES = 256 * 1024 * 1024
 _KEPT_BUFFER_BYTES = 4 * 1024 * 1024  # a packer never shrinks its buffer, so one that outgrew this is dropped
+_LARGE_BYTES = 64 * 1024
 
 _MISPACKED = frozenset({bytearray, memoryview, ExtType})
 _SCALARS = frozenset({type(None), bool, int, float})
@@ -111,7 +113,11 @@ def _too_large(what: str) -> SerializationError:
 
 def decode(data: bytes | bytearray) -> Any:
     """The value that `encode` was given. Raises `SerializationError` if it cannot be rebuilt exactly."""
+    # A long chat is many new objects and no garbage. Collecting meanwhile would double the time.
+    pauses_collector = len(data) > _LARGE_BYTES and gc.isenabled()
     try:
+        if pauses_collector:
+            gc.disable()
         if 0xC7 in data and b"\xc7\x00" in data:
             return unpackb(
                 data, ext_hook=_tag, list_hook=_rebuild, strict_map_key=False, unicode_errors="surrogatepass"
@@ -121,6 +127,9 @@ def decode(data: bytes | bytearray) -> Any:
         raise
     except (ValueError, TypeError) as error:
         raise unreadable(error) from error
+    finally:
+        if pauses_collector:
+            gc.enable()
 
 
 def unreadable(error: Exception) -> SerializationError:

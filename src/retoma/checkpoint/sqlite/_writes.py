@@ -6,6 +6,7 @@ import os
 import sqlite3
 from collections.abc import Sequence
 from functools import partial
+from operator import attrgetter
 from time import time_ns
 from typing import Any
 
@@ -17,6 +18,8 @@ from retoma.checkpoint import _sql as sql
 from retoma.checkpoint._commits import Write
 from retoma.checkpoint._sql import LAST, SEQ_BITS, THREAD, SqlBackend
 from retoma.errors import StorageError, ThreadBusyError
+
+_may_lag = attrgetter("may_lag")
 
 
 class SqliteWrites(SqlBackend):
@@ -32,7 +35,12 @@ class SqliteWrites(SqlBackend):
         return self._commits.submit(lease, partial(self._acquire, lease))
 
     def append(self, lease: Lease, batch: Batch) -> Write:
-        return self._commits.submit(lease, partial(self._append, lease, batch))
+        write = self._commits.submit(lease, partial(self._append, lease, batch))
+        write.may_lag = batch.may_lag
+        return write
+
+    def catch_up(self, lease: Lease) -> Write:
+        return self._commits.submit(lease, lambda: None)
 
     def release(self, lease: Lease, *, delete: bool = False) -> Write:
         def unlock() -> None:
@@ -42,7 +50,7 @@ class SqliteWrites(SqlBackend):
         return self._commits.submit(lease, partial(self._release, lease, delete), unlock)
 
     def _transact(self, writes: Sequence[Write]) -> None:
-        self._writer.transact(partial(self._write_all, writes))
+        self._writer.transact(partial(self._write_all, writes), all(map(_may_lag, writes)))
 
     def _write_all(self, writes: Sequence[Write], conn: sqlite3.Connection) -> None:
         self._conn = conn

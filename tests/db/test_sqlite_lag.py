@@ -1,0 +1,90 @@
+"""Some commits reach the disk a moment late. Nobody acts on those, or is told of them, before they have."""
+
+import threading
+from types import SimpleNamespace
+
+import pytest
+from support.driving import config
+from support.placing import GO, beside, chain
+
+from retoma import END, effect, open_checkpointer
+from retoma._db.sqlite import lag
+
+
+@pytest.fixture
+def disk(tmp_path):
+    """Follows the writer's own statements, and counts the rows that a power cut would lose."""
+    disk = SimpleNamespace(at_risk=0, written=False, syncs=0, lags=False, synced=threading.Event())
+
+    def follow(sql):
+        if sql.startswith("PRAGMA synchronous"):
+            disk.lags = sql.endswith("NORMAL")
+        elif sql.startswith(("INSERT", "UPDATE", "PRAGMA user_version =")):
+            disk.written = True
+        elif sql == "COMMIT" and disk.written:
+            disk.written = False
+            disk.at_risk = disk.at_risk + 1 if disk.lags else 0
+            if not disk.lags:
+                disk.syncs += 1
+                disk.synced.set()
+
+    with open_checkpointer(tmp_path / "runs.db") as disk.saver:
+        disk.saver._backend._writer.read(lambda conn: conn.set_trace_callback(follow))
+        yield disk
+
+
+def test_a_routed_step_syncs_once_and_before_anything_follows(disk, drive, monkeypatch):
+    monkeypatch.setattr(lag, "LAG_SECONDS", 60)
+    seen = []
+
+    def work(state):
+        seen.append(disk.at_risk)
+        return {"out": len(seen)}
+
+    app = chain(work).add_conditional_edges("work", lambda state: "work" if state["out"] < 20 else END)
+    drive.invoke(app.compile(disk.saver), GO, config())
+    assert (seen, disk.at_risk) == ([0] * 20, 0)
+    assert 20 <= disk.syncs < 25
+
+
+def test_an_effect_in_a_router_and_a_chunk_wait_for_the_disk(disk, monkeypatch):
+    monkeypatch.setattr(lag, "LAG_SECONDS", 60)
+    seen = []
+
+    def route(state):
+        seen.append(disk.at_risk)
+        effect(lambda: seen.append(disk.at_risk))()
+        return END
+
+    app = chain(lambda state: {"out": 1}).add_conditional_edges("<lambda>", route).compile(disk.saver)
+    seen += [disk.at_risk for _ in app.stream(GO, config())]
+    assert seen == [1, 0, 0]
+
+
+def test_a_slow_router_does_not_keep_its_nodes_result_off_the_disk(disk):
+    def work(state):
+        disk.synced.clear()
+
+    def route(state):
+        assert disk.synced.wait(30)
+        return END
+
+    beside(work).add_conditional_edges("work", route).compile(disk.saver).invoke(GO, config())
+    assert disk.at_risk == 0
+
+
+def test_rows_that_went_with_a_lagging_commit_are_synced_for_whoever_needs_that(disk, monkeypatch):
+    from retoma._io.drivers import run
+    from retoma._journal.log import holding
+    from retoma._journal.records import Warned
+
+    monkeypatch.setattr(lag, "LAG_SECONDS", 60)
+
+    def work(log):
+        log.append(Warned("mine", None))
+        yield log.flush(may_lag=True)
+        before = disk.at_risk
+        yield log.flush()
+        return before, disk.at_risk
+
+    assert run(holding(disk.saver._backend, "t", work)) == (1, 0)
