@@ -1,9 +1,15 @@
 """Records and snapshots name their fields, so a reader can tell what it may pass over."""
 
+import operator
+import os
+import tracemalloc
+from typing import Annotated, TypedDict
+
 import pytest
 from support.driving import config
 from support.placing import GO, beside, chain
 
+import retoma
 from retoma._journal import records as r
 from retoma._journal.reader import Reader
 from retoma._journal.rows import from_row, pack, seal, to_row, unpack, unseal
@@ -109,3 +115,28 @@ def test_every_task_has_its_start_recorded_at_no_extra_commit(drive, monkeypatch
 
     assert commits_and_starts(chain(sibling, ask).compile(InMemorySaver())) == 2
     assert commits_and_starts(beside(sibling, ask).compile(InMemorySaver())) == 2
+
+
+def test_a_large_state_is_stored_once_and_held_a_few_times(tmp_path):
+    class Pages(TypedDict):
+        pages: Annotated[list, operator.add]
+
+    size, thread = 10_000_000, {"configurable": {"thread_id": "t"}}
+    builder = retoma.StateGraph(Pages).add_node("read", lambda _: {"pages": [os.urandom(size // 4).hex()]})
+    builder.add_conditional_edges("read", lambda state: "read" if len(state["pages"]) < 2 else retoma.END)
+    with retoma.open_checkpointer(tmp_path / "runs.db") as saver:
+        app = builder.add_edge(retoma.START, "read").compile(saver)
+        tracemalloc.start()
+        try:
+            pages = app.invoke({}, thread)["pages"]
+            _, peak = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+        assert [state.values["pages"] for state in app.get_state_history(thread)] == [
+            pages,
+            pages[:1],
+            [],
+            [],
+        ]
+    assert peak < 6 * size  # with the room that growing buffers reserve and never touch
+    assert (tmp_path / "runs.db").stat().st_size < 1.2 * size

@@ -351,6 +351,10 @@ class Fold:
         twin.warnings = dict(self.warnings)
         return twin
 
+    def size(self) -> int:
+        """The bytes of its values, which is the least that a snapshot takes."""
+        return sum(len(value) for frame in self.frames.values() for value in frame.values.values())
+
     def dump(self) -> bytes:
         saved = _Saved(
             seq=self.seq,

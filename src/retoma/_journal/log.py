@@ -23,7 +23,7 @@ from retoma._journal.backend import Backend, Batch, Lease, Snapshot
 from retoma._journal.fold import Fold
 from retoma._journal.reader import ROW_WEIGHT, Entry, Reader
 from retoma._journal.records import Begin, Done, End, Record, Restored, Started, Step
-from retoma._journal.rows import pack, seal, to_row
+from retoma._journal.rows import LARGE_BYTES, pack, seal, to_row
 from retoma.errors import RetomaError, ThreadBusyError
 
 T = TypeVar("T")
@@ -100,6 +100,7 @@ class Log:
         self._batch = Batch(self.first_seq, [])
         self._weight = reader.weight  # of the rows since the latest snapshot
         self._unkept = reader.unkept_weight  # of those before it, since the latest that lasts
+        self._snapshot_size = reader.snapshot_size
         self._due = max(_MIN_SNAPSHOT_WEIGHT, reader.snapshot_size)  # the weight that calls for the next
 
     def append(self, record: Record, at: int | None = None) -> None:
@@ -159,16 +160,22 @@ class Log:
         self._batch.prune = True
 
     def _take_snapshot(self) -> None:
+        size = self.fold.size()
+        if size > LARGE_BYTES and self._snapshot_size + self._weight < size * 1.25:
+            self._due = size * 5 // 4 - self._snapshot_size  # until then, the rows are as quick to read
+            return
         state = self.fold.dump()
+        self._snapshot_size = len(state)
         self._unkept += self._weight
         lasting = self._unkept > 4 * len(state)  # cheap enough to keep, for reading old history
         if lasting:
             self._unkept = 0
         seq, batch = self.fold.seq, self._batch
         kept = [snapshot for snapshot in batch.snapshots if snapshot.lasting]
-        batch.snapshots = [*kept, Snapshot(seq, seal(seq, pack((self._unkept, state))), lasting)]
+        state = pack((self._unkept, state))
+        batch.snapshots = [*kept, Snapshot(seq, seal(seq, state), lasting)]
         self._weight = 0
-        self._due = max(_MIN_SNAPSHOT_WEIGHT, len(state))
+        self._due = max(_MIN_SNAPSHOT_WEIGHT, self._snapshot_size)
 
     def flush(self, may_lag: bool = False) -> Request | None:
         """Send what was appended. Once the result has been waited on, all of it is durable.

@@ -17,7 +17,7 @@ from retoma._journal.fields import NewerData
 from retoma._journal.fold import Fold
 from retoma._journal.frame import Frame
 from retoma._journal.records import Opened, Record, Restored
-from retoma._journal.rows import DamagedRow, from_row, unpack, unseal
+from retoma._journal.rows import LARGE_BYTES, DamagedRow, from_row, unpack, unseal
 from retoma.errors import CorruptJournalError, ResumeError
 
 _ROWS_PER_READ = 2000
@@ -83,8 +83,11 @@ class Reader:
         """The checked records that follow `fold`, which the caller advances."""
         last = fold.seq
         while True:
-            rows = self.backend.rows(self.thread, last, until, _ROWS_PER_READ)
-            for seq, row in rows:
+            rows = list(self.backend.rows(self.thread, last, until, _ROWS_PER_READ))
+            count = len(rows)
+            rows.reverse()
+            while rows:  # each is let go of once it has been read
+                seq, row = rows.pop()
                 try:
                     at, record = from_row(seq, row)
                 except DamagedRow:
@@ -92,7 +95,7 @@ class Reader:
                 if seq != last + 1 and not (isinstance(record, Restored) and record.origin is None):
                     raise self._damage(fold, f"record {last + 1} is missing")
                 yield Entry(last := seq, at, record, len(row))
-            if len(rows) < _ROWS_PER_READ:
+            if count < _ROWS_PER_READ:
                 break
         if until is None and last < self.thread.seq:
             raise self._damage(fold, f"the records after {last} are missing")
@@ -212,11 +215,12 @@ class _Stretch:
                 opened = fold.frames.get(entry.seq)
                 frame = opened if opened and fold.namespace(opened) == namespace else None
         self._head = View(fold, frame, True) if until is None and frame and frame.checkpoint else None
-        self._weight = max(1, len(fold.dump()))
+        self._weight = size if (size := fold.size()) > LARGE_BYTES else len(fold.dump())
 
     def views(self, wanted: int | None) -> Iterator[View]:
         if self._head:
             yield self._head
+            self._head = None  # it holds a whole state
         most = max(1, _BYTES_PER_PAGE // self._weight)
         page = min(wanted or most, most)
         while self._stops:
@@ -225,13 +229,15 @@ class _Stretch:
             page = min(page * 4, most)
 
     def _capture(self, stops: dict[int, int]) -> Iterator[View]:
-        fold = self._start.copy()
-        for index, entry in enumerate(self._entries[: max(stops) + 1]):
+        fold, last = self._start.copy(), max(stops)
+        del self._entries[last + 1 :]  # the pages go back in time
+        for index, entry in enumerate(self._entries):
             if index in stops:
-                twin = fold.copy()
+                twin = fold if index == last else fold.copy()
                 twin.foresee(entry.record)
                 yield View(twin, twin.frames[stops[index]], False)
-            fold.apply(*entry[:3])
+            if index < last:
+                fold.apply(*entry[:3])
 
 
 def _undone_by(entry: Entry) -> list[range]:

@@ -22,6 +22,9 @@ import msgpack
 from retoma._journal import records as r
 from retoma._journal.fields import NewerData, defaults_of, from_fields, to_fields
 
+LARGE_BYTES = 4 << 20
+"""From this size on, it pays to avoid a copy."""
+
 _CLASSES = {cls.__name__: cls for cls in get_args(r.Record)}
 _DEFAULTS = {cls: tuple(defaults_of(cls).values()) for cls in _CLASSES.values()}
 _FORMAT_1 = (
@@ -39,6 +42,9 @@ class DamagedRow(Exception):
 
 class _Packer(threading.local):
     def __init__(self) -> None:
+        self.renew()
+
+    def renew(self) -> None:
         self.pack = msgpack.Packer(unicode_errors="surrogatepass").pack
 
 
@@ -46,7 +52,10 @@ _packer = _Packer()
 
 
 def pack(data: Any) -> bytes:
-    return _packer.pack(data)  # type: ignore[no-any-return]
+    packed: bytes = _packer.pack(data)
+    if len(packed) > LARGE_BYTES:  # a packer never shrinks its buffer
+        _packer.renew()
+    return packed
 
 
 def unpack(data: bytes | memoryview) -> Any:
@@ -72,6 +81,8 @@ def to_row(seq: int, at: int, record: r.Record) -> bytes:
         body = _packer.pack((record.kind, at, record.fields))
     else:
         body = _packer.pack((type(record).__name__, at, record_to_fields(record)))
+    if len(body) > LARGE_BYTES:
+        _packer.renew()
     return crc32(body, seq).to_bytes(4) + body
 
 

@@ -58,7 +58,10 @@ def encode(value: Any, expected: bytes | bytearray | None = None) -> bytes:
         raise _too_large(f"a value of {len(value):,} bytes or more")
     try:
         # The packer can go one level deeper than the unpacker. The list around the value uses that level up.
-        data = pack([value])[1:]
+        data = pack([value])
+        if len(data) > _KEPT_BUFFER_BYTES:
+            del pack, encoder  # before the next copy is made
+        data = data[1:]
     except MemoryError:
         raise _too_large("a value that is too large to encode") from None
     except Exception:  # whatever went wrong, the walker meets it again and can say where
@@ -70,7 +73,7 @@ def encode(value: Any, expected: bytes | bytearray | None = None) -> bytes:
     )
     if not data or (suspect and data != expected and _is_mispacked(value, tagged)):
         return _within_limit(Walker().run(value))
-    if len(data) > _KEPT_BUFFER_BYTES:
+    if len(data) >= _KEPT_BUFFER_BYTES:
         return _within_limit(data)
     if tagged:
         tagged.clear()

@@ -14,6 +14,7 @@ from retoma._db.sqlite import SqliteDatabase
 from retoma._db.sqlite.owners import Owners
 from retoma._io import process
 from retoma._journal.backend import Batch, Lease, Thread, busy, fenced
+from retoma._journal.rows import LARGE_BYTES
 from retoma.checkpoint import _sql as sql
 from retoma.checkpoint._commits import Write
 from retoma.checkpoint._sql import LAST, SEQ_BITS, THREAD, SqlBackend
@@ -110,12 +111,23 @@ class SqliteWrites(SqlBackend):
             self._execute(sql.DROP_PASSING_SNAPSHOTS, (base, base + LAST))
             snapshots = [(base + seq, int(lasting), data) for seq, data, lasting in batch.snapshots]
             self._conn.executemany(sql.ADD_SNAPSHOT, snapshots)
-        self._conn.executemany(sql.ADD_RECORD, [*enumerate(batch.rows, base + batch.first)])
+        records = [*enumerate(batch.rows, base + batch.first)]
+        if max(map(len, batch.rows), default=0) < LARGE_BYTES:
+            self._conn.executemany(sql.ADD_RECORD, records)
+        else:
+            self._add_large(records)
         if batch.status:
             self._execute(
                 sql.SET_STATUS,
                 (batch.status, batch.first + len(batch.rows) - 1, time_ns() // 1000, number),
             )
+
+    def _add_large(self, records: Sequence[tuple[int, bytes]]) -> None:
+        """SQLite copies a bound value twice. Through a blob's handle it goes straight to the pages."""
+        for place, row in records:
+            self._execute("INSERT INTO retoma_records VALUES (?, zeroblob(?))", (place, len(row)))
+            with self._conn.blobopen("retoma_records", "data", place) as blob:
+                blob.write(row)
 
     def _release(self, lease: Lease, delete: bool) -> None:
         if lease.thread is None or lease.pid != process.pid:
