@@ -5,6 +5,7 @@ from uuid import uuid4
 import pytest
 from support import postgres
 from support.serving import Server
+from support.users import Guarded
 
 FLOWS = Path(__file__).with_name("served_flows.py")
 GRAPHS = """plain gated approval gated_approval flaky configured asking_configured budgeted nested fanned
@@ -55,3 +56,16 @@ def api(request):
 @pytest.fixture
 def name():
     return uuid4().hex
+
+
+@pytest.fixture(scope="session")
+def guarded(tmp_path_factory):
+    """A server with users, which tests share."""
+    http = {
+        "cors": {"allow_origin_regex": r"https://\w+\.shop\.example", "allow_credentials": True},
+        "configurable_headers": {"includes": ["x-*"], "excludes": ["X-Private"]},
+    }
+    options = ("--user-concurrency", 2, "--max-body", 1_000_000)
+    with Guarded(tmp_path_factory.mktemp("guarded"), *options, **http) as server:
+        yield server
+        assert "Traceback" not in server.log, server.log

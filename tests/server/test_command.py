@@ -56,7 +56,8 @@ def test_a_webhook_needs_a_secret(monkeypatch):
     [
         ({}, "names no graph"),
         ({"graphs": {"a": "a.py:b"}, "env": {"A": "\0"}}, "Cannot load"),
-        ({"graphs": {"a": "a.py:b"}, "auth": {"path": "x"}}, "would open"),
+        ({"graphs": {"a": "a.py:b"}, "encryption": {"path": "x"}}, "RETOMA_ENCRYPTION_KEYS"),
+        ({"graphs": {"a": "a.py:b"}, "checkpointer": {"serde": {"allowed_json_modules": []}}}, "serde"),
     ],
 )
 def test_a_project_file_that_cannot_be_honoured_is_refused(tmp_path, project, reason):

@@ -58,5 +58,6 @@ class RunRequest:
             self.store = outer.store
         if self.cache is None:
             self.cache = outer.cache
+        self.server_info = self.server_info or outer.server_info
         self.strict = self.strict or outer.strict
         self.hooks = [hook for hook in outer.hooks if hook is not outer.tracer]

@@ -6,7 +6,6 @@ The engine's configs have no such keys. Libraries reach them through `get_config
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -16,21 +15,13 @@ from retoma._engine import midcall
 from retoma._engine.options import merge_configs, recursion_limit
 from retoma._engine.request import RunRequest
 from retoma._running.scope import Scope
+from retoma._running.server_info import ServerInfo as ServerInfo
 from retoma.runtime import Runtime
 
 CONF = "configurable"
 CONFIG_KEY_READ = "__pregel_read"
 CONFIG_KEY_SEND = "__pregel_send"
 CONFIG_KEY_RUNTIME = "__pregel_runtime"
-
-
-@dataclass(frozen=True)
-class ServerInfo:
-    """`Runtime.server_info`, for a server or a test that brings a runtime of its own."""
-
-    assistant_id: str
-    graph_id: str
-    user: Any = None
 
 
 def get_config() -> Any:

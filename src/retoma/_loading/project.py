@@ -15,7 +15,8 @@ from retoma._common.reporting import issue_warning, listed, nearest
 from retoma.graph import _targets
 from retoma.graph._targets import TargetError
 
-_KNOWN_KEYS = {"graphs", "env", "store", "checkpointer", "auth"}  # `auth` is for the server to refuse
+_SERVER_KEYS = ("auth", "http", "webhooks")  # the server honours or refuses them
+_KNOWN_KEYS = {"graphs", "env", "store", "checkpointer", *_SERVER_KEYS}
 _BUILD_KEYS = {"$schema", "dependencies", "dockerfile_lines", "image_distro", "python_version"}
 
 
@@ -35,7 +36,7 @@ class Project:
         self._settings = _read(path)
         self.store: Any = self._settings.get("store")
         self.checkpointer: Any = self._settings.get("checkpointer") or {}
-        self.has_auth = "auth" in self._settings
+        self.server_settings = {name: self._settings.get(name) for name in _SERVER_KEYS}
         self.graphs = {name: self._target(name, entry) for name, entry in self._settings["graphs"].items()}
         """The absolute targets, by key."""
 
@@ -52,6 +53,7 @@ class Project:
 
     def enter(self) -> None:
         """Set up this process as the project's code expects."""
+        self._refuse_what_protects()
         ignored = sorted(self._settings.keys() - _KNOWN_KEYS - _BUILD_KEYS)
         if isinstance(self.checkpointer, dict):
             ignored += [f"checkpointer.{name}" for name in self.checkpointer if name != "ttl"]
@@ -62,6 +64,21 @@ class Project:
         except ValueError as error:
             raise TargetError(f'Cannot load the "env" of {self.path}: {error}.') from None
         self._search_dependencies(self._settings.get("dependencies"))
+
+    def _refuse_what_protects(self) -> None:
+        """These say how data is stored, so no command may go on without them."""
+        if self._settings.get("encryption") is not None:
+            raise TargetError(
+                f'"encryption" in {self.path} is not supported, and without it the data would be stored in '
+                "clear. Remove it, and set RETOMA_ENCRYPTION_KEYS."
+            )
+        serde = self.checkpointer.get("serde") if isinstance(self.checkpointer, dict) else None
+        for name, allowed in serde.items() if isinstance(serde, dict) else ():
+            if name.startswith("allowed_") and allowed is not True:
+                raise TargetError(
+                    f'"checkpointer.serde.{name}" in {self.path} is not supported: retoma has its own rules '
+                    "for which classes it rebuilds. Remove it."
+                )
 
     def locate(self, target: str) -> str:
         """A file inside a package is imported as part of it, so that its relative imports work."""

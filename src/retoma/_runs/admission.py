@@ -82,8 +82,8 @@ class Admission:
             if head and not waits:
                 self._check_free_for(request, head)
             completed, fold = self._completed(request)
-            if self.on_fleet and completed.withheld:
-                raise NeedsServer(listed(completed.withheld))
+            if self.on_fleet and completed.local_only:
+                raise NeedsServer(listed(completed.local_only))
             stored, created = replace(completed, input=None, secrets=None), now()
             begins = has_room and not (waits or request.after_seconds)
             status = RunStatus.RUNNING if begins else RunStatus.PENDING
@@ -210,8 +210,8 @@ class Admission:
         return request if request.fresh else self._inheriting(request, reader, fold), fold
 
     def _inheriting(self, request: WorkRequest, reader: Reader, fold: Fold) -> WorkRequest:
-        """With the last run's config and context, where it gives none. Their secrets were never stored."""
-        names = [name for name in ("config", "context") if getattr(request, name) is None]
+        """With the last run's config, context and caller, where it has none. No secret was stored."""
+        names = [name for name in ("config", "context", "caller") if getattr(request, name) is None]
         last = self.queue.last_begun(request.thread_id) if names else None
         if not (
             last and last.job and last.graph == request.graph and _has_same_input(reader, fold, last.job)

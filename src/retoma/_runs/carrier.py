@@ -118,7 +118,7 @@ class Carrier:
     async def _take_turn(self, input: Any, fold: Fold) -> None:
         run, backend = self.live.run, self._site.backend
         # One that was accepted without --temporal may need what only this process can give.
-        workers = None if run.request.withheld else self._site.workers
+        workers = None if run.request.local_only else self._site.workers
         served = self._site.graphs.get(run.graph)
         work = run.job or _for_journal(run, input, workers, served)
         if self.live.cancelled or run.cancelled:
@@ -132,6 +132,8 @@ class Carrier:
         elif refusal := crashes.ON_A_SERVER.refusal(fold, self._deaths):
             await arun(submitting.close(backend, work, Closed.FAILED, describe(refusal)))
         elif workers:
+            if not run.job:
+                warn_of_lost(run.id, run.request.withheld)
             await self._attempt(self._on_fleet(workers.dispatcher, work, fold))
         else:
             await self._here(work, fold)

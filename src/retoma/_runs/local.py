@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -39,6 +39,7 @@ from retoma._runs.live import Live, off_loop, within
 from retoma._runs.outcomes import EndedRun, Gone
 from retoma._runs.queue import Cancel, Entry, Queue, QueuedRun, RunStatus, displacement
 from retoma._runs.request import Secrets, WorkRequest
+from retoma._runs.shares import Shares
 from retoma._runs.shelf import Shelf
 from retoma._runs.streaming.table import ChunkTable
 from retoma._runs.submitting import Closed, Job
@@ -78,6 +79,7 @@ class LocalDispatcher:
         graphs: Mapping[str, Served],
         *,
         concurrency: int,
+        user_concurrency: int | None = None,
         workers: Workers | None,
         stream_ttl: float,
         notice: WriteNotice,
@@ -105,6 +107,8 @@ class LocalDispatcher:
             backend, self.threads, self.queue, self._id, notice, notifies=notifies, on_fleet=bool(workers)
         )
         self._site = Site(backend, self.queue, self._shelf, self.admission, graphs, workers, self.chunks)
+        self._shares = Shares(user_concurrency)
+        self.on_end: Callable[[QueuedRun, bool], None] = lambda run, on_fleet: None
         self.stopping = False
         self.run_ended = asyncio.Event()
 
@@ -170,10 +174,12 @@ class LocalDispatcher:
             refuse_if_newer(plan_of(graph), fold, fold.root)
 
     async def _admit(self, request: WorkRequest, run_id: str, has_room: bool) -> QueuedRun:
+        has_room = has_room and self._shares.take(run_id, request.identity)
         self._admitting[run_id] = has_room
         try:
             accepted = await off_loop(self.admission.admit, replace(request, key=run_id), has_room)
         finally:
+            self._shares.give_back(run_id)
             del self._admitting[run_id]
             self._wake_if_any_wait()
         run = accepted.run
@@ -328,25 +334,29 @@ class LocalDispatcher:
         known = {*self._waiting}
         entries = await off_loop(self.queue.entries, self._id)
         self._waiting -= known - {entry.id for entry in entries}  # on the shelf, or another server has them
+        self._shares.forget_all_but(self._waiting)
         for entry in entries:
             if entry.id in self._carriers:
                 if entry.cancelled:
                     self._carriers[entry.id][0].live.cancel()
             elif entry.id not in self._admitting:
                 self._waiting.add(entry.id)
-                if entry.cancelled or (entry.is_first and self._room() > 0):
+                if entry.cancelled or (
+                    entry.is_first and self._room() > 0 and not self._shares.holds_back(entry.id)
+                ):
                     await self._begin(entry)
 
     async def _begin(self, entry: Entry) -> None:
         run = await off_loop(self.queue.get, entry.id)
         if not (run and run.active):
             self._waiting.discard(entry.id)
-        elif run.cancelled or self._room() > 0:
+        elif run.cancelled or (self._room() > 0 and self._shares.take(run.id, run.request.identity)):
             self._launch(run, deaths=entry.deaths)
 
     def _launch(self, run: QueuedRun, *, accepted: Accepted | None = None, deaths: int = 0) -> Live:
         if run.id not in self._carriers:
             self._waiting.discard(run.id)
+            self._shares.count(run.id, run.request.identity)
             carrier = Carrier(self._site, run, self._secrets.pop(run.id, None), deaths)
             task = asyncio.create_task(carrier.carry(accepted))
             task.add_done_callback(lambda _: self._let_go(carrier))
@@ -358,6 +368,9 @@ class LocalDispatcher:
     def _let_go(self, carrier: Carrier) -> None:
         live, run_id = carrier.live, carrier.live.run.id
         del self._carriers[run_id]
+        self._shares.give_back(run_id)
+        if not live.run.active:
+            self.on_end(live.run, bool(self._site.workers) and not live.run.request.local_only)
         live.turn = live.attempt = None
         live.ring()
         if carrier.is_shelved and carrier.secrets:
@@ -389,7 +402,7 @@ class LocalDispatcher:
 
     def _as_suspect(self, entry: Entry) -> _Suspect | None:
         with suppress(RetomaError):  # the run itself will meet it, and report it
-            if (run := self.queue.get(entry.id)) and (run.request.withheld or not self._site.workers):
+            if (run := self.queue.get(entry.id)) and (run.request.local_only or not self._site.workers):
                 run, fold = self.admission.catch_up(run)
                 # Code that ends the process while the input is taken leaves no record to count.
                 has_begun = run.job and fold and fold.inbox.taken

@@ -101,6 +101,16 @@ class Entry(NamedTuple):
     deaths: int  # see `crashes.py`
 
 
+class Load(NamedTuple):
+    """The open runs of one graph that have one stored status."""
+
+    graph: str
+    status: str
+    runs: int = 0
+    waiting: int = 0  # those that are pending, or past their due time
+    since: int = 0  # when the first of those began to wait
+
+
 class Notice(NamedTuple):
     id: str
     body: str
@@ -159,6 +169,23 @@ class Queue:
         where = f"thread = ? AND {KEEPS_BUSY} ORDER BY status IN ('pending', 'behind'), number LIMIT 1"
         return next(iter(self._select(where, [thread_id])), None)
 
+    def load(self) -> list[Load]:
+        """Each part is read from an index, so that ended runs cost nothing."""
+        asleep = "SELECT thread FROM retoma_server_runs WHERE due IS NOT NULL AND status = 'sleeping'"
+        parts = {
+            IN_HAND: "CASE WHEN status = 'pending' THEN updated END",
+            f"due IS NOT NULL AND NOT ({IN_HAND})": f"CASE WHEN due BETWEEN 1 AND {now()} THEN due END",
+            f"status = 'behind' AND thread IN ({asleep})": "due",  # they have none
+        }
+        return [
+            Load(*row)
+            for where, since in parts.items()
+            for row in self._db.query(
+                f"SELECT graph, status, COUNT(*), COUNT({since}), COALESCE(MIN({since}), 0) "
+                f"FROM retoma_server_runs WHERE {where} GROUP BY graph, status"
+            )
+        ]
+
     def entries(self, server: str) -> list[Entry]:
         """The runs that a server has in hand, oldest first."""
         columns = "id, thread, server, status, cancelled, deaths"
@@ -197,9 +224,11 @@ class Queue:
 
         def work(execute: Execute) -> bool:
             threads.forget_if_deleted(execute, run.thread)
-            threads.lock(execute, run.thread, run.created)
+            is_new = threads.lock(execute, run.thread, run.created) == run.created
             if execute("SELECT 1 FROM retoma_server_runs WHERE id = ?", [run.id]):
                 return True
+            if (owned := run.request.thread_metadata) is not None:
+                threads.own(execute, self._keys, run.thread, owned, is_new=is_new)
             if follows is not None and _latest_id(execute, run.thread) not in ("", follows):
                 return False
             if how := displacement(run.request.when_busy) if follows is None else None:
@@ -379,6 +408,7 @@ _SETTINGS = {
     "stream_subgraphs": "stream_subgraphs",
     "withheld": "withheld",
     "wakes": "wakes",
+    "caller": "caller",
     "assistant": "assistant",
     "webhook": "webhook",
 }

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from retoma._engine.options import merge_configs
 from retoma._runs.graphs import assistant_id
+from retoma._runs.user import USER
 from retoma._threads import configs, rules
 from retoma.types import All
 
@@ -21,6 +22,7 @@ class Secrets(NamedTuple):
 
     config: Mapping[str, Any] | None = None
     context: Any = None
+    caller: Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,8 @@ class WorkRequest:
     assistant: Mapping[str, Any] | None = None  # see `Assistant.for_a_run`; by default, the graph's own
     webhook: str | None = field(default=None, repr=False)
     ttl: Ttl | None = None  # for its thread, if that is new
+    caller: Mapping[str, Any] | None = None  # a config that says who asks, which goes over all others
+    thread_metadata: Mapping[str, Any] | None = None  # what makes a new thread its user's
     after_seconds: float = 0  # until then it leaves its thread to others
     create_thread: bool = True
     metadata: Mapping[str, Any] = field(default_factory=dict)
@@ -73,6 +77,12 @@ class WorkRequest:
         assert self.graph
         assistant = self.assistant["id"] if self.assistant else assistant_id(self.graph)
         return {"graph_id": self.graph, "assistant_id": assistant}
+
+    @property
+    def identity(self) -> str | None:
+        """That of the user whose run it is."""
+        user = self.caller["configurable"].get(USER) if self.caller else None
+        return user["identity"] if user else None
 
     @property
     def fresh(self) -> bool:
@@ -92,6 +102,11 @@ class WorkRequest:
     def stored_modes(self) -> tuple[str, ...]:
         """The modes of its stream that the journal does not give."""
         return tuple(mode for mode in self.stream_modes if mode not in JOURNALED)
+
+    @property
+    def local_only(self) -> list[str]:
+        """The secrets that it cannot do without, and that no worker can be given."""
+        return [place for place in self.withheld if not place.startswith("caller.")]
 
     @property
     def arguments(self) -> dict[str, Any]:

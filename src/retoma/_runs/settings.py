@@ -25,7 +25,8 @@ def settings_of(request: WorkRequest, served: Served, secrets: Secrets | None = 
         layers = [_mirrored(layer) for layer in layers]
     labels = {"run_id": request.key, **request.labels}
     own = {"metadata": labels, "configurable": labels if served.langgraph_defaults else None}
-    config = merge_configs({"metadata": request.metadata}, *(layer.config for layer in layers), own)
+    given = (layer.config for layer in layers)
+    config = merge_configs({"metadata": request.metadata}, *given, request.caller, whole.caller, own)
     contexts = [layer.context for layer in layers if layer.context is not None]
     if not contexts:
         return Secrets(config)

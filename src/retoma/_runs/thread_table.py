@@ -20,6 +20,7 @@ from retoma._threads.catalog import Listed, stored_as
 from retoma._threads.status import Status
 from retoma._threads.views import status_of
 from retoma.checkpoint._sql import THREAD, SqlBackend
+from retoma.errors import ThreadBusyError
 
 
 class ThreadStatus(StrEnum):
@@ -42,6 +43,7 @@ _STATUSES = {
     Status.CRASHED: ThreadStatus.ERROR,
 }
 _RARE = 2000  # a tag on fewer threads is looked up; for a common one, the newest threads are walked
+_MADE_OUTSIDE = "__made_outside"  # in stored metadata: the thread had records before it had a row
 _IDS_PER_READ = 2000
 _ALL = 2**31
 _UNUSED = "blank = 1 AND NOT EXISTS (SELECT 1 FROM retoma_threads WHERE id = t.id AND seq > 0)"
@@ -210,7 +212,8 @@ class ThreadTable:
                 status = ThreadStatus.BUSY if thread_id in busy else at_rest
                 updated = journal.updated if journal else created
                 metadata = _metadata(self._sql.keys, thread_id, stored)
-                yield Head(thread_id, status, created, updated, metadata, journal, row is not None)
+                is_served = row is not None and not metadata.pop(_MADE_OUTSIDE, False)
+                yield Head(thread_id, status, created, updated, metadata, journal, is_served)
 
     def _listed(self, row: Thread) -> Listed:
         # Asking who holds a thread costs a query, and only a running one may turn out to have crashed.
@@ -250,6 +253,8 @@ def merge_metadata(execute: Execute, keys: Keys, thread_id: str, more: Mapping[s
     [(stored,)] = execute("SELECT metadata FROM retoma_server_threads WHERE id = ?", [thread_id])
     old = _metadata(keys, thread_id, stored)
     metadata = {**old, **more}
+    if not stored and execute("SELECT 1 FROM retoma_threads WHERE id = ? AND seq > 0", [thread_id]):
+        metadata[_MADE_OUTSIDE] = True
     if (new := json.dumps(metadata)) != json.dumps(old):  # as text, since 1 == True
         stored = keys.seal(THREADS, "metadata", new, thread_id)
         execute("UPDATE retoma_server_threads SET metadata = ? WHERE id = ?", [stored, thread_id])
@@ -268,6 +273,16 @@ def set_ttl(execute: Execute, thread_id: str, ttl: Ttl) -> None:
 def clear_metadata(execute: Execute, thread_id: str) -> None:
     execute("UPDATE retoma_server_threads SET metadata = '' WHERE id = ?", [thread_id])
     execute("DELETE FROM retoma_server_tags WHERE thread = ?", [thread_id])
+
+
+def own(execute: Execute, keys: Keys, thread_id: str, metadata: Mapping[str, Any], *, is_new: bool) -> None:
+    """For a user's run on a thread that did not exist when that was allowed."""
+    if is_new:
+        merge_metadata(execute, keys, thread_id, metadata)
+        return
+    [(stored,)] = execute("SELECT metadata FROM retoma_server_threads WHERE id = ?", [thread_id])
+    if not contains(_metadata(keys, thread_id, stored), dict(metadata)):
+        raise ThreadBusyError(f"Thread {thread_id!r} was created by another request just now.")
 
 
 def mark_if_used(execute: Execute, thread_id: str) -> None:

@@ -29,11 +29,12 @@ from retoma._runs.remote import on_a_loop
 from retoma._runs.request import Secrets, WorkRequest
 from retoma._runs.streaming.feed import Feed
 from retoma._runs.submitting import Closed, Job
+from retoma._runs.user import USER, introduce
 from retoma.budget import with_limits
 from retoma.errors import GraphDrained
 from retoma.graph._compiled import CompiledGraph
 from retoma.graph._factories import RUNNING, declared, is_made_per_run, made_for
-from retoma.graph._inside import as_program, claiming, masking, parking, with_hook
+from retoma.graph._inside import as_program, claiming, masking, parking, serving, with_hook
 from retoma.retry._describe import describe
 from retoma.runtime import RunControl
 
@@ -91,7 +92,8 @@ class Turn:
 
     def _secret_values(self) -> list[str]:
         config = merge_configs(self._graph.config, self._secrets.config)
-        return [*secret_values(config), *secret_values({"configurable": self._secrets.context})]
+        credentials = getattr(config["configurable"].get(USER), "credentials", ())
+        return [*secret_values(config), *secret_values({"configurable": self._secrets.context}), *credentials]
 
     def ended(self) -> EndedRun | None:
         """The outcome, if `play` is over and the graph's own run has committed it."""
@@ -121,6 +123,7 @@ class Turn:
         if stream and stream.tape:
             stream.mask(self._secret_values())
             config = merge_configs(config, {"callbacks": stream.callbacks or None})
+        info = introduce(config)
         arguments: Any = submitting.arguments_of(submission)
         recorded = None if submission.fresh else fold.run.budget
         # Under a weaker durability, a crash could go uncounted.
@@ -130,7 +133,7 @@ class Turn:
 
         def program(graph: CompiledGraph, **changes: Any) -> Program[Any]:
             budget = None if taken else with_limits(graph.budget, recorded, submission.limits)
-            graph = claiming(masking(graph, self._secrets.context), claim)
+            graph = claiming(masking(serving(graph, info), self._secrets.context), claim)
             # An answer was held against its deadline when it was accepted, however long ago that is by now.
             graph = parking(graph, waiting.LONG_WAIT, accepted_at=0.0)
             graph = reduce(with_hook, stream.hooks if stream else (), graph)

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from retoma.server._safety import Safety
     from retoma.server._webhook import Webhooks
 
-_LIBRARIES = ("fastapi", "uvicorn", "httpx", "sse_starlette")
+_LIBRARIES = ("fastapi", "uvicorn", "httpx", "sse_starlette", "prometheus_client")
 _SHORTEST_TOKEN = 16
 
 
@@ -44,6 +44,10 @@ def serve(
     concurrency: Annotated[
         int, typer.Option("--concurrency", metavar="N", min=1, help="Runs at once. The others wait.")
     ] = 500,
+    user_concurrency: Annotated[
+        int | None,
+        typer.Option("--user-concurrency", metavar="N", min=1, help="Runs at once of each user of `auth`."),
+    ] = None,
     stream_ttl: Annotated[
         float,
         typer.Option(
@@ -97,13 +101,18 @@ def serve(
     from retoma._runs.carrier import Workers
     from retoma.cli._database import Database
     from retoma.graph._inside import found_at
-    from retoma.server import _graphs, _process
+    from retoma.server import _graphs, _process, _project
     from retoma.server._context import Context
     from retoma.server._service import Service
 
     _show_log()
     graphs = _graphs.load(targets or [], langgraph_defaults)  # first: a langgraph.json may set the token
-    safety = _safety(host, allow_host or [], allow_origin or [], max_body)
+    protection = _project.load(targets or [])
+    if user_concurrency and not protection.handlers:
+        raise UsageError('--user-concurrency needs users, which the "auth" of a langgraph.json provides.')
+    if protection.http.disable_webhooks and allow_webhook:
+        raise UsageError('--allow-webhook contradicts "http.disable_webhooks" in langgraph.json.')
+    safety = _safety(host, allow_host or [], allow_origin or [], max_body, bool(protection.handlers))
     hooks = _webhooks(webhook, allow_webhook or [])
     if not graphs and (temporal or webhook or allow_webhook):
         raise UsageError("With no graph the server is read-only, so --temporal and --webhook have no use.")
@@ -124,11 +133,18 @@ def serve(
             graphs[name] = served._replace(graph=graph)
         store = database.store_to_serve(served.graph for served in graphs.values())
         context = Context(database.saver, graphs, database.name, store=store)
-        with closing(
-            Service(context, concurrency=concurrency, stream_ttl=stream_ttl, workers=workers, webhooks=hooks)
-        ) as service:
+        service = Service(
+            context,
+            concurrency=concurrency,
+            user_concurrency=user_concurrency,
+            handlers=protection.handlers,
+            stream_ttl=stream_ttl,
+            workers=workers,
+            webhooks=hooks,
+        )
+        with closing(service):
             output.note(f"Serving {', '.join(graphs) or 'a read-only inspector'} on {database.name}")
-            _process.serve(service, safety, listener, output.note)
+            _process.serve(service, safety, protection, listener, output.note)
 
 
 def _show_log() -> None:
@@ -144,11 +160,13 @@ def _show_log() -> None:
     logger.propagate = False
 
 
-def _safety(host: str, hosts: list[str], origins: list[str], max_body: int) -> Safety:
+def _safety(
+    host: str, hosts: list[str], origins: list[str], max_body: int, has_users: bool = False
+) -> Safety:
     from retoma.server._safety import Safety, is_loopback
 
     token = os.environ.get("RETOMA_TOKEN") or None
-    if token is None and not all(map(is_loopback, [host, *hosts])):
+    if token is None and not has_users and not all(map(is_loopback, [host, *hosts])):
         raise UsageError(
             "Other machines could reach this server, so it needs a token. "
             f"Set RETOMA_TOKEN to {_SHORTEST_TOKEN} or more random characters."

@@ -79,6 +79,11 @@ def masking(graph: G, context: Any) -> G:
     return graph.copy({"_secrets": secret_values({"configurable": context})})
 
 
+def serving(graph: G, server_info: Any) -> G:
+    """A copy whose nodes find this in their runtime."""
+    return graph.copy({"_server_info": server_info})
+
+
 def parking(graph: G, seconds: float, *, accepted_at: float | None = None) -> G:
     """A copy whose runs let go of their thread, and raise `Parked`, rather than wait for over `seconds`."""
     return graph.copy({"_park_after": seconds, "_accepted_at": accepted_at})

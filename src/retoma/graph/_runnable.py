@@ -58,6 +58,7 @@ class Runnable:
     _hooks: Sequence[Hook] = ()
     _secrets: Sequence[str] = ()
     _needs_context = False
+    _server_info: Any = None
     _factory: Any = None  # see `_factories`
     _park_after: float | None = None
     _accepted_at: float | None = None
@@ -247,6 +248,7 @@ class Runnable:
             context=context,
             store=self.store,
             cache=self.cache,
+            server_info=self._server_info,
             control=arguments.get("control"),
             budget=_checked_budget(arguments.get("budget")),
             default_budget=self.budget,

@@ -5,9 +5,12 @@ from __future__ import annotations
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import Depends, FastAPI
-from starlette.middleware.cors import CORSMiddleware
+from fastapi import Depends, FastAPI, Response
+from starlette.types import ASGIApp
 
+from retoma._running.hooks import EVERYWHERE
+from retoma._runs.metrics import MEDIA_TYPE, Metrics
+from retoma.checkpoint._inside import backend_of
 from retoma.server import (
     _assistant_routes,
     _errors,
@@ -18,12 +21,14 @@ from retoma.server import (
     _stream_routes,
     _thread_routes,
 )
-from retoma.server._safety import Guard, Safety
+from retoma.server._entrance import entrance
+from retoma.server._project import Protection
+from retoma.server._safety import Safety
 from retoma.server._service import Service
-from retoma.server._users import for_any_user, for_anyone, rules
+from retoma.server._users import for_any_user, for_anyone, for_operator, rules
 
 
-def create_app(service: Service, safety: Safety) -> FastAPI:
+def create_app(service: Service, safety: Safety, protection: Protection) -> ASGIApp:
     # FastAPI's own documentation pages would load scripts from a CDN.
     app = _Api(
         title="retoma",
@@ -40,7 +45,8 @@ def create_app(service: Service, safety: Safety) -> FastAPI:
     @for_anyone
     def health() -> dict[str, bool]:
         """Whether the server is up and can read its database. This needs no token."""
-        service.context.threads.count_paused(1)
+        if not protection.http.disable_meta:
+            service.context.threads.count_paused(1)
         return {"ok": True}
 
     @app.get("/info", tags=["server"])
@@ -49,6 +55,16 @@ def create_app(service: Service, safety: Safety) -> FastAPI:
         """What clients ask before they use a newer part of the protocol."""
         flags = dict.fromkeys(("assistants", "crons", "strict_resume", "stream_lifecycle"), True)
         return {"server": "retoma", "version": app.version, "flags": {**flags, "langsmith": False}}
+
+    metrics = Metrics(backend_of(service.context.saver), service.runs, service.context.graphs)
+    EVERYWHERE.append(metrics)
+    service.dispatcher.on_end = metrics.run_ended
+
+    @app.get("/metrics", tags=["server"])
+    @for_operator
+    def get_metrics() -> Response:
+        """In Prometheus's text format."""
+        return Response(metrics.text(), media_type=MEDIA_TYPE)
 
     for routes in (
         _assistant_routes,
@@ -60,16 +76,8 @@ def create_app(service: Service, safety: Safety) -> FastAPI:
     ):
         app.include_router(routes.router, responses=_errors.RESPONSES)
     _inspector.mount(app, service.context)
-    app.add_middleware(Guard, safety=safety)
-    if safety.origins:
-        app.add_middleware(
-            CORSMiddleware,
-            allow_origins=safety.origins,
-            allow_methods=["*"],
-            allow_headers=["*"],
-            expose_headers=["Location", "Content-Location", "X-Pagination-Next"],
-        )
-    return app
+    app.state.protection = protection
+    return entrance(app, safety, protection)
 
 
 class _Api(FastAPI):
@@ -77,4 +85,14 @@ class _Api(FastAPI):
         document = super().openapi()
         document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         document["security"] = [{"token": []}, {}]
+        protection: Protection = self.state.protection
+        if stated := protection.openapi:
+            document["components"]["securitySchemes"] |= stated.get("securitySchemes", {})
+            document["security"] = [*stated.get("security", ()), {"token": []}]
+        if isinstance(protection.custom_app, FastAPI):
+            custom = protection.custom_app.openapi()
+            for path, methods in custom["paths"].items():
+                document["paths"].setdefault(path, {}).update(methods)
+            schemas = custom.get("components", {}).get("schemas", {})
+            document["components"]["schemas"] = schemas | document["components"]["schemas"]
         return document

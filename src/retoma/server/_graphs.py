@@ -18,11 +18,6 @@ def load(arguments: Sequence[str], langgraph_defaults: bool | None = None) -> di
     for name, target, given, project in [
         entry for argument in arguments for entry in _loading.each(argument)
     ]:
-        if project and project.has_auth:
-            raise TargetError(
-                f'"auth" in {project.path} is not supported, and serving without it would open what it '
-                "protects. Remove it, and set RETOMA_TOKEN."
-            )
         if name in graphs and graphs[name].target != target:
             raise TargetError(
                 f"{graphs[name].target} and {target} would both be served as {name!r}. "

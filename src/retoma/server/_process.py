@@ -3,50 +3,90 @@
 from __future__ import annotations
 
 import asyncio
+import ctypes
 import os
+import platform
 import socket
 from collections.abc import Callable
+from contextlib import AsyncExitStack
 from types import FrameType
 
 import uvicorn
+from starlette.applications import Starlette
 
+from retoma.server import _connections
 from retoma.server._app import create_app
+from retoma.server._project import Protection
 from retoma.server._safety import Safety
 from retoma.server._service import Service
+
+_M_MMAP_THRESHOLD = -3  # from malloc.h
+_BACKLOG = 2048
+_ACCEPTED_AT_ONCE = 32
 
 
 def listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    listener = socket.create_server((host, port), family=family, backlog=2048)
+    listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # which its connections inherit
     return listener
 
 
-def serve(service: Service, safety: Safety, listener: socket.socket, say: Callable[[str], None]) -> None:
+def serve(
+    service: Service,
+    safety: Safety,
+    protection: Protection,
+    listener: socket.socket,
+    say: Callable[[str], None],
+) -> None:
+    _give_back_large_blocks()
+    # The rest is for the database, for what graphs open, and for connections that are being accepted.
+    most_connections = _connections.allow_more_files() * 3 // 4 - 4 * _ACCEPTED_AT_ONCE
     config = uvicorn.Config(
-        create_app(service, safety),
+        create_app(service, safety, protection),
+        http=_connections.protocol(most_connections),
+        backlog=_ACCEPTED_AT_ONCE,
         log_level="warning",
         lifespan="off",
         ws="none",
         server_header=False,
-        timeout_keep_alive=65,  # longer than clients and proxies keep an idle connection
+        timeout_keep_alive=_connections.IDLE_SECONDS,
         timeout_graceful_shutdown=5,
     )
-    asyncio.run(_Server(config, service, say).serve([listener]))
+    asyncio.run(_Server(config, service, protection.custom_app, say).serve([listener]))
+
+
+def _give_back_large_blocks() -> None:
+    """glibc would keep freed blocks of up to 32 MB per thread, which doubles a large body's cost."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 1 << 20)
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, service: Service, say: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        config: uvicorn.Config,
+        service: Service,
+        custom_app: Starlette | None,
+        say: Callable[[str], None],
+    ) -> None:
         super().__init__(config)
-        self._service, self._say = service, say
+        self._service, self._custom_app, self._say = service, custom_app, say
+        self._lifespan = AsyncExitStack()
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         assert sockets
         host, port = sockets[0].getsockname()[:2]
         # Said first, since a run that is taken up may end the process. Connections wait in the backlog.
         self._say(f"Listening on http://{f'[{host}]' if ':' in host else host}:{port}")
+        if app := self._custom_app:  # before any run, which may need what it sets up
+            state = await self._lifespan.enter_async_context(app.router.lifespan_context(app))
+            self.lifespan.state.update(state or {})
         await self._service.start()
         await super().startup(sockets)
+        sockets[0].listen(
+            _BACKLOG
+        )  # asyncio takes one number for the backlog and for what it accepts at once
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         if self.should_exit:  # as after a kill, the runs go on at the next start
@@ -62,3 +102,4 @@ class _Server(uvicorn.Server):
         for connection in list(self.server_state.connections):
             connection.transport.close()  # a reply that is cut short tells its client to rejoin
         await super().shutdown(sockets)
+        await self._lifespan.aclose()

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import copy
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import Depends, Request
 
@@ -22,6 +22,7 @@ from retoma._runs.queue import QueuedRun, displacement
 from retoma._runs.request import WorkRequest
 from retoma._runs.settings import settings_of
 from retoma._runs.thread_table import Head
+from retoma._runs.user import USER, User
 from retoma.graph._compiled import CompiledGraph
 from retoma.graph._factories import made_for
 from retoma.server import _shapes as shapes
@@ -30,6 +31,8 @@ from retoma.server._context import Context
 from retoma.server._errors import Refusal, not_supported
 from retoma.server._requests import as_request, as_resume
 from retoma.server._users import OPERATOR, Access
+from retoma.server._users.handlers import Handlers
+from retoma.server._users.runs import authorized, readable_thread, with_caller
 from retoma.server._webhook import Courier, Webhooks, notices
 
 
@@ -42,11 +45,14 @@ class Service:
         workers: Workers | None,
         webhooks: Webhooks,
         stream_ttl: float,
+        handlers: Handlers | None = None,
+        user_concurrency: int | None = None,
     ) -> None:
         self.dispatcher = LocalDispatcher(
             context.saver,
             context.graphs,
             concurrency=concurrency,
+            user_concurrency=user_concurrency,
             workers=workers,
             stream_ttl=stream_ttl,
             notice=notices,
@@ -55,7 +61,7 @@ class Service:
         self.threads, self.runs = self.dispatcher.threads, self.dispatcher.queue
         self.context = replace(context, graph_name_of=self.threads.graph_name)
         self.assistants = self.dispatcher.assistants
-        self.access = OPERATOR
+        self.access, self._handlers = OPERATOR, handlers
         self._webhooks = webhooks
         self._delivering: asyncio.Task[None] | None = None
 
@@ -66,6 +72,10 @@ class Service:
         view = copy.copy(self)
         view.access = access
         return view
+
+    def acting_for(self, user: Mapping[str, Any] | None) -> Service:
+        """The view of a user who is not there, from `Access.stored_user`."""
+        return self.seen_with(Access(User(user), self._handlers) if user and self._handlers else OPERATOR)
 
     async def start(self) -> None:
         if not self.context.read_only:
@@ -125,7 +135,7 @@ class Service:
         config = settings_of(request, served).config
         assert config
         if self.access.user:
-            config["configurable"]["langgraph_auth_user"] = self.access.user
+            config["configurable"][USER] = self.access.user
         async with AsyncExitStack() as stack:
             try:
                 graph = await stack.enter_async_context(made_for(served.graph, purpose, config))
@@ -142,13 +152,24 @@ class Service:
 
     async def prepare(self, thread_id: str | None, body: RunBody) -> WorkRequest:
         """Check all that does not depend on how the thread stands. This changes nothing."""
-        access = await self.access.ask("assistants", "read", {"assistant_id": body.assistant_id})
-        assistant = await off_loop(self.seen_with(access).assistant, body.assistant_id)
+        assistant = await self._assistant_to_run(body.assistant_id)
         if body.webhook is not None and not self._webhooks.allows(body.webhook):
             raise not_supported("This `webhook`", "The operator lists the addresses, with --allow-webhook.")
+        head = await readable_thread(self.access, self.threads, thread_id)
         if thread_id and body.caller_answers is not None:
             body = as_resume(body, await off_loop(self.context.threads.open, thread_id))
-        return as_request(thread_id, self._served(assistant.graph), assistant, body)
+        request = as_request(thread_id, self._served(assistant.graph), assistant, body)
+        if self.access.user:
+            request = await authorized(self.access, request, body, head)
+        return request if self.access is OPERATOR else with_caller(self.access, request)
+
+    async def _assistant_to_run(self, id_or_graph: str) -> Assistant:
+        """A graph's own can be run also by a user who may do nothing with assistants."""
+        found = await off_loop(self.assistants.get, id_or_graph)
+        if found and found.is_a_graphs_own:
+            return found
+        access = await self.access.ask("assistants", "read", {"assistant_id": id_or_graph})
+        return await off_loop(self.seen_with(access).assistant, id_or_graph)
 
     async def admit(self, request: WorkRequest) -> QueuedRun:
         try:
@@ -185,5 +206,11 @@ async def _writing_service(request: Request) -> Service:
     return service
 
 
+async def _users_service(request: Request) -> Service | None:
+    return await _service(request) if request.scope.get("access", OPERATOR).user else None
+
+
+OfUser = Annotated[Service | None, Depends(_users_service)]
+"""None for the operator, who needs no more than the journal."""
 Reading = Annotated[Service, Depends(_service)]
 Writing = Annotated[Service, Depends(_writing_service)]

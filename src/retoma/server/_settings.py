@@ -75,7 +75,7 @@ def without_secrets(value: Any, where: str, withheld: list[str]) -> Any:
         return value
     kept = {}
     for name, item in value.items() if isinstance(value, dict) else enumerate(value):
-        if _is_secret(str(name), item):
+        if _is_secret(name if isinstance(name, str) else "", item):
             withheld.append(redact(f"{where}.{name}"))
         else:
             kept[name] = without_secrets(item, f"{where}.{name}", withheld)
@@ -95,5 +95,5 @@ def _is_secret(name: str, value: Any) -> bool:
     if value is None or isinstance(value, bool):
         return False
     return is_secret_name(name) or any(
-        redact(text) != text for text in (name, value) if isinstance(text, str)
+        redact(text) != text for text in (name, value) if isinstance(text, str) and text
     )

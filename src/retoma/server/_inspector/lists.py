@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from functools import lru_cache
 
+from retoma._runs.thread_table import Head, Search
 from retoma._threads.catalog import Listed
 from retoma._threads.status import Status
 from retoma._threads.views import Data
 from retoma.errors import CorruptJournalError
 from retoma.server._context import Context
 from retoma.server._inspector.overview import asked, graph_of
+from retoma.server._service import Service
 
 THREADS_PER_PAGE = 40
 INBOX_PER_PAGE = 20
@@ -22,14 +24,33 @@ class Lists:
         self._context, self._threads = context, context.threads
         self._settled = lru_cache(4 * THREADS_PER_PAGE)(self._read)
 
-    def threads(self, status: str | None, before: str | None) -> Data:
-        found, cursor = self._threads.page(status, before, THREADS_PER_PAGE)
+    def threads(self, service: Service | None, status: str | None, before: str | None) -> Data:
+        found, cursor = self._page(service, status, before, THREADS_PER_PAGE)
         rows = [{**self._row(listed), "questions": []} for listed in found]
-        return {"threads": rows, "next": cursor, "waiting": self._threads.count_paused(_MOST_COUNTED)}
+        waiting, _ = self._page(service, Status.PAUSED, None, _MOST_COUNTED)
+        return {"threads": rows, "next": cursor, "waiting": len(waiting)}
 
-    def inbox(self, before: str | None) -> Data:
-        found, cursor = self._threads.page(Status.PAUSED, before, INBOX_PER_PAGE)
+    def inbox(self, service: Service | None, before: str | None) -> Data:
+        found, cursor = self._page(service, Status.PAUSED, before, INBOX_PER_PAGE)
         return {"threads": [self._row(listed) for listed in found], "next": cursor}
+
+    def _page(
+        self, service: Service | None, status: str | None, before: str | None, size: int
+    ) -> tuple[list[Listed], str | None]:
+        """A user's threads are found by their metadata, and the operator's in the journal."""
+        if service is None:
+            return self._threads.page(status, before, size)
+        access = service.access
+        last = tuple(map(int, before.split("."))) if before else None
+
+        def is_listed(head: Head) -> bool:
+            if not (head.journal and access.sees_thread(head) and status in (None, head.journal.status)):
+                return False
+            return last is None or (head.journal.updated, head.journal.row.number) < last
+
+        heads = service.threads.search(Search(metadata=access.searched({}), allows=is_listed), size + 1)
+        found = [head.journal for head in heads[:size] if head.journal]
+        return found, f"{found[-1].updated}.{found[-1].row.number}" if len(heads) > size else None
 
     def _row(self, listed: Listed) -> Data:
         return self._settled(listed) if listed.is_settled else self._read(listed)

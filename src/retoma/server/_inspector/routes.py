@@ -19,7 +19,8 @@ from retoma.server._inspector import pages, settings, state
 from retoma.server._inspector.lists import Lists
 from retoma.server._inspector.overview import overview, version
 from retoma.server._inspector.shapes import schemas
-from retoma.server._service import Writing
+from retoma.server._service import OfUser, Writing
+from retoma.server._users import for_any_user, for_anyone, rule
 
 _STATIC = Path(__file__).with_name("static")
 # The system's own table is not asked, because on Windows it may call a script plain text.
@@ -45,6 +46,7 @@ def _files() -> APIRouter:
     files = {path.relative_to(_STATIC).as_posix(): path for path in _STATIC.rglob("*") if path.is_file()}
 
     @router.get("/static/{name:path}")
+    @for_anyone
     def file(name: str) -> Response:
         if (path := files.get(name)) is None:
             raise Refusal("not_found", f"The inspector has no file {name!r}.")
@@ -52,6 +54,7 @@ def _files() -> APIRouter:
         return Response(path.read_bytes(), headers=headers, media_type=_TYPES.get(path.suffix, "text/plain"))
 
     @router.get("/")
+    @for_anyone
     def page() -> Response:
         return file("index.html")
 
@@ -75,16 +78,19 @@ def _list_routes(context: Context) -> APIRouter:
     router, lists = APIRouter(), Lists(context)
 
     @router.get("/server")
+    @for_any_user
     def server() -> Data:
         return {"graphs": [{"name": name, **schemas(s)} for name, s in context.graphs.items()]}
 
     @router.get("/threads")
-    def threads(status: _Id | None = None, before: _Cursor = None) -> Response:
-        return _json(lists.threads(status, before))
+    @rule("threads", "search")
+    def threads(service: OfUser, status: _Id | None = None, before: _Cursor = None) -> Response:
+        return _json(lists.threads(service, status, before))
 
     @router.get("/inbox")
-    def inbox(before: _Cursor = None) -> Response:
-        return _json(lists.inbox(before))
+    @rule("threads", "search")
+    def inbox(service: OfUser, before: _Cursor = None) -> Response:
+        return _json(lists.inbox(service, before))
 
     return router
 
@@ -93,6 +99,7 @@ def _thread_routes(context: Context, watched: Watched) -> APIRouter:
     router, threads = APIRouter(), context.threads
 
     @router.get("/thread")
+    @rule("threads", "read")
     def standing(thread: _Id, unless: str | None = None, graph: str | None = None) -> Response:
         with _open(watched, thread) as (report, trace):
             if version(context, report) == unless:
@@ -100,6 +107,7 @@ def _thread_routes(context: Context, watched: Watched) -> APIRouter:
             return _json(overview(context, report, trace, graph))
 
     @router.get("/timeline")
+    @rule("threads", "read")
     def timeline(
         thread: _Id, end: int | None = None, node: str | None = None, errors: bool = False
     ) -> Response:
@@ -107,11 +115,13 @@ def _thread_routes(context: Context, watched: Watched) -> APIRouter:
             return _json(pages.timeline(report, trace, end, node, errors))
 
     @router.get("/checkpoints")
+    @rule("threads", "read")
     def checkpoints(thread: _Id, checkpoint: str | None = None) -> Response:
         with _open(watched, thread) as (_, trace):
             return _json(pages.checkpoints(trace, checkpoint))
 
     @router.get("/step")
+    @rule("threads", "read")
     def at_step(thread: _Id, step: int) -> Response:
         with _open(watched, thread) as (_, trace):
             checkpoint = pages.at_step(trace, step)
@@ -120,12 +130,14 @@ def _thread_routes(context: Context, watched: Watched) -> APIRouter:
         return _json({"checkpoint": checkpoint})
 
     @router.get("/state")
+    @rule("threads", "read")
     def state_at(thread: _Id, checkpoint: str | None = None) -> Response:
         with _open(watched, thread) as (_, trace):
             checkpoint = checkpoint or pages.at_step(trace, None)
         return _json(state.at(threads, thread, checkpoint) if checkpoint else {})
 
     @router.get("/value")
+    @rule("threads", "read")
     def value(thread: _Id, checkpoint: str, key: str) -> Response:
         return _json({"value": state.value(threads, thread, checkpoint, key)})
 
@@ -137,6 +149,7 @@ def _draft_routes(watched: Watched) -> APIRouter:
     router = APIRouter()
 
     @router.get("/settings")
+    @rule("threads", "read")
     def last_settings(service: Writing, thread: _Id, graph: str) -> Response:
         served = service.graph(graph)
         if runs := service.runs.of_thread(thread, None, 1):
@@ -147,6 +160,7 @@ def _draft_routes(watched: Watched) -> APIRouter:
         return _json({**found, "context": schemas(served)["context"]})
 
     @router.get("/editable")
+    @rule("threads", "read")
     def editable(service: Writing, thread: _Id, graph: str) -> Response:
         with _open(watched, thread) as (report, _):
             return _json(state.editable(service.graph(graph), report.checkpoint))

@@ -15,7 +15,7 @@ def of_request(request: WorkRequest) -> Data:
     """From the thread's latest run through the API. A person has to give the `missing` ones again."""
     return {
         "settings": {name: getattr(request, name) for name in _CARRIED if getattr(request, name)},
-        "missing": request.withheld,
+        "missing": [place for place in request.withheld if not place.startswith("caller.")],
     }
 
 

@@ -2,6 +2,8 @@
 
 rules       what each route says of itself, and the one check that every request passes
 access      what the handlers have granted one caller
+gate        who calls: the operator, a user or nobody
+runs        asking about a run, and telling it its user
 handlers    the program's `langgraph_sdk.Auth`, and how it is called
 """
 

@@ -5,10 +5,11 @@ The operator, who is also every caller of a server without `auth`, has a grant t
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+from retoma.server import _settings
 from retoma.server._errors import Refusal
 
 if TYPE_CHECKING:
@@ -59,6 +60,11 @@ class Access:
     filter: Filter = field(default_factory=Filter)
     value: Json = field(default_factory=dict)
     """What the handler was shown, as it left it."""
+    reading: Filter = field(default_factory=Filter)
+    """The filter for reading, where a request to create may turn out to read."""
+    headers: Mapping[str, str] = field(default_factory=dict)
+    """The request's headers that the project passes on to runs."""
+    is_header: Callable[[str], bool] = lambda _: False
 
     async def ask(self, resource: str, action: str, value: Json) -> Access:
         """The same caller's grant for one more thing. Raises if the handler refuses."""
@@ -66,13 +72,27 @@ class Access:
             return self
         assert self.handlers
         value, conditions = await self.handlers.authorize(self.user, resource, action, value)
-        return Access(self.user, self.handlers, resource, Filter.parse(conditions), value)
+        return replace(
+            self, resource=resource, filter=Filter.parse(conditions), value=value, reading=Filter()
+        )
+
+    def stored_user(self) -> Json | None:
+        """The user without its secrets, for work that is done for it later."""
+        if self.user is None:
+            return None
+        stored: Json = _settings.without_secrets(self.user.without_credentials(), "user", [])
+        return stored
 
     def sees(self, resource: str, metadata: Mapping[str, Any]) -> bool:
-        return self.user is None or (resource == self.resource and self.filter.matches(metadata))
+        return self.user is None or (
+            resource == self.resource and self.filter.matches(metadata) and self.reading.matches(metadata)
+        )
 
     def sees_thread(self, head: Head) -> bool:
-        return self.user is None or (head.is_served and self.sees("threads", head.metadata))
+        """One that was made outside is nobody's, until the operator gives it an owner in its metadata."""
+        return self.user is None or (
+            self.sees("threads", head.metadata) and (head.is_served or bool(self.filter))
+        )
 
     def stamped(self, given: Json) -> Json:
         """The metadata to store or merge, as the handler left it. It cannot name another owner."""

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+import logging
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 from uuid import UUID
@@ -12,8 +13,11 @@ from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
+from retoma._common.secrets import redact
 from retoma._runs.user import User
 from retoma.server._errors import Refusal
+
+logger = logging.getLogger("retoma.server")
 
 Json = dict[str, Any]
 
@@ -27,6 +31,7 @@ _PARAMETERS: dict[str, Callable[[Request], Any]] = {
     "headers": lambda request: dict(request.headers.raw),
     "authorization": lambda request: request.headers.get("authorization"),
 }
+_SHORTEST_CREDENTIAL = 8  # anything shorter is found in ordinary words
 _IDS = ("thread_id", "run_id", "assistant_id", "cron_id")
 
 
@@ -53,18 +58,20 @@ class Handlers:
         return "body" in self._wanted or "request" in self._wanted
 
     async def authenticate(self, request: Request) -> User:
-        arguments = {name: _PARAMETERS[name](request) for name in self._wanted if name != "body"}
-        if "body" in self._wanted:
-            arguments["body"] = await request.json() if await request.body() else {}
-        with self._refusing(401):
+        credentials = _credentials(request)
+        with self._refusing(401, credentials):
+            arguments = {name: _PARAMETERS[name](request) for name in self._wanted if name != "body"}
+            if "body" in self._wanted:
+                is_json = "json" in request.headers.get("content-type", "") and await request.body()
+                arguments["body"] = await request.json() if is_json else {}
             if inspect.iscoroutinefunction(self._authenticate):
                 found = await self._authenticate(**arguments)
             else:
                 found = await run_in_threadpool(self._authenticate, **arguments)
-                found = await found if inspect.isawaitable(found) else found
-        user = _as_user(found)
-        if not (isinstance(user.identity, str) and user.identity and user.is_authenticated):
+            user = _as_user(await found if inspect.isawaitable(found) else found)
+        if not (user.identity and user.is_authenticated):
             raise Refusal("unauthorized", "These credentials belong to no user.")
+        user.credentials = credentials - {user.identity}
         return user
 
     async def authorize(self, user: User, resource: str, action: str, value: Json) -> tuple[Json, Json]:
@@ -79,7 +86,7 @@ class Handlers:
             with suppress(KeyError, ValueError, TypeError, AttributeError):  # here an id may be any text
                 value[name] = UUID(value[name]) if str(UUID(value[name])) == value[name] else value[name]
         context = self._auth.types.AuthContext(user.permissions, user, resource, action)  # type: ignore[arg-type]
-        with self._refusing(403):
+        with self._refusing(403, user.credentials):
             result = await found[-1](ctx=context, value=value)
         if result is False:
             raise Refusal("forbidden", f"You may not do this: {resource}.{action}.")
@@ -89,7 +96,7 @@ class Handlers:
         return value, result if isinstance(result, dict) else {}
 
     @contextmanager
-    def _refusing(self, status: int) -> Iterator[None]:
+    def _refusing(self, status: int, secrets: Collection[str]) -> Iterator[None]:
         """Handlers refuse by raising, and some by asserting."""
         try:
             yield
@@ -97,6 +104,15 @@ class Handlers:
             raise Refusal.of(error.status_code, str(error.detail), error.headers) from None
         except AssertionError as error:
             raise Refusal.of(status, str(error) or "Not allowed.") from None
+        except Exception as error:  # as when it splits a header that is absent, or a library refuses a token
+            said = redact(f"{type(error).__name__}: {error}", secrets)
+            logger.warning("An auth handler failed, so a request was refused. %s", said)
+            raise Refusal.of(status, "The request could not be checked. The server's log says why.") from None
+
+
+def _credentials(request: Request) -> set[str]:
+    sent = (request.headers.get(name, "").rpartition(" ")[2] for name in ("authorization", "x-api-key"))
+    return {text for text in (*sent, *request.cookies.values()) if len(text) >= _SHORTEST_CREDENTIAL}
 
 
 def _as_user(found: Any) -> User:
@@ -110,6 +126,8 @@ def _as_user(found: Any) -> User:
         for name in ("identity", "display_name", "is_authenticated", "permissions"):
             with suppress(AttributeError, NotImplementedError):
                 fields[name] = getattr(found, name)
-    identity = fields.get("identity")
-    defaults = {"identity": identity, "display_name": identity, "is_authenticated": True}
+    identity = fields["identity"] = "" if fields.get("identity") is None else str(fields["identity"])
+    if redact(identity) != identity:
+        raise ValueError("The identity looks like a secret, and identities are stored. Return a user's id.")
+    defaults = {"display_name": identity, "is_authenticated": True}
     return User({**defaults, **fields, "permissions": list(fields.get("permissions") or ())})

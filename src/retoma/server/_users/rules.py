@@ -8,6 +8,7 @@ the rule's handler, and refuses a thread that the caller may not see. The route 
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple, TypeVar
 from urllib.parse import unquote
 
@@ -57,11 +58,11 @@ def rule_of(route: object) -> Rule | None:
 
 
 async def check(request: Request) -> None:
-    access: Access = request.scope["access"]
-    if access.user is None:
-        return
+    access: Access | None = request.scope["access"]
     stated = rule_of(request.scope["endpoint"])
-    if stated is None or stated.who == "operator":
+    if (access and access.user is None) or (stated and stated.who == "anyone"):
+        return
+    if access is None or stated is None or stated.who == "operator":
         raise Refusal("forbidden", "Only the operator may use this route.")
     if stated.resource is None or stated.action in (None, "create_run"):
         return  # `Service.accept` asks for each run, however it arrives
@@ -70,7 +71,13 @@ async def check(request: Request) -> None:
     thread_id = _thread_named(request)
     if thread_id is not None:
         value["thread_id"] = thread_id
-    request.scope["access"] = access = await access.ask(stated.resource, stated.action, value)
+    access = await access.ask(stated.resource, stated.action, value)
+    if stated.action == "create" and value.get("if_exists") == "do_nothing":  # the reply may be what exists
+        named = {name: value[name] for name in ("thread_id", "assistant_id") if name in value}
+        access = replace(access, reading=(await access.ask(stated.resource, "read", named)).filter)
+    request.scope["access"] = access
+    if request.query_params.get("cancel_on_disconnect", "0").lower() not in ("0", "false"):
+        await request.app.state.service.seen_with(access).allowed_to("update", thread_id or "")
     if thread_id is not None:
         if stated.resource != "threads":
             access = await access.ask("threads", "read", {"thread_id": thread_id})
