@@ -1,11 +1,16 @@
 """Tokens and the other chunks that no journal holds: from any server, at any time, until they go."""
 
+from contextlib import closing
+from itertools import islice
+
 import pytest
 from support import postgres, secrecy
 from support.chats import AGENT, COUNTER, TOKENS, heard_until, say, text_of
 from support.serving import Server, until
 
 from retoma import open_checkpointer
+from retoma._runs.streaming.table import ChunkTable
+from retoma._runs.submitting import Job
 
 WHOLE = "one two three four five"
 
@@ -26,6 +31,12 @@ def begin(server, name, said, modes=TOKENS, **more):
         name, "agent", input=say(said), stream_mode=modes, if_not_exists="create", **more
     )
     return run["run_id"]
+
+
+def stored(server, thread):
+    """The chunks of a thread's first run."""
+    with open_checkpointer(server.db) as saver:
+        return ChunkTable(saver._backend.database, read_only=True).after(Job(thread, "", 1), 0)[0]
 
 
 def stored_rows(server, thread):
@@ -89,19 +100,26 @@ def test_a_run_with_only_journaled_modes_stores_no_chunk(pair, name):
     assert not stored_rows(first, name)
 
 
-def test_text_outlasts_a_kill_and_then_expires(tmp_path):
-    with Server(tmp_path, AGENT) as server:
-        run = begin(server, "t", "hold t")
-        before = heard_until(server.client.runs.join_stream("t", run), "one two three", leave=True)
-        with Server(tmp_path) as reader:  # once it has them, they are stored
-            heard_until(reader.client.runs.join_stream("t", run), "one two three", leave=True)
+def test_chunks_outlast_a_kill_and_then_expire(tmp_path):
+    with Server(tmp_path, COUNTER) as server:
+        runs = server.client.runs
+        ask = {
+            "input": {"to": 3, "hold": "t"},
+            "stream_mode": ["custom", "updates"],
+            "if_not_exists": "create",
+        }
+        run = runs.create("t", "counter", **ask)["run_id"]
+        with closing(runs.join_stream("t", run)) as stream:
+            before = list(islice(stream, 4))
+        until(
+            lambda: [chunk.data for chunk in stored(server, "t") if chunk.mode == "custom"] == ["0", "1", "2"]
+        )
         server.kill()
         server.release("t")
         server.start()
-        after = list(server.client.runs.join_stream("t", run, last_event_id=before[-1].id))
-        assert text_of(after) == WHOLE  # the model's call is made again, as a new message
-        assert list(server.client.runs.join_stream("t", run)) == before + after
-    with Server(tmp_path, AGENT, "--stream-ttl", 0.01) as server:
+        after = list(runs.join_stream("t", run, last_event_id=before[-1].id))
+        assert [part.data for part in after] == [0, 1, 2, {"count": {"counted": 3}}]  # the node runs again
+        assert list(runs.join_stream("t", run)) == before + after
+    with Server(tmp_path, COUNTER, "--stream-ttl", 0.01) as server:
         until(lambda: not stored_rows(server, "t"))
-        parts = list(server.client.runs.join_stream("t", run))
-        assert (text_of(parts), parts[-1].data["messages"][-1]["content"]) == ("", WHOLE)
+        assert [part.event for part in server.client.runs.join_stream("t", run)] == ["metadata", "updates"]

@@ -5,7 +5,7 @@ import json
 from itertools import islice
 
 import pytest
-from support.chats import AGENT, say, text_of
+from support.chats import AGENT, CROWDED, say, text_of
 from support.serving import Server
 
 pytestmark = pytest.mark.filterwarnings("ignore:`client.threads.stream")
@@ -16,7 +16,7 @@ CHANNELS = ["values", "updates", "messages", "tools", "lifecycle", "input", "che
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    with Server(tmp_path_factory.mktemp("chat"), AGENT) as server:
+    with Server(tmp_path_factory.mktemp("chat"), AGENT, CROWDED) as server:
         yield server
         assert "Traceback" not in server.log, server.log
 
@@ -107,6 +107,23 @@ def test_a_subagent_has_its_own_namespace_and_names_the_call_that_started_it(ser
     assert (ended["data"]["event"], ended["namespace"]) == ("completed", started["namespace"])
     at_root = heard(server, name, namespaces=[[]], depth=0)
     assert at_root == [event for event in events if not event["params"]["namespace"]] != events
+
+
+def test_parallel_messages_are_told_apart_and_one_that_broke_off_is_closed(server, name):
+    async def texts():
+        async with (
+            server.async_client() as client,
+            client.threads.stream(name, assistant_id="crowded") as thread,
+        ):
+            await thread.run.start(input=say("go"))
+            messages = [message async for message in thread.messages]
+            return [await message.text for message in messages]
+
+    said = asyncio.run(asyncio.wait_for(texts(), 60))
+    assert sorted(said) == ["I", "I heard: left side", "I heard: right side"]
+    events = [event["params"] for event in heard(server, name) if event["method"] == "messages"]
+    assert len({(event["node"], event["data"]["message_id"]) for event in events}) == 3
+    assert len({event["node"] for event in events}) == 3
 
 
 def test_a_cancelled_run_ends_its_subscribers_wait(server, name):

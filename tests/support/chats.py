@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
-AGENT, COUNTER = (f"{Path(__file__).with_name('chatting.py')}:{name}" for name in ("agent", "counter"))
+_HERE = Path(__file__).parent
+AGENT, CROWDED = f"{_HERE}/chatting.py:agent", f"{_HERE}/chatting.py:crowded"
+COUNTER = f"{_HERE}/counting.py:counter"
 TOKENS = ["values", "messages-tuple"]
 
 

@@ -3,10 +3,12 @@
 "hold NAME"  says "one two three", waits for the file NAME.go in the current folder, and says " four five"
 "pay"        calls a tool that needs approval
 "ask"        calls a tool that runs another agent
+"break"      fails after its first token
 """
 
 import asyncio
 import json
+from contextlib import suppress
 from pathlib import Path
 
 from langchain.agents import create_agent
@@ -15,7 +17,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessageChunk
 from langchain_core.outputs import ChatGenerationChunk
 from langgraph.config import get_stream_writer
-from langgraph.graph import StateGraph
+from langgraph.graph import MessagesState, StateGraph
 
 
 def _words(text):
@@ -53,6 +55,9 @@ class Talker(BaseChatModel):
             tokens = _words(f"I heard: {said}")
         for token in tokens:
             yield ChatGenerationChunk(message=token)
+            await asyncio.sleep(0)
+            if said == "break":
+                raise ConnectionError
 
 
 def pay(amount: int):
@@ -66,12 +71,15 @@ async def consult(question: str):
     return (await expert.ainvoke({"messages": [question]}))["messages"][-1].text
 
 
-def _count(state):
-    for number in range(state["to"]):
-        get_stream_writer()(number)
-    return state
-
-
 expert = create_agent(Talker(), name="expert")
 agent = create_agent(Talker(), [pay, consult], middleware=[HumanInTheLoopMiddleware({"pay": True})])
-counter = StateGraph(dict).add_node("count", _count).set_entry_point("count").compile()
+
+
+async def _flaky(state):
+    """Two calls at once, and one that breaks off."""
+    with suppress(ConnectionError):
+        await Talker().ainvoke("break")
+    return {"messages": await Talker().abatch(["left side", "right side"])}
+
+
+crowded = StateGraph(MessagesState).add_node("talk", _flaky).set_entry_point("talk").compile()

@@ -1,9 +1,11 @@
 """A chat on a fleet: the worker stores its tokens, and the server in front streams them."""
 
+import pytest
 from support.chats import AGENT, TOKENS, heard_until, say, text_of
 from support.serving import Server
 
 
+@pytest.mark.filterwarnings("ignore:`client.threads.stream")
 def test_a_workers_tokens_reach_the_servers_clients(site):
     site.workers.start(AGENT)
     options = ("--temporal", site.temporal.address, "--task-queue", site.queue)

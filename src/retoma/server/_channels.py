@@ -44,7 +44,7 @@ MODES = {
 _METHODS = {"answer": "input.answered", "checkpoint": "checkpoints"}
 _PER_RECORD = 2**24  # which leaves 2**29 records within the integers of JavaScript
 _RANKS = {"answer": 1, "updates": 2, "checkpoint": 3, "values": 4}  # the run's start has 0
-_FIRST_CHUNK, _FIRST_ENDING = 8, _PER_RECORD - 2**16
+_FIRST_CHUNK, _FIRST_CLOSING, _FIRST_ENDING = 8, _PER_RECORD - 2**17, _PER_RECORD - 2**16
 
 # The Python client opens a second stream, of just these channels, and never says where it is to start. It
 # takes the first ending that it hears there for that of its own run, and at a question it leaves the other.
@@ -124,12 +124,17 @@ class Subscriber:
     async def _of_run(self, run: QueuedRun) -> AsyncGenerator[list[_Said], None]:
         playback = Playback(self._service, run, self._modes)
         has_begun = False
+        unfinished: dict[str, _Said] = {}  # the starts of messages, by id
         async for news in playback.news():
             if playback.replay and not has_begun:
                 has_begun = True
                 running = {"event": "running", "graph_name": run.graph}
                 yield [_Said(playback.replay.job.seq * _PER_RECORD, run.created, "lifecycle", [], running)]
-            yield [_translate(item) for item in news]
+            said = [_translate(item) for item in news]
+            _note_unfinished(said, unfinished)
+            yield said
+        if playback.replay and not playback.run.error:
+            yield _closings(unfinished, playback.replay.seq * _PER_RECORD + _FIRST_CLOSING)
         ending = await off_loop(_ending, playback)
         if self._is_watcher and len(ending) > 1:
             await asyncio.sleep(_HEAD_START)
@@ -138,6 +143,24 @@ class Subscriber:
             _Said(seq, playback.run.updated, method, [], data)
             for seq, (method, data) in enumerate(ending, first)
         ]
+
+
+def _note_unfinished(said: list[_Said], unfinished: dict[str, _Said]) -> None:
+    for event in said:
+        if event.method == "messages" and event.data["event"] == "message-start":
+            unfinished[event.data["message_id"]] = event
+        elif event.method == "messages" and event.data["event"] == "message-finish":
+            unfinished.pop(event.data["message_id"], None)
+
+
+def _closings(unfinished: dict[str, _Said], first_seq: int) -> list[_Said]:
+    """For messages that an error or a crash cut short, in a run that went on. Clients wait for them."""
+    closings = []
+    for seq, start in enumerate(unfinished.values(), first_seq):
+        labels = {name: start.data[name] for name in ("message_id", "run_id", "node")}
+        data = {"event": "message-finish", "normalized_finish_reason": "error", **labels}
+        closings.append(start._replace(seq=seq, data=data))
+    return closings
 
 
 def _ending(playback: Playback) -> list[tuple[str, Json]]:
@@ -161,7 +184,7 @@ def _translate(item: Event | Chunk) -> _Said:
     if isinstance(item, Event):
         seq = item.place[0] * _PER_RECORD + _RANKS[method]
     else:
-        seq = item.after * _PER_RECORD + min(_FIRST_CHUNK + item.count_in_turn, _FIRST_ENDING - 1)
+        seq = item.after * _PER_RECORD + min(_FIRST_CHUNK + item.count_in_turn, _FIRST_CLOSING - 1)
     return _Said(seq, item.at, _METHODS.get(method, method), namespace, _data(method, json.loads(item.data)))
 
 
@@ -185,7 +208,7 @@ def _data(mode: str, data: Any) -> Any:
 def _frame(run: QueuedRun, event: _Said) -> bytes:
     params = {"namespace": event.namespace, "timestamp": event.at // 1000, "data": event.data}
     if event.method == "messages":
-        params["node"] = event.data.pop("node")
+        params["node"] = event.data["node"]
     # The JavaScript client finds the run's id in an event's id of this form.
     event_id = f"synth:{run.id}:{event.seq}"
     message = {

@@ -54,7 +54,7 @@ class Feed(Stream):
             for handler in () if namespace else self.callbacks:
                 handler.graph_streamed(data)
         elif self.tape:
-            for asked, event, payload in self._for_clients(mode, data):
+            for asked, event, payload in self._for_clients(namespace, mode, data):
                 self.tape.add(asked, "|".join([event, *namespace]), self._encode(payload))
         self._ring()
 
@@ -65,7 +65,9 @@ class Feed(Stream):
             return dumps(_masked(value, self._secrets)).decode()
         return text
 
-    def _for_clients(self, mode: str, data: Any) -> Iterator[tuple[str, str, Any]]:
+    def _for_clients(
+        self, namespace: tuple[str, ...], mode: str, data: Any
+    ) -> Iterator[tuple[str, str, Any]]:
         """The mode, the event and the data of each chunk."""
         if mode == "tools":
             yield mode, mode, self._with_tool_name(data)
@@ -77,7 +79,8 @@ class Feed(Stream):
             if "messages" in self._asked:
                 yield from (("messages", *event) for event in self._growing(*data))
             if MESSAGE_BLOCKS in self._asked:
-                yield from ((MESSAGE_BLOCKS, "messages", event) for event in self._blocks.events(*data))
+                for event in self._blocks.events(namespace, *data):
+                    yield MESSAGE_BLOCKS, "messages", event
 
     def _with_tool_name(self, data: dict[str, Any]) -> dict[str, Any]:
         """The engine names the tool only as it starts."""

@@ -11,6 +11,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from typing import Any
+from uuid import uuid4
 
 Json = dict[str, Any]
 
@@ -34,24 +35,36 @@ class MessageBlocks:
     def __init__(self) -> None:
         self._open: dict[str, _Message] = {}
 
-    def events(self, message: Any, metadata: Json) -> Iterator[Json]:
+    def events(self, namespace: tuple[str, ...], message: Any, metadata: Json) -> Iterator[Json]:
         """For a token or a whole message. Those of people and tools reach clients with the state."""
         if message.type not in ("ai", "AIMessageChunk"):
             return
-        message_id = message.id or f"unnamed-{id(message)}"
-        # The Python client tells messages apart by the first, and the JavaScript one by the second.
-        labels = {"message_id": message_id, "run_id": message_id, "node": metadata.get("langgraph_node")}
-        if (growing := self._open.get(message_id)) is None:
-            growing = self._open[message_id] = _Message()
+        message_id = message.id or f"unnamed-{uuid4()}"
+        is_new = message_id not in self._open
+        if is_new:
+            self._open[message_id] = _Message(namespace, metadata.get("langgraph_node"))
+            self._name_apart(message_id)
+        growing = self._open[message_id]
+        # The Python client tells messages apart by the first, and JavaScript's by the second or the third.
+        labels = {"message_id": message_id, "run_id": message_id, "node": growing.node}
+        if is_new:
             scalars = {key: value for key, value in metadata.items() if isinstance(value, str | int | float)}
             yield {"event": "message-start", "role": "ai", "id": message_id, "metadata": scalars, **labels}
         yield from ({**event, **labels} for event in growing.take(message))
         if not is_token(message) or message.chunk_position == "last":
             yield from ({**event, **labels} for event in self._open.pop(message_id).finish())
 
+    def _name_apart(self, message_id: str) -> None:
+        """Or a client that goes by the node would mix the tokens of its parallel calls."""
+        new = self._open[message_id]
+        places = [(other.namespace, other.node) for other in list(self._open.values()) if other is not new]
+        if (new.namespace, new.node) in places:
+            new.node = f"{new.node}:{message_id}"
+
 
 class _Message:
-    def __init__(self) -> None:
+    def __init__(self, namespace: tuple[str, ...], node: str | None) -> None:
+        self.namespace, self.node = namespace, node
         self._blocks: dict[object, _Block] = {}
         self._usage: Any = None
         self._metadata: Json = {}
@@ -113,7 +126,10 @@ class _Block:
         if text := piece.get(self._field):
             self._text.append(text)
             delta = {"type": self._delta, self._field: text}
-            yield {"event": "content-block-delta", "index": self._index, "delta": delta}
+            event = {"event": "content-block-delta", "index": self._index, "delta": delta}
+            if self._field == "args":  # the React hook knows only this older spelling for a tool call
+                event["content"] = {"type": piece["type"], "args": text}
+            yield event
 
     def finish(self) -> Json:
         content = {**self._fields, self._field: "".join(self._text)} if self._field else self._fields
