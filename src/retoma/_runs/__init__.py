@@ -26,6 +26,7 @@ local        which runs to begin, and taking over from a dead server
 shares       each user's part of the room; `user` is how a run sees its user
 metrics      what Prometheus is told
 carrier      seeing one run through
+crons        runs that recur
 live         a run that this process is seeing through
 
 The dispatcher of a fleet. It refuses a busy thread, so its runs go straight to the journal:

@@ -231,6 +231,8 @@ class Queue:
                 threads.own(execute, self._keys, run.thread, owned, is_new=is_new)
             if follows is not None and _latest_id(execute, run.thread) not in ("", follows):
                 return False
+            if run.request.claim:
+                run.request.claim(execute, run.request)
             if how := displacement(run.request.when_busy) if follows is None else None:
                 others = execute(
                     f"SELECT id FROM retoma_server_runs WHERE thread = ? AND {OPEN}", [run.thread]

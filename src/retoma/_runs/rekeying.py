@@ -15,6 +15,7 @@ from retoma._db.sqlite import SqliteDatabase, has_table
 from retoma._journal import unimported
 from retoma._runs import alarms, assistants
 from retoma._runs import tables as server
+from retoma._runs.crons import table as crons
 from retoma._runs.streaming import table as chunks
 from retoma.cache import _table as cache
 from retoma.checkpoint import _events as events
@@ -30,6 +31,7 @@ BESIDE_THE_JOURNAL = (
     assistants.SCHEMA,
     alarms.SCHEMA,
     chunks.SCHEMA,
+    crons.SCHEMA,
     store.SCHEMA,
     store_vectors.SCHEMA,
     cache.SCHEMA,

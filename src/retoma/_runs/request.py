@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from retoma._db import Execute
 from retoma._engine.options import merge_configs
 from retoma._runs.graphs import assistant_id
 from retoma._runs.user import USER
@@ -15,6 +16,8 @@ from retoma.types import All
 JOURNALED = frozenset({"values", "updates"})
 """The stream modes that are read from the journal."""
 Strategy = Literal["reject", "enqueue", "interrupt", "rollback"]
+Claim = Callable[[Execute, "WorkRequest"], None]
+"""More to write in the commit that queues a request. If it raises, the request is not queued."""
 
 
 class Secrets(NamedTuple):
@@ -65,6 +68,7 @@ class WorkRequest:
     ttl: Ttl | None = None  # for its thread, if that is new
     caller: Mapping[str, Any] | None = None  # a config that says who asks, which goes over all others
     thread_metadata: Mapping[str, Any] | None = None  # what makes a new thread its user's
+    claim: Claim | None = field(default=None, repr=False)
     after_seconds: float = 0  # until then it leaves its thread to others
     create_thread: bool = True
     metadata: Mapping[str, Any] = field(default_factory=dict)

@@ -15,6 +15,7 @@ from retoma.cli._errors import Code, UsageError
 
 if TYPE_CHECKING:
     from retoma._loading import Entry
+    from retoma._runs.crons.firing import Timetable
     from retoma._runs.outcomes import EndedRun
     from retoma._runs.remote import RemoteDispatcher
     from retoma._runs.request import WorkRequest
@@ -73,6 +74,12 @@ class Temporal:
         from retoma._runs.remote import RemoteDispatcher
 
         return RemoteDispatcher(database.saver, self.connection())
+
+    def timetable(self, names: dict[str, str]) -> Timetable:
+        connection = self.connection()
+        from retoma.temporal._timetable import TemporalTimetable  # only now is the SDK known to be there
+
+        return TemporalTimetable(connection, self.queue, names)
 
     def _tls(self) -> Any:
         from temporalio.service import TLSConfig

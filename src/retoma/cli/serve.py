@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from retoma.server._safety import Safety
     from retoma.server._webhook import Webhooks
 
-_LIBRARIES = ("fastapi", "uvicorn", "httpx", "sse_starlette", "prometheus_client")
+_LIBRARIES = ("cronsim", "fastapi", "uvicorn", "httpx", "sse_starlette", "prometheus_client")
 _SHORTEST_TOKEN = 16
 
 
@@ -122,12 +122,13 @@ def serve(
                 f"There is no journal at {database.name} to inspect. Name one with --db, or name a graph to "
                 "serve, as in agent.py:graph or langgraph.json."
             )
-        workers = None
+        workers = timetable = None
         if temporal:
             remote = fleet.Temporal(temporal, namespace, task_queue, tls, tls_ca, tls_cert, tls_key, api_key)
             known = fleet.graph_names(targets or [])
             names = {entry.name: name for name, entry in reversed(known.items())}  # the first name wins
             workers = Workers(remote.dispatcher(database), task_queue, names)
+            timetable = remote.timetable(names)
         for name, served in graphs.items():
             graph = found_at(database.bind(served.graph, served.target), served.target)
             graphs[name] = served._replace(graph=graph)
@@ -141,6 +142,7 @@ def serve(
             stream_ttl=stream_ttl,
             workers=workers,
             webhooks=hooks,
+            timetable=timetable,
         )
         with closing(service):
             output.note(f"Serving {', '.join(graphs) or 'a read-only inspector'} on {database.name}")

@@ -13,6 +13,7 @@ from retoma._runs.metrics import MEDIA_TYPE, Metrics
 from retoma.checkpoint._inside import backend_of
 from retoma.server import (
     _assistant_routes,
+    _cron_routes,
     _errors,
     _event_routes,
     _inspector,
@@ -73,6 +74,7 @@ def create_app(service: Service, safety: Safety, protection: Protection) -> ASGI
         _run_routes,
         _event_routes,
         _store_routes,
+        _cron_routes,
     ):
         app.include_router(routes.router, responses=_errors.RESPONSES)
     _inspector.mount(app, service.context)

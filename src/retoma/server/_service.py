@@ -15,11 +15,13 @@ from retoma._common.reporting import listed
 from retoma._runs.admission import NeedsServer, NoSuchThread
 from retoma._runs.assistants import Assistant
 from retoma._runs.carrier import Workers
+from retoma._runs.crons.firing import Crons, Timetable
+from retoma._runs.crons.table import Cron
 from retoma._runs.graphs import Served
 from retoma._runs.live import off_loop
 from retoma._runs.local import LocalDispatcher
 from retoma._runs.queue import QueuedRun, displacement
-from retoma._runs.request import WorkRequest
+from retoma._runs.request import Claim, WorkRequest
 from retoma._runs.settings import settings_of
 from retoma._runs.thread_table import Head
 from retoma._runs.user import USER, User
@@ -28,6 +30,7 @@ from retoma.graph._factories import made_for
 from retoma.server import _shapes as shapes
 from retoma.server._bodies import RunBody
 from retoma.server._context import Context
+from retoma.server._cron_bodies import run_body
 from retoma.server._errors import Refusal, not_supported
 from retoma.server._requests import as_request, as_resume
 from retoma.server._users import OPERATOR, Access
@@ -44,6 +47,7 @@ class Service:
         concurrency: int,
         workers: Workers | None,
         webhooks: Webhooks,
+        timetable: Timetable | None,
         stream_ttl: float,
         handlers: Handlers | None = None,
         user_concurrency: int | None = None,
@@ -61,6 +65,7 @@ class Service:
         self.threads, self.runs = self.dispatcher.threads, self.dispatcher.queue
         self.context = replace(context, graph_name_of=self.threads.graph_name)
         self.assistants = self.dispatcher.assistants
+        self.crons = Crons(context.saver, list(context.graphs), self._fire, timetable)
         self.access, self._handlers = OPERATOR, handlers
         self._webhooks = webhooks
         self._delivering: asyncio.Task[None] | None = None
@@ -80,6 +85,7 @@ class Service:
     async def start(self) -> None:
         if not self.context.read_only:
             await self.dispatcher.start()
+            self.crons.start()
         if self._webhooks.url or self._webhooks.allowed:
             courier = Courier(self._webhooks, self.runs, self.dispatcher.run_ended)
             self._delivering = asyncio.create_task(courier.keep_delivering())
@@ -88,9 +94,10 @@ class Service:
         if self._delivering:
             self._delivering.cancel()
         if not self.context.read_only:
-            await self.dispatcher.drain()
+            await asyncio.gather(self.crons.stop(), self.dispatcher.drain())
 
     def close(self) -> None:
+        self.crons.table.close()
         self.dispatcher.close()
 
     # Finding. These block.
@@ -179,6 +186,10 @@ class Service:
                 f"With --temporal, {error}",
                 "Workers take secrets from their environment.",
             ) from None
+
+    async def _fire(self, cron: Cron, claim: Claim) -> None:
+        maker = self.acting_for(cron.definition.user)
+        await maker.admit(replace(await maker.prepare(cron.thread, run_body(cron)), claim=claim))
 
     async def cancel(self, runs: Sequence[QueuedRun], *, wait: bool, action: str = "interrupt") -> None:
         await self.dispatcher.cancel(runs, displacement(action))

@@ -21,7 +21,7 @@ from retoma._runs.submitting import Job
 from retoma.temporal._errors import FleetError
 from retoma.temporal._workflow import WORKFLOW, WORKFLOW_TASK_TIMEOUT
 
-_RPC_TIMEOUT = timedelta(seconds=15)
+RPC_TIMEOUT = timedelta(seconds=15)
 
 
 def task_queue(route: Route) -> str:
@@ -72,14 +72,14 @@ class Connection:
                 task_queue=task_queue(route),
                 id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
                 task_timeout=WORKFLOW_TASK_TIMEOUT,
-                rpc_timeout=_RPC_TIMEOUT,
+                rpc_timeout=RPC_TIMEOUT,
             )
 
     async def cancel(self, job: Job) -> None:
         client = await self.client()
         with self.errors(f"The run on thread {job.thread_id!r} may go on: cancel it again."):
             try:
-                await client.get_workflow_handle(workflow_id(job)).cancel(rpc_timeout=_RPC_TIMEOUT)
+                await client.get_workflow_handle(workflow_id(job)).cancel(rpc_timeout=RPC_TIMEOUT)
             except RPCError as error:
                 if error.status != RPCStatusCode.NOT_FOUND:
                     raise
@@ -93,4 +93,4 @@ class Connection:
         )
         service = (await self.client()).workflow_service
         with self.errors("The submission stands."):
-            return bool((await service.describe_task_queue(request, timeout=_RPC_TIMEOUT)).pollers)
+            return bool((await service.describe_task_queue(request, timeout=RPC_TIMEOUT)).pollers)
