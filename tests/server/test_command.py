@@ -20,7 +20,7 @@ from support.serving import Server
 from support.temporal import Temporal, Workers
 
 from retoma.cli._errors import UsageError
-from retoma.cli.serve import _safety, _webhook
+from retoma.cli.serve import _safety, _webhooks
 from retoma.graph._targets import TargetError
 from retoma.server import _graphs
 
@@ -46,9 +46,19 @@ def test_unsafe_options_are_refused(monkeypatch, host, hosts, origins, token, re
 def test_a_webhook_needs_a_secret(monkeypatch):
     monkeypatch.delenv("RETOMA_WEBHOOK_SECRET", raising=False)
     with pytest.raises(UsageError, match="RETOMA_WEBHOOK_SECRET"):
-        _webhook("http://localhost/hook")
+        _webhooks("http://localhost/hook", [])
     with pytest.raises(UsageError, match="takes an http"):
-        _webhook("http://localhost:99999/hook")
+        _webhooks("http://localhost:99999/hook", [])
+    with pytest.raises(UsageError, match="--allow-webhook takes"):
+        _webhooks(None, ["https://*.example/hooks"])
+
+
+def test_a_listed_webhook_allows_only_its_own_site(monkeypatch):
+    monkeypatch.delenv("RETOMA_WEBHOOK_SECRET", raising=False)
+    allows = _webhooks(None, ["https://app.example"]).allows
+    assert allows("HTTPS://App.Example:443/any?key=1")
+    others = ("http://app.example", "https://app.example:8443", "https://app.example.other.example", "/any")
+    assert not any(map(allows, [*others, "https://app.example@other.example"]))
 
 
 @pytest.mark.parametrize(

@@ -69,8 +69,9 @@ class Sweeper:
         return len(rows) == _AT_ONCE
 
     def _try(self, expiry: Expiry, grace: int) -> None:
-        head = self._threads.get(expiry.thread)
+        head = None
         try:
+            head = self._threads.get(expiry.thread)
             if not (head and self._is_needed(head, expiry, grace)):
                 self._expire(expiry, head)
                 return

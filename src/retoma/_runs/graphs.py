@@ -27,8 +27,7 @@ class Served(NamedTuple):
     name: str
     target: str  # as `_targets.absolute` gives it, and as the journal records it
     graph: CompiledGraph  # on the server's checkpointer
-    imports_langgraph: bool = False  # it was written for LangGraph, and expects the defaults of that server
-    langgraph_defaults: bool = False  # it is served with those: as above, unless the operator has chosen
+    langgraph_defaults: bool = False  # it is served with the defaults of LangGraph's server
     ttl: Ttl | None = None  # of its project's new threads
 
     @property

@@ -19,6 +19,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from retoma._common.annotations import signature
+from retoma._common.reporting import issue_warning
+from retoma._common.secrets import redact
 from retoma._io.requests import Blocking
 from retoma.constants import START
 from retoma.graph import StateGraph
@@ -136,9 +138,15 @@ async def made_for(
     runtime = FactoryRuntime(
         purpose, config["configurable"].get("langgraph_auth_user"), hosted.store, context
     )
-    async with opened(await Blocking(partial(factory.call, config, runtime)).wait()) as made:
+    async with AsyncExitStack() as stack:
+        returned = await Blocking(partial(factory.call, config, runtime)).wait()
+        made = await stack.enter_async_context(opened(returned))
         graph = made.compile() if isinstance(made, StateGraph) else made
         if not isinstance(graph, CompiledGraph):
             raise TypeError(f"The graph's factory gave {type(made).__name__}, not a graph.")
         store = hosted.store if graph.store is None else graph.store
         yield graph.copy({"store": store, **{name: getattr(hosted, name) for name in _FROM_HOST}})
+        try:
+            await stack.aclose()
+        except Exception as error:  # the work is done and recorded, so this cannot fail it
+            issue_warning(redact(f"The graph's factory raised {type(error).__name__} as it closed: {error}"))

@@ -24,9 +24,8 @@ def load(arguments: Sequence[str], langgraph_defaults: bool | None = None) -> di
                 "Rename one, or give them keys in a langgraph.json."
             )
         graph = _loading.load(given, per_run=True)
-        imports = _loading.imports_langgraph()
-        defaults = imports if langgraph_defaults is None else langgraph_defaults
-        graphs[name] = Served(name, target, graph, imports, defaults, _ttl_of(project) if project else None)
+        defaults = _loading.imports_langgraph() if langgraph_defaults is None else langgraph_defaults
+        graphs[name] = Served(name, target, graph, defaults, _ttl_of(project) if project else None)
     return graphs
 
 

@@ -91,7 +91,8 @@ def _address(url: str) -> httpx.URL | None:
 
 
 def _site(address: httpx.URL) -> tuple[object, ...]:
-    return address.scheme, address.userinfo, address.host, address.port
+    port = address.port or (443 if address.scheme == "https" else 80)
+    return address.scheme, address.userinfo, address.host, port
 
 
 def notices(run: QueuedRun, ended: EndedRun | None) -> dict[str, Json]:

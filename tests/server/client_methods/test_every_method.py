@@ -3,15 +3,18 @@
 The checks are in the files checks_*.py beside this one. See `support.client_checks`.
 """
 
+import importlib
 import inspect
-import runpy
 
+import langgraph_sdk
 import pytest
 from support import postgres
 from support.client_checks import CHECKS, FOLDER, serving
 
 for file in sorted(FOLDER.glob("checks_*.py")):
-    runpy.run_path(str(file))
+    module = f"server.client_methods.{file.stem}"
+    pytest.register_assert_rewrite(module)
+    importlib.import_module(module)
 
 
 def methods_of(client):
@@ -29,6 +32,12 @@ def project(request, tmp_path_factory):
     db = postgres.shared().new_database() if request.param == "postgres" else None
     with serving(tmp_path_factory.mktemp("project"), db) as server:
         yield server
+
+
+def test_every_method_has_a_check():
+    checked = {method for _, methods in CHECKS for method in methods}
+    for make in (langgraph_sdk.get_sync_client, langgraph_sdk.get_client):
+        assert checked == methods_of(make(url="http://127.0.0.1:1", api_key=None)).keys()  # it never connects
 
 
 @pytest.mark.parametrize(("check", "methods"), CHECKS, ids=[check.__name__ for check, _ in CHECKS])
