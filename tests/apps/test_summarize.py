@@ -143,3 +143,49 @@ def test_a_finished_thread_summarises_only_what_is_new(tmp_path_factory, saver, 
 def test_paths_must_be_a_list(paths):
     with pytest.raises(ValueError, match="list of files or folders"):
         build_graph().invoke({"paths": paths})
+
+
+STACKS = """Uma pilha guarda elementos em ordem de chegada. O último que entra é o primeiro que sai.
+Empilhar coloca um valor no topo. Desempilhar devolve o valor mais recente.\n\n"""
+ASIDE = "A pilha de zebras guarda o valor dos elementos no topo da pilha."
+
+
+@pytest.mark.parametrize(
+    ("name", "aside"),
+    [
+        ("a.md", f"## 3.2 - Exercícios\n\n### Fáceis\n\n{ASIDE}"),
+        ("a.md", f"**Exercises:**\n\n1. {ASIDE}"),
+        ("a.md", f"## Para praticar\n\n{ASIDE} Qual é o topo?"),
+        ("a.md", f"Questão 2. {ASIDE}"),
+        ("a.md", f"Figura 2: {ASIDE}"),
+        ("a.md", f"```\n# {ASIDE}\n```"),
+        ("a.txt", f"REFERÊNCIAS\n\n{ASIDE}"),
+        ("a.rst", f".. figure:: a.png\n\n   {ASIDE}"),
+        ("a.html", f"<figure><figcaption>{ASIDE}</figcaption></figure>"),
+    ],
+)
+def test_what_the_document_does_not_itself_say_is_left_out(tmp_path, name, aside):
+    (tmp_path / name).write_text(STACKS + aside, encoding="utf-8")
+    report = summarize(tmp_path)["report"]
+    assert "pilha" in report
+    assert "zebras" not in report
+
+
+@pytest.mark.parametrize(
+    "before", ["## Exercício e saúde", "## Exercícios\n\nSome.\n\n## Usos", "## Problemas"]
+)
+def test_a_section_that_sets_no_tasks_is_kept(tmp_path, before):
+    (tmp_path / "a.md").write_text(f"{STACKS}{before}\n\n{ASIDE}", encoding="utf-8")
+    assert "zebras" in summarize(tmp_path)["report"]
+
+
+def test_a_worksheet_is_summarised_from_its_exercises(tmp_path):
+    (tmp_path / "a.md").write_text(f"# Exercícios\n\n{ASIDE}", encoding="utf-8")
+    assert summarize(tmp_path)["documents"][0]["summary"] == ASIDE
+
+
+@pytest.mark.parametrize("label", ["## 5. Conclusions\n\n", "Abstract: "])
+def test_the_authors_own_summing_up_is_in_the_summary(tmp_path, label):
+    finding = "Shaded apiaries yielded a third more in dry years."
+    (tmp_path / "a.md").write_text(f"{(SAMPLES / 'bees.md').read_text()}\n\n{label}{finding}")
+    assert finding in summarize(tmp_path)["documents"][0]["summary"]

@@ -3,7 +3,8 @@ import unicodedata
 
 import pytest
 
-from retoma.apps._documents.cleaning import decode
+from retoma._common.decoding import decode
+from retoma.apps._documents.cleaning import clean_block
 from retoma.diagnostics._evaluation.cases import CaseError, read_cases
 from retoma.diagnostics._evaluation.figures import interval
 from retoma.diagnostics._evaluation.scoring import Source, score_answer, score_sources
@@ -34,7 +35,9 @@ SAVED = {
 
 @pytest.mark.parametrize("form", SAVED)
 def test_however_it_was_saved_it_gives_the_same_cases(form):
-    assert [(c["input"], c["answers"], c["sources"]) for c in read_cases(decode(SAVED[form]))] == [
+    assert [
+        (c["input"], c["answers"], c["sources"]) for c in read_cases(clean_block(decode(SAVED[form])))
+    ] == [
         ({"question": "Onde, então?"}, ["Belém"], ["pará.txt"]),
         ({"question": "Quantos?"}, ["12"], []),
     ]

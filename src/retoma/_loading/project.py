@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
 import re
@@ -11,6 +12,7 @@ from typing import Any
 
 from dotenv import load_dotenv
 
+from retoma._common.decoding import NotText, decode
 from retoma._common.reporting import issue_warning, listed, nearest
 from retoma.graph import _targets
 from retoma.graph._targets import TargetError
@@ -107,7 +109,10 @@ class Project:
                 if value is not None:
                     os.environ.setdefault(name, str(value))
         elif env and (file := self.path.parent / str(env)).is_file():
-            load_dotenv(file, encoding="utf-8-sig")
+            try:
+                load_dotenv(stream=io.StringIO(decode(file.read_bytes())))
+            except (OSError, NotText) as error:
+                raise TargetError(f"Cannot read {file}: {error}.") from None
         elif env:
             issue_warning(f"{self.path} names the file {env}, which does not exist.")
 

@@ -51,8 +51,9 @@ def summarize(
 ) -> int:
     """Summarise documents into a Markdown report, with five key points for each.
 
-    Reads text, Markdown, HTML, PDF and docx. Without --model the summaries are extractive: they quote the
-    documents. Give the same --thread again to finish a run that was cut off, or to redo only what changed.
+    Reads text, Markdown, RST, HTML, CSV, notebooks, PDF and docx. Without --model the summaries are
+    extractive: they quote the documents. Give the same --thread again to finish a run that was cut off, or to
+    redo only what changed.
     """
     from retoma.apps.summarize import build_graph
     from retoma.cli._database import Database

@@ -2,30 +2,42 @@
 
 from __future__ import annotations
 
+import re
 import stat
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
-from retoma.apps._documents import html, markdown, pdf, plain, word
+from retoma._common.decoding import NotText
 from retoma.apps._documents.finding import printable
 from retoma.apps._documents.model import Document, Passage, Unreadable
 
 
 class _Format(NamedTuple):
-    read: Callable[[bytes], Iterable[Passage]]
-    max_bytes: int
+    module: str
+    """Imported when first needed: a question on a folder that has not changed loads no parser."""
+    function: str = "read"
+    max_bytes: int = 20_000_000
 
 
-_TEXT, _MARKDOWN, _HTML = (_Format(module.read, 20_000_000) for module in (plain, markdown, html))
-_PDF, _DOCX = (_Format(module.read, 200_000_000) for module in (pdf, word))  # mostly pictures
+_PDF, _DOCX = (_Format(module, max_bytes=200_000_000) for module in ("pdf", "word"))  # mostly pictures
 _FORMATS = {
-    **dict.fromkeys((".txt", ".text", ".rst", ""), _TEXT),
-    **dict.fromkeys((".md", ".markdown", ".mdown"), _MARKDOWN),
-    **dict.fromkeys((".html", ".htm", ".xhtml"), _HTML),
+    **dict.fromkeys((".txt", ".text", ""), _Format("plain")),
+    **dict.fromkeys((".md", ".markdown", ".mdown"), _Format("markdown")),
+    **dict.fromkeys((".html", ".htm", ".xhtml"), _Format("html")),
+    **dict.fromkeys((".csv", ".tsv"), _Format("sheet")),
+    ".mdx": _Format("markdown", "read_mdx"),
+    ".rst": _Format("rst"),
+    ".ipynb": _Format("notebook", max_bytes=200_000_000),
     ".pdf": _PDF,
     ".docx": _DOCX,
 }
+_CAPTION = re.compile(
+    r"(?i:fig(?:ure|ura|\.)|table|tabela|quadro|gráfico|chart|listing|listagem|imagem) ?\d+(?:[.-]\d+)*"
+    r"(?: ?[:–—-] |\.? [A-ZÀ-Ý])|(?:Fonte|Source): "
+)
 
 
 def read_document(path: str | Path, name: str | None = None) -> Document:
@@ -37,13 +49,15 @@ def read_document(path: str | Path, name: str | None = None) -> Document:
         found = list(_passages(Path(path), Path(name or path)))
     except Unreadable:
         raise
+    except NotText as error:
+        raise Unreadable(str(error)) from None
     except FileNotFoundError:
         raise Unreadable("missing: there is no such file") from None
     except OSError as error:
         raise Unreadable(f"cannot be opened: {error.strerror or error}") from error
     except Exception as error:  # parsers fail on damaged files in ways that they do not list
         raise Unreadable(f"broken: {type(error).__name__}: {printable(str(error))[:200]}") from error
-    if not (passages := tuple(passage for passage in found if passage.text.strip())):
+    if not (passages := tuple(_captioned(passage) for passage in found if passage.text.strip())):
         raise Unreadable("empty: it holds no text")
     return Document(passages, tuple(page.number for page in found if page.kind == "picture"))
 
@@ -64,10 +78,17 @@ def _passages(path: Path, name: Path) -> Iterable[Passage]:
     if not stat.S_ISREG(status.st_mode):
         raise Unreadable("not a regular file: save its content to one")
     if (format := _FORMATS.get(name.suffix.lower())) is None:
-        raise Unreadable("not a supported format (text, Markdown, HTML, PDF or docx)")
+        raise Unreadable("not a supported format (text, Markdown, RST, HTML, CSV, notebook, PDF or docx)")
     if status.st_size > format.max_bytes:
         raise Unreadable(f"too large: over {format.max_bytes // 10**6} MB; split it")
     data = path.read_bytes()
     if data.startswith(b"{\\rtf"):
         raise Unreadable("in RTF format: save it as plain text or docx")
-    return (_PDF if data.startswith(b"%PDF-") else format).read(data) if data else ()
+    module, function, _ = _PDF if data.startswith(b"%PDF-") else format
+    return getattr(import_module(f"{__package__}.{module}"), function)(data) if data else ()
+
+
+def _captioned(passage: Passage) -> Passage:
+    """Most authors mark a caption only by how it starts."""
+    is_caption = passage.kind in ("prose", "heading") and not passage.level and _CAPTION.match(passage.text)
+    return replace(passage, kind="prose", role="caption") if is_caption else passage

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
 Kind = Literal["heading", "prose", "item", "row", "code", "formula", "picture"]
 """A picture is a page with no text, which a format reports and a `Document` keeps only the number of."""
+
+Unit = Literal["line", "page", "paragraph", "cell"]
 
 Role = Literal["body", "header", "term", "caption", "footnote", "abstract", "exercise"]
 """What the file marks a passage as. A header names a table's columns; what follows a term defines it."""
@@ -22,8 +25,8 @@ class Passage:
 
     text: str
     kind: Kind
-    unit: Literal["line", "page", "paragraph"]
-    """PDF has pages. A docx file has neither pages nor lines until it is laid out, so it has paragraphs."""
+    unit: Unit
+    """PDF has pages and a notebook cells. Until a docx file is laid out, it has only paragraphs."""
     number: int
     role: Role = "body"
     level: int = 0
@@ -49,6 +52,14 @@ class Document:
         """The heading that opens the document, if one does."""
         first = self.passages[0]
         return first.text if first.kind == "heading" else None
+
+
+def row_text(cells: Iterable[str]) -> str:
+    """An empty cell keeps its place, so that those after it stay under their headers."""
+    kept = list(cells)
+    while kept and not kept[-1]:
+        kept.pop()
+    return " | ".join(kept)
 
 
 def missing_library(kind: str, package: str) -> Unreadable:

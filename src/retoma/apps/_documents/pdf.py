@@ -7,24 +7,19 @@ import threading
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
-from itertools import pairwise
+from dataclasses import replace
+from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
 from retoma.apps._documents import plain
-from retoma.apps._documents.cleaning import clean
 from retoma.apps._documents.model import Passage, Unreadable, missing_library
+from retoma.apps._documents.pdf_lines import Line, lines_of
 
 _PDFIUM = threading.Lock()  # PDFium must not be called from two threads at once, even on different files
 
 
-class _Line(NamedTuple):
-    text: str
-    bottom: float
-    height: float
-
-
 class _Page(NamedTuple):
-    lines: list[_Line]
+    lines: list[Line]
     is_picture: bool
 
 
@@ -34,11 +29,17 @@ def read(data: bytes) -> list[Passage]:
     if not any(pages):
         raise Unreadable("scanned or blank: its pages hold no text; run OCR on it first")
     found = []
+    widths = Counter(line.is_monospaced for lines in pages for line in lines if plain.is_finished(line.text))
+    is_typewritten = widths[True] > widths[False]  # then the font does not tell code from prose
     for number, lines in enumerate(pages, 1):
-        for text, kind in map(plain.paragraph, _paragraphs(lines)):
-            found.append(Passage(text, kind, "page", number))
+        for is_code, same in groupby(lines, lambda line: line.is_monospaced and not is_typewritten):
+            if is_code:
+                found.append(Passage("\n".join(line.text for line in same), "code", "page", number))
+            else:
+                found += [plain.paragraph(text, "page", number) for text in _paragraphs(list(same))]
     unread = [n for n, page in enumerate(content, 1) if page.is_picture]
-    return _joined_across_pages(found) + [Passage("", "picture", "page", number) for number in unread]
+    pictures = [Passage("", "picture", "page", number) for number in unread]
+    return [*plain.with_lists(_joined_across_pages(found)), *pictures]
 
 
 def _pages(data: bytes) -> list[_Page]:
@@ -58,24 +59,17 @@ def _pages(data: bytes) -> list[_Page]:
 
 def _page(page: Any, raw: Any) -> _Page:
     with closing(page), closing(page.get_textpage()) as content:
-        lines, offset = [], 0
-        for line in content.get_text_range().split("\r\n"):
-            if text := clean(line):
-                start = offset + len(line) - len(line.lstrip())
-                first = raw.FPDFText_GetCharIndexFromTextIndex(content, start)
-                _, bottom, _, top = content.get_charbox(max(first, 0), loose=True)
-                lines.append(_Line(text, bottom, top - bottom))
-            offset += len(line.encode("utf-16-le", "surrogatepass")) // 2 + 2  # PDFium counts UTF-16 units
+        lines = lines_of(page, content, raw)
         return _Page(lines, not lines and any(page.get_objects([raw.FPDF_PAGEOBJ_IMAGE])))
 
 
-def _without_running_heads(pages: list[list[_Line]]) -> list[list[_Line]]:
+def _without_running_heads(pages: list[list[Line]]) -> list[list[Line]]:
     """Drop page numbers, and the short lines that sit in one place at the edge of most pages."""
 
-    def shape(line: _Line) -> tuple[str, int]:
+    def shape(line: Line) -> tuple[str, int]:
         return re.sub(r"\d+", "0", line.text), round(line.bottom)
 
-    def edges(lines: list[_Line]) -> list[_Line]:
+    def edges(lines: list[Line]) -> list[Line]:
         return [
             line for line in lines[:1] + lines[-2:] if len(lines) > 1 and not plain.is_finished(line.text)
         ]
@@ -89,7 +83,7 @@ def _without_running_heads(pages: list[list[_Line]]) -> list[list[_Line]]:
     return kept
 
 
-def _paragraphs(lines: list[_Line]) -> Iterator[str]:
+def _paragraphs(lines: list[Line]) -> Iterator[str]:
     if not lines:
         return
     drops = [above.bottom - below.bottom for above, below in pairwise(lines)]
@@ -115,11 +109,13 @@ def _joined_across_pages(passages: list[Passage]) -> list[Passage]:
         last = joined[-1]
         if (
             passage.number == last.number + 1
+            and "code" not in (last.kind, passage.kind)
+            and passage.kind != "item"
             and passage.text[0].islower()
             and not plain.is_finished(last.text)
         ):
             end, *rest = re.split(r"(?<=[.!?])\s+(?=[A-ZÀ-Ý])", passage.text, maxsplit=1)
-            joined[-1] = Passage(f"{last.text} {end}", "prose", "page", last.number)
+            joined[-1] = replace(last, text=f"{last.text} {end}", kind="item" if last.marker else "prose")
             joined += [Passage(text, "prose", "page", passage.number) for text in rest]
         else:
             joined.append(passage)

@@ -16,7 +16,9 @@ _HEADING = re.compile(
     r"^#+ .*|^```.*|^[-_*]{3,}$|^(summary|resumo|key points|pontos[- ](chave|principais))(: ?|$)",
     re.IGNORECASE,
 )
-_LABEL = re.compile(r" ?[\[(](?:line|page|paragraph|linha|página|parágrafo)s? (\d+)[^\])]{0,40}[\])]", re.I)
+_LABEL = re.compile(
+    r" ?[\[(](?:line|page|paragraph|cell|linha|página|parágrafo|célula)s? (\d+)[^\])]{0,40}[\])]", re.I
+)
 
 
 def parse(reply: Reply, shown: Sequence[KeyPoint], language: Language) -> Summary:
