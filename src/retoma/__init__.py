@@ -1,5 +1,6 @@
 """retoma runs agents as state graphs, and resumes them without repeating finished work."""
 
+from retoma._common.decoding import decode_text
 from retoma._journal.codec import register_type
 from retoma._langgraph import install
 from retoma.budget import Budget, record_usage
@@ -23,6 +24,7 @@ __all__ = [
     "StateGraph",
     "WaitTimeoutError",
     "asleep",
+    "decode_text",
     "effect",
     "idempotency_key",
     "install",

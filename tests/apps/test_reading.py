@@ -11,7 +11,7 @@ from docx.oxml import parse_xml
 from docx.oxml.ns import nsdecls
 from fpdf import FPDF
 
-from retoma._common.decoding import decode
+from retoma import decode_text
 from retoma.apps._documents import Unreadable, read_document
 
 
@@ -281,7 +281,7 @@ def test_pdf_keeps_positions_strokes_and_code(read):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
 @pytest.mark.parametrize("text", ["café", "ok.\n", "?!", "“Ação”.", "SENHA=maçã\n", "1º às 9h — 5 €, NÃO É"])
 def test_short_texts_are_decoded_rightly(text, encoding):
-    assert decode(text.encode(encoding)) == text
+    assert decode_text(text.encode(encoding)) == text
 
 
 def test_no_parser_is_loaded_until_a_file_needs_it():

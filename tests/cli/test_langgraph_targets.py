@@ -54,8 +54,10 @@ def cli(tmp_path):
 def test_a_project_runs_and_resumes_with_its_environment_store_and_context(cli):
     cli.write("app/src/shop/agent.py", AGENT)
     cli.write("app/src/shop/names.py", "GREETING = 'Hello'")
-    cli.write("app/.env", "\ufeffTOWN=Recife\n")
     cli.write("app/langgraph.json", json.dumps(PROJECT))
+    (cli.folder / "app/.env").write_bytes(bytes(range(256)))
+    assert ".env: binary data" in cli("run", "app/langgraph.json", code=2).err
+    (cli.folder / "app/.env").write_text("TOWN=Recife\r\n", encoding="utf-16")  # as PowerShell saves it
     assert "Warning" not in cli("run", "app/langgraph.json", "--thread", "t", code=3).err
     ended = cli("resume", "t", "--answer", '"dog"', "--json", code=0)
     assert ended.json["values"] == {"said": "Hello ana of Recife and her dog"}

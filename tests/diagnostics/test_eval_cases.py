@@ -3,7 +3,7 @@ import unicodedata
 
 import pytest
 
-from retoma._common.decoding import decode
+from retoma import decode_text
 from retoma.apps._documents.cleaning import clean_block
 from retoma.diagnostics._evaluation.cases import CaseError, read_cases
 from retoma.diagnostics._evaluation.figures import interval
@@ -36,7 +36,7 @@ SAVED = {
 @pytest.mark.parametrize("form", SAVED)
 def test_however_it_was_saved_it_gives_the_same_cases(form):
     assert [
-        (c["input"], c["answers"], c["sources"]) for c in read_cases(clean_block(decode(SAVED[form])))
+        (c["input"], c["answers"], c["sources"]) for c in read_cases(clean_block(decode_text(SAVED[form])))
     ] == [
         ({"question": "Onde, então?"}, ["Belém"], ["pará.txt"]),
         ({"question": "Quantos?"}, ["12"], []),

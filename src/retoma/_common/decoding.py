@@ -8,12 +8,11 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "utf_16_le", "utf_16_be"]
 _NOISE, _NOISE_OF_A_GUESS = 2.5, 1.0
 
 
-class NotText(ValueError):
-    """The message is worded to follow the file's name."""
+def decode_text(data: bytes, declared: str | None = None) -> str:
+    """A file's text, from UTF-8, UTF-16, UTF-32 or Windows-1252, with its lines ended by `\\n`.
 
-
-def decode(data: bytes, declared: str | None = None) -> str:
-    """The text, with lines ended by `\\n`. `declared` is an encoding that the file's format names."""
+    `declared` is one more encoding, which the file's format names. Anything else raises `UnicodeError`.
+    """
     from charset_normalizer import from_bytes
 
     allowed = [*_ENCODINGS, declared or "utf_8"]
@@ -21,5 +20,5 @@ def decode(data: bytes, declared: str | None = None) -> str:
     likeliest = ("utf_8", declared, "cp1252")
     best = max(readings, key=lambda r: [name in r.could_be_from_charset for name in likeliest], default=None)
     if best is None or best.chaos >= (_NOISE if best.bom or best.encoding == "utf_8" else _NOISE_OF_A_GUESS):
-        raise NotText("binary data, or an unknown encoding: save it as UTF-8")
+        raise UnicodeError("binary data, or an unknown encoding: save it as UTF-8")
     return str(best).replace("\r\n", "\n").replace("\r", "\n")

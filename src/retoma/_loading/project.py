@@ -12,7 +12,7 @@ from typing import Any
 
 from dotenv import load_dotenv
 
-from retoma._common.decoding import NotText, decode
+from retoma._common.decoding import decode_text
 from retoma._common.reporting import issue_warning, listed, nearest
 from retoma.graph import _targets
 from retoma.graph._targets import TargetError
@@ -110,8 +110,8 @@ class Project:
                     os.environ.setdefault(name, str(value))
         elif env and (file := self.path.parent / str(env)).is_file():
             try:
-                load_dotenv(stream=io.StringIO(decode(file.read_bytes())))
-            except (OSError, NotText) as error:
+                load_dotenv(stream=io.StringIO(decode_text(file.read_bytes())))
+            except (OSError, UnicodeError) as error:
                 raise TargetError(f"Cannot read {file}: {error}.") from None
         elif env:
             issue_warning(f"{self.path} names the file {env}, which does not exist.")

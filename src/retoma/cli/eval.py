@@ -88,7 +88,7 @@ def eval(
 
 
 def _read(name: str) -> list[Case]:
-    from retoma._common.decoding import NotText, decode
+    from retoma._common.decoding import decode_text
     from retoma.apps._documents.cleaning import clean_block
     from retoma.diagnostics._evaluation.cases import CaseError, read_cases
 
@@ -96,10 +96,10 @@ def _read(name: str) -> list[Case]:
         data = Path(name).expanduser().read_bytes()
         if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
             raise CaseError("it is a workbook or an archive. Save the sheet as CSV.")
-        return read_cases(clean_block(decode(data)))
+        return read_cases(clean_block(decode_text(data)))
     except OSError as error:
         raise UsageError(f"Cannot read --cases {name}: {error.strerror}.") from None
-    except (CaseError, NotText) as error:
+    except (CaseError, UnicodeError) as error:
         raise UsageError(f"{name}: {error}") from None
 
 

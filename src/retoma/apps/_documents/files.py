@@ -10,7 +10,6 @@ from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
-from retoma._common.decoding import NotText
 from retoma.apps._documents.finding import printable
 from retoma.apps._documents.model import Document, Passage, Unreadable
 
@@ -49,7 +48,7 @@ def read_document(path: str | Path, name: str | None = None) -> Document:
         found = list(_passages(Path(path), Path(name or path)))
     except Unreadable:
         raise
-    except NotText as error:
+    except UnicodeError as error:
         raise Unreadable(str(error)) from None
     except FileNotFoundError:
         raise Unreadable("missing: there is no such file") from None

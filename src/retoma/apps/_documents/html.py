@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from charset_normalizer.utils import any_specified_encoding
 from lxml import etree
 
-from retoma._common.decoding import decode
+from retoma import decode_text
 from retoma.apps._documents.cleaning import clean, clean_block, in_font
 from retoma.apps._documents.equations import mathml
 from retoma.apps._documents.inline import Mark, Run, written
@@ -63,7 +63,7 @@ _LONGEST_CELL, _WIDEST_SPAN = 1000, 50
 def read(data: bytes) -> list[Passage]:
     declared = any_specified_encoding(data)
     as_browsers_do = "cp1252" if declared in ("latin_1", "ascii") else declared
-    return passages(parse(decode(data, as_browsers_do)), has_own_lines=True)
+    return passages(parse(decode_text(data, as_browsers_do)), has_own_lines=True)
 
 
 def parse(text: str) -> Any:

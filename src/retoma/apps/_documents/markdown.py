@@ -17,7 +17,7 @@ from mdit_py_plugins.dollarmath import dollarmath_plugin
 from mdit_py_plugins.footnote import footnote_plugin
 from mdit_py_plugins.myst_role import myst_role_plugin
 
-from retoma._common.decoding import decode
+from retoma import decode_text
 from retoma.apps._documents import html, sphinx
 from retoma.apps._documents.cleaning import clean_block
 from retoma.apps._documents.model import Passage
@@ -44,12 +44,12 @@ _OPERAND = re.compile(r"[0-9A-Za-zÀ-ω)\]²³]$")
 
 
 def read(data: bytes) -> list[Passage]:
-    return _document(decode(data), is_mdx=False)
+    return _document(decode_text(data), is_mdx=False)
 
 
 def read_mdx(data: bytes) -> list[Passage]:
     """Components' tags and comments go, and what is between the tags stays."""
-    text = _JSX.sub(lambda found: found["code"] or "\n" * found[0].count("\n"), decode(data))
+    text = _JSX.sub(lambda found: found["code"] or "\n" * found[0].count("\n"), decode_text(data))
     return _document(text, is_mdx=True)
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from retoma._common.decoding import decode
+from retoma import decode_text
 from retoma.apps._documents.cleaning import clean
 from retoma.apps._documents.model import Passage, Unit
 
@@ -19,7 +19,7 @@ _WIDEST_WRAP = 120
 
 
 def read(data: bytes) -> Iterator[Passage]:
-    return with_lists(_paragraphs(decode(data)))
+    return with_lists(_paragraphs(decode_text(data)))
 
 
 def _paragraphs(text: str) -> Iterator[Passage]:

@@ -16,7 +16,7 @@ from docutils.parsers.rst import Parser, states
 from docutils.statemachine import StringList
 from lxml import etree
 
-from retoma._common.decoding import decode
+from retoma import decode_text
 from retoma.apps._documents import html, sphinx
 from retoma.apps._documents.cleaning import clean_block
 from retoma.apps._documents.model import Passage
@@ -48,7 +48,7 @@ _ERROR = 3
 
 
 def read(data: bytes) -> list[Passage]:
-    text = clean_block(decode(data))
+    text = clean_block(decode_text(data))
     parser = Parser(inliner=states.Inliner())
     parser.inliner.interpreted = _role
     parser.state_classes = _STATES
@@ -226,5 +226,5 @@ def _element(node: Any, parent: Any, depth: int) -> Any:
     return element
 
 
-def _first_line(node: Any) -> int | None:
+def _first_line(node: Any) -> Any:
     return next((inner.line for inner in node.findall(nodes.paragraph)), node.line)

@@ -1,4 +1,4 @@
-"""CSV and its relatives: one table, whose first row of several cells names the columns."""
+"""CSV and its relatives: one table, whose first wide row names the columns."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
-from retoma._common.decoding import decode
+from retoma import decode_text
 from retoma.apps._documents.cleaning import clean, clean_block
 from retoma.apps._documents.model import Passage, row_text
 
@@ -19,14 +19,16 @@ _SAMPLE = 100  # rows
 
 
 def read(data: bytes) -> Iterator[Passage]:
-    text = clean_block(decode(data))
+    text = clean_block(decode_text(data))
     hint = _EXCEL_HINT.match(text)
     separator = hint[1] if hint else max(_SEPARATORS, key=lambda tried: _evenness(text, tried))
     rows = list(_rows(_EXCEL_HINT.sub("", text), separator))
-    header = next((line for line, cells in rows if sum(map(bool, cells)) > 1), 0)
+    widths = {line: sum(map(bool, cells)) for line, cells in rows}
+    narrow = max(1, max(widths.values(), default=0) // 2)  # as a title is, or a note on the export
+    header = next((line for line, width in widths.items() if width > narrow), 0)
     for line, cells in rows:
         if line < header:
-            yield Passage("".join(cells), "heading", "line", line, level=1)
+            yield Passage(" ".join(filter(None, cells)), "heading", "line", line, level=1)
         else:
             yield Passage(
                 row_text(cells), "row", "line", line, "header" if line == header else "body", block=1

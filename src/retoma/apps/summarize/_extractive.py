@@ -34,7 +34,8 @@ _OWN_WORDS = 0.5  # what a sentence of theirs is worth even if the rest never us
 # It points at something that the summary will not show.
 _POINTING = re.compile(
     r"\b(examples?|for instance|following|above|below|here|see|let's|figure|table \d|th(is|at) case"
-    r"|exemplos?|seguintes?|a seguir|acima|abaixo|aqui|veja|vamos|figura|tabela \d|[nd]es[st]e caso)\b|https?:",
+    r"|exemplos?|seguintes?|a seguir|acima|abaixo|aqui|veja|vamos|figura|tabela \d|[nd]es[st]e caso)\b"
+    r"|https?:",
     re.IGNORECASE,
 )
 # A sentence that opens with one of these leans on the one before it, and reads badly alone.
