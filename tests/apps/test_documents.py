@@ -204,6 +204,8 @@ BAD = {
     "nothing.pdf": (lambda: b"", "empty"),
     "blank.txt": (lambda: "\ufeff \n\n", "empty"),
     "blank.docx": (lambda: saved(docx.Document()), "empty"),
+    "comment.html": (lambda: "<!-- soon -->", "empty"),
+    "list.ipynb": (lambda: "[]", "not a notebook"),
     "script.html": (lambda: "<script>render()</script>", "empty"),
     "scan.pdf": (lambda: pdf([], []), "scanned"),
     "locked.pdf": (lambda: pdf(["Secret."], password="word"), "encrypted"),

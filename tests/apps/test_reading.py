@@ -32,6 +32,7 @@ def texts(passages):
 
 
 TAGGED = {
+    "1<sup>1</sup>/<sub>2</sub> e <a href=x><b>2</b><sup>3</sup></a>": "1 1/2 e 2^3",
     "2<sup>10</sup> e 10<sup>-3</sup>": "2^10 e 10^-3",
     "x<sup>n+1</sup> e x<sup>2</sup>y e 2<sup>2<sup>n</sup></sup>": "x^(n+1) e x^(2)y e 2^(2^n)",
     "H<sub>2</sub>O e a<sub>n+1</sub>": "H₂O e a_(n+1)",
@@ -57,6 +58,8 @@ def test_tags_keep_their_meaning(read, name):
         "2*3*4, a*b*c and 2**10 + 3**2",
         "(a+b)*c*(d+e)",
         "Edit __init__.py",
+        "Match [^a-z]",
+        "<your-token>",
         "A List<String> in <your-name>, a <title> and a <script> tag",
         r"So $a*b*c + \{x\}$ costs R$ 10 or US$20",
         "It was ~~10 May~~ 17 May",

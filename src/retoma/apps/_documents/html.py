@@ -124,7 +124,7 @@ class _Page:
         tag = element.tag
         if not self._has_own_lines:
             self._line = int(element.get(LINE, self._line))
-        elif element.sourceline < _LAST_COUNTED_LINE:
+        elif element.sourceline and element.sourceline < _LAST_COUNTED_LINE:
             self._line = element.sourceline
         self._open.append(self._setting(element))
         formula = _formula(element)
@@ -262,7 +262,7 @@ def _mark(element: Any, marks: tuple[Mark, ...]) -> Mark | None:
         mark = next((m for pattern, m in _STYLED_MARKS.items() if re.search(pattern, style, re.I)), mark)
     # What is both raised and a link is a footnote's mark, whichever of the two is outermost.
     link = element.getparent() if mark == "raised" else element if "raised" in marks else None
-    is_linked = link is not None and link.tag == "a" and not (mark and (link.text or "").strip())
+    is_linked = link is not None and link.tag == "a" and _text(link) == _text(element)
     if is_linked or re.search("footnote-?ref|noteref", f"{element.get('class')} {element.get('role')}"):
         mark = "note"
     return None if "note" in marks or (mark == "struck" and mark in marks) else mark
@@ -278,9 +278,11 @@ def _holds_data(row: Any) -> bool:
     is_alone = len(cells) == 1 and all(
         len(other) < 2 for other in (row.getprevious(), row.getnext()) if other is not None
     )
-    return not is_alone and all(
-        len("".join(cell.itertext())) < _LONGEST_CELL or len(cell) < 2 for cell in cells
-    )
+    return not is_alone and all(len(_text(cell)) < _LONGEST_CELL or len(cell) < 2 for cell in cells)
+
+
+def _text(element: Any) -> str:
+    return "".join(element.itertext()).strip()
 
 
 def _style(element: Any, name: str) -> str:

@@ -7,6 +7,7 @@ written one way.
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from itertools import groupby
 from typing import Literal, NamedTuple
@@ -17,6 +18,7 @@ _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 _ORDINALS = {"o": "º", "a": "ª", "os": "ºs", "as": "ªs"} | {end: end for end in ("st", "nd", "rd", "th")}
 _ALREADY_RAISED = re.compile(r"[®™©°ºª*†‡′'’]+|\[.*\]")
 _ONE_TERM = re.compile(r"\d+(?:[.,]\d+)?|[^\W\d]|[∞+−-]|\([^()]*\)")
+_FRACTION = re.compile(r"\^(\d+)[/⁄]([₀-₉]+)")
 
 
 class Run(NamedTuple):
@@ -37,7 +39,7 @@ def written(runs: Iterable[Run]) -> str:
             after = spans[index + 1][1][0] if index + 1 < len(spans) and not text[-1].isspace() else ""
             text = text.replace(core, _marked(core, marks[0], before, after), 1)
         pieces.append(text)
-    return "".join(pieces)
+    return _FRACTION.sub(_as_fraction, "".join(pieces)) if len(pieces) > 2 else "".join(pieces)
 
 
 def grouped(text: str) -> str:
@@ -47,6 +49,11 @@ def grouped(text: str) -> str:
 
 def subscript(text: str) -> str:
     return text.translate(_SUBSCRIPTS) if text.isdecimal() else f"_{grouped(text)}"
+
+
+def _as_fraction(found: re.Match[str]) -> str:
+    """A raised number over a lowered one is no power."""
+    return f" {found[1]}/{unicodedata.normalize('NFKC', found[2])}"
 
 
 def _joined(runs: Iterable[Run]) -> str:

@@ -72,7 +72,7 @@ def _document(text: str, *, is_mdx: bool) -> list[Passage]:
 def _parser(is_mdx: bool) -> MarkdownIt:
     parser = MarkdownIt("commonmark", _OPTIONS).enable(["table", "strikethrough"])
     parser.use(admon_plugin).use(myst_role_plugin)
-    parser.use(footnote_plugin, inline=False, move_to_end=False, always_match_refs=True)
+    parser.use(footnote_plugin, inline=False, move_to_end=False)
     parser.use(dollarmath_plugin, allow_space=False, allow_digits=False, allow_blank_lines=False)
     if is_mdx:
         parser.disable("code")  # there, indentation only shows what is inside a component
@@ -96,6 +96,8 @@ def _rendered(text: str, offset: int, is_mdx: bool) -> str:
                 pieces.append(_fenced(token, (line or 0) + (token.type == "fence"), is_mdx))
             case "math_block" | "math_block_label":
                 pieces.append(f'<div class="math"{place}>{escape(token.content.strip())}</div>')
+            case "html_block" if _is_placeholder(token.content, text):
+                pieces.append(f"<p{place}>{escape(token.content)}</p>")
             case "html_block":
                 pieces.append(f"<img{place}>{token.content}")
             case "footnote_reference_open":
@@ -107,6 +109,17 @@ def _rendered(text: str, offset: int, is_mdx: bool) -> str:
                 attributes = "".join(f' {name}="{escape(str(value))}"' for name, value in token.attrs.items())
                 pieces.append(f"<{token.tag}{attributes}{place}>")
     return "".join(pieces)
+
+
+def _is_placeholder(block: str, text: str) -> bool:
+    """Such as <your-token>, alone on its line and never closed."""
+    name = re.fullmatch(r"<([\w-]+)>", block.strip())
+    return (
+        name is not None
+        and name[1] != "hr"
+        and not _MARKUP_TAG.match(name[0])
+        and f"</{name[1]}>" not in text
+    )
 
 
 def _fenced(token: Token, line: int, is_mdx: bool) -> str:

@@ -130,7 +130,7 @@ def _fill(box: Any, name: str, lines: StringList, offset: int, state: Any) -> No
     else:
         if name.endswith("table"):
             add(nodes.caption, argument, 0, is_marked_up=True)
-        elif name not in ("figure", "only", "container"):  # their arguments are not shown
+        elif name not in ("figure", "only", "container", "module"):  # their arguments are not shown
             add(nodes.term, argument.replace("\\*", "*"), 0, is_marked_up="`" in argument)
         state.nested_parse(lines[head:], offset + head, box)
         if name == "figure":

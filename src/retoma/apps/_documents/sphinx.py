@@ -10,7 +10,7 @@ CODE = frozenset(
 )
 NOT_TEXT = frozenset(
     {"include", "literalinclude", "raw", "image", "toctree", "contents", "index", "meta", "highlight", "role"}
-    | {"default-role", "default-domain", "currentmodule", "module", "sectnum", "tabularcolumns", "testsetup"}
+    | {"default-role", "default-domain", "currentmodule", "sectnum", "tabularcolumns", "testsetup"}
     | {"testcleanup", "autosummary", "target-notes", "rst-class", "title"}
 )
 """They give orders to the builder, or name other files."""
