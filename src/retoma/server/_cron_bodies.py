@@ -8,7 +8,8 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field, model_validator
 
 from retoma._runs.crons.table import Cron
-from retoma.server._bodies import Body, Config, Id, Json, Limits, Modes, Names, Page, RunBody, Strategy
+from retoma._runs.request import Strategy
+from retoma.server._bodies import Body, Config, Id, Json, Limits, Modes, Names, Page, RunBody
 
 
 def _in_utc(moment: datetime) -> datetime:

@@ -16,14 +16,14 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from retoma._db import Database, Execute, Schema, trigger
+from retoma._db import Database, Execute, Only, Schema, trigger
 from retoma._db.database import PassingError
 from retoma.errors import StorageError
 from retoma.store import _vectors
 
 logger = logging.getLogger("retoma")
 
-_TABLES = (
+_TABLES: Sequence[str | Only] = (
     "CREATE EXTENSION IF NOT EXISTS vector",
     """CREATE TABLE retoma_store_vectors (
         namespace BYTEA NOT NULL,
