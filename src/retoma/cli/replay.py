@@ -81,7 +81,7 @@ def _choose(database: "Database", app: Any, target: str, everything: bool) -> tu
     for listed in database.threads.each():
         if everything or listed.status != Status.DONE:
             try:
-                is_own = not is_anothers(app, database.threads.read(listed).fold, other_graphs)
+                is_own = not is_anothers(app, database.threads.read(listed), other_graphs)
             except CorruptJournalError:  # its replay will say so
                 is_own = True
             (own if is_own else others).append(listed.id)

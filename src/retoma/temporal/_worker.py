@@ -57,7 +57,7 @@ class FleetWorker:
         self._suspects, self._graph_loop = threading.Lock(), _GraphLoop()
         backend = backend_of(saver)
         assert isinstance(backend, SqlBackend)
-        self._backend, self._chunks = backend, ChunkTable(backend.database)
+        self._journal, self._chunks = backend, ChunkTable(backend.database)
         self._hosted = [
             self._host(name, graph.copy({"checkpointer": saver})) for name, graph in graphs.items()
         ]
@@ -66,8 +66,8 @@ class FleetWorker:
         """Work until `stop` is set, then let the tasks in flight finish and hand their runs on."""
         client = await self._temporal.client()
         owners = [submitted_to(Route(hosted.name, self._queue)) for hosted in self._hosted]
-        with closing(Alarms(self._backend)) as alarms, closing(self._chunks):
-            waker = Waker(self._backend, alarms, dict.fromkeys(owners, self._wake))
+        with closing(Alarms(self._journal)) as alarms, closing(self._chunks):
+            waker = Waker(self._journal, alarms, dict.fromkeys(owners, self._wake))
             waking = asyncio.create_task(waker.keep_waking())
             try:
                 await self._poll(client, stop, on_ready)

@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from retoma._engine.loading import find_node
-from retoma._journal.fold import Fold
+from retoma._threads.views import ThreadView
 from retoma.constants import START
 from retoma.graph._compiled import CompiledGraph
 from retoma.graph._inside import plan_of
 
 
-def is_anothers(graph: CompiledGraph, fold: Fold, other_graphs: Collection[str]) -> bool:
+def is_anothers(graph: CompiledGraph, thread: ThreadView, other_graphs: Collection[str]) -> bool:
     """A gate must not pass over a thread that has only moved, so a different target is not enough.
 
     Either a server has run it under one of those names, or it shares no key and no node with the graph.
     """
+    fold = thread.fold
     plan, root = plan_of(graph), fold.root
     if fold.run.metadata.get("graph_id") in other_graphs:
         return True
