@@ -12,7 +12,8 @@ from retoma import START, Command, effect, interrupt, open_checkpointer, record_
 from retoma.server import _errors
 from retoma.server._context import Context
 from retoma.server._inspector import lists, mount
-from retoma.server._inspector.state import LARGE, changes
+from retoma.server._inspector.diffs import changes
+from retoma.server._inspector.state import LARGE
 from retoma.types import RetryPolicy
 
 
@@ -127,13 +128,14 @@ def test_an_effect_is_running_and_then_in_doubt_if_it_is_cut_off(inspect):
 
     @effect
     def charge():
-        seen.append(inspect("timeline")["rows"][0]["outcome"])
+        seen.extend(row["outcome"] for row in inspect("timeline")["rows"][:2])
         raise KeyboardInterrupt
 
     quote = effect(lambda: 1, name="quote")
     with pytest.raises(KeyboardInterrupt):
         chain(a=says("a"), b=lambda state: quote() and charge()).compile(inspect.saver).invoke({}, on())
-    assert [*seen, inspect("timeline", node="b")["rows"][0]["outcome"]] == ["running", "in_doubt"]
+    assert seen == ["running", "running"]
+    assert [row["outcome"] for row in inspect("timeline", node="b")["rows"][:2]] == ["cut_off", "in_doubt"]
     cut = inspect("thread")["cut"]
     assert (cut["reuse"], cut["run"]) == ({"a": 1}, {"b": 1})
     assert [[e["name"] for e in cut[part]] for part in ("reuse_effects", "in_doubt")] == [

@@ -27,6 +27,8 @@ class Cut:
         """Those whose work is done, and whose routers, if they have any, are yet to say where to go."""
         self.waiting = Counter[str]()
         """Those that stay behind a question or a breakpoint."""
+        self.parts: dict[str, str] = {}
+        """By a task's id, the one of those three that counts it."""
         self.effects: set[str] = set()
         """The ids of the effects that all of these have on record, and will come to again."""
         self._asking_again = rules.asks_again(fold, answering=answered is not None)
@@ -55,13 +57,14 @@ class Cut:
             if subgraphs[0].tasks:  # those were counted in its place
                 return
             has_finished = True
-        node = rules.node_path(fold, frame, task.node)
         if waits:
-            self.waiting[node] += 1
+            part, counts = "waiting", self.waiting
         elif has_finished:
-            self.route[node] += 1
+            part, counts = "route", self.route
         else:
-            self.run[node] += 1
+            part, counts = "run", self.run
+        counts[rules.node_path(fold, frame, task.node)] += 1
+        self.parts[ids.task_id(fold.seed, frame.task_key(number))] = part
 
 
 def _with_answers(fold: Fold, answered: Collection[str]) -> Fold:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections import Counter
 from collections.abc import Collection
 
@@ -10,7 +11,7 @@ from retoma._journal.reader import Reader
 from retoma._threads.configs import timestamp
 from retoma._threads.cut import Cut
 from retoma._threads.status import Status
-from retoma._threads.timeline import Timeline
+from retoma._threads.timeline import Timeline, total_of
 from retoma._threads.views import Data, ThreadView, status_of
 
 
@@ -26,6 +27,7 @@ class Report(ThreadView):
         fold = self.timeline.fold
         moved_on = fold.seq > reader.thread.seq and (fold.end or status != Status.CRASHED)
         super().__init__(fold, None if moved_on or until is not None else status)
+        self._is_head = until is None
 
     @classmethod
     def open(cls, backend: Backend, thread_id: str, *, until: int | None = None) -> Report | None:
@@ -53,6 +55,7 @@ class Report(ThreadView):
             "attempts": self.attempts(),
             "effects": self.effects(),
             "spent": self.spent(),
+            "spent_in_all": self.spent_in_all(),
             "budget": self.budget,
             "cut": self.cut(),
         }
@@ -73,14 +76,28 @@ class Report(ThreadView):
             for effect in self.timeline.effects.values()
         ]
 
+    @property
+    def is_at_work(self) -> bool:
+        """Whether the time that passes now counts as spent."""
+        return self._is_head and self.status == Status.RUNNING and not self.fold.end and not self.waits()
+
+    def _unrecorded_seconds(self) -> float:
+        """A long node leaves no record until it ends."""
+        return max(0, time.time() - self.fold.at / 1e6) if self.is_at_work else 0
+
+    def spent_in_all(self) -> Data:
+        """As `spent`, over every input that the journal still has."""
+        total = total_of(self.timeline.turns)
+        return {**total, "seconds": round(total["seconds"] + self._unrecorded_seconds(), 3)}
+
     def spent(self) -> Data:
-        """In the terms of a `Budget`, and for each node."""
+        """Since the latest input, which is what a `Budget` limits, and for each node."""
         spent = self.fold.spent
         return {
             "model_calls": spent.model_calls,
             "tokens": spent.tokens,
             "usd": spent.usd,
-            "seconds": round(self.fold.seconds, 3),
+            "seconds": round(self.fold.seconds + self._unrecorded_seconds(), 3),
             "steps": spent.steps,
             "nodes": self.timeline.usage,
         }

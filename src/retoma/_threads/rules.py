@@ -98,6 +98,22 @@ def task_state(fold: Fold, task: StoredTask) -> TaskState:
     return TaskState.FAILED if task.progress.error else TaskState.PENDING
 
 
+def shown_state(fold: Fold, frame: Frame, task: StoredTask) -> TaskState:
+    """As `task_state`, but a task has not failed while the call of its subgraph is being retried."""
+    state = task_state(fold, task)
+    while state == TaskState.FAILED and frame.parent and (outer := fold.frames.get(frame.parent[0])):
+        caller = outer.tasks.get(frame.parent[1])
+        if caller and task_state(fold, caller) == TaskState.RETRYING:
+            return TaskState.RETRYING
+        frame = outer
+    return state
+
+
+def is_handled(task: StoredTask) -> bool:
+    """Whether its node has failed, and the error handler has taken over."""
+    return task.progress is not None and task.progress.handling is not None
+
+
 def is_subgraph_node(task: StoredTask) -> bool:
     """Whether a task has entered a graph that is itself the node, and so runs no code of its own."""
     progress = task.progress

@@ -5,21 +5,26 @@ It is a fold of the records, beside `Fold`, which keeps only what a run needs. R
 
 from __future__ import annotations
 
-from collections import Counter
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, get_args
 
 from retoma._journal import ids
 from retoma._journal import records as r
 from retoma._journal.codec import decode_plain
 from retoma._journal.fold import Fold
+from retoma._journal.frame import StoredTask
+from retoma._journal.progress import Spent
 from retoma._journal.reader import Reader
 from retoma._threads.configs import timestamp
-from retoma._threads.rules import is_subgraph_node, node_path
+from retoma._threads.rules import is_handled, is_subgraph_node, node_path
+from retoma._threads.tool_errors import ToolError, ToolErrors
 from retoma._threads.views import Data, sent_input
 from retoma.constants import START
 
 Place = tuple[int, int]  # a frame, and a task's number in it
 _ERROR_FIELDS = ("kind", "class", "message", "status", "advice")
+_NO_ERROR = {"effect": None, "retry_at": None, **dict.fromkeys(_ERROR_FIELDS)}
 
 
 class _Work(NamedTuple):
@@ -30,16 +35,41 @@ class _Work(NamedTuple):
     node: str
     finished: bool
     is_subgraph: bool = False  # then it is not counted, since the subgraph's tasks are
+    by_handler: bool = False  # its node failed, and the error handler took over
+
+
+@dataclass(slots=True)
+class Turn:
+    """One new input, and all the runs that it led to."""
+
+    given: int = 0  # the record that has its input
+    last: int = 0
+    input: dict[str, bytes] = field(default_factory=dict)
+    status: str | None = None  # how its latest run ended
+    spent: Spent = field(default_factory=Spent)
+
+
+def total_of(turns: Sequence[Turn]) -> Data:
+    """What they spent, in the terms of a `Budget`."""
+    names = ("model_calls", "tokens", "usd", "seconds", "steps")
+    return {name: sum(getattr(turn.spent, name) for turn in turns) for name in names}
 
 
 class Timeline:
     def __init__(self, reader: Reader) -> None:
         """It is empty until `catch_up`."""
-        self._reader = reader
+        self.reader = reader
         self.fold = Fold(reader.thread.id, reader.thread.salt)
         self.began = 0
         """The record that began the latest run."""
+        self.turns: list[Turn] = []
+        """Every one that the journal still has, since none of their spending can be undone."""
         self._work: list[_Work] = []
+        self._latest_work: tuple[int, dict[Place, _Work]] = (0, {})  # as of that record
+        self._tool_errors = ToolErrors()
+        self._rules: dict[type, Callable[[Any], None] | None] = {
+            kind: getattr(self, f"_on_{kind.__name__.lower()}", None) for kind in get_args(r.Record)
+        }
         self._inputs: list[int] = []
         self._sends: dict[str, r.Target] = {}  # by task id; an input is decoded only for a row that is shown
         self._branches: list[tuple[int, int]] = []  # a record that went back, and the one that it went to
@@ -54,21 +84,35 @@ class Timeline:
         """By node."""
         self._tasks: dict[Place, Data] = {}
         self._calls_started: dict[str, int] = {}  # by an effect's key
-        self._failures: Counter[str] = Counter()
+        self._failures: dict[tuple[int, str, bool], int] = {}
+        self._failed_tasks: dict[str, Data] = {}  # by key: the last attempt of each that failed in this run
 
     def catch_up(self, until: int | None = None) -> None:
         """Read the records that have been added since."""
-        for seq, at, record, _ in self._reader.entries(self.fold, until):
+        for seq, at, record, _ in self.reader.entries(self.fold, until):
             self._take(seq, at, record)
+        self._settle_turn()
 
     def _take(self, seq: int, at: int, record: r.Record) -> None:
-        self._at = at
-        self._now: Data = {"seq": seq, "time": timestamp(at)}
-        if rule := getattr(self, f"_on_{type(record).__name__.lower()}", None):
+        self._seq, self._at = seq, at
+        if not self.turns or (isinstance(record, r.Begin) and record.fresh):
+            self._settle_turn()
+            self.turns.append(Turn())
+        if rule := self._rules[type(record)]:
             rule(record)
         self.fold.apply(seq, at, record)
         if isinstance(record, r.Restored):
             self._take_stock()
+
+    def _settle_turn(self) -> None:
+        if self.turns:
+            fold, turn = self.fold, self.turns[-1]
+            turn.last, turn.status = fold.seq, fold.end and fold.end.status
+            turn.spent = replace(fold.spent, seconds=fold.seconds)
+
+    def turns_to_head(self) -> list[Turn]:
+        """Without those that the thread left behind by going back in time."""
+        return [turn for turn in self.turns if self._leads_to_head(turn.given or turn.last)]
 
     def with_input(self, row: Data) -> Data:
         """An event of a task that a Send made, with the `input` that the Send gave it."""
@@ -91,8 +135,11 @@ class Timeline:
         return [work for work in self._latest().values() if not work.is_subgraph]
 
     def _latest(self) -> dict[Place, _Work]:
-        start = next((seq for seq in reversed(self._inputs) if self._leads_to_head(seq)), 0)
-        return {w.place: w for w in self._work if w.seq > start and self._leads_to_head(w.seq)}
+        if self._latest_work[0] != self.fold.seq:
+            start = next((seq for seq in reversed(self._inputs) if self._leads_to_head(seq)), 0)
+            latest = {w.place: w for w in self._work if w.seq > start and self._leads_to_head(w.seq)}
+            self._latest_work = (self.fold.seq, latest)
+        return self._latest_work[1]
 
     def _leads_to_head(self, seq: int) -> bool:
         """False for a record that the thread left behind by going back in time."""
@@ -119,15 +166,61 @@ class Timeline:
         return self._tasks.get(place) or {"node": "?", "task": None, "step": None}
 
     def _event(self, what: str, /, **fields: Any) -> None:
-        self.events.append({"type": what, **self._now, **fields})
+        self.events.append({"type": what, "seq": self._seq, "time": timestamp(self._at), **fields})
 
     def _attempt(self, place: Place, key: str, outcome: str, started: int | None, **fields: Any) -> None:
-        number = self._failures[f"{self.fold.branch}:{key}"] + 1
+        which = self._next_attempt(place, key)
         if outcome not in ("finished", "paused"):
-            self._failures[f"{self.fold.branch}:{key}"] = number
-        fields = {"effect": None, "retry_at": None, **dict.fromkeys(_ERROR_FIELDS), **fields}
-        fields["started"] = timestamp(started) if started else None
-        self._event("attempt", **self._task(place), attempt=number, outcome=outcome, **fields)
+            self._failures[self.fold.branch, key, which["by_handler"]] = which["attempt"]
+        self.events.append(
+            {
+                "type": "attempt",
+                "seq": self._seq,
+                "time": timestamp(self._at),
+                **self._task(place),
+                **which,
+                "outcome": "rescued" if which["by_handler"] and outcome == "finished" else outcome,
+                "started": timestamp(started) if started else None,
+                **_NO_ERROR,
+                **fields,
+            }
+        )
+
+    def _next_attempt(self, place: Place, key: str) -> Data:
+        """An error handler's attempts are counted apart from its node's."""
+        task = self._stored(place)
+        by_handler = bool(task and is_handled(task) and task.progress and key == task.progress.key)
+        number = self._failures.get((self.fold.branch, key, by_handler), 0) + 1
+        return {"attempt": number, "by_handler": by_handler}
+
+    def _stored(self, place: Place) -> StoredTask | None:
+        frame = self.fold.frames.get(place[0])
+        return frame.tasks.get(place[1]) if frame else None
+
+    def _tool_error(self, place: Place, key: str, name: str, error: ToolError) -> None:
+        fields = {"kind": "handed_back", "class": "Tool error", "message": error.text}
+        self._attempt(place, key, "tool_error", self._calls_started.get(key), effect=name, **fields)
+
+    def _finished(self, place: Place, writes: Iterable[r.Write], started: int | None) -> None:
+        """A node that calls its tools by itself has their errors in its writes alone."""
+        task = self._stored(place)
+        if task and not is_subgraph_node(task):
+            for _, written, _ in writes:
+                for error in self._tool_errors.news(written):
+                    self._tool_error(place, f"{self._seq}:{error.call}", error.tool, error)
+        self._ran(place, "finished", started)
+
+    def _keys_inside(self, record: r.Failed) -> Iterator[str]:
+        """Those of the tasks in the subgraphs of a task that has failed as a whole."""
+        task = self._stored(record[:2])
+        frames = (
+            self.fold.subgraphs(task) if task and task.progress and task.progress.key == record.key else []
+        )
+        while frames:
+            frame = frames.pop()
+            for number, inner in frame.tasks.items():
+                yield frame.task_key(number)
+                frames += self.fold.subgraphs(inner)
 
     def _ran(self, place: Place, outcome: str, started: int | None = None) -> None:
         frame = self.fold.frames.get(place[0])
@@ -135,8 +228,9 @@ class Timeline:
             return
         if task.writes is None or outcome == "rejected":  # otherwise it was only its router
             node = node_path(self.fold, frame, task.node)
+            finished = outcome == "finished"
             self._work.append(
-                _Work(self._now["seq"], place, node, outcome == "finished", is_subgraph_node(task))
+                _Work(self._seq, place, node, finished, is_subgraph_node(task), is_handled(task))
             )
             if outcome in ("finished", "paused"):
                 self._attempt(place, frame.task_key(place[1]), outcome, started or task.started)
@@ -176,14 +270,16 @@ class Timeline:
         self.effects = {key: e for key, e in self.effects.items() if e["task"] not in pending_ids}
         for place, task in pending.items():
             if task.writes is not None and task.node != START and place not in known:
-                self._work.append(_Work(self._now["seq"], place, self._task(place)["node"], True))
+                self._work.append(_Work(self._seq, place, self._task(place)["node"], True))
+                self._latest_work = (0, {})
             for key, effect in task.progress.effects.items() if task.progress else ():
                 self._effect(place, key, effect.name, effect.status)["calls"] = effect.starts
 
     # One rule for each kind of record. It sees the thread as it was before the record.
 
     def _on_begin(self, record: r.Begin) -> None:
-        self.began = self._now["seq"]
+        self.began = self._seq
+        self._failed_tasks = {}
         if record.fresh:
             self._forget()
         self._event("run", status="started" if record.fresh else "resumed")
@@ -193,13 +289,18 @@ class Timeline:
 
     def _on_step(self, record: r.Step) -> None:
         if record.source == "input" and record.frame == r.ROOT:
-            self._inputs.append(self._now["seq"])
+            self._inputs.append(self._seq)
+            turn, root = self.turns[-1], self.fold.root
+            turn.given = self._seq
+            turn.input = {key: root.resolve(key, written) for key, written, _ in record.input or ()}
+            for given in turn.input.values():
+                self._tool_errors.news(given)  # they are of the past
         if record.task_writes is not None and (frame := self.fold.frames.get(record.frame)):
-            self._ran((frame.id, next(iter(frame.tasks))), "finished", record.started)
+            self._finished((frame.id, next(iter(frame.tasks))), record.task_writes, record.started)
 
     def _on_done(self, record: r.Done) -> None:
         if record.writes is not None:
-            self._ran(record[:2], "finished", record.started)
+            self._finished(record[:2], record.writes, record.started)
 
     def _on_failed(self, record: r.Failed) -> None:
         effect = self._settle(record.key, "failed")
@@ -215,6 +316,11 @@ class Timeline:
             retry_at=record.retry_at and timestamp(int(record.retry_at * 1e6)),
             **{name: record.error.get(name) for name in _ERROR_FIELDS},
         )
+        if record.outcome in ("retry", "handled"):
+            for key in self._keys_inside(record):  # what failed there shares its caller's fate
+                self._failed_tasks.pop(key, {}).update(outcome=record.outcome)
+        elif record.outcome == "failed" and effect is None:
+            self._failed_tasks[record.key] = self.events[-1]
 
     def _on_paused(self, record: r.Paused) -> None:
         self._ran(record[:2], "paused")
@@ -225,7 +331,8 @@ class Timeline:
     def _on_answered(self, record: r.Answered) -> None:
         value = record.answer and decode_plain(record.answer)
         public = ids.public_id(self.fold.seed, record.key)
-        self._event("answer", id=public, value=value, withdrawn=record.answer is None)
+        how = {"withdrawn": record.answer is None, "event": record.event, "timed_out": record.timed_out}
+        self._event("answer", id=public, value=value, **how)
 
     def _on_effectstarted(self, record: r.EffectStarted) -> None:
         effect = self._effect(record[:2], record.key, record.name, "started")
@@ -236,10 +343,14 @@ class Timeline:
             self._spend(record[:2], model_calls=1)
 
     def _on_effectfinished(self, record: r.EffectFinished) -> None:
-        if effect := self._settle(record.key, "finished"):
-            self._attempt(
-                record[:2], record.key, "finished", self._calls_started.get(record.key), effect=effect["name"]
-            )
+        effect = self._settle(record.key, "finished")
+        if effect is None:
+            return
+        if errors := self._tool_errors.news(record.result):
+            self._tool_error(record[:2], record.key, effect["name"], errors[0])
+        else:
+            started = self._calls_started.get(record.key)
+            self._attempt(record[:2], record.key, "finished", started, effect=effect["name"])
 
     def _on_usage(self, record: r.Usage) -> None:
         self._spend(
@@ -251,8 +362,8 @@ class Timeline:
 
     def _on_restored(self, record: r.Restored) -> None:
         if record.undoes:
-            self._branches.append((self._now["seq"], record.undoes - 1))
+            self._branches.append((self._seq, record.undoes - 1))
         if record.origin is not None:
             past = Fold(self.fold.thread_id, self.fold.salt)
             past.load(record.state)
-            self._branches.append((self._now["seq"], past.seq))
+            self._branches.append((self._seq, past.seq))

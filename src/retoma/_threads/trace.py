@@ -6,30 +6,42 @@ It adds to `Timeline`, which covers only the latest input and knows no durations
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+from retoma._journal import ids
 from retoma._journal import records as r
+from retoma._journal.codec import decode_plain
 from retoma._journal.frame import Frame
-from retoma._journal.reader import Reader, View
+from retoma._journal.reader import Reader
+from retoma._threads import rules, waits
+from retoma._threads.checkpoints import CheckpointList
+from retoma._threads.configs import timestamp
 from retoma._threads.rules import node_path
+from retoma._threads.status import Status, TaskState, WaitKind
 from retoma._threads.timeline import Place, Timeline
-from retoma._threads.views import CheckpointView, Data
+from retoma._threads.views import Data
 from retoma.constants import END, START
+
+_SMALL = 400  # bytes of a result that are kept in memory, for its row to show
 
 
 class Trace(Timeline):
     def __init__(self, reader: Reader) -> None:
         self.rows: list[Data] = []
-        """The events of every input. A call of an effect is one row, which its outcome completes."""
-        self.checkpoints: dict[str, Data] = {}
-        """By id, oldest first, those of subgraphs included."""
+        """The events of every input. A call of an effect is one row, which its outcome completes.
+
+        An attempt has the time at which it `began`, in seconds, and the record that `ended` it.
+        """
+        self.checkpoints = CheckpointList()
         self.edges: dict[tuple[str, str], bool] = {}
         """Between node paths. False where several nodes ran in a step, and any of them may have led on."""
         self.taken: set[tuple[str, str]] = set()
         """The edges of the latest input."""
         self._calls: dict[str, Data] = {}  # by an effect's key: its open row
-        self._due: dict[str, int] = {}  # by a task's key: the time of its next attempt
+        self._free: dict[str, int] = {}  # by the key of a task that has been tried: when it could go again
         self._usage: dict[str, Counter[str]] = defaultdict(Counter)  # by key, until its attempt ends
+        self._results: dict[int, bytes | list[tuple[str, bytes | None]]] = {}  # by the record that has each
         self._asked: set[str] = set()
         self._earlier_scalars: Data | None = None
         super().__init__(reader)
@@ -40,27 +52,81 @@ class Trace(Timeline):
         return self.fold.run.metadata or self._earlier_scalars or {}
 
     def outcomes(self) -> dict[str, Counter[str]]:
-        """By node, its tasks of the latest input: `done` or `unfinished` in this run, or `reused` by it."""
+        """By node, its tasks of the latest input: done, rescued or unfinished in this run, or reused."""
         counts: dict[str, Counter[str]] = defaultdict(Counter)
         for work in self._latest().values():
             if work.seq > self.began:
-                counts[work.node]["done" if work.finished else "unfinished"] += 1
+                counts[work.node][
+                    "unfinished" if not work.finished else "rescued" if work.by_handler else "done"
+                ] += 1
             elif work.finished:
                 counts[work.node]["reused"] += 1
         return counts
 
-    def _take(self, seq: int, at: int, record: r.Record) -> None:
-        super()._take(seq, at, record)
-        if isinstance(record, r.Step) and record.frame in self.fold.frames:
-            self._list(self.fold.frames[record.frame])
-        elif isinstance(record, r.End | r.Restored):
-            for frame in self.fold.frames.values():
-                self._list(frame)
+    def with_result(self, row: Data) -> Data:
+        """A row with a glimpse of what it gave. A task's has each key that it wrote, and the small values."""
+        kept = self._results.get(row.get("ended", 0))
+        if kept is None or row["outcome"] not in ("finished", "rescued"):
+            return row
+        if isinstance(kept, bytes):
+            return {**row, "result": decode_plain(kept)}
+        return {**row, "result": {key: decode_plain(small) if small else "…" for key, small in kept}}
 
-    def _list(self, frame: Frame) -> None:
-        if frame.checkpoint and not frame.checkpoint.hidden:
-            made = CheckpointView(View(self.fold, frame, False))
-            self.checkpoints.setdefault(made.id, counted_entry(made))
+    def finished_rows(self) -> list[Data]:
+        """Those of the tasks that `finished` counts."""
+        ends = {work.seq for work in self._counted() if work.finished}
+        return [row for row in self.rows if row.get("ended") in ends and not row["effect"]]
+
+    def open_rows(self, status: Status) -> list[Data]:
+        """The attempts that are under way, or that a crash has cut off. No record has ended them."""
+        if self.fold.end or status not in (Status.RUNNING, Status.CRASHED, Status.QUEUED):
+            return []
+        is_running = status == Status.RUNNING
+        return list(self._unended("running" if is_running else "cut_off", surely=False))
+
+    def pending_rows(self, status: Status) -> dict[str, Data]:
+        """By id, the latest row of each task of the current step. One that was never tried is `next`."""
+        rows = {}
+        for place in self._pending():
+            task = self._task(place)
+            rows[task["task"]] = {"type": "attempt", "seq": self.fold.seq, **task, "outcome": "next"}
+        for row in (*self.rows, *self.open_rows(status)):
+            if row["type"] == "attempt" and row["task"] in rows and not row.get("effect"):
+                rows[row["task"]] = row
+        return rows
+
+    def _pending(self) -> Iterator[Place]:
+        for frame in self.fold.frames.values():
+            if self.fold.is_active(frame):
+                yield from ((frame.id, number) for number, task in frame.tasks.items() if task.node != START)
+
+    def _unended(self, outcome: str, *, surely: bool) -> Iterator[Data]:
+        """A start is stored only with the next record. Without `surely`, any that could have begun."""
+        fold = self.fold
+        for place in self._pending():
+            frame = fold.frames[place[0]]
+            task, key = frame.tasks[place[1]], frame.task_key(place[1])
+            if task.writes is not None:
+                continue
+            earliest = self._earliest_start(place, key)
+            started = task.started if task.started and task.started >= earliest else None
+            if started or not (surely or self._stays_put(frame, place[1])):
+                row = {"type": "attempt", "seq": fold.seq, "time": timestamp(fold.at), **self._task(place)}
+                row |= {"outcome": outcome, "effect": None, "started": started and timestamp(started)}
+                yield {**row, **self._next_attempt(place, key), "began": (started or earliest) / 1e6}
+
+    def _stays_put(self, frame: Frame, number: int) -> bool:
+        """Whether this run will not start a task: it waits, or has just failed for good."""
+        task = frame.tasks[number]
+        state = rules.shown_state(self.fold, frame, task)
+        has_been_tried = self._free.get(frame.task_key(number), 0) > self.fold.began
+        is_failed = state == TaskState.FAILED and has_been_tried and not rules.is_handled(task)
+        return is_failed or state in (TaskState.WAITING, TaskState.SLEEPING) or frame.at_breakpoint
+
+    def _take(self, seq: int, at: int, record: r.Record) -> None:
+        self.checkpoints.before(self.fold, record)
+        super()._take(seq, at, record)
+        self.checkpoints.after(self.fold, record)
 
     def _event(self, what: str, /, **fields: Any) -> None:
         super()._event(what, **fields)
@@ -72,37 +138,71 @@ class Trace(Timeline):
 
     def _attempt(self, place: Place, key: str, outcome: str, started: int | None, **fields: Any) -> None:
         super()._attempt(place, key, outcome, started, **fields)
-        row = self.rows[-1]
+        row = self.events[-1]
         if call := self._calls.pop(key, None):
-            call.update(self.rows.pop(), seq=call["seq"], time=call["time"])
+            call.update(row, seq=call["seq"], time=call["time"])
             row = call
+        else:
+            self.rows.append(row)
         began = started or self._earliest_start(place, key)
-        row.update(self._usage.pop(key, {}))
+        row.update(self._usage.pop(key, ()), ended=self._seq)
         if began >= self.fold.began:  # otherwise it was in doubt, and a person has given its result
-            row["seconds"] = max(0, self._at - began) / 1e6
+            row.update(began=began / 1e6, seconds=max(0, self._at - began) / 1e6)
+        if outcome != "finished":
+            self._free[key] = self._at
 
     def _earliest_start(self, place: Place, key: str) -> int:
         """For an attempt whose start is not on record: when it could first have begun."""
         frame = self.fold.frames.get(place[0])
         step = frame.checkpoint.at if frame and frame.checkpoint else 0
-        return max(step, self.fold.began, self._due.pop(key, 0))
+        return max(step, self.fold.began, self._free.get(key, 0))
+
+    def _finished(self, place: Place, writes: Iterable[r.Write], started: int | None) -> None:
+        super()._finished(place, writes, started)
+        self._results[self._seq] = [(key, _if_small(written)) for key, written, _ in writes]
+
+    def _cut_off(self, *, crashed: bool) -> None:
+        if self.fold.end is None:
+            self.rows += self._unended("cut_off", surely=not crashed)
 
     def _on_begin(self, record: r.Begin) -> None:
+        self._cut_off(crashed=True)
         super()._on_begin(record)
         self._earlier_scalars = None if record.fresh else self.scalars
         if record.fresh:
             self.taken = set()
 
+    def _on_end(self, record: r.End) -> None:
+        if not record.submission:
+            self._cut_off(crashed=bool(record.verdict))
+        super()._on_end(record)
+
     def _on_effectstarted(self, record: r.EffectStarted) -> None:
         super()._on_effectstarted(record)
-        self._calls[record.key] = self.rows[-1]
+        call = self._calls[record.key] = self.rows[-1]
+        call.update(began=self._at / 1e6, model_call=record.model_call)
+
+    def _on_effectfinished(self, record: r.EffectFinished) -> None:
+        super()._on_effectfinished(record)
+        if small := _if_small(record.result):
+            self._results[self._seq] = small
 
     def _on_failed(self, record: r.Failed) -> None:
         super()._on_failed(record)
         if call := self._calls.pop(record.key, None):  # it asked a question, which is no error
             call["status"] = "paused"
         if record.retry_at:
-            self._due[record.key] = int(record.retry_at * 1e6)
+            due = int(record.retry_at * 1e6)
+            self._free |= dict.fromkeys((record.key, *self._keys_inside(record)), due)
+
+    def _on_waiting(self, record: r.Waiting) -> None:
+        if record.kind == WaitKind.EVENT:  # the question that stands for it would say the same
+            self._asked.add(ids.public_id(self.fold.seed, record.key))
+        until = record.until and waits.shown_time(record.until)
+        self._event("wait", **self._task(record[:2]), wait=record.kind, event=record.event, until=until)
+
+    def _on_warned(self, record: r.Warned) -> None:
+        self._event("warning", text=record.message)
 
     def _on_usage(self, record: r.Usage) -> None:
         super()._on_usage(record)
@@ -136,10 +236,8 @@ class Trace(Timeline):
                 self.taken.add(edge)
 
 
-def counted_entry(made: CheckpointView) -> Data:
-    """A checkpoint's line in a history, in a size that does not grow with its tasks."""
-    entry = made.entry()
-    return {**entry, "ran": Counter(entry["ran"]), "next": Counter(entry["next"]), "subgraph": made.subgraph}
+def _if_small(stored: object) -> bytes | None:
+    return stored if isinstance(stored, bytes) and len(stored) <= _SMALL else None
 
 
 def _node_of(target: r.Target) -> str:

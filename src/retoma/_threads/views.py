@@ -286,7 +286,7 @@ class ThreadView:
         """The node and the state of each of `tasks`, without decoding their values."""
         for frame, number, task in self._pending():
             if task.node != START:
-                yield self._path(frame, number), rules.task_state(self.fold, task)
+                yield self._path(frame, number), rules.shown_state(self.fold, frame, task)
 
     def tasks(self) -> list[TaskData]:
         """The current step, and then those of the subgraphs that its tasks are in."""
@@ -294,7 +294,7 @@ class ThreadView:
             {
                 "node": self._path(frame, number),
                 "task": self._task_id(frame, number),
-                "status": rules.task_state(self.fold, task),
+                "status": rules.shown_state(self.fold, frame, task),
                 "input": sent_input(task.target),
                 "started": timestamp(task.started) if task.started else None,
                 "writes": _writes(frame, task),

@@ -22,7 +22,7 @@ _Data = Mapping[str, Any]
 _STYLES: dict[str, str] = {
     **dict.fromkeys((Status.DONE, "finished"), "green"),
     **dict.fromkeys((Status.FAILED, Status.CRASHED, "rejected", "in_doubt"), "red"),
-    **dict.fromkeys((Status.PAUSED, Status.STOPPED, "retry", "handled"), "yellow"),
+    **dict.fromkeys((Status.PAUSED, Status.STOPPED, "retry", "handled", "tool_error"), "yellow"),
     **dict.fromkeys((Status.RUNNING, Status.QUEUED, Status.SLEEPING), "cyan"),
 }
 BUSY = {Status.RUNNING: "is running in another process", Status.QUEUED: "is queued for a worker or a server"}
@@ -71,7 +71,9 @@ def error(facts: _Data) -> str:
 
 
 def dollars(amount: float) -> str:
-    return f"${amount:,.4f}"
+    """With two significant digits at least, so that a small cost never shows as nothing."""
+    places = max(4, 1 - math.floor(math.log10(amount))) if 0 < amount < 1 else 4
+    return f"${amount:,.{places}f}"
 
 
 def spending(spent: _Data) -> str:

@@ -93,7 +93,7 @@ def _print_thread(thread: ThreadView, data: _Data, full: bool) -> None:
     _print_warnings(data["warnings"], full)
     _print_attempts(data["attempts"], full)
     _print_effects(data["effects"], full)
-    _print_spending(data["spent"], data["budget"] or {})
+    _print_spending(data["spent"], data["spent_in_all"], data["budget"] or {})
     _print_events(data["events"], full)
     if data["status"] not in (Status.DONE, Status.SLEEPING, *words.BUSY):
         _heading("A resume would")
@@ -180,10 +180,12 @@ def _print_events(events: Sequence[_Data], full: bool) -> None:
     _note_left_out(len(events) - len(shown))
 
 
-def _print_spending(spent: _Data, budget: _Data) -> None:
+def _print_spending(spent: _Data, in_all: _Data, budget: _Data) -> None:
     _heading("Spent")
     totals = [output.count(spent["steps"], "step"), f"{spent['seconds']:,.2f} s", words.spending(spent)]
     output.out("  " + ", ".join(filter(None, totals)))
+    if words.spending(in_all) != words.spending(spent):
+        output.out(("  with its earlier inputs: ", "dim"), words.spending(in_all))
     if limits := [f"{name}={limit:g}" for name, limit in budget.items() if limit is not None]:
         output.out(("  budget: ", "dim"), ", ".join(limits))
     rows = [

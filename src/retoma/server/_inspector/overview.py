@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
 
+from retoma._threads.conversation import conversation_of
 from retoma._threads.report import Report
 from retoma._threads.status import Status, TaskState
 from retoma._threads.trace import Trace
 from retoma._threads.views import Data, ThreadView
 from retoma.server._context import Context
 from retoma.server._inspector import shapes
+from retoma.server._inspector.pages import glimpse
 
 _MOST_QUESTIONS = 10
 _MOST_KEYS = 10
-_URGENCY = ("failed", "retrying", "running", "waiting", "next", "done", "reused")
+_MOST_EVENTS = 20
+_URGENCY = ("failed", "retrying", "running", "waiting", "next", "rescued", "done", "reused")
 """A node shows the first of these that any of its tasks is in."""
 
 
@@ -29,6 +33,7 @@ def overview(context: Context, report: Report, trace: Trace, chosen: str | None)
     served = context.graphs[graph["graph"]] if graph["served"] else None
     shape = shapes.declared(served) if served else shapes.inferred(trace, nodes)
     default_budget = served and served.graph.budget and asdict(served.graph.budget)
+    events = context.threads.events(report.id)
     return {
         "thread": report.id,
         "version": version(context, report),
@@ -37,11 +42,18 @@ def overview(context: Context, report: Report, trace: Trace, chosen: str | None)
         **graph,
         "fitting": fitting,
         **asked(report),
-        "events": Counter(event["name"] for event in context.threads.events(report.id)),
+        "events": Counter(event["name"] for event in events),
+        "oldest_events": [{**event, "payload": glimpse(event["payload"])} for event in events[:_MOST_EVENTS]],
+        "warnings": report.warnings(),
+        "is_chat": conversation_of(trace) is not None,
         "needs_answer": report.needs_answer,
         "failure": report.error,
         "next": Counter(report.next()),
+        "now": time.time(),
+        "is_at_work": report.is_at_work,
+        "latest_run": trace.began,
         "spent": report.spent(),
+        "spent_in_all": report.spent_in_all(),
         "budget": report.budget or default_budget,
         "cut": _cut(report),
         "nodes": nodes,

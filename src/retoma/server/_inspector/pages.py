@@ -1,70 +1,97 @@
-"""Pages of a thread's timeline and of its checkpoints, newest first."""
+"""Pages of a thread's timeline, its cut and its checkpoints, newest first.
+
+A page is `[start, end)` of a list that counts from the oldest, so it stays put as a run goes on.
+"""
 
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
+from retoma._journal import ids
+from retoma._threads.cut import Cut
 from retoma._threads.report import Report
 from retoma._threads.status import Status
 from retoma._threads.trace import Trace
 from retoma._threads.views import Data
 
 ROWS_PER_PAGE = 100
-_AROUND = 50
+CHECKPOINTS_PER_PAGE = 100
 _MOST_TEXT = 400
+_Item = TypeVar("_Item")
 
 
-def timeline(report: Report, trace: Trace, end: int | None, node: str | None, errors: bool) -> Data:
-    """The rows before number `end`. They count from the oldest, so a page stays put as a run goes on."""
-    rows = trace.rows
+def _page(items: Sequence[_Item], end: int | None, size: int) -> tuple[Sequence[_Item], Data]:
+    end = len(items) if end is None else max(0, min(end, len(items)))
+    start = max(0, end - size)
+    return items[start:end][::-1], {"start": start, "end": end, "total": len(items), "size": size}
+
+
+def all_rows(report: Report, trace: Trace) -> list[Data]:
+    return [*trace.rows, *trace.open_rows(report.status)]
+
+
+def timeline(
+    report: Report, trace: Trace, end: int | None, node: str | None, task: str | None, errors: bool
+) -> Data:
+    rows = all_rows(report, trace)
     if node is not None:
         rows = [row for row in rows if "node" in row and f"{row['node']}/".startswith(f"{node}/")]
-    if errors:
-        rows = [row for row in rows if row.get("class")]
-    end = len(rows) if end is None else max(0, min(end, len(rows)))
-    start = max(0, end - ROWS_PER_PAGE)
-    live_since = trace.began if report.status == Status.RUNNING else report.seq
-    shown = [_row(_with_input(trace, row), row["seq"] > live_since) for row in reversed(rows[start:end])]
-    return {"rows": shown, "start": start, "end": end, "total": len(rows), "size": ROWS_PER_PAGE}
+    if task is not None:
+        rows = [row for row in rows if row.get("task") == task]
+    failures = [row for row in rows if row.get("class")]
+    shown, place = _page(failures if errors else rows, end, ROWS_PER_PAGE)
+    return {"rows": [_row(report, trace, row) for row in shown], "errors": len(failures), **place}
 
 
-def _with_input(trace: Trace, row: Data) -> Data:
-    """A Send may carry a whole state, so a long input is given as the start of its JSON text."""
-    row = trace.with_input(row)
-    text = json.dumps(row.get("input"), ensure_ascii=False)
-    return row if len(text) <= _MOST_TEXT else {**row, "input": _short(text)}
+def cut(report: Report, trace: Trace, part: str, end: int | None) -> Data:
+    """The tasks that one part of the cut counts."""
+    if part == "reuse":
+        rows = trace.finished_rows()
+    else:
+        parts = Cut(report.fold, None).parts
+        rows = [row for task, row in trace.pending_rows(report.status).items() if parts.get(task) == part]
+    shown, place = _page(rows, end, ROWS_PER_PAGE)
+    return {"rows": [_row(report, trace, row) for row in shown], **place}
 
 
-def _row(row: Data, live: bool) -> Data:
+def _row(report: Report, trace: Trace, row: Data) -> Data:
+    """Whatever may be long is given as the start of its text."""
+    row = {**trace.with_input(trace.with_result(row))}
     if row["type"] == "effect":  # a call with no outcome
-        outcome = row["status"] if row["status"] == "paused" else "running" if live else "in_doubt"
-        return {**row, "effect": row["name"], "outcome": outcome}
-    if "value" in row:
-        value = row["value"]
-        if row["type"] == "question" and isinstance(value, dict):
-            value = value.get("question", value)
-        return {
-            **row,
-            "value": _short(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)),
-        }
-    return {**row, "message": _short(row["message"])} if row.get("message") else row
+        is_live = report.status == Status.RUNNING and row["seq"] > trace.began
+        outcome = row["status"] if row["status"] == "paused" else "running" if is_live else "in_doubt"
+        row |= {"effect": row["name"], "outcome": outcome}
+    if row["type"] == "question" and isinstance(row["value"], dict):
+        row["value"] = row["value"].get("question", row["value"])
+    if row.get("result") == {}:
+        del row["result"]
+    row["message"] = row.get("message") or ""
+    return row | {name: glimpse(row[name]) for name in ("input", "result", "value", "message") if name in row}
 
 
-def _short(text: str) -> str:
+def glimpse(value: Any) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return text if len(text) <= _MOST_TEXT else f"{text[:_MOST_TEXT]}…"
 
 
-def checkpoints(trace: Trace, around: str | None) -> Data:
-    """Those on either side of one, or else the newest."""
-    ids = list(trace.checkpoints)
-    index = ids.index(around) if around in trace.checkpoints else len(ids)
-    near = ids[max(0, index - _AROUND) : index + _AROUND]
-    return {"checkpoints": [trace.checkpoints[id] for id in reversed(near)], "total": len(ids)}
+def checkpoints(trace: Trace, end: int | None, around: str | None, key: str | None) -> Data:
+    """With a `key`, those that changed it. With no `end`, a page that has `around` inside it."""
+    lines = list(trace.checkpoints.lines.values())
+    keys = sorted({key for line in lines for key in line.keys})
+    if key is not None:
+        lines = [line for line in lines if key in line.keys]
+    if end is None and (chosen := ids.checkpoint_place(around)):
+        older = sum((line.made.seq, line.frame) < chosen for line in lines)
+        end = max(older + CHECKPOINTS_PER_PAGE // 2, CHECKPOINTS_PER_PAGE)
+    shown, place = _page(lines, end, CHECKPOINTS_PER_PAGE)
+    return {"checkpoints": [line.entry() for line in shown], "keys": keys, **place}
 
 
-def at_step(trace: Trace, step: int | None) -> str | None:
-    """The root graph's newest checkpoint of that step, or of any."""
-    for id, found in reversed(trace.checkpoints.items()):
-        if not found["subgraph"] and step in (None, found["step"]):
-            return id
+def at_step(trace: Trace, step: int | None, key: str | None = None) -> str | None:
+    """The root graph's newest checkpoint of that step, or of any. With a `key`, the last to change it."""
+    for line in reversed(trace.checkpoints.lines.values()):
+        if (key in line.keys if key else not line.subgraph) and step in (None, line.made.step):
+            return line.id
     return None

@@ -13,7 +13,7 @@ function at(id) {
   return `threads/${encodeURIComponent(id)}`;
 }
 
-const run = ({ thread, graph }, body) => post(`${at(thread)}/runs`, { ...body, assistant_id: graph, multitask_strategy: "reject" });
+const run = ({ thread, graph }, body) => post(`${at(thread)}/runs`, { ...body, stream_mode: ["messages-tuple"], assistant_id: graph, multitask_strategy: "reject" });
 const goOn = (thread, body) => withSettings(thread, (settings) => run(thread, { ...settings, ...body }));
 
 export const start = (thread, input, settings) => run(thread, { ...settings, input, if_not_exists: "create" });

@@ -64,3 +64,21 @@ export function read(route, parameters = {}) {
   const given = Object.entries(parameters).filter(([, value]) => value != null);
   return request("GET", `inspector/${route}?${new URLSearchParams(given)}`);
 }
+
+/** The server-sent events of a route, as {event, data}, until `signal` aborts. EventSource cannot send the token. */
+export async function* stream(path, signal) {
+  const response = await send("GET", path);
+  if (!response.ok) return;
+  const reader = response.body.pipeThrough(new TextDecoderStream(), { signal }).getReader();
+  let rest = "";
+  while (true) {
+    const { value, done } = await reader.read().catch(() => (signal.aborted ? { done: true } : unreachable()));
+    if (done) return;
+    const blocks = (rest + value).split("\n\n");
+    rest = blocks.pop();
+    for (const block of blocks) {
+      const [event, data] = ["event", "data"].map((name) => block.split("\n").find((line) => line.startsWith(`${name}: `))?.slice(name.length + 2));
+      if (event && data) yield { event, data: JSON.parse(data) };
+    }
+  }
+}

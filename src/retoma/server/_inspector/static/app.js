@@ -7,7 +7,7 @@ import { Button, Empty } from "./parts.js";
 import { usePlace } from "./place.js";
 import { useRead } from "./poll.js";
 import { Sidebar } from "./sidebar.js";
-import { Thread } from "./thread.js";
+import { Thread } from "./thread/page.js";
 import { html, render, useEffect } from "./ui.js";
 
 /** By the place's `view`. The first is shown when it names none. */

@@ -9,7 +9,7 @@ const HELP = [
   ["/", "Open a thread by its id"],
   ["i", "Inbox"],
   ["n", "New run"],
-  ["1 2 3", "Timeline, state and the cut"],
+  ["c 1 2 3", "Chat, timeline, state and the cut"],
   ["[ ]", "Older and newer checkpoint"],
   ["Ctrl Enter", "Send a form"],
   ["?", "This list"],

@@ -1,7 +1,7 @@
 // Small components that every view shares.
 
 import { ago, moment, number } from "./format.js";
-import { html, shared, useLayoutEffect, useRef } from "./ui.js";
+import { html, shared, useLayoutEffect, useRef, useState } from "./ui.js";
 
 export const ICONS = {
   done: "M3.5 8.5l3 3 6-7",
@@ -26,6 +26,7 @@ export const ICONS = {
 const LOOKS = {
   finished: "done", paused: "waiting", retry: "retrying", handled: "retrying", rejected: "failed",
   crashed: "failed", damaged: "failed", in_doubt: "doubt", queued: "next", sleeping: "waiting",
+  rescued: "retrying", tool_error: "failed", error: "failed", cut_off: "stopped", no_result: "stopped",
 };
 
 export const look = (status) => LOOKS[status] ?? status;
@@ -44,6 +45,12 @@ export const IconButton = ({ icon, label, ...rest }) =>
 
 export const Empty = ({ title, children }) => html`<div class="empty"><h2>${title}</h2>${children && html`<p>${children}</p>`}</div>`;
 export const Problem = ({ error }) => html`<p class="problem" role="alert">${error.message}</p>`;
+
+/** Its children are drawn, and so read what they need, only while it is open. */
+export function Fold({ summary, children, ...rest }) {
+  const [isOpen, setOpen] = useState(false);
+  return html`<details onToggle=${(event) => setOpen(event.currentTarget.open)} ...${rest}><summary>${summary}</summary>${isOpen && children}</details>`;
+}
 
 const minutes = shared(0);
 setInterval(() => minutes.set(Date.now()), 15000);
