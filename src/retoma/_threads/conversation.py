@@ -61,26 +61,28 @@ class Messages:
         """Those from `start`, which may count from the end, and how many there are in all."""
         stored = self._trace.fold.root.shown_values().get(self._key)
         found = list(_with_results(decode_plain(stored) if stored else []))
-        for last, turns in self._spans(found):
-            found[last]["spent"] = total_of(turns)
+        for entries, turns in self._by_turn(found):
+            spent = entries[-1]["spent"] = total_of(turns)
+            # A model that is not durable is not counted by the journal, but its replies may say.
+            spent["tokens"] = spent["tokens"] or sum(entry.get("tokens") or 0 for entry in entries)
         return found[start:], len(found)
 
-    def _spans(self, found: Sequence[Data]) -> Iterator[tuple[int, Sequence[Turn]]]:
-        """The last entry of each turn. A turn is known by the text of its input, looking from the newest.
+    def _by_turn(self, found: Sequence[Data]) -> Iterator[tuple[Sequence[Data], Sequence[Turn]]]:
+        """The entries of each turn. A turn is known by the text of its input, looking from the newest.
 
         Positions would not do, since a graph may trim or summarise its messages.
         """
         turns, by_text = self._trace.turns_to_head(), defaultdict(list)
         for number, turn in enumerate(turns):
             by_text[self._said_in(turn)].append(number)
-        last, following = len(found) - 1, len(turns)
+        end, following = len(found), len(turns)
         for index, entry in reversed(list(enumerate(found))):
             numbers = by_text[entry["text"]] if entry["role"] == "user" else []
             while numbers and numbers[-1] >= following:
                 numbers.pop()
             if numbers:
-                yield last, turns[numbers[-1] : following]
-                last, following = index - 1, numbers[-1]
+                yield found[index:end], turns[numbers[-1] : following]
+                end, following = index, numbers[-1]
 
     def _said_in(self, turn: Turn) -> str | None:
         given = decode_plain(turn.input[self._key]) if self._key in turn.input else []

@@ -27,6 +27,7 @@ def read(value: Any) -> _Data | None:
         return None
     content = value.get("content")
     blocks = _records(content)
+    usage = value.get("usage_metadata")
     calls = [*_records(value.get("tool_calls")), *_records(value.get("invalid_tool_calls"))]
     return {
         "role": role or "assistant",
@@ -40,6 +41,7 @@ def read(value: Any) -> _Data | None:
         "calls": [_call(call) for call in calls],
         "answers": value.get("tool_call_id"),
         "is_error": value.get("status") == "error",
+        "tokens": usage.get("total_tokens") if isinstance(usage, dict) else None,
     }
 
 

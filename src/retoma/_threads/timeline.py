@@ -346,7 +346,7 @@ class Timeline:
         effect = self._settle(record.key, "finished")
         if effect is None:
             return
-        if errors := self._tool_errors.news(record.result):
+        if errors := self._tool_errors.news(record.result, is_result=True):
             self._tool_error(record[:2], record.key, effect["name"], errors[0])
         else:
             started = self._calls_started.get(record.key)

@@ -23,13 +23,14 @@ class ToolErrors:
     def __init__(self) -> None:
         self._seen: set[ToolError] = set()
 
-    def news(self, stored: object) -> list[ToolError]:
+    def news(self, stored: object, *, is_result: bool = False) -> list[ToolError]:
+        """`is_result` says that an effect returned it."""
         if not (isinstance(stored, bytes) and b"ToolMessage" in stored and b"error" in stored):
             return []
         value = decode_plain(stored)
         found = list(_errors(value, 0))
         # A call's own result is always news, even from a model that gives every call the same id.
-        news = [error for error in found if _is_error(value) or error not in self._seen]
+        news = [error for error in found if (is_result and _is_error(value)) or error not in self._seen]
         self._seen.update(found)
         return news
 

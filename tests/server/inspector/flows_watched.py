@@ -24,7 +24,7 @@ async def released(name):
 
 
 class Echo(BaseChatModel):
-    """Says what it is told, in 240 tokens. At "hold NAME" it waits for NAME.go, and "call A B" calls tools."""
+    """Repeats what it hears, in 240 tokens. "hold NAME" waits for NAME.go, and "call A B" calls tools."""
 
     streaming: bool = False
     _llm_type = property(lambda self: "echo")
