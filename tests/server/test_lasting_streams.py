@@ -5,7 +5,7 @@ from itertools import islice
 
 import pytest
 from support import postgres, secrecy
-from support.chats import AGENT, COUNTER, TOKENS, heard_until, say, text_of
+from support.chats import AGENT, COUNTER, FUNCTIONAL, TOKENS, heard_until, say, text_of
 from support.serving import Server, until
 
 from retoma import open_checkpointer
@@ -21,7 +21,10 @@ def pair(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("pair")
     db = postgres.shared().new_database() if request.param == "postgres" else None
     env = {secrecy.VARIABLE: secrecy.NEW}
-    with Server(folder, AGENT, COUNTER, db=db, env=env) as first, Server(folder, db=db, env=env) as second:
+    with (
+        Server(folder, AGENT, COUNTER, FUNCTIONAL, db=db, env=env) as first,
+        Server(folder, db=db, env=env) as second,
+    ):
         yield first, second
         assert "Traceback" not in first.log + second.log, first.log + second.log
 
@@ -69,6 +72,15 @@ def test_the_text_of_a_cancelled_run_is_kept(pair, name):
     for server in pair:
         parts = list(server.client.runs.join_stream(name, run))
         assert (text_of(parts), parts[-1].data["error"]) == ("one two three", "RunCancelledError")
+
+
+def test_an_entrypoints_chunks_do_not_wait_for_its_end(pair, name):
+    first, _ = pair
+    ask = {"input": {"to": 2, "hold": name}, "stream_mode": "custom", "if_not_exists": "create"}
+    stream = first.client.runs.stream(name, "functional", **ask)
+    assert [part.data for part in islice(stream, 1, 3)] == [0, 1]
+    first.release(name)
+    assert not list(stream)
 
 
 def test_many_chunks_are_stored_in_few_rows_and_none_is_lost(pair, name):

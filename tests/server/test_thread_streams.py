@@ -127,9 +127,11 @@ def test_parallel_messages_are_told_apart_and_one_that_broke_off_is_closed(serve
 
 
 def test_a_cancelled_run_ends_its_subscribers_wait(server, name):
-    run = start(server, name, f"hold {name}")
-    server.client.runs.cancel(name, run)
-    assert "cancelled" in heard(server, name)[-1]["params"]["data"]["error"]
+    with server.client.threads.stream(name, assistant_id="agent") as thread:
+        server.client.runs.cancel(name, thread.run.start(input=say(f"hold {name}"))["run_id"])
+        with pytest.raises(RuntimeError, match="cancelled"):
+            _ = thread.output
+    assert heard(server, name)[-1]["params"]["data"]["event"] == "interrupted"
 
 
 @pytest.mark.parametrize(

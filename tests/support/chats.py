@@ -4,7 +4,7 @@ from pathlib import Path
 
 _HERE = Path(__file__).parent
 AGENT, CROWDED = f"{_HERE}/chatting.py:agent", f"{_HERE}/chatting.py:crowded"
-COUNTER = f"{_HERE}/counting.py:counter"
+COUNTER, FUNCTIONAL = f"{_HERE}/counting.py:counter", f"{_HERE}/counting.py:functional"
 TOKENS = ["values", "messages-tuple"]
 
 

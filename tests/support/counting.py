@@ -4,6 +4,7 @@ import time
 from pathlib import Path
 
 from retoma.config import get_stream_writer
+from retoma.func import entrypoint
 from retoma.graph import StateGraph
 
 
@@ -16,3 +17,4 @@ def _count(state):
 
 
 counter = StateGraph(dict).add_node("count", _count).set_entry_point("count").compile()
+functional = entrypoint()(_count)

@@ -34,7 +34,7 @@ from retoma.budget import with_limits
 from retoma.errors import GraphDrained
 from retoma.graph._compiled import CompiledGraph
 from retoma.graph._factories import RUNNING, declared, is_made_per_run, made_for
-from retoma.graph._inside import as_program, claiming, masking, parking, serving, with_hook
+from retoma.graph._inside import as_program, claiming, masking, parking, plan_of, serving, with_hook
 from retoma.retry._describe import describe
 from retoma.runtime import RunControl
 
@@ -136,7 +136,7 @@ class Turn:
             graph = claiming(masking(serving(graph, info), self._secrets.context), claim)
             # An answer was held against its deadline when it was accepted, however long ago that is by now.
             graph = parking(graph, waiting.LONG_WAIT, accepted_at=0.0)
-            graph = reduce(with_hook, stream.hooks if stream else (), graph)
+            graph = reduce(with_hook, stream.hooks_for(plan_of(graph)) if stream else (), graph)
             given: Any = {**arguments, "budget": budget, **changes}
             return as_program(graph, input, config, given, is_async=is_async, stream=stream)
 

@@ -136,7 +136,7 @@ class Subscriber:
         if playback.replay and not playback.run.error:
             yield _closings(unfinished, playback.replay.seq * _PER_RECORD + _FIRST_CLOSING)
         ending = await off_loop(_ending, playback)
-        if self._is_watcher and len(ending) > 1:
+        if self._is_watcher and ending[0][0] == "input.requested":
             await asyncio.sleep(_HEAD_START)
         first = playback.replay.seq * _PER_RECORD + _FIRST_ENDING if playback.replay else self._seq + 1
         yield [
@@ -164,19 +164,25 @@ def _closings(unfinished: dict[str, _Said], first_seq: int) -> list[_Said]:
 
 
 def _ending(playback: Playback) -> list[tuple[str, Json]]:
-    """A cancelled run has failed: after "interrupted", the Python client would wait for ever."""
     run = playback.run
+
+    def lifecycle(event: str, **more: str) -> tuple[str, Json]:
+        return "lifecycle", {"event": event, "graph_name": run.graph, **more}
+
     if run.error and run.status != RunStatus.SUCCESS:
-        return [("lifecycle", {"event": "failed", "graph_name": run.graph, "error": run.error["message"]})]
+        # A cancelled run ends twice. The React hook takes the first ending, and would show a failure as an
+        # error of the next message. The Python client waits on after "interrupted", for an answer.
+        cancelled = [lifecycle("interrupted")] if run.status == RunStatus.INTERRUPTED else []
+        return [*cancelled, lifecycle("failed", error=run.error["message"])]
     thread = playback.replay.records.thread if playback.replay else None
     if thread is None or thread.ended != Status.PAUSED:
-        return [("lifecycle", {"event": "completed", "graph_name": run.graph})]
+        return [lifecycle("completed")]
     # The protocol says `payload`, and the Python client reads `value`.
     asked = [
         ("input.requested", {"interrupt_id": question.pop("id"), "payload": question["value"], **question})
         for question in shapes.questions(thread)
     ]
-    return [*asked, ("lifecycle", {"event": "interrupted", "graph_name": run.graph})]
+    return [*asked, lifecycle("interrupted")]
 
 
 def _translate(item: Event | Chunk) -> _Said:

@@ -7,13 +7,17 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 from retoma._common.secrets import MASK
+from retoma._engine.plan import Plan
 from retoma._engine.streams import MODES, Stream
+from retoma._engine.task import Task
+from retoma._io.drivers import Program, T
 from retoma._running.hooks import Hook
 from retoma._runs.plain import dumps, plain
 from retoma._runs.request import JOURNALED
 from retoma._runs.streaming.message_blocks import MESSAGE_BLOCKS, MessageBlocks, is_token
 from retoma._runs.streaming.subgraphs import SubgraphWatcher
 from retoma._runs.streaming.tape import Tape
+from retoma.constants import START
 
 _MADE_FROM = {"messages-tuple": "messages", MESSAGE_BLOCKS: "messages"}
 
@@ -38,12 +42,17 @@ class Feed(Stream):
         self._so_far: dict[str, Any] = {}  # messages, by id
         self._tool_names: dict[str, str] = {}  # by the id of the call
         self._blocks = MessageBlocks()
-        self.hooks: list[Hook] = [SubgraphWatcher(self.put)] if "lifecycle" in self._asked else []
         self.callbacks: list[Any] = []
         if "events" in self._asked:
             from retoma._runs.streaming.callbacks import EventCallbacks  # it imports LangChain
 
             self.callbacks.append(EventCallbacks(lambda event: self.put((), "events", event)))
+
+    def hooks_for(self, plan: Plan) -> Iterator[Hook]:
+        if "lifecycle" in self._asked:
+            yield SubgraphWatcher(self.put)
+        if self.tape and plan.entry.name != START:
+            yield _CommitFirst()
 
     def mask(self, secrets: Iterable[str]) -> None:
         """A call's metadata repeats the run's config, whose secrets must not be stored."""
@@ -94,6 +103,15 @@ class Feed(Stream):
             yield "messages/metadata", {str(message.id): {"metadata": metadata}}
         whole = self._so_far[message.id] = earlier + message if earlier and is_token(message) else message
         yield "messages/partial" if is_token(message) else "messages/complete", [whole]
+
+
+class _CommitFirst(Hook):
+    """Nobody can follow a run before its first commit, which an entrypoint leaves to its first `@task`."""
+
+    def task(self, task: Task, work: Program[T]) -> Program[T]:
+        if task.graph.outer is None and (sent := task.run.commit()):
+            yield sent
+        return (yield from work)
 
 
 def _masked(value: Any, secrets: list[str]) -> Any:

@@ -86,8 +86,10 @@ class Tape:
             self.is_over, self._log = True, None
 
     def _committed(self) -> int:
-        if self._log:
-            self._through = max(self._through, self._log.lease.next - 1)
+        """A run's last step is streamed just before its commit, and its chunks must wait for that."""
+        if log := self._log:
+            last_step = None if log.fold.root.tasks else log.fold.root.checkpoint
+            self._through = max(self._through, log.lease.next - 1, last_step.seq if last_step else 0)
         return self._through
 
     # For followers
