@@ -58,7 +58,7 @@ def to_fields(value: Any, **replaced: Any) -> dict[str, Any]:
 
 
 def from_fields(cls: type[T], data: Fields) -> T:
-    if not isinstance(data, Mapping):
+    if not isinstance(data, (dict, Mapping)):  # the first is far quicker to tell
         return cls(*data)
     known = defaults_of(cls)  # type: ignore[arg-type]
     if data.keys() <= known.keys():

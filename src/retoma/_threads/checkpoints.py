@@ -36,47 +36,40 @@ class Line(NamedTuple):
         }
 
 
-class _Before(NamedTuple):
-    """A value that a record writes to. It may be changed in place, and is too dear to copy."""
-
-    value: Encoded | None
-    size: int
-    is_spliced: bool
-
-
 class CheckpointList:
-    """Call `before` and `after` around each record that the fold takes."""
+    """Call `before` and `after` around the fold's taking of each record that they are typed for."""
 
     def __init__(self) -> None:
         self.lines: dict[tuple[int, int], Line] = {}
         """By record and frame, oldest first, those of subgraphs included."""
-        self._written: dict[str, _Before] = {}
+        # The values that the record writes to. They may be changed in place, and are too dear to copy.
+        self._written: list[tuple[str, Encoded | None, int, bool]] = []  # key, value, size, whether spliced
         self._changed: dict[int, dict[str, None]] = defaultdict(dict)  # by frame, since its last line
 
-    def before(self, fold: Fold, record: r.Record) -> None:
-        if not (isinstance(record, r.Step | r.Amended) and (frame := fold.frames.get(record.frame))):
+    def before(self, fold: Fold, record: r.Step | r.Amended) -> None:
+        self._written = []
+        frame = fold.frames.get(record.frame)
+        if frame is None:
             return
-        changes = list(record.changes.items())
-        if isinstance(record, r.Step):
-            writes = record.task_writes or [w for task in frame.tasks.values() for w in task.writes or ()]
-            takes_all = record.task_writes and not record.changes
-            changes += [
-                (key, new) for key, new, _ in writes if takes_all or record.changes.get(key) == r.TAKE
-            ]
-        self._written = {}
-        for key, change in changes:
+        own = record.task_writes if isinstance(record, r.Step) else None
+        for key, change in (record.changes or {key: new for key, new, _ in own or ()}).items():
             value = frame.values.get(key)
-            self._written[key] = _Before(value, len(value or b""), isinstance(change, tuple) and bool(change))
+            if change == r.TAKE and isinstance(value, bytearray):
+                change = _taken(key, own or [w for task in frame.tasks.values() for w in task.writes or ()])
+            self._written.append((key, value, len(value or b""), isinstance(change, tuple) and bool(change)))
 
-    def after(self, fold: Fold, record: r.Record) -> None:
-        if isinstance(record, r.Step | r.Amended) and (frame := fold.frames.get(record.frame)):
-            for key, old in self._written.items():
-                if _differs(old, frame.values.get(key)):
-                    self._changed[frame.id][key] = None
+    def after(self, fold: Fold, record: r.Step | r.Amended | r.End | r.Restored) -> None:
+        if isinstance(record, (r.End, r.Restored)):
+            for each in fold.frames.values():
+                self._list(fold, each)
+        elif frame := fold.frames.get(record.frame):
+            changed = self._changed[frame.id]
+            for key, old, size, is_spliced in self._written:
+                new = frame.values.get(key)
+                was_edited_in_place = new is old and (is_spliced or len(new or b"") != size)
+                if was_edited_in_place or (new is not old and new != old):
+                    changed[key] = None
             self._list(fold, frame)
-        elif isinstance(record, r.End | r.Restored):
-            for frame in fold.frames.values():
-                self._list(fold, frame)
 
     def _list(self, fold: Fold, frame: Frame) -> None:
         made = frame.checkpoint
@@ -90,7 +83,5 @@ class CheckpointList:
             self.lines[made.seq, frame.id] = line._replace(keys=list(dict.fromkeys([*line.keys, *keys])))
 
 
-def _differs(old: _Before, new: Encoded | None) -> bool:
-    if new is old.value:
-        return old.is_spliced or len(new or b"") != old.size
-    return new != old.value
+def _taken(key: str, writes: Sequence[r.Write]) -> r.Patch | None:
+    return next((new for name, new, _ in reversed(writes) if name == key), None)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -78,7 +79,13 @@ def matching(found: Iterable[View], wanted: Mapping[str, Any] | None, limit: int
 
 
 def timestamp(at: int) -> str:
-    return (_EPOCH + timedelta(microseconds=at)).isoformat()
+    seconds, fraction = divmod(at, 1_000_000)
+    return f"{_second(seconds)}.{fraction:06}+00:00" if fraction else f"{_second(seconds)}+00:00"
+
+
+@lru_cache(16)  # a long thread has thousands of records in each
+def _second(seconds: int) -> str:
+    return (_EPOCH + timedelta(seconds=seconds)).isoformat().removesuffix("+00:00")
 
 
 def parents(fold: Fold, frame: Frame) -> dict[str, str | None]:

@@ -213,9 +213,9 @@ class Timeline:
     def _keys_inside(self, record: r.Failed) -> Iterator[str]:
         """Those of the tasks in the subgraphs of a task that has failed as a whole."""
         task = self._stored(record[:2])
-        frames = (
-            self.fold.subgraphs(task) if task and task.progress and task.progress.key == record.key else []
-        )
+        if not (task and task.progress and task.progress.key == record.key):
+            return
+        frames = self.fold.subgraphs(task)
         while frames:
             frame = frames.pop()
             for number, inner in frame.tasks.items():

@@ -23,6 +23,7 @@ from retoma._threads.timeline import Place, Timeline
 from retoma._threads.views import Data
 from retoma.constants import END, START
 
+_MAKE_CHECKPOINTS = (r.Step, r.Amended, r.End, r.Restored)
 _SMALL = 400  # bytes of a result that are kept in memory, for its row to show
 
 
@@ -42,6 +43,7 @@ class Trace(Timeline):
         self._free: dict[str, int] = {}  # by the key of a task that has been tried: when it could go again
         self._usage: dict[str, Counter[str]] = defaultdict(Counter)  # by key, until its attempt ends
         self._results: dict[int, bytes | list[tuple[str, bytes | None]]] = {}  # by the record that has each
+        self._followed: set[object] = set()  # the kinds of step whose edges are in `taken`
         self._asked: set[str] = set()
         self._earlier_scalars: Data | None = None
         super().__init__(reader)
@@ -124,9 +126,9 @@ class Trace(Timeline):
         return is_failed or state in (TaskState.WAITING, TaskState.SLEEPING) or frame.at_breakpoint
 
     def _take(self, seq: int, at: int, record: r.Record) -> None:
-        self.checkpoints.before(self.fold, record)
         super()._take(seq, at, record)
-        self.checkpoints.after(self.fold, record)
+        if isinstance(record, _MAKE_CHECKPOINTS):
+            self.checkpoints.after(self.fold, record)
 
     def _event(self, what: str, /, **fields: Any) -> None:
         super()._event(what, **fields)
@@ -145,9 +147,12 @@ class Trace(Timeline):
         else:
             self.rows.append(row)
         began = started or self._earliest_start(place, key)
-        row.update(self._usage.pop(key, ()), ended=self._seq)
+        row["ended"] = self._seq
+        if key in self._usage:
+            row.update(self._usage.pop(key))
         if began >= self.fold.began:  # otherwise it was in doubt, and a person has given its result
-            row.update(began=began / 1e6, seconds=max(0, self._at - began) / 1e6)
+            row["began"] = began / 1e6
+            row["seconds"] = max(0, self._at - began) / 1e6
         if outcome != "finished":
             self._free[key] = self._at
 
@@ -170,7 +175,7 @@ class Trace(Timeline):
         super()._on_begin(record)
         self._earlier_scalars = None if record.fresh else self.scalars
         if record.fresh:
-            self.taken = set()
+            self.taken, self._followed = set(), set()
 
     def _on_end(self, record: r.End) -> None:
         if not record.submission:
@@ -179,8 +184,9 @@ class Trace(Timeline):
 
     def _on_effectstarted(self, record: r.EffectStarted) -> None:
         super()._on_effectstarted(record)
-        call = self._calls[record.key] = self.rows[-1]
-        call.update(began=self._at / 1e6, model_call=record.model_call)
+        call = {**self.rows.pop(), "began": self._at / 1e6, "model_call": record.model_call}
+        self._calls[record.key] = call
+        self.rows.append(call)
 
     def _on_effectfinished(self, record: r.EffectFinished) -> None:
         super()._on_effectfinished(record)
@@ -211,10 +217,14 @@ class Trace(Timeline):
 
     def _on_step(self, record: r.Step) -> None:
         super()._on_step(record)
+        self.checkpoints.before(self.fold, record)
         if record.source in ("update", r.MIGRATION):
             self._event("edit", keys=list(record.changes))
         elif frame := self.fold.frames.get(record.frame):
             self._follow(frame, record)
+
+    def _on_amended(self, record: r.Amended) -> None:
+        self.checkpoints.before(self.fold, record)
 
     def _on_restored(self, record: r.Restored) -> None:
         super()._on_restored(record)
@@ -224,6 +234,11 @@ class Trace(Timeline):
     def _follow(self, frame: Frame, step: r.Step) -> None:
         """The journal holds which nodes ran and which came next, and leaves the edges to be inferred."""
         tasks = list(frame.tasks.values()) if step.source == "loop" else []
+        if len(tasks) == 1 and not frame.joins:  # a long run repeats a few such steps
+            kind = (frame.id, tasks[0].node, tasks[0].goto, step.next)
+            if kind in self._followed:
+                return
+            self._followed.add(kind)
         ran = {task.node for task in tasks} or {START}
         routes = {(task.node, _node_of(target)) for task in tasks for target in task.goto}
         routes |= {(source, target) for target, sources, _ in frame.joins for source in sources}
