@@ -113,6 +113,8 @@ def serve(
     if protection.http.disable_webhooks and allow_webhook:
         raise UsageError('--allow-webhook contradicts "http.disable_webhooks" in langgraph.json.')
     safety = _safety(host, allow_host or [], allow_origin or [], max_body, bool(protection.handlers))
+    if "*" in protection.http.cors.allow_origins and not (safety.token or protection.handlers):
+        output.note('warning: "http.cors" lets any site use this server, which has no token and no "auth".')
     hooks = _webhooks(webhook, allow_webhook or [])
     if not graphs and (temporal or webhook or allow_webhook):
         raise UsageError("With no graph the server is read-only, so --temporal and --webhook have no use.")

@@ -1,6 +1,9 @@
 """The `auth` of a langgraph.json: who gets in, what the handlers' filters do, and what a run is told."""
 
+import asyncio
+
 import pytest
+from starlette.requests import Request
 from support.serving import until
 from support.users import PROOF, Guarded, ok, run
 
@@ -8,6 +11,7 @@ from retoma import START, StateGraph
 from retoma._runs.user import User
 from retoma.checkpoint.sqlite import SqliteSaver
 from retoma.server._errors import Refusal
+from retoma.server._users import OPERATOR, rules
 from retoma.server._users.access import Access, Filter
 
 ALICE = {"user": ["alice", "red", "alice"], "has_credential": True, "owner": "alice", "headers": {}}
@@ -121,3 +125,23 @@ def test_a_filter_alone_keeps_an_owner_and_a_namespace():
         granted(namespace=()).namespace(())
     with pytest.raises(ValueError, match="unknown"):
         Filter.parse({"owner": {"$ne": "bob"}})
+
+
+def test_a_route_with_no_rule_is_closed_to_users():
+    scope = {"type": "http", "endpoint": lambda: None}
+    asyncio.run(rules.check(Request({**scope, "access": OPERATOR})))
+    with pytest.raises(Refusal, match="Only the operator"):
+        asyncio.run(rules.check(Request({**scope, "access": Access(User(identity="alice"))})))
+
+
+def test_a_crons_run_is_its_makers(guarded):
+    maker = guarded.user("maker")
+    cron = {"assistant_id": "who", "schedule": "* * * * * *", "input": {}, "on_run_completed": "keep"}
+    made = ok(maker.post("/runs/crons", json=cron))["cron_id"]
+    threads = until(
+        lambda: [
+            one for one in ok(maker.post("/threads/search", json={})) if (one["values"] or {}).get("seen")
+        ]
+    )
+    ok(maker.delete(f"/runs/crons/{made}"))
+    assert threads[0]["values"]["seen"][0]["user"] == ["maker", "red", "maker"]
