@@ -76,12 +76,8 @@ class Guard:
 
     def _check_origin(self, headers: Headers) -> None:
         origin, host = headers.get("origin"), headers["host"]
-        if origin not in (
-            None,
-            f"http://{host}",
-            f"https://{host}",
-            *self._safety.origins,
-        ) and not self._cors.allows(origin):
+        known = (f"http://{host}", f"https://{host}", *self._safety.origins)
+        if not (origin is None or origin in known or self._cors.allows(origin)):
             raise Refusal(
                 "forbidden",
                 f"Pages from {origin!r} may not call this server. Allow them with --allow-origin.",

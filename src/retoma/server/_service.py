@@ -7,6 +7,7 @@ import copy
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import Depends, Request
@@ -24,7 +25,7 @@ from retoma._runs.queue import QueuedRun, displacement
 from retoma._runs.request import Claim, WorkRequest
 from retoma._runs.settings import settings_of
 from retoma._runs.thread_table import Head
-from retoma._runs.user import USER, User
+from retoma._runs.user import User, introduce
 from retoma.graph._compiled import CompiledGraph
 from retoma.graph._factories import made_for
 from retoma.server import _shapes as shapes
@@ -139,10 +140,9 @@ class Service:
     async def graph_for(self, request: WorkRequest, purpose: str) -> AsyncIterator[CompiledGraph]:
         """The graph that a run with these settings would have, to describe it or to edit a thread with."""
         served = self._served(request.graph)
-        config = settings_of(request, served).config
-        assert config
-        if self.access.user:
-            config["configurable"][USER] = self.access.user
+        request = with_caller(self.access, request)
+        config = dict(settings_of(request, served, request.secrets).config or {})
+        introduce(config)
         async with AsyncExitStack() as stack:
             try:
                 graph = await stack.enter_async_context(made_for(served.graph, purpose, config))
@@ -165,9 +165,8 @@ class Service:
         head = await readable_thread(self.access, self.threads, thread_id)
         if thread_id and body.caller_answers is not None:
             body = as_resume(body, await off_loop(self.context.threads.open, thread_id))
-        request = as_request(thread_id, self._served(assistant.graph), assistant, body)
-        if self.access.user:
-            request = await authorized(self.access, request, body, head)
+        make = partial(as_request, thread_id, self._served(assistant.graph), assistant)
+        request = await authorized(self.access, make, body, head) if self.access.user else make(body)
         return request if self.access is OPERATOR else with_caller(self.access, request)
 
     async def _assistant_to_run(self, id_or_graph: str) -> Assistant:

@@ -34,6 +34,8 @@ async def only_ones_own(ctx, value):
 @auth.on.threads.create_run
 async def stamp_without_filtering(ctx, value):
     value["metadata"]["owner"] = ctx.user.identity
+    if ctx.user.identity == "pinned" and ctx.action == "create_run":
+        value["kwargs"]["config"]["configurable"]["model"] = "small"
     return ctx.user.identity != "reader"
 
 
@@ -47,6 +49,8 @@ async def who_reads(ctx, value):
 @auth.on.store
 async def own_memories(ctx, value):
     value["namespace"] = (ctx.user.identity, *value["namespace"])
+    if ctx.user.identity == "pinned" and ctx.action == "search":
+        value["filter"] = {"is_shown": True}
 
 
 class State(TypedDict, total=False):
@@ -73,7 +77,7 @@ def look(state, config, runtime):
         "user": user and [user.identity, user["team"], configurable["langgraph_auth_user_id"]],
         "has_credential": bool(user and "pass_on" in user),
         "owner": config["metadata"].get("owner"),
-        "headers": {name: value for name, value in configurable.items() if name.startswith("x-")},
+        "headers": {name: value for name, value in configurable.items() if name.startswith(("x-", "model"))},
     }
     return {"seen": [seen]}
 

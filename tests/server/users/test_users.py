@@ -145,3 +145,17 @@ def test_a_crons_run_is_its_makers(guarded):
     )
     ok(maker.delete(f"/runs/crons/{made}"))
     assert threads[0]["values"]["seen"][0]["user"] == ["maker", "red", "maker"]
+
+
+def test_what_a_handler_changes_is_taken(guarded, name):
+    pinned = guarded.user("pinned")
+    [seen] = ok(run(pinned, name, config={"configurable": {"model": "large"}}))["seen"]
+    assert seen["headers"] == {"model": "small"}
+    for key in "ab":
+        ok(
+            pinned.put(
+                "/store/items", json={"namespace": [name], "key": key, "value": {"is_shown": key == "a"}}
+            )
+        )
+    assert [item["key"] for item in ok(pinned.post("/store/items/search", json={}))["items"]] == ["a"]
+    assert ok(guarded.user("pin").post("/store/items/search", json={}))["items"] == []

@@ -44,7 +44,8 @@ class Handlers:
             raise ValueError(f"it is a {type(auth).__name__}, not a langgraph_sdk.Auth")
         if auth._authenticate_handler is None:
             raise ValueError("it has no @auth.authenticate handler")
-        self._auth, self._authenticate = auth, auth._authenticate_handler
+        self._auth = auth
+        self._authenticate: Callable[..., Any] = auth._authenticate_handler
         self._wanted = []
         for name, parameter in inspect.signature(self._authenticate).parameters.items():
             if name in _PARAMETERS or name == "body":
@@ -85,7 +86,7 @@ class Handlers:
         for name in _IDS:
             with suppress(KeyError, ValueError, TypeError, AttributeError):  # here an id may be any text
                 value[name] = UUID(value[name]) if str(UUID(value[name])) == value[name] else value[name]
-        context = self._auth.types.AuthContext(user.permissions, user, resource, action)  # type: ignore[arg-type]
+        context = self._auth.types.AuthContext(user.permissions, user, resource, action)
         with self._refusing(403, user.credentials):
             result = await found[-1](ctx=context, value=value)
         if result is False:

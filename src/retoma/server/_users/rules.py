@@ -7,7 +7,7 @@ the rule's handler, and refuses a thread that the caller may not see. The route 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple, TypeVar
 from urllib.parse import unquote
@@ -24,6 +24,13 @@ Resource = Literal["threads", "assistants", "crons", "store"]
 Action = Literal[
     "create", "read", "update", "delete", "search", "create_run", "put", "get", "list_namespaces"
 ]
+_CHANGEABLE = {
+    ("assistants", "create"): ("name", "config", "context"),
+    ("assistants", "update"): ("name", "config", "context"),
+    ("store", "put"): ("value",),
+    ("store", "search"): ("filter",),
+}
+"""The fields of a body that a handler may replace, beside the metadata and the namespace."""
 
 
 class Rule(NamedTuple):
@@ -72,8 +79,9 @@ async def check(request: Request) -> None:
     if thread_id is not None:
         value["thread_id"] = thread_id
     access = await access.ask(stated.resource, stated.action, value)
+    await _take_changes(request, _CHANGEABLE.get((stated.resource, stated.action), ()), access.value)
     if stated.action == "create" and value.get("if_exists") == "do_nothing":  # the reply may be what exists
-        named = {name: value[name] for name in ("thread_id", "assistant_id") if name in value}
+        named: Json = {name: value[name] for name in ("thread_id", "assistant_id") if name in value}
         access = replace(access, reading=(await access.ask(stated.resource, "read", named)).filter)
     request.scope["access"] = access
     if request.query_params.get("cancel_on_disconnect", "0").lower() not in ("0", "false"):
@@ -86,13 +94,17 @@ async def check(request: Request) -> None:
             raise NoSuchThread(thread_id)
 
 
+async def _take_changes(request: Request, names: Sequence[str], value: Json) -> None:
+    """The request keeps its parsed JSON, and FastAPI makes the route's body of that after this check."""
+    if names and await request.body() and isinstance(body := await request.json(), dict):
+        body.update({name: value[name] for name in names if name in value})
+
+
 def _thread_named(request: Request) -> str | None:
     """The API names a thread in the path, and the inspector in the query."""
-    if "thread_id" in request.path_params:
-        thread_id = unquote(request.path_params["thread_id"])
-    elif (thread_id := request.query_params.get("thread")) is None:
-        return None
-    if "\0" in thread_id:
+    in_path = request.path_params.get("thread_id")
+    thread_id = unquote(in_path) if in_path else request.query_params.get("thread")
+    if thread_id and "\0" in thread_id:
         raise NoSuchThread(thread_id)
     return thread_id
 

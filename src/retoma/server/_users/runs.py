@@ -7,6 +7,7 @@ place.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +17,7 @@ from retoma._runs.request import Secrets, WorkRequest
 from retoma._runs.thread_table import Head, ThreadTable
 from retoma._runs.user import USER
 from retoma.server import _settings
-from retoma.server._bodies import RunBody
+from retoma.server._bodies import Config, RunBody
 from retoma.server._users.access import Access, Json
 
 _OF_THE_USER = "langgraph_auth"
@@ -30,9 +31,20 @@ async def readable_thread(access: Access, threads: ThreadTable, thread_id: str |
     return head
 
 
-async def authorized(access: Access, request: WorkRequest, body: RunBody, head: Head | None) -> WorkRequest:
+async def authorized(
+    access: Access, as_request: Callable[[RunBody], WorkRequest], body: RunBody, head: Head | None
+) -> WorkRequest:
     """The request as this user may make it. `head` is its thread, if that exists."""
+    request, settings = (
+        as_request(body),
+        {"input": body.input, **body.model_dump(include={"config", "context"})},
+    )
     granted = await access.ask("threads", "create_run", _shown(request, body))
+    left = granted.value["kwargs"]
+    if changed := {name: left.get(name) for name in settings if left.get(name) != settings[name]}:
+        if "config" in changed:
+            changed["config"] = Config.model_validate(changed["config"] or {})
+        request = replace(as_request(body.model_copy(update=changed)), thread_id=request.thread_id)
     metadata = _settings.masked(granted.stamped(body.metadata))
     request = replace(request, metadata=metadata)
     if head:
@@ -58,7 +70,7 @@ def _shown(request: WorkRequest, body: RunBody) -> Json:
         "prevent_insert_if_inflight": request.when_busy == "reject",
         "if_not_exists": body.if_not_exists,
         "after_seconds": body.after_seconds,
-        "kwargs": dict(body) | body.model_dump(include={"config", "command"}),
+        "kwargs": dict(body) | body.model_dump(include={"config", "context", "command"}),
     }
 
 
