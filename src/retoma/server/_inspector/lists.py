@@ -46,11 +46,11 @@ class Lists:
         def is_listed(head: Head) -> bool:
             if not (head.journal and access.sees_thread(head) and status in (None, head.journal.status)):
                 return False
-            return last is None or (head.journal.updated, head.journal.row.number) < last
+            return last is None or head.position < last
 
         heads = service.threads.search(Search(metadata=access.searched({}), allows=is_listed), size + 1)
         found = [head.journal for head in heads[:size] if head.journal]
-        return found, f"{found[-1].updated}.{found[-1].row.number}" if len(heads) > size else None
+        return found, ".".join(map(str, heads[size - 1].position)) if len(heads) > size else None
 
     def _row(self, listed: Listed) -> Data:
         return self._settled(listed) if listed.is_settled else self._read(listed)
