@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from bench import crowd, encryption, growth, limits, peers, postgres, sleepers, workloads
+from bench import crowd, encryption, growth, inspector, limits, peers, postgres, sleepers, workloads
 from bench.trial import Measurement
 
 
@@ -16,7 +16,7 @@ class Side(NamedTuple):
     measurement: Measurement
     size: int
     needs: tuple[str, ...] = ()
-    """Modules without which it is skipped."""
+    """Modules or programs without which it is skipped."""
     at_least: Mapping[str, float] = {}
     at_most: Mapping[str, float] = {}
     """Bounds on that ratio, by figure."""
@@ -192,6 +192,20 @@ _ENCRYPTION = (
 )
 # fmt: on
 
+
+def opening(name: str, about: str, measurement: Measurement, *, size: int) -> Workload:
+    """A workload that the inspector must show in under a second."""
+    allowed = Side(ALLOWED, inspector.allowed, size, inspector.NEEDS)
+    ours = Side("retoma", measurement, size, inspector.NEEDS, at_most=dict.fromkeys(inspector.ALLOWED, 1.0))
+    return Workload(name, about.format(size), 1, (allowed, ours))
+
+
+_INSPECTOR = (
+    opening("inspect_run", "The inspector opens a thread of {:,} steps", inspector.long_run, size=10_000),
+    opening("inspect_chat", "The inspector opens a chat of {:,} messages", inspector.long_chat, size=2000),
+    opening("inspect_list", "The inspector opens on {:,} threads", inspector.many_threads, size=100_000),
+)
+
 # Another database gets a module of measurements, and a group of its own here.
-_GROUPS = (_IN_MEMORY, _ON_SQLITE, _ON_POSTGRES, _GROWTH, _LIMITS, _ENCRYPTION)
+_GROUPS = (_IN_MEMORY, _ON_SQLITE, _ON_POSTGRES, _GROWTH, _LIMITS, _ENCRYPTION, _INSPECTOR)
 WORKLOADS = {workload.name: workload for group in _GROUPS for workload in group}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import os
+import shutil
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -43,10 +44,10 @@ class Row(NamedTuple):
 
 
 def missing(side: Side) -> str | None:
-    """The first module that `side` needs and that is not installed."""
+    """The first module or program that `side` needs and that is not installed."""
     for name in side.needs:
         try:
-            if find_spec(name) is None:
+            if find_spec(name) is None and shutil.which(name) is None:
                 return name
         except ModuleNotFoundError:  # its parent
             return name

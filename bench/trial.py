@@ -46,6 +46,7 @@ UNITS = {
     "added memory": "B",
     "added % of a core": "",
     "latest wake-up": "s",
+    "time to open": "s",
 }
 
 
