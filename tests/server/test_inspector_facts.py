@@ -21,6 +21,7 @@ from retoma.graph import MessagesState
 from retoma.prebuilt import ToolNode, create_react_agent
 from retoma.server._inspector import pages
 from retoma.server._inspector.diffs import changes
+from retoma.server._inspector.glimpses import glimpse, telling
 from retoma.types import RetryPolicy, Send
 
 CONFIG = {"configurable": {"thread_id": "t"}}
@@ -229,3 +230,8 @@ def test_a_window_that_slides_is_one_removal_and_one_addition():
 
 def test_a_small_cost_is_not_shown_as_nothing():
     assert [_words.dollars(usd) for usd in (0.000027, 0.75, 0)] == ["$0.000027", "$0.7500", "$0.0000"]
+
+
+def test_sends_that_carry_one_large_state_are_shown_by_what_differs():
+    sent = [{"document": "x" * 5000, "part": part} for part in (1, 2)]
+    assert [glimpse(input) for input in telling(sent)] == ["part: 1", "part: 2"]

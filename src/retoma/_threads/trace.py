@@ -24,7 +24,7 @@ from retoma._threads.views import Data
 from retoma.constants import END, START
 
 _MAKE_CHECKPOINTS = (r.Step, r.Amended, r.End, r.Restored)
-_SMALL = 400  # bytes of a result that are kept in memory, for its row to show
+_SMALL = 1000  # bytes of a result that are kept in memory, for its row to show
 
 
 class Trace(Timeline):

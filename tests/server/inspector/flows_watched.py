@@ -15,7 +15,7 @@ from retoma.apps.summarize import build_graph as summariser
 from retoma.apps.tutor import build_graph as tutoring
 from retoma.models import durable
 from retoma.prebuilt import ToolNode, create_react_agent
-from retoma.types import Send
+from retoma.types import RetryPolicy, Send
 
 
 async def released(name):
@@ -104,6 +104,31 @@ def changeable(state):
 
 
 warning = chain(changeable=changeable)
+
+
+async def flaky(state):
+    if not (tried := Path(f"{state['value']}.tried")).exists():
+        tried.touch()
+        raise ConnectionError("down")
+    await released(state["value"])
+
+
+recovering = nodes().add_node(
+    "sub", chain(flaky=flaky).compile(), retry_policy=RetryPolicy(initial_interval=0)
+)
+recovering.add_node("pay", lambda state: 1 / 0, error_handler=lambda state: {"log": ["refunded"]})
+recovering.add_edge(START, "sub").add_edge("sub", "pay")
 ask, tutor, summarize = linear(), tutoring(), summariser()
 
-SERVED = ["agent", "crawling", "stepping", "long_run", "editing", "warning", "ask", "tutor", "summarize"]
+SERVED = [
+    "agent",
+    "crawling",
+    "stepping",
+    "long_run",
+    "editing",
+    "warning",
+    "recovering",
+    "ask",
+    "tutor",
+    "summarize",
+]

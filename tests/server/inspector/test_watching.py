@@ -48,7 +48,7 @@ def test_a_chat_has_each_call_beside_its_result_and_what_each_turn_cost(server, 
 
     page.keyboard.press("1")
     timeline = page.get_by_role("region", name="Timeline")
-    call = opened(row(timeline, "agent › Echo").last)
+    call = opened(row(timeline, "↳ Echo").last)
     expect(call.get_by_role("region", name="Prompt")).to_contain_text("Hello **there**")
     expect(call.get_by_role("region", name="Reply").locator("strong")).to_have_text("there")
     button(page, "Errors only").click()
@@ -137,7 +137,7 @@ def test_the_tasks_of_a_killed_fan_out_can_be_told_apart(server, visit, name):
     server.client.runs.create(name, "crawling", input={"value": job}, if_not_exists="create")
     page = visit(thread=name)
     timeline = page.get_by_role("region", name="Timeline")
-    news = opened(row(timeline, re.compile(r"^[\d:]+work{.*slow-news")))
+    news = opened(row(timeline, "workpage: slow-news"))
     expect(news.locator("> summary")).to_contain_text("running")
     expect(news.get_by_role("region", name="Effects")).to_contain_text("text of slow-news")
     expect(button(page, "work: 2 running · 1 done")).to_be_visible()
@@ -202,3 +202,26 @@ def test_a_threads_warnings_are_shown(server, visit, name):
     until(lambda: server.client.threads.get(name)["status"] == "idle")
     page = visit(thread=name)
     expect(page.get_by_role("region", name="Warnings")).to_contain_text("with other arguments")
+
+
+def test_a_subgraph_that_is_retried_and_a_node_that_is_rescued_say_so(server, visit, name):
+    server.client.runs.create(name, "recovering", input={"value": name}, if_not_exists="create")
+    page = visit(thread=name)
+    expect(button(page, "sub/flaky: retrying")).to_be_visible()
+    (server.folder / f"{name}.go").touch()
+    expect(button(page, "pay: rescued")).to_be_visible()
+    pay = row(page.get_by_role("region", name="Timeline"), "pay")
+    expect(pay.locator(".outcome")).to_have_text(["rescued", "handled"])
+
+
+def test_a_message_that_could_not_be_sent_is_kept_and_the_server_is_seen_to_be_back(server, visit, name):
+    say(server, name, "Hello")
+    page = visit(thread=name)
+    expect(page.get_by_label("Next message")).to_be_visible()
+    page.route("**/*", lambda route: route.abort())
+    type_and_send(page, "Still there?")
+    expect(page.locator(".box").get_by_role("alert")).to_be_visible()
+    page.unroute("**/*")
+    expect(page.get_by_text("The server cannot be reached")).to_have_count(0)
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("article", name="assistant")).to_have_text(["Hello", "Still there?"])

@@ -6,6 +6,7 @@ overview    one thread as it stands
 pages       its timeline, its cut and its checkpoints
 state       the state at a checkpoint, and its changes
 diffs       how two values differ
+glimpses    values as one short line
 shapes      the nodes and edges to draw
 settings    the config and context to go on with
 """

@@ -14,7 +14,7 @@ from retoma._threads.trace import Trace
 from retoma._threads.views import Data, ThreadView
 from retoma.server._context import Context
 from retoma.server._inspector import shapes
-from retoma.server._inspector.pages import glimpse
+from retoma.server._inspector.glimpses import glimpse
 
 _MOST_QUESTIONS = 10
 _MOST_KEYS = 10
@@ -31,7 +31,7 @@ def overview(context: Context, report: Report, trace: Trace, chosen: str | None)
     if chosen in fitting:
         graph = {"graph": chosen, "served": True}
     served = context.graphs[graph["graph"]] if graph["served"] else None
-    shape = shapes.declared(served) if served else shapes.inferred(trace, nodes)
+    shape = shapes.declared(served, trace) if served else shapes.inferred(trace, nodes)
     default_budget = served and served.graph.budget and asdict(served.graph.budget)
     events = context.threads.events(report.id)
     return {

@@ -5,9 +5,9 @@ A page is `[start, end)` of a list that counts from the oldest, so it stays put 
 
 from __future__ import annotations
 
-import json
+from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from retoma._journal import ids
 from retoma._threads.cut import Cut
@@ -15,10 +15,10 @@ from retoma._threads.report import Report
 from retoma._threads.status import Status
 from retoma._threads.trace import Trace
 from retoma._threads.views import Data
+from retoma.server._inspector.glimpses import glimpse, telling
 
 ROWS_PER_PAGE = 100
 CHECKPOINTS_PER_PAGE = 100
-_MOST_TEXT = 400
 _Item = TypeVar("_Item")
 
 
@@ -42,7 +42,7 @@ def timeline(
         rows = [row for row in rows if row.get("task") == task]
     failures = [row for row in rows if row.get("class")]
     shown, place = _page(failures if errors else rows, end, ROWS_PER_PAGE)
-    return {"rows": [_row(report, trace, row) for row in shown], "errors": len(failures), **place}
+    return {"rows": _shown(report, trace, shown), "errors": len(failures), **place}
 
 
 def cut(report: Report, trace: Trace, part: str, end: int | None) -> Data:
@@ -53,12 +53,22 @@ def cut(report: Report, trace: Trace, part: str, end: int | None) -> Data:
         parts = Cut(report.fold, None).parts
         rows = [row for task, row in trace.pending_rows(report.status).items() if parts.get(task) == part]
     shown, place = _page(rows, end, ROWS_PER_PAGE)
-    return {"rows": [_row(report, trace, row) for row in shown], **place}
+    return {"rows": _shown(report, trace, shown), **place}
+
+
+def _shown(report: Report, trace: Trace, rows: Sequence[Data]) -> list[Data]:
+    whole = [{**trace.with_input(trace.with_result(row))} for row in rows]
+    fan_outs: dict[tuple[str, int], list[Data]] = defaultdict(list)
+    for row in whole:
+        if "input" in row:
+            fan_outs[row["node"], row["step"]].append(row)
+    for siblings in fan_outs.values():
+        for row, input in zip(siblings, telling([row["input"] for row in siblings]), strict=True):
+            row["input"] = input
+    return [_row(report, trace, row) for row in whole]
 
 
 def _row(report: Report, trace: Trace, row: Data) -> Data:
-    """Whatever may be long is given as the start of its text."""
-    row = {**trace.with_input(trace.with_result(row))}
     if row["type"] == "effect":  # a call with no outcome
         is_live = report.status == Status.RUNNING and row["seq"] > trace.began
         outcome = row["status"] if row["status"] == "paused" else "running" if is_live else "in_doubt"
@@ -67,13 +77,9 @@ def _row(report: Report, trace: Trace, row: Data) -> Data:
         row["value"] = row["value"].get("question", row["value"])
     if row.get("result") == {}:
         del row["result"]
-    row["message"] = row.get("message") or ""
-    return row | {name: glimpse(row[name]) for name in ("input", "result", "value", "message") if name in row}
-
-
-def glimpse(value: Any) -> str:
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return text if len(text) <= _MOST_TEXT else f"{text[:_MOST_TEXT]}…"
+    if row.get("message"):
+        row["message"] = glimpse(row["message"])
+    return row | {name: glimpse(row[name]) for name in ("input", "result", "value") if name in row}
 
 
 def checkpoints(trace: Trace, end: int | None, around: str | None, key: str | None) -> Data:

@@ -15,7 +15,8 @@ from retoma.constants import END, START
 from retoma.server._context import Context
 
 
-def declared(served: Served) -> Data:
+def declared(served: Served, trace: Trace) -> Data:
+    """A router need not say where it leads. A node that no edge reaches gets those that the thread took."""
     drawn = served.graph.get_graph(xray=True)
     edges = [
         {
@@ -25,6 +26,13 @@ def declared(served: Served) -> Data:
             "conditional": edge.conditional,
         }
         for edge in drawn.edges
+    ]
+    known = {id.replace(":", "/") for id in drawn.nodes}
+    unreached = known.difference(edge["target"] for edge in edges)
+    edges += [
+        {"source": source, "target": target, "conditional": True}
+        for source, target in trace.edges
+        if source in known and target in unreached
     ]
     return {"nodes": _nodes(id.split(":") for id in drawn.nodes), "edges": edges, "inferred": False}
 

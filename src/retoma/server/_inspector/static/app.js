@@ -3,11 +3,10 @@
 import { Inbox } from "./inbox.js";
 import { listenForKeys } from "./keys.js";
 import { Notices } from "./notices.js";
-import { Button, Empty } from "./parts.js";
+import { Button, Empty, Problem } from "./parts.js";
 import { usePlace } from "./place.js";
-import { useRead } from "./poll.js";
+import { useLoaded, useRead } from "./poll.js";
 import { Sidebar } from "./sidebar.js";
-import { Thread } from "./thread/page.js";
 import { html, render, useEffect } from "./ui.js";
 
 /** By the place's `view`. The first is shown when it names none. */
@@ -17,8 +16,12 @@ function Main({ server }) {
   const { thread, view } = usePlace();
   const { title, View } = VIEWS.find(({ name }) => name === view) ?? VIEWS[0];
   useEffect(() => void (document.title = `${thread ?? title} · retoma`), [thread, title]);
+  // It brings the two large libraries, which the list need not wait for.
+  const { data: page, error } = useLoaded(() => import("./thread/page.js"), []);
   return html`<main id="main" tabindex="-1" key=${JSON.stringify([thread, title])}>
-    ${thread ? html`<${Thread} id=${thread} server=${server} />` : html`<${View} server=${server} />`}
+    ${!thread && html`<${View} server=${server} />`}
+    ${thread && page && html`<${page.Thread} id=${thread} server=${server} />`}
+    ${thread && error && html`<${Problem} error=${error} />`}
   </main>`;
 }
 

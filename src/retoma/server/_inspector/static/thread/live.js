@@ -26,7 +26,7 @@ export function useLiveReplies({ thread, status, latest_run: run, served }) {
 
 async function follow(thread, signal, use) {
   const runs = `threads/${encodeURIComponent(thread)}/runs`;
-  const [run] = await request("GET", `${runs}?status=running&limit=1`);
+  const run = (await request("GET", runs)).findLast(({ status }) => status === "running" || status === "pending");
   const mode = MODES.find((name) => run?.kwargs.stream_mode.includes(name));
   if (!mode) return;
   const replies = new Map();

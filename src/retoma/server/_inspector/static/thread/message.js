@@ -23,7 +23,7 @@ export function Message({ message, unanswered }) {
     ${text && html`<${Text} text=${text} isMarkdown=${role === "assistant"} mark=${(plain) => withCitations(plain, sources, show)} />`}
     <${Attachments} blocks=${message.attachments} />
     ${!message.sources && callList}
-    ${outcome && outcome !== "answered" && html`<p><span class="tag">${outcome.replaceAll("_", " ")}</span></p>`}
+    ${outcome && outcome !== "answered" && html`<p>${!text && "It has no answer. "}<span class="tag">${outcome.replaceAll("_", " ")}</span></p>`}
     ${notes.map((note) => html`<p class="note">${note}</p>`)}
     ${sources.length > 0 && html`<${Sources} sources=${sources} shown=${shown} show=${show} />`}
   </article>`;

@@ -39,10 +39,10 @@ export function Row({ thread, row, bar }) {
 
 /** A Send's input is what tells the tasks of a fan-out apart. */
 const Name = ({ row }) => html`
-  ${row.effect ? html`<span class="effect"><span class="dim">${row.node} › </span>${row.effect}</span>` : html`<b>${row.node}</b>`}
+  ${row.effect ? html`<span class="effect"><span class="dim">${row.isNested ? "↳" : `${row.node} ›`} </span>${row.effect}</span>` : html`<b>${row.node}</b>`}
   ${row.by_handler && html`<span class="tag">error handler</span>`}
   ${row.attempt > 1 && html`<span class="tag">attempt ${row.attempt}</span>`}
-  ${"input" in row && html`<code class="sent" title=${row.input}>${row.input}</code>`}
+  ${"input" in row && !row.isNested && html`<code class="sent" title=${row.input}>${row.input}</code>`}
   ${"result" in row && !row.model_call && html`<code class="gave" title=${row.result}>→ ${row.result}</code>`}
 `;
 
@@ -85,7 +85,7 @@ const Cause = ({ row, traceback }) => html`
   <${Traceback} text=${traceback} />
 `;
 
-const NEWEST_MESSAGES = 6;
+const NEWEST_MESSAGES = 4;
 const Messages = ({ messages }) => messages.map((message) => html`<${Message} message=${message} />`);
 
 function Prompt({ prompt: { messages, ...rest } }) {
@@ -99,7 +99,7 @@ function Prompt({ prompt: { messages, ...rest } }) {
 
 function Effects({ thread, task }) {
   const { data: page } = useRead("timeline", { thread: thread.thread, task }, { version: thread.version });
-  const effects = page?.rows.filter((row) => row.effect) ?? [];
+  const effects = page?.rows.filter((row) => row.effect).map((row) => ({ ...row, isNested: true })) ?? [];
   return (
     effects.length > 0 &&
     html`<${Part} title="Effects">

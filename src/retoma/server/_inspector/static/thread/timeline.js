@@ -1,6 +1,6 @@
 // Tasks, attempts and effects, newest first, a page at a time.
 
-import { clock, moment, number } from "../format.js";
+import { clock, duration, moment, number } from "../format.js";
 import { Button, Empty, Pager, Problem } from "../parts.js";
 import { adjust, usePlace } from "../place.js";
 import { useRead } from "../poll.js";
@@ -37,15 +37,36 @@ function Rows({ thread, rows }) {
   const now = thread.now + useAge(thread, rows.some((row) => row.outcome === "running"));
   // A run through the server is queued first, which is worth a row only while it still is.
   const isStale = (row, index) => row.status === "queued" && STARTS.includes(rows[index - 1]?.status);
-  const shown = rows.filter((row, index) => !isStale(row, index));
-  const timed = shown.map((row) => (row.outcome === "running" && row.began < now ? { ...row, seconds: now - row.began } : row));
-  const bars = waterfall(timed);
+  const shown = underTheirTasks(rows.filter((row, index) => !isStale(row, index)).map((row) => asOf(now, row)));
+  const { bars, longest } = waterfall(shown);
+  const heading = (name) => html`<span class=${name.toLowerCase()}>${name === "Waterfall" ? `0 to ${duration(longest)}` : name}</span>`;
   return html`<div class="rows">
-    <div class="columns" aria-hidden="true">${COLUMNS.map((name) => html`<span class=${name.toLowerCase()}>${name}</span>`)}</div>
-    ${keyed(timed).map(([key, row]) =>
+    <div class="columns" aria-hidden="true">${COLUMNS.map(heading)}</div>
+    ${keyed(shown).map(([key, row]) =>
       row.outcome ? html`<${Row} key=${key} thread=${thread} row=${row} bar=${bars.get(row)} />` : html`<${Remark} key=${key} row=${row} />`,
     )}
   </div>`;
+}
+
+/** An attempt that is under way has taken until now, unless it is still backing off. */
+function asOf(now, row) {
+  if (row.outcome !== "running") return row;
+  return row.began > now ? { ...row, outcome: "retrying", began: null } : { ...row, seconds: now - row.began };
+}
+
+/** Tasks that run side by side have their effects mixed up. Each goes under the attempt that called it. */
+function underTheirTasks(rows) {
+  const [groups, byTask] = [[], new Map()];
+  for (const row of rows) {
+    if (row.effect && byTask.has(row.task)) {
+      byTask.get(row.task).push({ ...row, isNested: true });
+    } else {
+      groups.push([row]);
+      if (row.type === "run") byTask.clear();
+      else if (row.outcome && !row.effect) byTask.set(row.task, groups.at(-1));
+    }
+  }
+  return groups.flat();
 }
 
 /** By row, where its bar starts and how wide it is. Days may lie between runs, so each starts at the left, on one scale. */
@@ -63,7 +84,7 @@ function waterfall(rows) {
     const origin = start(run);
     for (const row of run) bars.set(row, { from: (row.began - origin) / longest, share: (row.seconds ?? 0) / longest });
   }
-  return bars;
+  return { bars, longest };
 }
 
 function answered({ value, withdrawn, event, timed_out: timedOut }) {
