@@ -98,6 +98,13 @@ def test_a_subscriber_goes_on_after_any_event_and_into_the_next_run(server, name
     assert latest["id"] == state["checkpoint"]["id"] == data_of(second, "checkpoints")[-1]["id"]
 
 
+@pytest.mark.parametrize(("given", "reply"), [(APPROVE, "paid 5"), (say("never mind"), "never mind")])
+def test_a_start_on_a_paused_thread_answers_only_with_what_cannot_be_input(server, name, given, reply):
+    server.client.runs.join(name, start(server, name, "pay"))
+    run = send(server, name, "run.start", assistant_id="agent", input=given)["result"]["run_id"]
+    assert server.client.runs.join(name, run)["messages"][-1]["content"] == f"I heard: {reply}"
+
+
 def test_a_subagent_has_its_own_namespace_and_names_the_call_that_started_it(server, name):
     start(server, name, "ask")
     events = heard(server, name)

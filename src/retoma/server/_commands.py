@@ -7,8 +7,12 @@ from typing import Any
 
 from pydantic import AliasChoices, Field, model_validator
 
+from retoma._runs.admission import NoSuchThread
 from retoma._runs.live import off_loop
 from retoma._runs.streaming.message_blocks import MESSAGE_BLOCKS
+from retoma._threads.status import Status
+from retoma.graph._compiled import CompiledGraph
+from retoma.graph._inside import input_by_name, plan_of
 from retoma.graph._reading import schema_of
 from retoma.server import _shapes as shapes
 from retoma.server._bodies import Body, Count, Id, Json, Limit, RunBody
@@ -82,7 +86,33 @@ class _List(Body):
 
 async def _start(service: Service, thread_id: str, params: Json) -> Json:
     asked = _Start.model_validate(params)
-    return await _accept(service, thread_id, {**dict(asked), "if_not_exists": "create"})
+    body = {**dict(asked), "if_not_exists": "create"}
+    if asked.input is not None and await off_loop(_is_an_answer, service, thread_id, asked.input):
+        body["command"] = {"resume": body.pop("input")}
+    return await _accept(service, thread_id, body)
+
+
+def _is_an_answer(service: Service, thread_id: str, input: Any) -> bool:
+    """`RemoteGraph` answers with `run.start`. What the graph could take as input is no answer."""
+    try:
+        head = service.thread(thread_id)
+    except NoSuchThread:
+        return False
+    if not (head.journal and head.journal.status == Status.PAUSED):
+        return False
+    thread = service.context.threads.read(head.journal)
+    served = service.context.graph_of(thread_id, thread.target)
+    return served is not None and bool(thread.interrupts()) and not _could_take(served.graph, input)
+
+
+def _could_take(graph: CompiledGraph, input: Any) -> bool:
+    """The input of a state with keys is a dict with one of them. Any other graph may take anything."""
+    plan = plan_of(graph)
+    if plan.root or schema_of(graph).is_entrypoint:
+        return True
+    return isinstance(input, dict) and (
+        not input or not plan.input_keys.isdisjoint(input_by_name(graph, input))
+    )
 
 
 async def _respond(service: Service, thread_id: str, params: Json) -> Json:

@@ -25,6 +25,7 @@ from retoma.server._service import Service
 START, UNJOURNALED = (0, 0), (2**32, 0)
 GONE = gone("The run's records have been pruned or deleted.")
 _PATIENCE = 3.0  # seconds for a chunk to be stored
+_BREATH = 0.002  # seconds after sending tokens, so that a burst of them shares its writes
 _EVERYTHING = 2**62
 
 
@@ -85,6 +86,8 @@ class Playback:
             is_current = bool(heard and tape and not tape.is_over) and replay.seq >= self._through
             events = [] if is_current else await off_loop(replay.read, self._through, _old_by_now(has_more))
             yield self._merged(events, _EVERYTHING if is_whole and replay.records.caught_up else replay.seq)
+            if is_current and self._heard > heard_before:
+                await asyncio.sleep(_BREATH)
             if has_more or not (is_current or replay.records.caught_up):
                 continue
             is_flowing = not heard and self._heard > heard_before and self._last_mode != END_OF_RUN

@@ -33,7 +33,7 @@ class Chunk(NamedTuple):
 
     @property
     def count_in_turn(self) -> int:
-        return self.number % 2**_COUNT_BITS
+        return self.number % (1 << _COUNT_BITS)
 
 
 class Heard(NamedTuple):
@@ -97,7 +97,7 @@ class Tape:
     def after(self, number: int) -> Heard | None:
         """None if some of them are only in the table."""
         with self._lock:
-            has_whole_run = self._is_first and self._dropped % 2**_COUNT_BITS == 0
+            has_whole_run = self._is_first and self._dropped % (1 << _COUNT_BITS) == 0
             if self.job is None or not (number >= self._dropped or has_whole_run):
                 return None
             return Heard(self._chunks[max(0, number - self._dropped) :], self._committed())
