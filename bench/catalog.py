@@ -5,7 +5,19 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from bench import crowd, encryption, growth, inspector, limits, peers, postgres, sleepers, workloads
+from bench import (
+    agents,
+    crowd,
+    encryption,
+    growth,
+    inspector,
+    limits,
+    memory,
+    peers,
+    postgres,
+    sleepers,
+    workloads,
+)
 from bench.trial import Measurement
 
 
@@ -20,6 +32,8 @@ class Side(NamedTuple):
     at_least: Mapping[str, float] = {}
     at_most: Mapping[str, float] = {}
     """Bounds on that ratio, by figure."""
+    hooked: bool = False
+    """It runs under `retoma.install()`."""
 
     @property
     def package(self) -> str:
@@ -86,7 +100,34 @@ def growing(
     return Workload(name, f"{small.size:,} against {size:,} {unit}", rounds, (small, large))
 
 
+def unchanged(workload: Workload) -> Workload:
+    """The same workload as a LangGraph program, which retoma's sides run under the import hook."""
+    sides = [
+        side._replace(hooked=side.name != LANGGRAPH, needs=side.needs + agents.NEEDS)
+        for side in workload.sides
+    ]
+    return workload._replace(sides=tuple(sides))
+
+
 # fmt: off
+_AGENTS = tuple(map(unchanged, (
+    versus("create_agent", "A turn of `create_agent`, of {:,} that each call a tool, on SQLite",
+           agents.tool_turns, size=100, target=2.5, rounds=3),
+    versus("middleware", "The same, with three of LangChain's middleware",
+           agents.with_middleware, size=100, target=2.8, rounds=3),
+    versus("long_chat", "One more turn after {:,} messages, on SQLite",
+           agents.one_more_turn, size=2000, target=8, rounds=3),
+    versus("tokens", "A streamed token, of {:,}",
+           agents.tokens, size=20_000, target=1.1, rounds=3),
+    versus("dict_state", "A step of {:,} that each add to a dict through a reducer, in memory",
+           agents.growing_dict, size=4000, target=12, rounds=3),
+    growing("grow_turns", "turns of `create_agent`", agents.tool_turns, size=1000),
+    growing("grow_middleware", "turns with middleware", agents.with_middleware, size=1000),
+    growing("grow_long_chat", "messages before one more turn", agents.one_more_turn_by_message, size=20_000),
+    growing("grow_tokens", "streamed tokens", agents.tokens, size=50_000),
+    growing("grow_dict", "steps that add to a dict", agents.growing_dict, size=4000),
+)))
+
 _IN_MEMORY = (
     versus("import", "Import, build and run a graph of one node",
            workloads.first_run, size=1, target=10),
@@ -169,7 +210,15 @@ def sleeping(name: str, *, size: int) -> Workload:
     return Workload(name, f"{size:,} threads asleep under an idle server, on SQLite", 1, (allowed, ours))
 
 
+def large_state(name: str, *, size: int) -> Workload:
+    """A workload that may take four times its state's size."""
+    allowed = Side(ALLOWED, memory.allowed, size)
+    ours = Side("retoma", memory.large_state, size, at_most=dict.fromkeys(memory.FIGURES, 1.0))
+    return Workload(name, f"Memory for a state of {size} MB, on SQLite", 1, (allowed, ours))
+
+
 _LIMITS = (
+    large_state("large_state", size=50),
     shared_limit("limit_sqlite", "SQLite", limits.on_sqlite),
     shared_limit("limit_postgres", "Postgres", limits.on_postgres, postgres.NEEDS),
     sleeping("sleepers", size=100_000),
@@ -207,5 +256,5 @@ _INSPECTOR = (
 )
 
 # Another database gets a module of measurements, and a group of its own here.
-_GROUPS = (_IN_MEMORY, _ON_SQLITE, _ON_POSTGRES, _GROWTH, _LIMITS, _ENCRYPTION, _INSPECTOR)
+_GROUPS = (_AGENTS, _IN_MEMORY, _ON_SQLITE, _ON_POSTGRES, _GROWTH, _LIMITS, _ENCRYPTION, _INSPECTOR)
 WORKLOADS = {workload.name: workload for group in _GROUPS for workload in group}

@@ -11,6 +11,10 @@ from bench.trial import Trial
 
 def main(workload: str, name: str, size: str) -> None:
     side = {side.name: side for side in WORKLOADS[workload].sides}[name]
+    if side.hooked:
+        import retoma
+
+        retoma.install()
     with tempfile.TemporaryDirectory() as folder:
         print(json.dumps(side.measurement(Trial(side.package, int(size), Path(folder)))))
 

@@ -43,6 +43,8 @@ UNITS = {
     "live allocations": "",
     "most calls in 1 s": "",
     "time for each call": "s",
+    "added in a run": "B",
+    "added by its history": "B",
     "added memory": "B",
     "added % of a core": "",
     "latest wake-up": "s",

@@ -26,12 +26,24 @@ def rows_of(bench, name, *rounds):
 def test_every_workload_runs_on_retoma_and_reports_what_its_targets_name(bench, tmp_path_factory):
     for workload in bench.catalog.WORKLOADS.values():
         ours = workload.sides[0]
-        if bench.running.missing(ours):
+        if bench.running.missing(ours) or ours.hooked:
             continue
         figures = ours.measurement(bench.trial.Trial("retoma", 4, tmp_path_factory.mktemp(workload.name)))
         assert figures.keys() <= bench.trial.UNITS.keys(), workload.name
         assert all(value > 0 for value in figures.values()), workload.name
         assert all(side.at_least.keys() <= figures.keys() for side in workload.sides), workload.name
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the benchmark reads its memory with `resource`")
+def test_the_agents_run_under_the_hook():
+    program = """
+from bench import catalog, one
+for workload in catalog.WORKLOADS.values():
+    if workload.sides[0].hooked:
+        one.main(workload.name, workload.sides[0].name, "4")
+"""
+    done = subprocess.run([sys.executable, "-c", program], cwd=ROOT, text=True, capture_output=True)
+    assert (done.returncode, done.stdout.count('"time"')) == (0, 10), done.stderr
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="the benchmark describes the machine with `sysconf`")

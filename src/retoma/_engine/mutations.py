@@ -28,6 +28,7 @@ from retoma._journal import records as r
 from retoma._journal.codec import decode, encode
 from retoma._journal.frame import Frame
 from retoma._journal.log import Log
+from retoma._journal.rows import LARGE_BYTES
 from retoma.constants import START
 from retoma.errors import SerializationError
 
@@ -82,6 +83,8 @@ class Mutations:
         """The value's encoding, if that is not the stored one."""
         stored = self._frame.values[name]
         try:
+            if type(value) is list and len(stored) > LARGE_BYTES and _is_stored_list(value, stored):
+                return None
             data = encode(value, stored)
         except SerializationError as error:
             raise SerializationError(
@@ -213,6 +216,19 @@ class Mutations:
             return self._difference(name, self._values[name]) is not None
         except (SerializationError, RuntimeError):  # the latter: a thread is changing it right now
             return True
+
+
+def _is_stored_list(items: list[Any], stored: bytes | bytearray) -> bool:
+    """A tenth at a time, since encoding a value takes twice its size."""
+    if patch.length(stored) != len(items):
+        return False
+    place, step = patch.header_size(stored), len(items) // 10 + 1
+    for start in range(0, len(items), step):
+        part = patch.elements_of(encode(items[start : start + step]))
+        if not stored.startswith(part, place):
+            return False
+        place += len(part)
+    return True
 
 
 def undone(name: str, graph: RunningGraph, task: Task) -> str:

@@ -63,6 +63,10 @@ def grown_from(old: bytes | bytearray, new: bytes) -> int:
         return count if kind == _MAP and new.startswith(view[size:], _header(new)[1]) else 0
 
 
+def header_size(data: bytes | bytearray) -> int:
+    return _header(data)[1]
+
+
 def elements_of(data: bytes) -> bytes:
     """An encoded list without its header."""
     return data[_header(data)[1] :]

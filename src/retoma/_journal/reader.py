@@ -171,6 +171,7 @@ class Reader:
                     continue
                 if newest is None or (view.frame.checkpoint and view.frame.checkpoint.seq <= newest):
                     yield view
+                del view  # a whole state, which need not wait beside the next
             until = start.seq
 
     def history_of_all(self, *, before: str | None = None) -> Iterator[View]:

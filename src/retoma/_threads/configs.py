@@ -75,7 +75,7 @@ def history(
 
 
 def matching(found: Iterable[View], wanted: Mapping[str, Any] | None, limit: int | None) -> Iterator[View]:
-    return islice((view for view in found if _has_metadata(view, wanted)), limit)
+    return islice(filter(lambda view: _has_metadata(view, wanted), found), limit)
 
 
 def timestamp(at: int) -> str:

@@ -309,6 +309,7 @@ class CompiledGraph(Runnable):
         found = configs.history(backend, config, wanted, before, limit)
         while view := (yield from backend.read(lambda: next(found, None))):
             yield Emit(snapshots.snapshot(self._plan, view, latest=False))
+            del view  # a whole state, which need not wait beside the next
 
     def _update(
         self, config: Config, values: Any, as_node: str | None, task_id: str | None, is_async: bool
