@@ -17,6 +17,7 @@ from retoma._threads import details
 from retoma._threads.conversation import conversation_of
 from retoma._threads.watched import Watched
 from retoma.cli import _words
+from retoma.func import entrypoint
 from retoma.graph import MessagesState
 from retoma.prebuilt import ToolNode, create_react_agent
 from retoma.server._inspector import pages
@@ -166,6 +167,17 @@ def test_a_turn_that_the_journal_did_not_count_has_the_tokens_that_its_replies_r
     )
     app.invoke({"messages": "Hi"}, CONFIG)
     assert turns(saver) == [("Hi", None), ("OK", 7)]
+
+
+def test_an_entrypoint_that_keeps_its_messages_is_a_chat(saver):
+    @entrypoint(checkpointer=saver)
+    def chat(said, *, previous=None):
+        record_usage(input_tokens=len(said))
+        return [*(previous or []), HumanMessage(said), AIMessage("OK")]
+
+    for said in ("a", "bb"):
+        chat.invoke(said, CONFIG)
+    assert turns(saver) == [("a", None), ("OK", 1), ("bb", None), ("OK", 2)]
 
 
 def test_plain_dicts_under_any_key_are_a_chat_and_other_lists_are_not(saver):

@@ -30,8 +30,7 @@ def conversation_of(trace: Trace) -> Messages | Exchanges | None:
     for key in sorted(values, key=lambda key: key != "messages"):
         if messages.read(_first_item(values[key])):
             return Messages(trace, key)
-    given = turns[-1].input if turns else {}
-    asked = next((key for key in _QUESTIONS if key in given), None)
+    asked = next((key for turn in reversed(turns) for key in _QUESTIONS if key in turn.input), None)
     answers = {*_ANSWERS} & {*values, *(trace.fold.run.outputs or ())}
     return Exchanges(trace, asked) if asked and answers else None
 
@@ -64,7 +63,7 @@ class Messages:
         for entries, turns in self._by_turn(found):
             spent = entries[-1]["spent"] = total_of(turns)
             # A model that is not durable is not counted by the journal, but its replies may say.
-            spent["tokens"] = spent["tokens"] or sum(entry.get("tokens") or 0 for entry in entries)
+            spent["tokens"] = spent["tokens"] or sum(entry.get("tokens", 0) for entry in entries)
         return found[start:], len(found)
 
     def _by_turn(self, found: Sequence[Data]) -> Iterator[tuple[Sequence[Data], Sequence[Turn]]]:
@@ -74,7 +73,9 @@ class Messages:
         """
         turns, by_text = self._trace.turns_to_head(), defaultdict(list)
         for number, turn in enumerate(turns):
-            by_text[self._said_in(turn)].append(number)
+            for stored in turn.input.values():
+                for text in _said_in(decode_plain(stored)):
+                    by_text[text].append(number)
         end, following = len(found), len(turns)
         for index, entry in reversed(list(enumerate(found))):
             numbers = by_text[entry["text"]] if entry["role"] == "user" else []
@@ -84,13 +85,18 @@ class Messages:
                 yield found[index:end], turns[numbers[-1] : following]
                 end, following = index, numbers[-1]
 
-    def _said_in(self, turn: Turn) -> str | None:
-        given = decode_plain(turn.input[self._key]) if self._key in turn.input else []
-        for item in reversed(given if isinstance(given, list) and not messages.read(given) else [given]):
-            message = messages.read(["user", item] if isinstance(item, str) else item)
-            if message and message["role"] == "user":
-                return str(message["text"])
-        return None
+
+def _said_in(given: Any) -> Iterator[str]:
+    """The texts in an input that a user's message may have been made of."""
+    if message := messages.read(given):
+        yield from [message["text"]] if message["role"] == "user" else []
+    elif isinstance(given, str):
+        yield given
+    elif isinstance(given, list):  # it may repeat the whole chat, of which only the end is new
+        yield from next((said for item in reversed(given) if (said := list(_said_in(item)))), [])
+    elif isinstance(given, dict):
+        for part in given.values():
+            yield from _said_in(part)
 
 
 def _with_results(items: Sequence[Any]) -> Iterator[Data]:
@@ -110,7 +116,7 @@ def _with_results(items: Sequence[Any]) -> Iterator[Data]:
 class Exchanges:
     def __init__(self, trace: Trace, key: str) -> None:
         self._trace, self._key = trace, key
-        self._turns = [turn for turn in trace.turns_to_head() if turn.input]
+        self._turns = [turn for turn in trace.turns_to_head() if key in turn.input]
 
     def box(self) -> Data:
         """The `last` input has whatever else the graph may require."""
@@ -130,8 +136,7 @@ class Exchanges:
 
     def _entry(self, turn: Turn, *, is_answer: bool) -> Data:
         if not is_answer:
-            stored = turn.input.get(self._key)
-            return _entry("user", messages.text_of(stored and decode_plain(stored)))
+            return _entry("user", messages.text_of(decode_plain(turn.input[self._key])))
         spent = total_of([turn])
         if turn.status != Status.DONE:  # the state may still hold the answer before
             return _entry("assistant", "", spent=spent)

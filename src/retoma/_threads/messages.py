@@ -20,14 +20,13 @@ def read(value: Any) -> _Data | None:
     """None if it is no message. `calls` are those of a model, and `answers` is a tool message's call."""
     if isinstance(value, list) and len(value) == 2 and str(value[0]) in _ROLES:
         value = {"role": value[0], "content": value[1]}
-    if not (isinstance(value, dict) and ("content" in value or "tool_calls" in value or "__type__" in value)):
+    if not (isinstance(value, dict) and ("content" in value or "tool_calls" in value)):
         return None
     role = _ROLES.get(str(value.get("role") or value.get("type")))
     if role is None and value.get("type") != "chat":
         return None
     content = value.get("content")
     blocks = _records(content)
-    usage = value.get("usage_metadata")
     calls = [*_records(value.get("tool_calls")), *_records(value.get("invalid_tool_calls"))]
     return {
         "role": role or "assistant",
@@ -41,7 +40,7 @@ def read(value: Any) -> _Data | None:
         "calls": [_call(call) for call in calls],
         "answers": value.get("tool_call_id"),
         "is_error": value.get("status") == "error",
-        "tokens": usage.get("total_tokens") if isinstance(usage, dict) else None,
+        "tokens": _tokens(value),
     }
 
 
@@ -51,6 +50,13 @@ def text_of(content: Any) -> str:
         return content if isinstance(content, str) else "" if content is None else json.dumps(content)
     texts = (block.get("text") if isinstance(block, dict) else block for block in content)
     return "\n\n".join(text for text in texts if isinstance(text, str))
+
+
+def _tokens(message: _Data) -> int:
+    match message:
+        case {"usage_metadata": {"total_tokens": int(tokens)}}:
+            return tokens
+    return 0
 
 
 def _records(value: Any) -> list[_Data]:

@@ -293,6 +293,8 @@ class Timeline:
             turn, root = self.turns[-1], self.fold.root
             turn.given = self._seq
             turn.input = {key: root.resolve(key, written) for key, written, _ in record.input or ()}
+            if record.next and isinstance(sent := record.next[0], tuple):  # an entrypoint's has no keys
+                turn.input.setdefault(START, sent[1])
             for given in turn.input.values():
                 self._tool_errors.news(given)  # they are of the past
         if record.task_writes is not None and (frame := self.fold.frames.get(record.frame)):

@@ -14,7 +14,7 @@ from retoma._journal import records as r
 from retoma._journal.codec import decode_plain
 from retoma._journal.frame import Frame
 from retoma._journal.reader import Reader
-from retoma._threads import rules, waits
+from retoma._threads import rules, values, waits
 from retoma._threads.checkpoints import CheckpointList
 from retoma._threads.configs import timestamp
 from retoma._threads.rules import node_path
@@ -72,7 +72,8 @@ class Trace(Timeline):
             return row
         if isinstance(kept, bytes):
             return {**row, "result": decode_plain(kept)}
-        return {**row, "result": {key: decode_plain(small) if small else "…" for key, small in kept}}
+        written = {key: decode_plain(small) if small else "…" for key, small in kept}
+        return {**row, "result": values.select(written)}
 
     def finished_rows(self) -> list[Data]:
         """Those of the tasks that `finished` counts."""
