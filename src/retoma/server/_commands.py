@@ -11,6 +11,7 @@ from retoma._runs.admission import NoSuchThread
 from retoma._runs.live import off_loop
 from retoma._runs.streaming.message_blocks import MESSAGE_BLOCKS
 from retoma._threads.status import Status
+from retoma.constants import START
 from retoma.graph._compiled import CompiledGraph
 from retoma.graph._inside import input_by_name, plan_of
 from retoma.graph._reading import schema_of
@@ -108,7 +109,7 @@ def _is_an_answer(service: Service, thread_id: str, input: Any) -> bool:
 def _could_take(graph: CompiledGraph, input: Any) -> bool:
     """The input of a state with keys is a dict with one of them. Any other graph may take anything."""
     plan = plan_of(graph)
-    if plan.root or schema_of(graph).is_entrypoint:
+    if plan.root or plan.entry.name != START:
         return True
     return isinstance(input, dict) and (
         not input or not plan.input_keys.isdisjoint(input_by_name(graph, input))
