@@ -210,7 +210,7 @@ def test_a_checkpoint_names_the_keys_that_it_really_changed(saver, durability):
         again=lambda state: {"value": long + "c", "log": []},
     )
     graph.compile(saver).invoke({"value": 0}, CONFIG, durability=durability)
-    keys = [sorted(line.keys) for line in read(saver)[1].checkpoints.lines.values()]
+    keys = [sorted(line.keys) for line in read(saver)[1].checkpoints()]
     assert keys[-5:] == (
         [["value"], [], ["value"], ["log", "value"], []] if durability == "sync" else [["log", "value"]]
     )

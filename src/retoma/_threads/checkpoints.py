@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from retoma._journal import ids
 from retoma._journal import records as r
 from retoma._journal.fold import Fold
 from retoma._journal.frame import Checkpoint, Encoded, Frame
+from retoma._journal.reader import Reader
 from retoma._threads import rules
 from retoma._threads.views import Data
 
@@ -37,51 +38,62 @@ class Line(NamedTuple):
 
 
 class CheckpointList:
-    """Call `before` and `after` around the fold's taking of each record that they are typed for."""
+    """A fold of its own, so that only whoever looks at checkpoints pays for it."""
 
-    def __init__(self) -> None:
-        self.lines: dict[tuple[int, int], Line] = {}
-        """By record and frame, oldest first, those of subgraphs included."""
-        # The values that the record writes to. They may be changed in place, and are too dear to copy.
-        self._written: list[tuple[str, Encoded | None, int, bool]] = []  # key, value, size, whether spliced
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self._fold = Fold(reader.thread.id, reader.thread.salt)
+        self._lines: dict[tuple[int, int], Line] = {}  # by record and frame
         self._changed: dict[int, dict[str, None]] = defaultdict(dict)  # by frame, since its last line
 
-    def before(self, fold: Fold, record: r.Step | r.Amended) -> None:
-        self._written = []
-        frame = fold.frames.get(record.frame)
-        if frame is None:
-            return
-        own = record.task_writes if isinstance(record, r.Step) else None
-        for key, change in (record.changes or {key: new for key, new, _ in own or ()}).items():
-            value = frame.values.get(key)
-            if change == r.TAKE and isinstance(value, bytearray):
-                change = _taken(key, own or [w for task in frame.tasks.values() for w in task.writes or ()])
-            self._written.append((key, value, len(value or b""), isinstance(change, tuple) and bool(change)))
+    def until(self, last: int) -> list[Line]:
+        """Oldest first, those of subgraphs included. It reads only the records that are new to it."""
+        fold = self._fold
+        for seq, at, record, _ in self._reader.entries(fold, last):
+            if isinstance(record, (r.Step, r.Amended)) and (frame := fold.frames.get(record.frame)):
+                written = list(_written(frame, record))
+                fold.apply(seq, at, record)
+                self._changed[frame.id] |= {old.key: None for old in written if old.differs_in(frame)}
+                self._list(frame)
+                continue
+            fold.apply(seq, at, record)
+            if isinstance(record, (r.End, r.Restored)):
+                for frame in fold.frames.values():
+                    self._list(frame)
+        return list(self._lines.values())
 
-    def after(self, fold: Fold, record: r.Step | r.Amended | r.End | r.Restored) -> None:
-        if isinstance(record, (r.End, r.Restored)):
-            for each in fold.frames.values():
-                self._list(fold, each)
-        elif frame := fold.frames.get(record.frame):
-            changed = self._changed[frame.id]
-            for key, old, size, is_spliced in self._written:
-                new = frame.values.get(key)
-                was_edited_in_place = new is old and (is_spliced or len(new or b"") != size)
-                if was_edited_in_place or (new is not old and new != old):
-                    changed[key] = None
-            self._list(fold, frame)
-
-    def _list(self, fold: Fold, frame: Frame) -> None:
+    def _list(self, frame: Frame) -> None:
         made = frame.checkpoint
         if made is None or made.hidden:
             return
         keys = list(self._changed.pop(frame.id, ()))
-        if (line := self.lines.get((made.seq, frame.id))) is None:
-            subgraph = rules.node_path(fold, frame, "").removesuffix("/")
-            self.lines[made.seq, frame.id] = Line(made, frame.id, subgraph, frame.writers, keys)
+        if (line := self._lines.get((made.seq, frame.id))) is None:
+            subgraph = rules.node_path(self._fold, frame, "").removesuffix("/")
+            self._lines[made.seq, frame.id] = Line(made, frame.id, subgraph, frame.writers, keys)
         elif keys:
-            self.lines[made.seq, frame.id] = line._replace(keys=list(dict.fromkeys([*line.keys, *keys])))
+            self._lines[made.seq, frame.id] = line._replace(keys=list(dict.fromkeys([*line.keys, *keys])))
 
 
-def _taken(key: str, writes: Sequence[r.Write]) -> r.Patch | None:
-    return next((new for name, new, _ in reversed(writes) if name == key), None)
+class _Written(NamedTuple):
+    """A value just before a record writes to it. It may be changed in place, and is too dear to copy."""
+
+    key: str
+    value: Encoded | None
+    size: int
+    is_spliced: bool
+
+    def differs_in(self, frame: Frame) -> bool:
+        new = frame.values.get(self.key)
+        if new is self.value:
+            return self.is_spliced or len(new or b"") != self.size
+        return new != self.value
+
+
+def _written(frame: Frame, record: r.Step | r.Amended) -> Iterator[_Written]:
+    own = record.task_writes if isinstance(record, r.Step) else None
+    writes = own or [write for task in frame.tasks.values() for write in task.writes or ()]
+    taken = {key: new for key, new, _ in writes}
+    for key, change in (record.changes or (taken if own else {})).items():
+        patch = taken.get(key) if change == r.TAKE else change
+        value = frame.values.get(key)
+        yield _Written(key, value, len(value or b""), isinstance(patch, tuple) and bool(patch))

@@ -15,7 +15,7 @@ from retoma._journal.codec import decode_plain
 from retoma._journal.frame import Frame
 from retoma._journal.reader import Reader
 from retoma._threads import rules, values, waits
-from retoma._threads.checkpoints import CheckpointList
+from retoma._threads.checkpoints import CheckpointList, Line
 from retoma._threads.configs import timestamp
 from retoma._threads.rules import node_path
 from retoma._threads.status import Status, TaskState, WaitKind
@@ -23,7 +23,6 @@ from retoma._threads.timeline import Place, Timeline
 from retoma._threads.views import Data
 from retoma.constants import END, START
 
-_MAKE_CHECKPOINTS = (r.Step, r.Amended, r.End, r.Restored)
 _SMALL = 1000  # bytes of a result that are kept in memory, for its row to show
 
 
@@ -34,7 +33,6 @@ class Trace(Timeline):
 
         An attempt has the time at which it `began`, in seconds, and the record that `ended` it.
         """
-        self.checkpoints = CheckpointList()
         self.edges: dict[tuple[str, str], bool] = {}
         """Between node paths. False where several nodes ran in a step, and any of them may have led on."""
         self.taken: set[tuple[str, str]] = set()
@@ -44,6 +42,7 @@ class Trace(Timeline):
         self._usage: dict[str, Counter[str]] = defaultdict(Counter)  # by key, until its attempt ends
         self._results: dict[int, bytes | list[tuple[str, bytes | None]]] = {}  # by the record that has each
         self._followed: set[object] = set()  # the kinds of step whose edges are in `taken`
+        self._checkpoints = CheckpointList(reader)
         self._asked: set[str] = set()
         self._earlier_scalars: Data | None = None
         super().__init__(reader)
@@ -52,6 +51,9 @@ class Trace(Timeline):
     def scalars(self) -> Data:
         """What the journal has of the latest run's config. An edit begins like a run, but has none."""
         return self.fold.run.metadata or self._earlier_scalars or {}
+
+    def checkpoints(self) -> list[Line]:
+        return self._checkpoints.until(self.fold.seq)
 
     def outcomes(self) -> dict[str, Counter[str]]:
         """By node, its tasks of the latest input: done, rescued or unfinished in this run, or reused."""
@@ -125,11 +127,6 @@ class Trace(Timeline):
         has_been_tried = self._free.get(frame.task_key(number), 0) > self.fold.began
         is_failed = state == TaskState.FAILED and has_been_tried and not rules.is_handled(task)
         return is_failed or state in (TaskState.WAITING, TaskState.SLEEPING) or frame.at_breakpoint
-
-    def _take(self, seq: int, at: int, record: r.Record) -> None:
-        super()._take(seq, at, record)
-        if isinstance(record, _MAKE_CHECKPOINTS):
-            self.checkpoints.after(self.fold, record)
 
     def _event(self, what: str, /, **fields: Any) -> None:
         super()._event(what, **fields)
@@ -218,14 +215,10 @@ class Trace(Timeline):
 
     def _on_step(self, record: r.Step) -> None:
         super()._on_step(record)
-        self.checkpoints.before(self.fold, record)
         if record.source in ("update", r.MIGRATION):
             self._event("edit", keys=list(record.changes))
         elif frame := self.fold.frames.get(record.frame):
             self._follow(frame, record)
-
-    def _on_amended(self, record: r.Amended) -> None:
-        self.checkpoints.before(self.fold, record)
 
     def _on_restored(self, record: r.Restored) -> None:
         super()._on_restored(record)

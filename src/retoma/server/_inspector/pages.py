@@ -84,7 +84,7 @@ def _row(report: Report, trace: Trace, row: Data) -> Data:
 
 def checkpoints(trace: Trace, end: int | None, around: str | None, key: str | None) -> Data:
     """With a `key`, those that changed it. With no `end`, a page that has `around` inside it."""
-    lines = list(trace.checkpoints.lines.values())
+    lines = trace.checkpoints()
     keys = sorted({key for line in lines for key in line.keys})
     if key is not None:
         lines = [line for line in lines if key in line.keys]
@@ -97,7 +97,7 @@ def checkpoints(trace: Trace, end: int | None, around: str | None, key: str | No
 
 def at_step(trace: Trace, step: int | None, key: str | None = None) -> str | None:
     """The root graph's newest checkpoint of that step, or of any. With a `key`, the last to change it."""
-    for line in reversed(trace.checkpoints.lines.values()):
+    for line in reversed(trace.checkpoints()):
         if (key in line.keys if key else not line.subgraph) and step in (None, line.made.step):
             return line.id
     return None
