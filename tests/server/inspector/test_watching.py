@@ -132,7 +132,7 @@ def test_the_applications_are_chats_with_their_citations(server, visit, name):
 
 
 @on_both
-def test_the_tasks_of_a_killed_fan_out_can_be_told_apart(server, visit, name):
+def test_the_tasks_of_a_fan_out_that_was_cut_off_can_be_told_apart(server, visit, name):
     job = {"gate": name, "pages": ["home", "slow-news", "slow-shop"]}
     server.client.runs.create(name, "crawling", input={"value": job}, if_not_exists="create")
     page = visit(thread=name)

@@ -78,7 +78,7 @@ function Checkpoint({ thread, found, showChanges }) {
   const change = (change, index) =>
     change.bytes
       ? html`<${LargeChange} key="${found.checkpoint} ${key} ${index}" change=${change} asked=${{ ...at, key, number: index }} />`
-      : html`<${Change} key=${change.path} change=${change} />`;
+      : html`<${Change} key="${change.path} ${change.change} ${index}" change=${change} />`;
   const value = (value) =>
     value.bytes
       ? html`<${LargeValue} key=${value.key} value=${value} at=${at} />`
