@@ -29,12 +29,16 @@ _SAYINGS = {
         "not_found": "No answer was found in the documents.",
         "rejected": "The draft was rejected.",
         "nearest": "Nearest passages:",
+        "note": "note: ",
+        "again": "Searching again for: ",
     },
     "pt": {
         "offline": "Offline: a resposta cita os documentos, sem modelo. Para uma redigida, use --model.",
         "not_found": "Nenhuma resposta foi encontrada nos documentos.",
         "rejected": "O rascunho foi rejeitado.",
         "nearest": "Trechos mais próximos:",
+        "note": "nota: ",
+        "again": "Buscando de novo por: ",
     },
 }
 
@@ -59,6 +63,14 @@ def ask(
     restart: Annotated[
         bool, typer.Option("--restart", help="Drop the thread's unfinished question, and take this one.")
     ] = False,
+    semantic: Annotated[
+        bool | None,
+        typer.Option(
+            "--semantic/--no-semantic",
+            help="Search by meaning too. By default, if the semantic extra is installed.",
+            show_default=False,
+        ),
+    ] = None,
     context_tokens: Annotated[
         int | None,
         typer.Option(
@@ -77,15 +89,16 @@ def ask(
 ) -> int:
     """Answer a question from a folder of documents, with citations.
 
-    Reads text, Markdown, HTML, PDF and docx. With no --model it works offline, and quotes the sentences
-    that best support an answer. A question may make 6 model calls, unless --max-model-calls says otherwise.
-    Give the same --thread again to continue a conversation.
+    Reads text, Markdown, HTML, PDF and docx. With no --model it works offline, and quotes the sentence,
+    list, row or code that best answers. A question may make 6 model calls, unless --max-model-calls says
+    otherwise. Give the same --thread again to continue a conversation.
     """
     from retoma.apps.ask import cyclic
     from retoma.cli._database import Database
     from retoma.cli._running import new_thread_id, run_thread
 
-    request = {**_checked(folder, question), "review": review or None, "context_tokens": context_tokens}
+    choices = {"review": review or None, "context_tokens": context_tokens, "semantic": semantic}
+    request = {**_checked(folder, question, semantic), **choices}
     context, thread = choice(model, base_url), thread or new_thread_id()
     with Database(db, create=True) as database:
         continues = _is_under_way(database, thread, request, model) and not restart
@@ -102,16 +115,19 @@ def ask(
         )
 
 
-def _checked(folder: str, question: str) -> dict[str, str]:
+def _checked(folder: str, question: str, semantic: bool | None) -> dict[str, str]:
     from retoma.apps._documents.cleaning import clean
-    from retoma.apps._index import Index, IndexUnavailable
+    from retoma.apps._index import Index, IndexUnavailable, meaning
 
     if not clean(question):
         raise UsageError("The question is empty.")
     try:
-        return {"folder": str(Index(folder).folder), "question": clean(question)}
-    except IndexUnavailable as error:
+        checked = {"folder": str(Index(folder).folder), "question": clean(question)}
+        if semantic:
+            meaning.Models(_say_downloading)  # the run finds them loaded
+    except (IndexUnavailable, meaning.ModelUnavailable) as error:
         raise UsageError(str(error)) from None
+    return checked
 
 
 def _is_under_way(database: Database, thread: str, request: dict[str, Any], model: str | None) -> bool:
@@ -130,14 +146,16 @@ class AskDisplay(Display):
     """On stderr, what was skipped and searched for; then the answer and its citations."""
 
     modes = ("updates", "custom")
+    _language = "en"
 
     def chunk(self, mode: str, data: Any) -> None:
         if mode == "custom":
-            output.note((f"Indexed {data['read']:,} of {output.count(data['total'], 'file')}.", "dim"))
+            _say_progress(data)
         elif started := data.get("index"):
+            self._language = started["language"]
             _say_what_was_read(started)
         elif queries := (data.get("reformulate") or {}).get("queries"):
-            output.note(("Searching again for: ", "dim"), queries[-1])
+            output.note((_SAYINGS[self._language]["again"], "dim"), queries[-1])
 
     def render(self, values: Any) -> None:
         if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
@@ -154,7 +172,7 @@ class AskDisplay(Display):
                 opening = textwrap.shorten(source["text"], 80, placeholder="…")
                 output.out(f"  {source['path']}, {source['place']}: ", (opening, "dim"))
         for note in values["notes"]:
-            output.note(("note: ", "yellow"), note)
+            output.note((sayings["note"], "yellow"), note)
 
     def fields(self, values: Any) -> dict[str, Any]:
         values = values or {}
@@ -163,6 +181,21 @@ class AskDisplay(Display):
             **{key: values.get(key, []) for key in ("citations", "sources", "queries", "notes", "skipped")},
             "model_calls": values.get("model_calls", 0),
         }
+
+
+def _say_progress(news: dict[str, Any]) -> None:
+    if "read" in news:
+        output.note((f"Indexed {news['read']:,} of {output.count(news['total'], 'file')}.", "dim"))
+    elif "embedded" in news:
+        output.note((f"Embedded {news['embedded']:,} of {output.count(news['total'], 'passage')}.", "dim"))
+    elif "downloading" in news:
+        _say_downloading(news["downloading"])
+    else:
+        output.note(("Loading the models for search by meaning. --no-semantic does without them.", "dim"))
+
+
+def _say_downloading(model: str) -> None:
+    output.note((f"Downloading {model}, which is kept for later questions.", "dim"))
 
 
 def _say_what_was_read(started: dict[str, Any]) -> None:

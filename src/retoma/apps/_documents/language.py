@@ -31,7 +31,8 @@ _STOP_WORDS: dict[Language, frozenset[str]] = {
             ours out over own re s same shall she should since so some still such t than that the their
             theirs them themselves then there therefore these they this those though through thus to too
             under until up upon us ve very was we were what when where whether which while who whom whose
-            why will with within without would yet you your yours"""
+            why will with within without would yet you your yours
+            cant didn didnt doesn doesnt dont hows im isn isnt please pls whats wheres"""
         )
     ),
     "pt": frozenset(
@@ -45,7 +46,8 @@ _STOP_WORDS: dict[Language, frozenset[str]] = {
             nossa nosso num numa o onde os ou outra outras outro outros para pela pelas pelo pelos pode
             podem pois por porém porque quais qual qualquer quando quanto que quem são se seja sem sendo ser
             será seria seu seus sido só sob sobre sua suas tal também tão te tem têm ter teve tinha toda
-            todas todo todos tudo um uma umas uns você vocês"""
+            todas todo todos tudo um uma umas uns você vocês
+            cade eh oq pq pra pras pro q qdo qto ta tb tbm vc vcs posso podemos"""
         )
     ),
 }

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from retoma.apps._documents import Passage
 from retoma.apps._documents.language import Language
-
-_EVIDENCE, _STRONG = 0.4, 0.6
 
 
 class IndexUnavailable(ValueError):
@@ -32,24 +31,44 @@ class Contents(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Excerpt:
-    """What is searched and cited: a paragraph, a part of a long one, or a few short ones together."""
+    """What is searched and cited: a paragraph with the blocks that it introduces, or a few short ones."""
 
     ref: str
     """Finds it again with `Index.get`, for as long as its file says this in this place."""
     path: str
     """From the indexed folder."""
-    text: str
-    heading: str
-    """That of its section, if the text does not start with it."""
     language: Language
-    unit: str
-    numbers: tuple[int, ...]
-    """For each line of the text, the line, page or paragraph of the file where it starts."""
+    passages: tuple[Passage, ...]
+    context: tuple[Passage, ...]
+    """What it takes for granted: its headings, and the lead-in and header of a block begun earlier."""
+    is_cut: bool
+    """Whether its last list, table or code goes on in the next excerpt."""
+
+    @property
+    def text(self) -> str:
+        """Rows mean little without the names of their columns, so those are repeated."""
+        header = [passage for passage in self.context if passage.role == "header"]
+        return "\n".join(passage.text for passage in (*header, *self.passages))
+
+    @property
+    def heading(self) -> str:
+        """That of its section, if the text does not start with it."""
+        headings = [passage.text for passage in self.context if passage.kind == "heading"]
+        return headings[-1] if headings and self.passages[0].kind != "heading" else ""
 
     @property
     def place(self) -> str:
         """Such as "page 3" or "line 12"."""
-        return f"{self.unit} {self.numbers[0]}"
+        return self.passages[0].place
+
+    @property
+    def in_context(self) -> str:
+        """As a model of meaning reads it."""
+        above = [passage.text for passage in self.context if passage.role != "header"]
+        return "\n".join([*above, self.text])
+
+
+Evidence = Literal["none", "weak", "strong"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,21 +77,22 @@ class Hit(Excerpt):
     """Comparable only within one search."""
     coverage: float
     """How much of the question it holds, from 0 to 1, with rare words counting for more."""
-    shared: int
-    """How many of the question's words it holds."""
+    evidence: Evidence
+    """How far it can be trusted to answer."""
+    lacks: tuple[str, ...]
+    """The question's names and nouns that it does not mention, as they were typed."""
 
     @property
     def is_evidence(self) -> bool:
-        """Whether it holds enough of the question. One word alone has to be most of it."""
-        return self.is_strong or (self.coverage >= _EVIDENCE and self.shared > 1)
+        return self.evidence != "none"
 
     @property
     def is_strong(self) -> bool:
-        return self.coverage >= _STRONG
+        return self.evidence == "strong"
 
 
 class Quote(NamedTuple):
-    """A sentence that supports an answer."""
+    """A sentence or more, with any list, rows, formula or code on lines of their own."""
 
     text: str
     ref: str

@@ -3,31 +3,59 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import os
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import fields
+from operator import attrgetter
 from pathlib import Path
+from typing import Any
 
 from platformdirs import user_cache_path
 
-from retoma.apps._index.model import IndexUnavailable
+from retoma.apps._documents import Passage
+from retoma.apps._index.model import Excerpt, IndexUnavailable
 
-FORMAT = 3
+FORMAT = 4
 """Raise it when the tables, the reader, the cutting or the terms change. Each format has its own file."""
 
 _VARIABLE = "RETOMA_CACHE_DIR"
 _PATIENCE = 60.0  # seconds
+_FIELDS = attrgetter(*(field.name for field in fields(Passage)))
 _TABLES = (
     "CREATE TABLE files (path TEXT PRIMARY KEY, stamp TEXT NOT NULL, excerpts INTEGER NOT NULL,"
     " length INTEGER NOT NULL, problem TEXT) WITHOUT ROWID",
-    "CREATE TABLE excerpts (id INTEGER PRIMARY KEY, ref TEXT UNIQUE, path TEXT, text TEXT, heading TEXT,"
-    " language TEXT, unit TEXT, numbers TEXT)",
+    "CREATE TABLE excerpts (id INTEGER PRIMARY KEY, ref TEXT UNIQUE, path TEXT, language TEXT,"
+    " passages TEXT, context TEXT, is_cut INTEGER, digest BLOB)",
+    # By the digest of the text, so that an edit to a file costs only the excerpts that it changed.
+    "CREATE TABLE vectors (model TEXT, digest BLOB, vector BLOB, UNIQUE (digest, model))",
+    "CREATE INDEX excerpts_of_digest ON excerpts (digest)",
     "CREATE INDEX excerpts_of_file ON excerpts (path)",
     "CREATE VIRTUAL TABLE search USING fts5 (terms, tokenize = 'ascii')",  # terms are already cut and folded
     "CREATE VIRTUAL TABLE vocabulary USING fts5vocab (search, 'row')",
 )
+
+EXCERPT = "ref, path, language, passages, context, is_cut"
+"""The columns that `unpack` reads."""
+
+
+def pack(excerpt: Excerpt) -> tuple[object, ...]:
+    """Its row, without the id."""
+    passages, context = (json.dumps([*map(_FIELDS, run)]) for run in (excerpt.passages, excerpt.context))
+    return excerpt.ref, excerpt.path, excerpt.language, passages, context, excerpt.is_cut, digest(excerpt)
+
+
+def digest(excerpt: Excerpt) -> bytes:
+    return hashlib.blake2b(excerpt.in_context.encode(), digest_size=12).digest()
+
+
+def unpack(row: Sequence[Any]) -> Excerpt:
+    ref, path, language, *runs, is_cut = row
+    passages, context = (tuple(Passage(*values) for values in json.loads(run)) for run in runs)
+    return Excerpt(ref, path, language, passages, context, bool(is_cut))
 
 
 def location(folder: Path) -> Path:

@@ -22,12 +22,20 @@ _ENDINGS = {
 }
 _ENDING = re.compile(rf"(?<=.)(?:{'|'.join(_ENDINGS)})$")
 _ACCENTED = words("além após até há já porém será só também você vocês")
+_BORROWED_PLURAL = re.compile(r"(?<=..[bcdfgkmprt])s$")  # as in "links", which the stemmer leaves
 _LONGEST_WORD = 60
+_HUMPED = re.compile(r"\b[A-Za-z]*(?:[a-z][A-Z]|[A-Z]{2}[a-z]{2})[A-Za-z]*\b")
+_HUMP = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 
 
 def terms(text: str, language: Language) -> list[str]:
     """In order, without stop words."""
     return [found for word in words(text) if (found := term(word, language))]
+
+
+def inner_terms(text: str, language: Language) -> list[str]:
+    """Those of the words inside names such as `StaticFiles`, which people ask about in plain words."""
+    return terms(" ".join(_HUMP.findall(" ".join(_HUMPED.findall(text)))), language)
 
 
 @lru_cache(maxsize=200_000)
@@ -36,6 +44,7 @@ def term(word: str, language: Language) -> str:
     word = unaccented(word[:_LONGEST_WORD])
     if language == "pt":
         word = _RESPELT.get(word) or _ENDING.sub(lambda found: _ENDINGS[found[0]], word)
+        word = _BORROWED_PLURAL.sub("", word)
     return "".join(stems(word, language))
 
 

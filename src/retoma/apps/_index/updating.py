@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from retoma.apps._documents import Unreadable, read_document
-from retoma.apps._index import cutting, ranking
+from retoma.apps._index import analysis, cutting
 from retoma.apps._index.listing import File, list_files
 from retoma.apps._index.model import Contents, Excerpt, Skipped
-from retoma.apps._index.storage import transaction
-from retoma.apps._index.terms import terms
+from retoma.apps._index.storage import pack, transaction
 
 Progress = Callable[[int, int], None]
 """Told how many files have been read, and how many there are to read."""
@@ -42,6 +41,8 @@ def update(connection: sqlite3.Connection, folder: Path, progress: Progress | No
             for reading in batch:
                 _store(connection, reading)
         read += len(batch)
+    if gone or read:
+        connection.execute("DELETE FROM vectors WHERE digest NOT IN (SELECT digest FROM excerpts)")
     (documents,) = connection.execute("SELECT count(*) FROM files WHERE excerpts > 0").fetchone()
     skipped = connection.execute("SELECT path, problem FROM files WHERE problem IS NOT NULL ORDER BY path")
     return Contents(documents, read, [Skipped(*row) for row in skipped])
@@ -71,7 +72,7 @@ def _read(file: File) -> _Reading:
         try_again = str(reason).startswith(_NOT_THE_FILES_FAULT)
         return _Reading(file._replace(stamp="") if try_again else file, [], str(reason))
     distinct = {excerpt.ref: excerpt for excerpt in cutting.excerpts(document, file.name)}
-    excerpts = [(e, ranking.labels(e) + terms(e.text, e.language)) for e in distinct.values()]
+    excerpts = [(e, analysis.indexed_terms(e)) for e in distinct.values()]
     pages = ", ".join(map(str, document.unread_pages))
     return _Reading(file, excerpts, f"in part: pages that are only pictures ({pages})" if pages else None)
 
@@ -83,9 +84,9 @@ def _store(connection: sqlite3.Connection, reading: _Reading) -> None:
     connection.execute(
         "INSERT INTO files VALUES (?, ?, ?, ?, ?)", (file.name, file.stamp, len(excerpts), length, problem)
     )
-    for e, found in excerpts:
-        row = (e.ref, e.path, e.text, e.heading, e.language, e.unit, " ".join(map(str, e.numbers)))
-        id = connection.execute("INSERT INTO excerpts VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", row).lastrowid
+    for excerpt, found in excerpts:
+        insert = "INSERT INTO excerpts VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)"
+        id = connection.execute(insert, pack(excerpt)).lastrowid
         connection.execute("INSERT INTO search (rowid, terms) VALUES (?, ?)", (id, " ".join(found)))
 
 

@@ -5,21 +5,22 @@ from __future__ import annotations
 from retoma.apps._index import Index
 from retoma.apps.ask import _citations as citations
 from retoma.apps.ask import _model
+from retoma.apps.ask._notes import place, say
 from retoma.apps.ask._state import Context, Draft, Source, State, Turn
 from retoma.errors import BudgetExceededError
 from retoma.runtime import Runtime
 
 _CONTEXT_TOKENS = 2000
-_UNCHECKED = "The model's citations did not check out."
 
 
 def draft(state: State, runtime: Runtime[Context]) -> State:
     if state["declined"] and state["evidence"] == "none":
         return {}  # the sources that the model declined are still the nearest
     refs, sources = _sources(state)
+    language = state["language"]
     update: State = {"sources": sources, "failed": None}
     if len(refs) < len(state["refs"]):
-        update |= {"refs": refs, "notes": [*state["notes"], "A source changed since the search. Ask again."]}
+        update |= {"refs": refs, "notes": [*state["notes"], say("changed", language)]}
     if state["evidence"] == "none" or not sources:
         return update
     best = state["best"] or citations.quotation(state["quotes"], refs, sources)
@@ -29,30 +30,34 @@ def draft(state: State, runtime: Runtime[Context]) -> State:
     try:
         reply = _model.answer(state, runtime.context, blocks)
     except BudgetExceededError as error:
-        spent = f"The budget of {error.limit}={error.allowed:g} ran out."
-        return update | {"best": best, "handover": f"{spent} {_UNCHECKED}" if state["failed"] else spent}
+        why = [say("spent", language, limit=error.limit, allowed=error.allowed)]
+        why += [say("unchecked", language)] if state["failed"] else []
+        return update | {"best": best, "handover": " ".join(why)}
     update |= {"model_calls": state["model_calls"] + 1, "attempts": state["attempts"] + 1}
     if reply is None:
         declined = [*state["declined"], *refs[: len(blocks)]]
         return update | {"declined": declined, "refs": [], "evidence": "none", "quotes": [], "best": None}
-    written = citations.check(reply.text, state["question"], sources, len(blocks))
+    written = citations.check(reply.text, state, sources, len(blocks))
     if reply.was_cut:
-        written["doubts"].append("The model reached its limit of output, so the answer may be cut short.")
+        written["doubts"].append(say("cut", language))
     return update | {"best": _better(written, best), "failed": written if written["problems"] else None}
 
 
 def propose(state: State) -> State:
     """Make the best draft the answer, which a review may still change."""
+    language = state["language"]
     if not (best := state["best"]):
-        why = ["The model found no answer in the sources."] if state["declined"] else []
+        why = [say("declined", language)] if state["declined"] else []
         return {"outcome": "not_found", "notes": [*state["notes"], *why]}
-    handover = state["handover"] or (_UNCHECKED if state["failed"] else None)
+    handover = state["handover"] or (say("unchecked", language) if state["failed"] else None)
     notes = [*state["notes"], *best["doubts"]]
     if handover:
-        quoted = ["This draft quotes the documents."] if best["written_by"] == "quotation" else []
+        quoted = [say("quoted", language)] if best["written_by"] == "quotation" else []
         notes += [handover, *best["problems"], *quoted]
     if not state["model"] and state["evidence"] == "weak":
-        notes.append("The documents match only a part of the question.")
+        notes.append(say("partial", language))
+    if best["written_by"] == "quotation" and (lacks := state.get("lacks")):
+        notes.append(say("lacks", language, words=", ".join(lacks)))
     return {
         "answer": best["text"],
         "citations": best["citations"],
@@ -67,7 +72,7 @@ def propose(state: State) -> State:
 def finish(state: State) -> State:
     turn = Turn(question=state["question"], topic=state["topic"], answer=state["answer"])
     # An option is given with one question, and does not hold for the thread's next.
-    return {"history": [*state.get("history", []), turn], "review": None, "context_tokens": None}
+    return State(history=[*state.get("history", []), turn], review=None, context_tokens=None, semantic=None)
 
 
 def _sources(state: State) -> tuple[list[str], list[Source]]:
@@ -75,7 +80,8 @@ def _sources(state: State) -> tuple[list[str], list[Source]]:
         if len(excerpts := index.get(state["refs"])) < len(state["refs"]):
             index.update()  # the cache may have been cleared before a resume
             excerpts = index.get(state["refs"])
-    return [e.ref for e in excerpts], [Source(path=e.path, place=e.place, text=e.text) for e in excerpts]
+    sources = [Source(path=e.path, place=place(e.place, state["language"]), text=e.text) for e in excerpts]
+    return [excerpt.ref for excerpt in excerpts], sources
 
 
 def _better(written: Draft, best: Draft | None) -> Draft | None:

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from retoma.apps._documents.language import detect_language, words
 from retoma.apps._index import Excerpt
 from retoma.apps._index.terms import terms
-from retoma.apps.ask._state import Citation, Draft, Quoted, Source
+from retoma.apps.ask._notes import say
+from retoma.apps.ask._state import Citation, Draft, Quoted, Source, State
 
 MOST_SOURCES = 5
 
@@ -16,6 +17,7 @@ _CHARACTERS_A_TOKEN = 3  # English has about four, and Portuguese fewer
 _TELLING = 5  # distinct words
 _MARK = re.compile(r"`[^`]*`| ?\[(\d{1,9}(?: *[,;–-] *\d{1,9})*)\]")  # brackets in code are not citations
 _OTHER_MARK = re.compile(r"`[^`]*`|[\[【](?:source |fonte |\^)?(\d{1,9})(?:†[^\]】]{0,40})?[\]】]", re.I)
+_FOOTNOTE = re.compile(r"(?s:```.*?```)|(?<!\w)(\d*)\[(\d+)\]")
 _FIGURE = re.compile(r"\d+(?:[.,]\d+)*")
 
 
@@ -47,8 +49,9 @@ def quotation(quotes: Sequence[Quoted], refs: Sequence[str], sources: list[Sourc
     if not cited:
         return None
     places = dict.fromkeys((number, quote["place"]) for quote, number in cited)
+    marked = [_marked(quote["text"], number) for quote, number in cited]
     return Draft(
-        text=" ".join(f"{_without_footnotes(quote['text'])} [{number}]" for quote, number in cited),
+        text=("\n\n" if any("\n" in text for text in marked) else " ").join(marked),
         citations=[Citation(number=n, path=sources[n - 1]["path"], place=place) for n, place in places],
         sources=sources,
         written_by="quotation",
@@ -57,13 +60,13 @@ def quotation(quotes: Sequence[Quoted], refs: Sequence[str], sources: list[Sourc
     )
 
 
-def check(text: str, question: str, sources: list[Source], shown: int) -> Draft:
+def check(text: str, state: State, sources: list[Source], shown: int) -> Draft:
     """A draft of `text`, whose writer saw the first `shown` sources. Citations of others are removed."""
-    numbers = cited_numbers(text)
+    numbers, language = cited_numbers(text), state["language"]
     real = [number for number in numbers if 1 <= number <= shown]
-    problems = [f"It cited [{n}], which is not one of the sources." for n in numbers if n not in real]
+    problems = [say("unknown_source", language, number=n) for n in numbers if n not in real]
     if real and all(_is_unrelated(without_marks(text), sources[n - 1]["text"]) for n in real):
-        problems.append("It has nothing in common with the sources that it cites.")
+        problems.append(say("unrelated", language))
 
     def kept(mark: re.Match[str]) -> str:
         return "".join(f" [{n}]" for n in _numbers(mark) if n in real) if mark[1] else mark[0]
@@ -75,8 +78,8 @@ def check(text: str, question: str, sources: list[Source], shown: int) -> Draft:
         ],
         sources=sources,
         written_by="model",
-        problems=problems if numbers else ["It cites no source."],
-        doubts=list(_doubts(without_marks(text), question, {n: sources[n - 1] for n in real})),
+        problems=problems if numbers else [say("uncited", language)],
+        doubts=list(_doubts(without_marks(text), state, {n: sources[n - 1] for n in real})),
     )
 
 
@@ -110,19 +113,25 @@ def _is_unrelated(claim: str, source: str) -> bool:
     )
 
 
-def _doubts(claim: str, question: str, cited: dict[int, Source]) -> Iterator[str]:
+def _doubts(claim: str, state: State, cited: dict[int, Source]) -> Iterator[str]:
     """Only doubts, since a true answer may add figures up or translate its source."""
-    given = " ".join([question, *(f"{s['path']} {s['place']} {s['text']}" for s in cited.values())])
+    given = " ".join([state["question"], *(f"{s['path']} {s['place']} {s['text']}" for s in cited.values())])
     known = {re.sub(r"\D", "", figure) for figure in _FIGURE.findall(given)}
     figures = dict.fromkeys(_FIGURE.findall(re.sub(r"(?m)^\d+[.)] ", "", claim)))
     if cited and (unknown := [figure for figure in figures if re.sub(r"\D", "", figure) not in known]):
-        yield f"The answer has figures that its sources do not: {', '.join(unknown)}."
+        yield say("figures", state["language"], figures=", ".join(unknown))
     for number, source in cited.items():
         language = detect_language(source["text"])
         if set(terms(claim, language)).isdisjoint(terms(source["text"], language)):
-            yield f"The answer shares no word with source [{number}], which it cites."
+            yield say("no_word", state["language"], number=number)
+
+
+def _marked(quote: str, number: int) -> str:
+    """After a block the mark has a line of its own, so that it is not copied with a command."""
+    gap = "\n" if "\n" in quote else " "
+    return f"{_without_footnotes(quote)}{gap}[{number}]"
 
 
 def _without_footnotes(text: str) -> str:
-    """A document's own `[3]` would be taken for a citation; its `items[3]` is left as it is."""
-    return re.sub(r"(?<!\w)\[(\d+)\]", r"(\1)", text)
+    """A document's own `[3]` would be taken for a citation; its code and its `items[3]` stay as they are."""
+    return _FOOTNOTE.sub(lambda found: f"{found[1]}({found[2]})" if found[2] else found[0], text)

@@ -6,6 +6,7 @@ from typing import Any
 
 from retoma import interrupt
 from retoma.apps.ask._citations import check, cited_numbers
+from retoma.apps.ask._notes import say
 from retoma.apps.ask._state import State
 
 _CHOICES = ["approve", {"edit": "TEXT"}, "reject"]
@@ -36,8 +37,8 @@ def _decide(state: State, answer: Any) -> State | str:
         return {"outcome": "rejected", "answer": None, "citations": [], "notes": []}
     text = answer["edit"] if isinstance(answer, dict) and answer.keys() == {"edit"} else None
     if not (isinstance(text, str) and text.strip()):
-        return 'Answer with "approve", "reject" or {"edit": "the new text"}.'
-    edited = check(text, state["question"], state["sources"], len(state["sources"]))
+        return say("choose", state["language"])
+    edited = check(text, state, state["sources"], len(state["sources"]))
     if len(edited["citations"]) < len(cited_numbers(text)):
-        return f"The edit was not used. {edited['problems'][0]}"
+        return say("unused_edit", state["language"], problem=edited["problems"][0])
     return {"outcome": "edited", "answer": text.strip(), "citations": edited["citations"], "notes": []}

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal, NotRequired, TypedDict
 
+from retoma.apps._documents.language import Language
+
 Outcome = Literal["answered", "not_found", "draft", "approved", "edited", "rejected"]
 
 
@@ -58,6 +60,8 @@ class Request(TypedDict):
     review: NotRequired[bool | None]
     """True pauses on any draft, and False on none. By default, on one that the model could not finish."""
     context_tokens: NotRequired[int | None]
+    semantic: NotRequired[bool | None]
+    """Whether to search by meaning too. By default, if the extra is installed and its models can be had."""
 
 
 class Result(TypedDict, total=False):
@@ -70,7 +74,7 @@ class Result(TypedDict, total=False):
     queries: list[str]
     notes: list[str]
     skipped: list[dict[str, str]]
-    language: str
+    language: Language
 
 
 class State(Result, total=False):
@@ -78,6 +82,9 @@ class State(Result, total=False):
     folder: str
     review: bool | None
     context_tokens: int | None
+    semantic: bool | None
+    by_meaning: bool
+    """Whether this question is searched for by meaning."""
     history: list[Turn]
     base_url: str | None
     base_url_withheld: bool
@@ -87,6 +94,8 @@ class State(Result, total=False):
     refs: list[str]
     evidence: Literal["none", "weak", "strong"]
     quotes: list[Quoted]
+    lacks: list[str]
+    """The question's names and nouns that the first quote's source does not have."""
     rewrites: int
     declined: list[str]
     """The excerpts in which the model found no answer."""

@@ -1,0 +1,192 @@
+"""Choosing what to quote from the hits. No I/O.
+
+The piece that best matches the question is only an anchor: the answer is often next to it. A lead-in
+brings its list or its code, a row its header, and a term its definition. A heading or a question is never
+the answer, but points to what is under it.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+from typing import NamedTuple
+
+from retoma.apps._index import analysis, layout, ranking
+from retoma.apps._index.analysis import Piece
+from retoma.apps._index.cutting import is_block
+from retoma.apps._index.model import Hit, Quote
+from retoma.apps._index.question import Question
+
+_QUOTES, _NEARLY_AS_GOOD = 2, 0.5
+_ROOM, _LEAST_ROOM = 860, 200  # characters: for a whole answer, and for a second quote to be worth adding
+_STATES = re.compile(r"\b(is|are|was|were|é|são|foi|será)\b", re.IGNORECASE)
+
+
+class _Anchor(NamedTuple):
+    merit: float
+    hit: Hit
+    at: int
+    """Its position among the hit's pieces."""
+
+
+def quotes(question: Question, hits: Sequence[Hit]) -> list[Quote]:
+    """What is around the best anchor, and around one more if that comes close to it."""
+    anchors = [anchor for hit in hits for anchor in _weighed(question, hit, hit.score / hits[0].score)]
+    anchors.sort(key=lambda anchor: -anchor.merit)
+    chosen: list[Quote] = []
+    quoted: set[str] = set()
+    room = _ROOM
+
+    def is_wanted(hit: Hit, piece: Piece) -> bool:
+        return piece.text not in quoted and not ranking.is_about_another(question, hit, piece)
+
+    for merit, hit, at in anchors:
+        if len(chosen) == _QUOTES or merit < _NEARLY_AS_GOOD * anchors[0].merit:
+            break
+        pieces = analysis.pieces(hit)
+        is_relevant = ranking.support(question, pieces[at], hit.language) > 0 or at == _first_of_body(pieces)
+        if chosen and not (is_relevant and is_wanted(hit, pieces[at])):
+            continue
+        wanted = [n for n in _around(question, hit, at) if n == at or is_wanted(hit, pieces[n])]
+        text, shown = layout.fit(hit, wanted, at, max(room, _LEAST_ROOM), question.words[hit.language])
+        if chosen and len(text) > room:
+            continue
+        chosen.append(Quote(text, hit.ref, hit.path, shown[0].passage.place))
+        quoted.update(piece.text for piece in shown)
+        room -= len(text)
+    return chosen
+
+
+def has_answer(question: Question, hit: Hit) -> bool:
+    """Whether it holds anything but titles and questions."""
+    return any(_may_answer(question, hit, piece) for piece in analysis.pieces(hit))
+
+
+def _weighed(question: Question, hit: Hit, standing: float) -> list[_Anchor]:
+    """A hit's best anchor stands as the hit does, and the others in proportion to it."""
+    anchors = list(_anchors(question, hit))
+    best = max((anchor.merit for anchor in anchors), default=0)
+    return [a._replace(merit=(a.merit / best if best else 1) * standing**2) for a in anchors]
+
+
+def _anchors(question: Question, hit: Hit) -> Iterator[_Anchor]:
+    """Words that a heading or a question above it has count for a piece, and less if it repeats them."""
+    pieces = analysis.pieces(hit)
+    above = Piece("", pieces[0].passage, analysis.title(hit) if hit.heading else [], set())
+    for at, piece in enumerate(pieces):
+        if not _may_answer(question, hit, piece):
+            if piece.asks or piece.passage.kind == "heading":
+                above = piece
+            continue
+        if piece.passage.kind == "heading":
+            above = above._replace(terms=[])
+        inherited = ranking.support(question, above, hit.language)
+        new = ranking.support(question, piece, hit.language, above.terms)
+        own = ranking.support(question, piece, hit.language)
+        yield _Anchor(max(own, inherited + new), hit, at)
+
+
+def _may_answer(question: Question, hit: Hit, piece: Piece) -> bool:
+    if piece.asks or piece.passage.role == "exercise":
+        return False
+    asked = question.words[hit.language].keys()
+    adds_nothing = asked >= set(piece.terms)
+    if piece.passage.kind == "heading":
+        return not adds_nothing and _states_a_fact(question, hit, piece)
+    # An entry in a table of contents. A full sentence may be the "yes" that was asked for.
+    is_entry = piece.passage.kind in ("prose", "item") and piece.text[-1].isalpha() and bool(piece.terms)
+    return not (adds_nothing and is_entry and piece.passage.role != "term")
+
+
+def _states_a_fact(question: Question, hit: Hit, heading: Piece) -> bool:
+    """As "Rent: 900" does, which a plain file shows no differently from a title."""
+    asked = question.words[hit.language].keys() & heading.terms
+    body = [piece for piece in analysis.pieces(hit) if piece.passage.kind != "heading"]
+    if not asked or any(asked <= set(piece.terms) for piece in body):
+        return False
+    key, colon, _ = heading.text.partition(":")
+    if colon:
+        return not asked.isdisjoint(analysis.terms(key, hit.language))
+    after = heading.terms[min(map(heading.terms.index, asked)) :]
+    is_marked = heading.passage.level > 0  # or else only its shortness made it a heading
+    return bool(_STATES.search(heading.text)) or (not is_marked and not "".join(after).isalpha())
+
+
+def _around(question: Question, hit: Hit, at: int) -> list[int]:
+    """The positions of the pieces that go with the anchor, itself included."""
+    pieces = analysis.pieces(hit)
+    anchor = pieces[at].passage
+    if anchor.kind == "heading":
+        return [at]
+    has_every_word = question.words[hit.language].keys() <= set(pieces[at].terms)
+    opens = question.asks_meaning and has_every_word and at == _first_of_body(pieces)
+    if (opens or ranking.defines(question, pieces[at], hit.language)) and not is_block(anchor):
+        return _with_blocks(pieces, at)
+    body = [n for n, piece in enumerate(pieces) if n == at or piece.passage.kind != "heading"]
+    is_singled_out = ranking.support(question, pieces[at], hit.language, _introduction(hit, at)) > 0
+    if anchor.block and anchor.role != "header" and is_singled_out:
+        return _entry(pieces, at)
+    if question.asks_how or not is_singled_out:
+        return [n for n in body if n == at or not pieces[n].asks]
+    if is_block(anchor):
+        start = max((n for n in body[: body.index(at)] if not is_block(pieces[n].passage)), default=body[0])
+        return [*range(start, at), *_with_blocks(pieces, at)]
+    term = [n for n in range(at) if pieces[n].passage.role == "term"][-1:]
+    if term and pieces[at - 1].passage in (anchor, pieces[term[0]].passage):
+        return [*range(term[0], at), *_with_blocks(pieces, at)]  # an entry of a reference, from its start
+    if _is_in_section(hit) and not has_every_word:
+        # The sentence has only a part of the question, and a section's paragraph keeps to one subject.
+        paragraph = [n for n in body if pieces[n].passage is anchor]
+        return sorted({*paragraph, *_with_blocks(pieces, at)})
+    return _with_blocks(pieces, at)
+
+
+def _first_of_body(pieces: list[Piece]) -> int:
+    return next((n for n, piece in enumerate(pieces) if piece.passage.kind != "heading"), 0)
+
+
+def _is_in_section(hit: Hit) -> bool:
+    return bool(hit.heading) or hit.passages[0].kind == "heading"
+
+
+def _introduction(hit: Hit, at: int) -> list[str]:
+    """The terms that hold for the anchor's neighbours as much as for it."""
+    pieces = analysis.pieces(hit)
+    lead_in = [piece for piece in pieces[:at] if not is_block(piece.passage)][-1:]
+    is_led_in = lead_in and is_block(pieces[at].passage) and lead_in[0].text.endswith(":")
+    return (analysis.title(hit) if _is_in_section(hit) else []) + (lead_in[0].terms if is_led_in else [])
+
+
+def _entry(pieces: list[Piece], at: int) -> list[int]:
+    """One row with its header, or one item with all that is inside it."""
+    anchor = pieces[at].passage
+    block = [n for n, piece in enumerate(pieces) if piece.passage.block == anchor.block]
+    if anchor.kind == "row":
+        return [*(n for n in block if pieces[n].passage.role == "header"), at]
+
+    def starts_item(n: int) -> bool:
+        passage = pieces[n].passage
+        is_first = n == 0 or pieces[n - 1].passage is not passage
+        return is_first and passage.kind == "item" and passage.level <= anchor.level
+
+    start = max((n for n in block if n <= at and starts_item(n)), default=block[0])
+    return [*range(start, at + 1), *takewhile(lambda n: not starts_item(n), (n for n in block if n > at))]
+
+
+def _with_blocks(pieces: list[Piece], at: int) -> list[int]:
+    """The anchor; and if its paragraph introduces something, all up to the end of that."""
+    anchor = pieces[at].passage
+    end = at + 1
+    while end < len(pieces) and pieces[end].passage is anchor:
+        end += 1
+    if end < len(pieces) and (anchor.role == "term" or anchor.text.endswith(":")):
+        introduced = pieces[end].passage
+        if introduced.role == "term" != anchor.role:
+            return list(range(at, len(pieces)))  # a list of definitions
+        end = max(n for n, piece in enumerate(pieces) if piece.passage is introduced) + 1
+    elif end == len(pieces) or not is_block(pieces[end].passage):
+        return [at]
+    while end < len(pieces) and is_block(pieces[end].passage):
+        end += 1
+    return list(range(at, end))
