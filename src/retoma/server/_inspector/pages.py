@@ -5,11 +5,11 @@ A page is `[start, end)` of a list that counts from the oldest, so it stays put 
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import TypeVar
 
-from retoma._journal import ids
 from retoma._threads.cut import Cut
 from retoma._threads.report import Report
 from retoma._threads.status import Status
@@ -88,8 +88,8 @@ def checkpoints(trace: Trace, end: int | None, around: str | None, key: str | No
     keys = sorted({key for line in lines for key in line.keys})
     if key is not None:
         lines = [line for line in lines if key in line.keys]
-    if end is None and (chosen := ids.checkpoint_place(around)):
-        older = sum((line.made.seq, line.frame) < chosen for line in lines)
+    if end is None and around:
+        older = bisect_left(lines, around, key=lambda line: line.id)  # ids sort by age
         end = max(older + CHECKPOINTS_PER_PAGE // 2, CHECKPOINTS_PER_PAGE)
     shown, place = _page(lines, end, CHECKPOINTS_PER_PAGE)
     return {"checkpoints": [line.entry() for line in shown], "keys": keys, **place}
