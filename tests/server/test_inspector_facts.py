@@ -12,7 +12,7 @@ from support.scripted import Scripted, calling
 from support.serving import until
 from support.small_graphs import chain, nodes, says
 
-from retoma import START, open_checkpointer, record_usage
+from retoma import START, Command, interrupt, open_checkpointer, record_usage
 from retoma._threads import details
 from retoma._threads.conversation import conversation_of
 from retoma._threads.watched import Watched
@@ -167,6 +167,15 @@ def test_a_turn_that_the_journal_did_not_count_has_the_tokens_that_its_replies_r
     )
     app.invoke({"messages": "Hi"}, CONFIG)
     assert turns(saver) == [("Hi", None), ("OK", 7)]
+
+
+def test_a_chat_has_the_messages_of_a_subgraph_that_is_still_at_work(saver):
+    agent = chain(MessagesState, reply=reply, ask=lambda state: {"messages": [AIMessage(interrupt("?"))]})
+    app = chain(MessagesState, agent=agent.compile()).compile(saver)
+    app.invoke({"messages": "Hi"}, CONFIG)
+    assert turns(saver) == [("Hi", None), ("OK", 2)]
+    app.invoke(Command(resume="Done"), CONFIG)
+    assert turns(saver) == [("Hi", None), ("OK", None), ("Done", 2)]
 
 
 def test_an_entrypoint_that_keeps_its_messages_is_a_chat(saver):

@@ -13,8 +13,10 @@ from typing import Any
 from msgpack import Unpacker
 
 from retoma._journal.codec import decode_plain
-from retoma._journal.frame import Encoded
+from retoma._journal.fold import Fold
+from retoma._journal.frame import Encoded, Frame
 from retoma._threads import messages
+from retoma._threads.rules import is_subgraph_node
 from retoma._threads.status import Status
 from retoma._threads.timeline import Turn, total_of
 from retoma._threads.trace import Trace
@@ -58,13 +60,28 @@ class Messages:
 
     def entries(self, start: int) -> tuple[list[Data], int]:
         """Those from `start`, which may count from the end, and how many there are in all."""
-        stored = self._trace.fold.root.shown_values().get(self._key)
-        found = list(_with_results(decode_plain(stored) if stored else []))
+        found = list(_with_results(self._messages()))
         for entries, turns in self._by_turn(found):
             spent = entries[-1]["spent"] = total_of(turns)
             # A model that is not durable is not counted by the journal, but its replies may say.
             spent["tokens"] = spent["tokens"] or sum(entry.get("tokens", 0) for entry in entries)
         return found[start:], len(found)
+
+    def _messages(self) -> list[Any]:
+        """With the new ones of an unfinished subgraph that is a node, and so will hand them on."""
+        fold = self._trace.fold
+        found = self._of(fold.root)
+        known = {None, *map(_id_of, found)}
+        for frame in _unfinished_subgraphs(fold, fold.root):
+            new = [item for item in self._of(frame) if _id_of(item) not in known]
+            known.update(map(_id_of, new))
+            found += new
+        return found
+
+    def _of(self, frame: Frame) -> list[Any]:
+        stored = frame.shown_values().get(self._key)
+        value = stored and decode_plain(stored)
+        return value if isinstance(value, list) else []
 
     def _by_turn(self, found: Sequence[Data]) -> Iterator[tuple[Sequence[Data], Sequence[Turn]]]:
         """The entries of each turn. A turn is known by the text of its input, looking from the newest.
@@ -84,6 +101,18 @@ class Messages:
             if numbers:
                 yield found[index:end], turns[numbers[-1] : following]
                 end, following = index, numbers[-1]
+
+
+def _unfinished_subgraphs(fold: Fold, frame: Frame) -> Iterator[Frame]:
+    for task in frame.tasks.values():
+        if task.writes is None and is_subgraph_node(task):
+            for inner in fold.subgraphs(task):
+                yield inner
+                yield from _unfinished_subgraphs(fold, inner)
+
+
+def _id_of(item: Any) -> str | None:
+    return str(item["id"]) if isinstance(item, dict) and item.get("id") else None
 
 
 def _said_in(given: Any) -> Iterator[str]:
