@@ -8,6 +8,7 @@ _SAYINGS = {  # in the order of LANGUAGES
     "line": ("line", "linha"),
     "page": ("page", "página"),
     "paragraph": ("paragraph", "parágrafo"),
+    "cell": ("cell", "célula"),
     "partial": (
         "The documents match only a part of the question.",
         "Os documentos correspondem só a uma parte da pergunta.",
