@@ -55,6 +55,7 @@ class Site(NamedTuple):
     graphs: Mapping[str, Served]
     workers: Workers | None
     chunks: ChunkTable
+    turnstile: asyncio.Lock  # which runs that stream pass as they begin
 
 
 class Carrier:
@@ -172,7 +173,8 @@ class Carrier:
         secrets = self.secrets and settings_of(run.request, served, self.secrets)
         # Nothing is awaited between the check for a drain and here, so no drain can miss the turn.
         live.turn = turn = Turn(site.backend, served.graph, work, secrets)
-        feed = Feed(run.request.stored_modes, run.request.stream_subgraphs, site.chunks.new_tape, live.ring)
+        modes, subgraphs = run.request.stored_modes, run.request.stream_subgraphs
+        feed = Feed(modes, subgraphs, site.chunks.new_tape, live.ring, site.turnstile)
         live.tape = feed.tape
         await self._attempt(arun(turn.play(fold, is_async=True, stream=feed)))
         if ended := turn.ended():

@@ -106,7 +106,9 @@ class LocalDispatcher:
         self.admission = Admission(
             backend, self.threads, self.queue, self._id, notice, notifies=notifies, on_fleet=bool(workers)
         )
-        self._site = Site(backend, self.queue, self._shelf, self.admission, graphs, workers, self.chunks)
+        self._site = Site(
+            backend, self.queue, self._shelf, self.admission, graphs, workers, self.chunks, asyncio.Lock()
+        )
         self._shares = Shares(user_concurrency)
         self.on_end: Callable[[QueuedRun, bool], None] = lambda run, on_fleet: None
         self.stopping = False

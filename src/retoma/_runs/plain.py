@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import json
-import math
 import sys
 from typing import Any
 
@@ -14,26 +13,45 @@ from retoma.retry._describe import describe
 
 Json = dict[str, Any]
 _MAX_DEPTH = 100
+_to_json = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
 
 
 def plain(value: Any, depth: int = 0) -> Any:
     """As `as_plain`, but a model or a message has all its fields and no "__type__", as clients expect."""
-    if value is None or type(value) is bool or (type(value) is str and value.isascii()):
+    kind = type(value)
+    if value is None or kind is bool or (kind is str and value.isascii()):
         return value
-    if type(value) in (int, float) and abs(value) < 2**63 and math.isfinite(value):
+    if (kind is int or kind is float) and abs(value) < 2**63:  # which NaN is not
         return value
-    if isinstance(value, BaseException):
-        return error_of(value)
+    if kind is not dict and kind is not list:
+        if isinstance(value, BaseException):
+            return error_of(value)
+        value = _fields_or_itself(value) if depth < _MAX_DEPTH else value
     if depth < _MAX_DEPTH:
-        if (pydantic := sys.modules.get("pydantic")) and isinstance(value, pydantic.BaseModel):
-            value = dict(value)
-        elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-            value = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
-        if isinstance(value, dict) and all(type(key) is str for key in value):
-            return {plain(key): plain(item, depth + 1) for key, item in value.items()}
+        if isinstance(value, dict):
+            return _plain_dict(value, depth + 1)
         if isinstance(value, list | tuple):
-            return [plain(item, depth + 1) for item in value]
+            return [plain(item, depth + 1) for item in value] if value else []
     return as_plain(value)
+
+
+def _fields_or_itself(value: Any) -> Any:
+    if (pydantic := sys.modules.get("pydantic")) and isinstance(value, pydantic.BaseModel):
+        return dict(iter(value))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    return value
+
+
+def _plain_dict(value: dict[Any, Any], depth: int) -> Any:
+    """Each token has some twenty fields, so the commonest are passed without a call."""
+    fields = {}
+    for key, item in value.items():
+        if type(key) is not str:
+            return as_plain(value)
+        is_plain = item is None or (type(item) is str and item.isascii())
+        fields[key if key.isascii() else plain(key)] = item if is_plain else plain(item, depth)
+    return fields
 
 
 def error_of(error: BaseException) -> Json:
@@ -41,4 +59,4 @@ def error_of(error: BaseException) -> Json:
 
 
 def dumps(data: Any) -> bytes:
-    return json.dumps(data, separators=(",", ":"), ensure_ascii=False).encode(errors="replace")
+    return _to_json(data).encode(errors="replace")

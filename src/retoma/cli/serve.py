@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from retoma.server._safety import Safety
     from retoma.server._webhook import Webhooks
 
-_LIBRARIES = ("cronsim", "fastapi", "uvicorn", "httpx", "sse_starlette", "prometheus_client")
+_LIBRARIES = ("cronsim", "fastapi", "uvicorn", "httpx", "prometheus_client")
 _SHORTEST_TOKEN = 16
 
 

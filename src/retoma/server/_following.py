@@ -4,13 +4,9 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Mapping
+from collections.abc import AsyncGenerator, Collection
 from dataclasses import dataclass
-from typing import Any
 from urllib.parse import quote
-
-from sse_starlette.event import ServerSentEvent
-from sse_starlette.sse import AppStatus, EventSourceResponse
 
 from retoma._runs.live import off_loop
 from retoma._runs.queue import QueuedRun
@@ -23,7 +19,6 @@ from retoma.server._playback import GONE, START, Playback
 from retoma.server._replay import Event, Place
 from retoma.server._service import Service
 
-_HEARTBEAT = 10.0
 _METADATA = (0, 1)
 _TOOL_EVENTS = {
     "tool-started": "on_tool_start",
@@ -31,10 +26,6 @@ _TOOL_EVENTS = {
     "tool-error": "on_tool_error",
 }
 _TOOL_FIELDS = {"tool_call_id": "toolCallId", "tool_name": "name", "message": "error"}
-
-# It would end every response at the first signal. They go on while the server drains, and are then cut short,
-# which tells their clients to rejoin.
-AppStatus.disable_automatic_graceful_drain()  # type: ignore[no-untyped-call]
 
 
 @dataclass
@@ -64,8 +55,10 @@ class Cursor:
 
 
 def frame(event: str, data: str, event_id: str | None) -> bytes:
-    event = event.encode(errors="replace").decode()  # a node's name is part of it
-    return ServerSentEvent(data, event=event, id=event_id, sep="\n").encode()
+    """`data` is JSON, which has no line break. A node's name is part of `event`, and may have any."""
+    name = event.replace("\r", "").replace("\n", "")
+    id_line = "" if event_id is None else f"id: {event_id}\n"
+    return f"{id_line}event: {name}\ndata: {data}\n\n".encode(errors="replace")
 
 
 async def events(
@@ -110,22 +103,3 @@ def locations(run: QueuedRun, rejoin_at: str | None = None) -> dict[str, str]:
     """Clients read the run's id from the first, and come back to the second when the link breaks."""
     path = f"/threads/{quote(run.thread, safe='')}/runs/{run.id}"
     return {"Content-Location": path, **({"Location": f"{path}/{rejoin_at}"} if rejoin_at else {})}
-
-
-def long_response(
-    pieces: AsyncGenerator[bytes, None],
-    media_type: str,
-    headers: Mapping[str, str],
-    on_disconnect: Callable[[object], Awaitable[None]] | None,
-) -> EventSourceResponse:
-    """Its headers go at once, and filler keeps proxies from timing out while there is nothing to say."""
-    filler: Any = b"\n" if media_type == "application/json" else b": heartbeat\n\n"
-    return EventSourceResponse(
-        pieces,
-        headers=headers,
-        media_type=media_type,
-        ping=_HEARTBEAT,
-        ping_message_factory=lambda: filler,
-        client_close_handler_callable=on_disconnect,
-        close_handler_timeout=None,
-    )

@@ -27,6 +27,7 @@ GONE = gone("The run's records have been pruned or deleted.")
 _PATIENCE = 3.0  # seconds for a chunk to be stored
 _BREATH = 0.002  # seconds after sending tokens, so that a burst of them shares its writes
 _EVERYTHING = 2**62
+_SAID_BY_NODES = frozenset({"messages", "messages-tuple", "custom"})  # none of these tells of a commit
 
 
 class Playback:
@@ -50,6 +51,9 @@ class Playback:
         try:
             async for run, live in self._service.dispatcher.watch(self.run):
                 self.run = run
+                if (chunks := self._without_the_journal(live)) is not None:
+                    yield [*chunks]
+                    continue
                 self.replay = self.replay or await off_loop(self._open_replay)
                 if self.replay:
                     async for found in self._catch_up(self.replay, live):
@@ -64,6 +68,16 @@ class Playback:
         if self.replay is None:
             return failure(self.run, UNJOURNALED, self._place)
         return await off_loop(self.replay.ending, self.run)
+
+    def _without_the_journal(self, live: Live | None) -> list[Chunk] | None:
+        """The new chunks of a turn in this process, if no record has to go between them."""
+        if not (live and self.run.active and _SAID_BY_NODES.issuperset(self._modes)):
+            return None
+        if (heard := self._from_memory(live.tape)) is None:
+            return [] if live.tape and live.tape.job is None and self.run.job is None else None  # none yet
+        self._take(heard)
+        chunks, self._held = [*self._held], deque()
+        return chunks
 
     def _open_replay(self) -> Replay | None:
         job = self._service.dispatcher.job_of(self.run)

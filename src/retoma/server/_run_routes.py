@@ -31,7 +31,8 @@ from retoma.server._bodies import (
     Several,
 )
 from retoma.server._errors import Refusal, as_refusal
-from retoma.server._following import Cursor, locations, long_response
+from retoma.server._following import Cursor, locations
+from retoma.server._long_response import LongResponse
 from retoma.server._service import Reading, Service, Writing
 from retoma.server._users import for_any_user, rule
 from retoma.types import Command
@@ -242,16 +243,14 @@ def _modes_to_join(run: QueuedRun, asked: list[str]) -> list[str]:
 
 def _result(service: Service, run: QueuedRun, cancels: bool) -> Response:
     pieces = _then_discarding(service, run, following.result(service, run))
-    return long_response(
-        pieces, "application/json", locations(run, "join"), _canceller(service, run, cancels)
-    )
+    return LongResponse(pieces, "application/json", locations(run, "join"), _canceller(service, run, cancels))
 
 
 def _stream(service: Service, run: QueuedRun, modes: list[str], cursor: Cursor, cancels: bool) -> Response:
     pieces = _then_discarding(service, run, following.events(service, run, modes, cursor))
     # A client that rejoins by itself asks for this location as it stands, with none of its own options.
     headers = locations(run, f"stream?{urlencode({'stream_mode': modes}, doseq=True)}")
-    return long_response(pieces, "text/event-stream", headers, _canceller(service, run, cancels))
+    return LongResponse(pieces, "text/event-stream", headers, _canceller(service, run, cancels))
 
 
 async def _then_discarding(
@@ -266,8 +265,8 @@ async def _then_discarding(
             await off_loop(service.dispatcher.sweeper.discard, run.thread)
 
 
-def _canceller(service: Service, run: QueuedRun, cancels: bool) -> Callable[[object], Awaitable[None]] | None:
-    async def cancel(_: object) -> None:
+def _canceller(service: Service, run: QueuedRun, cancels: bool) -> Callable[[], Awaitable[None]] | None:
+    async def cancel() -> None:
         if not service.dispatcher.stopping:  # then it is the server that hangs up
             await service.dispatcher.cancel([run])
 

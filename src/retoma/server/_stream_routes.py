@@ -17,7 +17,7 @@ from retoma.server._bodies import PathId, Several
 from retoma.server._channels import Subscriber, Subscription
 from retoma.server._commands import COMMANDS, ThreadCommand
 from retoma.server._errors import Refusal, as_refusal, invalid, not_supported
-from retoma.server._following import long_response
+from retoma.server._long_response import LongResponse
 from retoma.server._service import Reading
 from retoma.server._thread_stream import ThreadMode, ThreadStream
 from retoma.server._users import rule
@@ -43,7 +43,7 @@ async def join_thread(
         raise Refusal("invalid", f"stream_mode: {error.errors()[0]['msg']}") from None
     stream = await off_loop(ThreadStream, service, thread_id, modes, last_event_id)
     rejoin_at = f"/threads/{quote(thread_id, safe='')}/stream?{urlencode({'stream_mode': modes}, doseq=True)}"
-    return long_response(stream.events(), "text/event-stream", {"Location": rejoin_at}, None)
+    return LongResponse(stream.events(), "text/event-stream", {"Location": rejoin_at})
 
 
 @router.post("/stream/events")
@@ -52,7 +52,7 @@ async def subscribe(service: Reading, thread_id: PathId, body: Subscription) -> 
     """The events of its latest run and of all later ones, by channel. The thread need not exist yet."""
     subscriber = Subscriber(service, thread_id, body)
     await off_loop(subscriber.find_start)
-    return long_response(subscriber.events(), "text/event-stream", {}, None)
+    return LongResponse(subscriber.events(), "text/event-stream", {})
 
 
 @router.post("/commands")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
@@ -11,6 +12,7 @@ from retoma._engine.plan import Plan
 from retoma._engine.streams import MODES, Stream
 from retoma._engine.task import Task
 from retoma._io.drivers import Program, T
+from retoma._io.requests import Either
 from retoma._running.hooks import Hook
 from retoma._runs.plain import dumps, plain
 from retoma._runs.request import JOURNALED
@@ -31,13 +33,14 @@ class Feed(Stream):
         subgraphs: bool,
         new_tape: Callable[[], Tape],
         ring: Callable[[], None] = lambda: None,
+        turnstile: asyncio.Lock | None = None,
     ) -> None:
         self._asked = frozenset(modes) - JOURNALED
         needed = {_MADE_FROM.get(mode, mode) for mode in self._asked}.intersection(MODES)
         # An update is not kept, but it tells followers that the journal has more.
         super().__init__([*needed, "updates"], subgraphs, "v1", ())
         self.tape = new_tape() if self._asked else None
-        self._ring = ring
+        self._ring, self._turnstile = ring, turnstile
         self._secrets: list[str] = []
         self._so_far: dict[str, Any] = {}  # messages, by id
         self._tool_names: dict[str, str] = {}  # by the id of the call
@@ -53,6 +56,8 @@ class Feed(Stream):
             yield SubgraphWatcher(self.put)
         if self.tape and plan.entry.name != START:
             yield _CommitFirst()
+        if self.tape and self._turnstile:
+            yield _OneAtATime(self._turnstile)
 
     def mask(self, secrets: Iterable[str]) -> None:
         """A call's metadata repeats the run's config, whose secrets must not be stored."""
@@ -112,6 +117,27 @@ class _CommitFirst(Hook):
         if task.graph.outer is None and (sent := task.run.commit()):
             yield sent
         return (yield from work)
+
+
+class _OneAtATime(Hook):
+    """Runs that share their first commit would all begin in one turn of the event loop.
+
+    Nothing is sent during a turn, so the first one's tokens would wait for the last one's code.
+    """
+
+    def __init__(self, turnstile: asyncio.Lock) -> None:
+        self._turnstile = turnstile
+        self._has_passed = False
+
+    def task(self, task: Task, work: Program[T]) -> Program[T]:
+        if not (self._has_passed or task.is_input):
+            self._has_passed = True
+            yield Either(lambda: None, self._pass)
+        return (yield from work)
+
+    async def _pass(self) -> None:
+        async with self._turnstile:
+            await asyncio.sleep(0)
 
 
 def _masked(value: Any, secrets: list[str]) -> Any:
