@@ -27,7 +27,7 @@ def _committed():
 
 
 def add(*args, **keywords):
-    added = _add(*args, **keywords)
+    added = yield from _add(*args, **keywords)
     _accepted.set()
     _committed()
     return added

@@ -8,15 +8,20 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 from retoma._db.schema import Dialect, Schema
 from retoma._db.sealing import Keys, key_id_of
+from retoma._io.drivers import Program, run
+from retoma._io.requests import Blocking
 from retoma.errors import CorruptJournalError, StorageError
 
 T = TypeVar("T")
 Execute: TypeAlias = Callable[[str, Sequence[Any]], list[Any]]
 """Runs one statement of a transaction, and returns its rows."""
+SharedCommit: TypeAlias = Callable[[Schema, Callable[[Execute], Any]], Program[Any]]
+"""Does what `Database.write` does for those tables, in a transaction that other work has a part in."""
 
 
 class PassingError(StorageError):
@@ -60,6 +65,11 @@ class Database(ABC):
         cannot tell whether it did. On Postgres it runs beside other writers, at READ COMMITTED.
         """
 
+    def writing(self, work: Callable[[Execute], T]) -> Program[T]:
+        """The same, for a caller that may be on an event loop."""
+        result: T = yield Blocking(partial(self.write, work))
+        return result
+
     def execute(self, sql: str, args: Sequence[Any] = ()) -> list[Any]:
         """Write with one statement."""
         return self.write(lambda execute: execute(sql, args))
@@ -88,12 +98,14 @@ class Database(ABC):
                     self.keys.unseal(table, column, stored, *bound_to)
         self.keys_are_checked = True
 
-    def beside(self, schema: Schema, *, read_only: bool = False) -> Database:
+    def beside(
+        self, schema: Schema, *, read_only: bool = False, through: SharedCommit | None = None
+    ) -> Database:
         """Another component's tables in this database. Close them before this one.
 
         With `read_only` nothing is created or upgraded, and if there are no tables every query is empty.
         """
-        return _Beside(self, schema, read_only)
+        return _Beside(self, schema, read_only, through)
 
     @abstractmethod
     def _with_schema(self, schema: Schema) -> Database:
@@ -103,12 +115,13 @@ class Database(ABC):
 class _Beside(Database):
     """It reads through its host's connections, so that a read does not wait for one of its own commits."""
 
-    def __init__(self, host: Database, schema: Schema, read_only: bool) -> None:
+    def __init__(self, host: Database, schema: Schema, read_only: bool, through: SharedCommit | None) -> None:
         self.dialect = host.dialect
         self.schema = schema
         self.keys = host.keys
         self._host = host
         self._writer = None if read_only else host._with_schema(schema)
+        self._through = through
         self._has_tables = False
         self.open()
 
@@ -140,11 +153,19 @@ class _Beside(Database):
         return self._host.query(sql, args) if self._has_tables else []
 
     def write(self, work: Callable[[Execute], T]) -> T:
+        return run(self.writing(work))
+
+    def writing(self, work: Callable[[Execute], T]) -> Program[T]:
         if self._writer is None:
             raise StorageError(f"The {self.schema.component} in {self.name} was opened only for reading.")
         if any(table.sealed for table in self.schema.tables):
-            self._host.check_keys()
-        return self._writer.write(work)
+            self.keys.look_again()
+            if not self._host.keys_are_checked:
+                yield Blocking(self._host.check_keys)
+        result: T = (
+            yield from self._through(self.schema, work) if self._through else self._writer.writing(work)
+        )
+        return result
 
     def _with_schema(self, schema: Schema) -> Database:
         return self._host._with_schema(schema)

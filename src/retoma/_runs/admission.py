@@ -1,6 +1,6 @@
 """A run's way into the queue and out of it: whether its thread can take it, and copying how it ended.
 
-Everything here blocks.
+Everything here blocks, but for `admit`, which is a program.
 """
 
 from __future__ import annotations
@@ -8,10 +8,13 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from retoma._common.reporting import listed
 from retoma._io import drivers
+from retoma._io.drivers import Program
+from retoma._io.requests import Blocking
 from retoma._journal.backend import Backend
 from retoma._journal.fold import Fold
 from retoma._journal.reader import Reader
@@ -19,7 +22,7 @@ from retoma._journal.records import Begin, Restored
 from retoma._runs import outcomes, rollback, submitting, waiting
 from retoma._runs.graphs import assistant_id
 from retoma._runs.outcomes import EndedRun, Gone
-from retoma._runs.queue import Also, Cancel, Json, Queue, QueuedRun, RunStatus, displacement
+from retoma._runs.queue import AT_REST, Also, Cancel, Json, Queue, QueuedRun, RunStatus, displacement
 from retoma._runs.request import WorkRequest
 from retoma._runs.submitting import Job
 from retoma._runs.thread_table import Head, ThreadTable, now
@@ -63,34 +66,46 @@ class Admission:
     notifies: bool
     on_fleet: bool
 
-    def admit(self, request: WorkRequest, has_room: bool) -> Accepted:
+    def admit(self, request: WorkRequest, has_room: bool) -> Program[Accepted]:
         """Commit the run, whose id is the request's key, or raise why not.
 
         It is added only if no other has been since it was judged. So of two answers at once, the second is
         judged again, and finds the thread busy.
         """
-        run_id, graph = request.key, request.graph
-        assert run_id and graph
+        # New input depends on nothing in a thread at rest, so the usual run needs no read beforehand.
+        is_usual = _stands_alone(request) and not (self.on_fleet and request.local_only)
+        if is_usual and (accepted := (yield from self._add(request, None, has_room, AT_REST))):
+            return accepted
         while True:
-            latest = self.queue.latest_id(request.thread_id)
-            head = self.threads.get(request.thread_id)
-            if head is None and not request.create_thread:
-                raise NoSuchThread(request.thread_id)
-            if head:  # a thread that exists keeps its own time to live
-                request = replace(request, ttl=None)
-            waits = head is not None and self._takes_a_turn(request, head)
-            if head and not waits:
-                self._check_free_for(request, head)
-            completed, fold = self._completed(request)
-            if self.on_fleet and completed.local_only:
-                raise NeedsServer(listed(completed.local_only))
-            stored, created = replace(completed, input=None, secrets=None), now()
-            begins = has_room and not (waits or request.after_seconds)
-            status = RunStatus.RUNNING if begins else RunStatus.PENDING
-            run = QueuedRun(run_id, graph, stored, created, created, status, notify=self.notifies)
-            due = self.backend.now() + request.after_seconds if request.after_seconds else None
-            if self.queue.add(run, completed.input, self.server, follows=None if waits else latest, due=due):
-                return Accepted(run, completed.input, fold)
+            completed, fold, follows = yield Blocking(partial(self._judge, request))
+            if accepted := (yield from self._add(completed, fold, has_room, follows)):
+                return accepted
+
+    def _judge(self, request: WorkRequest) -> tuple[WorkRequest, Fold | None, str | None]:
+        """What `_completed` gives, and the run that must still be the latest. None if it takes its turn."""
+        latest = self.queue.latest_id(request.thread_id)
+        head = self.threads.get(request.thread_id)
+        if head is None and not request.create_thread:
+            raise NoSuchThread(request.thread_id)
+        waits = head is not None and self._takes_a_turn(request, head)
+        if head and not waits:
+            self._check_free_for(request, head)
+        completed, fold = self._completed(request)
+        if self.on_fleet and completed.local_only:
+            raise NeedsServer(listed(completed.local_only))
+        return completed, fold, None if waits else latest
+
+    def _add(
+        self, request: WorkRequest, fold: Fold | None, has_room: bool, follows: str | None
+    ) -> Program[Accepted | None]:
+        assert request.key and request.graph
+        stored, created = replace(request, input=None, secrets=None), now()
+        begins = has_room and follows is not None and not request.after_seconds
+        status = RunStatus.RUNNING if begins else RunStatus.PENDING
+        run = QueuedRun(request.key, request.graph, stored, created, created, status, notify=self.notifies)
+        due = (yield Blocking(self.backend.now)) + request.after_seconds if request.after_seconds else None
+        is_added = yield from self.queue.add(run, request.input, self.server, follows=follows, due=due)
+        return Accepted(run, request.input, fold) if is_added else None
 
     def _takes_a_turn(self, request: WorkRequest, head: Head) -> bool:
         """Whether it is to follow the thread's other runs, or to displace them."""
@@ -188,7 +203,7 @@ class Admission:
 
     def _completed(self, request: WorkRequest) -> tuple[WorkRequest, Fold | None]:
         """With its answer addressed, and with what it inherits. Raises if it has nothing to act on."""
-        if request.fresh and not request.checkpoint_id:
+        if _stands_alone(request):
             return request, None
         thread_id = request.thread_id
         if (reader := Reader.open(self.backend, thread_id)) is None:
@@ -225,6 +240,10 @@ class Admission:
         lost = [place for place in last.request.withheld if place.partition(".")[0] in names]
         inherited = {name: getattr(last.request, name) for name in names}
         return replace(request, **inherited, withheld=[*lost, *request.withheld])
+
+
+def _stands_alone(request: WorkRequest) -> bool:
+    return request.fresh and not request.checkpoint_id
 
 
 def _has_same_input(reader: Reader, head: Fold, job: Job) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 from uuid import NAMESPACE_URL, uuid5
 
@@ -35,6 +36,7 @@ class Served(NamedTuple):
         return assistant_id(self.name)
 
 
+@lru_cache
 def assistant_id(name: str) -> str:
     return str(uuid5(NAMESPACE_URL, f"retoma:graph:{name}"))
 

@@ -95,7 +95,7 @@ class LocalDispatcher:
         self._backend, self._graphs, self._concurrency = backend, graphs, concurrency
         self._id = f"{_SERVER_PREFIX}{uuid4()}"
         self._lease = Log(backend, self._id)
-        self._database = backend.database.beside(tables.SCHEMA, read_only=not graphs)
+        self._database = backend.busy_tables(tables.SCHEMA, read_only=not graphs)
         self.threads = ThreadTable(self._database, backend)
         self.queue = Queue(self._database)
         self.chunks = ChunkTable(backend.database, read_only=not graphs)
@@ -179,7 +179,7 @@ class LocalDispatcher:
         has_room = has_room and self._shares.take(run_id, request.identity)
         self._admitting[run_id] = has_room
         try:
-            accepted = await off_loop(self.admission.admit, replace(request, key=run_id), has_room)
+            accepted = await arun(self.admission.admit(replace(request, key=run_id), has_room))
         finally:
             self._shares.give_back(run_id)
             del self._admitting[run_id]

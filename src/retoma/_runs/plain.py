@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 import sys
+from functools import lru_cache
 from typing import Any
 
 from retoma._runs.admission import brief
@@ -23,7 +24,7 @@ def plain(value: Any, depth: int = 0) -> Any:
         return value
     if (kind is int or kind is float) and abs(value) < 2**63:  # which NaN is not
         return value
-    if kind is not dict and kind is not list:
+    if kind is not dict and kind is not list and kind is not tuple:
         if isinstance(value, BaseException):
             return error_of(value)
         value = _fields_or_itself(value) if depth < _MAX_DEPTH else value
@@ -36,11 +37,17 @@ def plain(value: Any, depth: int = 0) -> Any:
 
 
 def _fields_or_itself(value: Any) -> Any:
-    if (pydantic := sys.modules.get("pydantic")) and isinstance(value, pydantic.BaseModel):
+    if _is_model(type(value)):
         return dict(iter(value))
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
     return value
+
+
+@lru_cache
+def _is_model(kind: type) -> bool:
+    pydantic = sys.modules.get("pydantic")
+    return pydantic is not None and issubclass(kind, pydantic.BaseModel)
 
 
 def _plain_dict(value: dict[Any, Any], depth: int) -> Any:

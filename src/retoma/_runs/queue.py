@@ -20,6 +20,7 @@ from enum import IntEnum, StrEnum
 from typing import Any, NamedTuple
 
 from retoma._db import Database, Execute, Keys, marks
+from retoma._io.drivers import Program
 from retoma._runs import shelf
 from retoma._runs import thread_table as threads
 from retoma._runs.request import WorkRequest
@@ -34,6 +35,14 @@ Json = dict[str, Any]
 Also = Callable[[Execute], None] | None
 """More for a commit to write."""
 _COLUMNS = "id, thread, graph, settings, created, updated, status, salt, seq, error, cancelled"
+
+
+AT_REST = "at rest"
+"""For `Queue.add`, in the place of the run to follow."""
+
+
+class _NotAtRest(Exception):
+    """It undoes the transaction, whose lock may have made a row."""
 
 
 class RunStatus(StrEnum):
@@ -118,7 +127,7 @@ class Notice(NamedTuple):
 
 
 class Queue:
-    """Every method blocks. Every write is safe to repeat."""
+    """Every method but `add` blocks. Every write is safe to repeat."""
 
     def __init__(self, database: Database) -> None:
         self._db = database
@@ -201,9 +210,10 @@ class Queue:
 
     def add(
         self, run: QueuedRun, input: Any, server: str, *, follows: str | None, due: float | None = None
-    ) -> bool:
+    ) -> Program[bool]:
         """Only if `follows` is still the thread's `latest_id`. With None, it is added anyway.
 
+        With `AT_REST` the caller has read nothing, and it is added only to a thread that plainly can take it.
         With a `due` time it goes straight to the shelf. The runs that its strategy displaces are cancelled in
         the same commit.
         """
@@ -223,31 +233,39 @@ class Queue:
             values |= {"status": Shelved.SCHEDULED.value, "due": int(due * 1e6), "server": keeper}
 
         def work(execute: Execute) -> bool:
-            threads.forget_if_deleted(execute, run.thread)
-            is_new = threads.lock(execute, run.thread, run.created) == run.created
-            if execute("SELECT 1 FROM retoma_server_runs WHERE id = ?", [run.id]):
+            request = run.request
+            thread = threads.lock_for_run(execute, run.thread, run.id, run.created)
+            if thread.has_the_run:
                 return True
-            if (owned := run.request.thread_metadata) is not None:
-                threads.own(execute, self._keys, run.thread, owned, is_new=is_new)
-            if follows is not None and _latest_id(execute, run.thread) not in ("", follows):
+            if follows == AT_REST and not (thread.is_at_rest and (thread.exists or request.create_thread)):
+                raise _NotAtRest
+            if (owned := request.thread_metadata) is not None:
+                threads.own(execute, self._keys, run.thread, owned, is_new=thread.is_new)
+            if follows not in (None, AT_REST) and thread.latest_run not in (None, follows):
                 return False
-            if run.request.claim:
-                run.request.claim(execute, run.request)
-            if how := displacement(run.request.when_busy) if follows is None else None:
+            if request.claim:
+                request.claim(execute, request)
+            if how := displacement(request.when_busy) if follows is None else None:
                 others = execute(
                     f"SELECT id FROM retoma_server_runs WHERE thread = ? AND {OPEN}", [run.thread]
                 )
                 _cancel(execute, [run_id for (run_id,) in others], server, how)
-            if run.request.ttl:
-                threads.set_ttl(execute, run.thread, run.request.ttl)
+            if request.ttl and not thread.exists:  # one that exists keeps its own
+                threads.set_ttl(execute, run.thread, request.ttl)
             row = list(values.values())
             execute(f"INSERT INTO retoma_server_runs ({', '.join(values)}) VALUES {marks(row)}", row)
-            threads.merge_metadata(execute, self._keys, run.thread, run.request.labels)
-            if run.status == RunStatus.PENDING:
+            may_have_merged = request.claim or owned is not None
+            threads.merge_metadata(
+                execute, self._keys, run.thread, request.labels, None if may_have_merged else thread
+            )
+            if run.status == RunStatus.PENDING and thread.has_open_runs:
                 shelf.hold_those_behind(execute, run.thread)
             return True
 
-        return self._db.write(work)
+        try:
+            return (yield from self._db.writing(work))
+        except _NotAtRest:
+            return False
 
     def start(self, run: QueuedRun) -> QueuedRun:
         """Mark it as running, and note its submission if it has one."""

@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 from retoma._common.containment import contains
 from retoma._db import Database, Execute, Keys, marks
 from retoma._db.tables import deletions
+from retoma._io.drivers import Program
 from retoma._journal.backend import Thread
 from retoma._runs import tags as tagging
 from retoma._runs.request import Ttl
-from retoma._runs.tables import IN_HAND, KEEPS_BUSY, SCHEMA, THREADS
+from retoma._runs.tables import IN_HAND, KEEPS_BUSY, OPEN, SCHEMA, THREADS
 from retoma._threads.catalog import Listed, stored_as
 from retoma._threads.status import Status
 from retoma._threads.views import status_of
@@ -46,6 +47,8 @@ _RARE = 2000  # a tag on fewer threads is looked up; for a common one, the newes
 _MADE_OUTSIDE = "__made_outside"  # in stored metadata: the thread had records before it had a row
 _IDS_PER_READ = 2000
 _ALL = 2**31
+_TAGS_PER_WRITE = 500
+_HAS_RECORDS = "EXISTS (SELECT 1 FROM retoma_threads WHERE id = ? AND seq > 0)"
 _UNUSED = "blank = 1 AND NOT EXISTS (SELECT 1 FROM retoma_threads WHERE id = t.id AND seq > 0)"
 
 
@@ -99,22 +102,30 @@ class ThreadTable:
         name = _metadata(self._sql.keys, thread_id, rows[0][0]).get("graph_id") if rows else None
         return name if isinstance(name, str) else None
 
-    def create(self, thread_id: str, metadata: Mapping[str, Any], ttl: Ttl | None = None) -> bool:
-        """False if the thread exists."""
+    def create(
+        self, thread_id: str, metadata: Mapping[str, Any], ttl: Ttl | None = None
+    ) -> Program[Head | None]:
+        """None if the thread exists."""
         created = now()
+        stored = self._sql.keys.seal(THREADS, "metadata", json.dumps(metadata), thread_id) if metadata else ""
+        add = (
+            f"INSERT INTO retoma_server_threads SELECT ?, ?, ?, 1 WHERE NOT {_HAS_RECORDS} "
+            "ON CONFLICT DO NOTHING RETURNING 1"
+        )
 
         def work(execute: Execute) -> bool:
-            if execute("SELECT 1 FROM retoma_threads WHERE id = ? AND seq > 0", [thread_id]):
-                return False
-            forget_if_deleted(execute, thread_id)
-            if lock(execute, thread_id, created) != created:
-                return False
-            merge_metadata(execute, self._sql.keys, thread_id, metadata)
+            while not execute(add, [thread_id, stored, created, thread_id]):
+                if not _forget_if_deleted(execute, thread_id):  # then this may be a repeat of our own commit
+                    ours = "SELECT 1 FROM retoma_server_threads WHERE id = ? AND created = ?"
+                    return bool(execute(ours, [thread_id, created]))
+            _add_tags(execute, thread_id, metadata)
             if ttl:
                 set_ttl(execute, thread_id, ttl)
             return True
 
-        return self._sql.write(work)
+        if not (yield from self._sql.writing(work)):
+            return None
+        return Head(thread_id, ThreadStatus.IDLE, created, created, dict(metadata), None)
 
     def update(
         self, thread_id: str, metadata: Mapping[str, Any], created: int, ttl: Ttl | None = None
@@ -245,27 +256,83 @@ def _metadata(keys: Keys, thread_id: str, stored: str) -> dict[str, Any]:
 # Parts of a transaction, which the table of runs shares.
 
 
-def lock(execute: Execute, thread_id: str, created: int) -> int:
-    """Make sure of the thread's row, hold it until the transaction ends, and say when it was created."""
-    upsert = (
-        "INSERT INTO retoma_server_threads VALUES (?, '', ?, 1) "
-        "ON CONFLICT (id) DO UPDATE SET blank = retoma_server_threads.blank RETURNING created"
-    )
-    return int(execute(upsert, [thread_id, created])[0][0])
+_LOCK = (
+    "INSERT INTO retoma_server_threads VALUES (?, '', ?, 1) "
+    "ON CONFLICT (id) DO UPDATE SET blank = retoma_server_threads.blank RETURNING created, blank, metadata"
+)
 
 
-def merge_metadata(execute: Execute, keys: Keys, thread_id: str, more: Mapping[str, Any]) -> None:
-    [(stored,)] = execute("SELECT metadata FROM retoma_server_threads WHERE id = ?", [thread_id])
+class Standing(NamedTuple):
+    """A thread, as a transaction that has locked it finds it."""
+
+    is_new: bool  # the lock has made its row
+    is_blank: bool
+    metadata: str  # as it is stored
+    status: str | None  # the journal's, if it has records
+    has_open_runs: bool
+    latest_run: str | None
+    has_the_run: bool  # the one that was asked about
+
+    @property
+    def exists(self) -> bool:
+        return self.status is not None or (self.is_blank and not self.is_new)
+
+    @property
+    def is_at_rest(self) -> bool:
+        """Whether it is plain, with no look at its records or its owner, that nothing keeps it busy."""
+        return not self.has_open_runs and self.status in (None, Status.DONE)
+
+
+def lock(execute: Execute, thread_id: str, created: int) -> None:
+    """Make sure of the thread's row, and hold it until the transaction ends."""
+    execute(_LOCK, [thread_id, created])
+
+
+def lock_for_run(execute: Execute, thread_id: str, run_id: str, created: int) -> Standing:
+    # On Postgres, only a statement that begins after the lock sees all that its last holder wrote.
+    facts = f"""SELECT (SELECT status FROM retoma_threads WHERE id = ? AND seq > 0),
+        EXISTS (SELECT 1 FROM retoma_server_runs WHERE thread = ? AND {OPEN}),
+        (SELECT id FROM retoma_server_runs WHERE thread = ? ORDER BY number DESC LIMIT 1),
+        EXISTS (SELECT 1 FROM retoma_server_runs WHERE id = ?)"""
+
+    def look() -> Standing:
+        [(since, blank, metadata)] = execute(_LOCK, [thread_id, created])
+        [found] = execute(facts, [thread_id, thread_id, thread_id, run_id])
+        return Standing(since == created, bool(blank), metadata, *found)
+
+    standing = look()
+    if standing.is_blank or standing.status is not None:
+        return standing
+    _forget_if_deleted(execute, thread_id)
+    return look()
+
+
+def merge_metadata(
+    execute: Execute, keys: Keys, thread_id: str, more: Mapping[str, Any], standing: Standing | None = None
+) -> None:
+    """A `standing` saves a read, if nothing has been merged since it was taken."""
+    if standing:
+        stored, has_records = standing.metadata, standing.status is not None
+    else:
+        sql = f"SELECT metadata, {_HAS_RECORDS} FROM retoma_server_threads WHERE id = ?"
+        [(stored, has_records)] = execute(sql, [thread_id] * 2)
     old = _metadata(keys, thread_id, stored)
     metadata = {**old, **more}
-    if not stored and execute("SELECT 1 FROM retoma_threads WHERE id = ? AND seq > 0", [thread_id]):
+    if not stored and has_records:
         metadata[_MADE_OUTSIDE] = True
     if (new := json.dumps(metadata)) != json.dumps(old):  # as text, since 1 == True
-        stored = keys.seal(THREADS, "metadata", new, thread_id)
-        execute("UPDATE retoma_server_threads SET metadata = ? WHERE id = ?", [stored, thread_id])
-        execute("DELETE FROM retoma_server_tags WHERE thread = ?", [thread_id])
-        for tag in tagging.of(metadata):
-            execute("INSERT INTO retoma_server_tags VALUES (?, ?)", [tag, thread_id])
+        sealed = keys.seal(THREADS, "metadata", new, thread_id)
+        execute("UPDATE retoma_server_threads SET metadata = ? WHERE id = ?", [sealed, thread_id])
+        if stored:
+            execute("DELETE FROM retoma_server_tags WHERE thread = ?", [thread_id])
+        _add_tags(execute, thread_id, metadata)
+
+
+def _add_tags(execute: Execute, thread_id: str, metadata: Mapping[str, Any]) -> None:
+    tags = iter(tagging.of(metadata))
+    while rows := [(tag, thread_id) for tag in islice(tags, _TAGS_PER_WRITE)]:
+        places = ", ".join(map(marks, rows))
+        execute(f"INSERT INTO retoma_server_tags VALUES {places}", [value for row in rows for value in row])
 
 
 def set_ttl(execute: Execute, thread_id: str, ttl: Ttl) -> None:
@@ -291,13 +358,17 @@ def own(execute: Execute, keys: Keys, thread_id: str, metadata: Mapping[str, Any
 
 
 def mark_if_used(execute: Execute, thread_id: str) -> None:
-    used = "EXISTS (SELECT 1 FROM retoma_threads WHERE id = ? AND seq > 0)"
-    execute(f"UPDATE retoma_server_threads SET blank = 0 WHERE id = ? AND {used}", [thread_id] * 2)
+    execute(f"UPDATE retoma_server_threads SET blank = 0 WHERE id = ? AND {_HAS_RECORDS}", [thread_id] * 2)
 
 
-def forget_if_deleted(execute: Execute, thread_id: str) -> None:
-    """Rows are left if a run was open then, or an older release did it. A new thread must inherit nothing."""
-    gone = "NOT EXISTS (SELECT 1 FROM retoma_threads WHERE id = ? AND seq > 0)"
-    if execute(f"SELECT 1 FROM retoma_server_threads WHERE id = ? AND blank = 0 AND {gone}", [thread_id] * 2):
-        for statement in deletions(SCHEMA.tables):
-            execute(statement, [thread_id] * statement.count("?"))
+def _forget_if_deleted(execute: Execute, thread_id: str) -> bool:
+    """Rows are left if a run was open then, or an older release did it. A new thread must inherit nothing.
+
+    Returns whether that has freed the id.
+    """
+    left = f"SELECT 1 FROM retoma_server_threads WHERE id = ? AND blank = 0 AND NOT {_HAS_RECORDS}"
+    if not execute(left, [thread_id] * 2):
+        return False
+    for statement in deletions(SCHEMA.tables):
+        execute(statement, [thread_id] * statement.count("?"))
+    return not execute(left, [thread_id] * 2)

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from retoma._common.locks import RLock
 from retoma._io.drivers import Request
+from retoma._io.requests import Mailbox
 from retoma._io.threads import start_thread
 from retoma._journal.backend import Lease
 from retoma.errors import StorageError
@@ -58,6 +59,28 @@ class Write(Request):
             await waiter
         if self.error:
             raise self.error
+
+
+class Aside(Request):
+    """A write that a blocking caller too leaves to the worker.
+
+    That caller could otherwise not leave before it had had the lock, which a busy worker seldom lets go of.
+    """
+
+    __slots__ = ("_commits", "_ended", "_write")
+
+    def __init__(self, commits: Commits, lease: Lease, apply: Callable[[], None]) -> None:
+        self._commits, self._ended = commits, Mailbox()
+        self._write = commits.submit(lease, apply, self._ended.put)
+
+    def block(self) -> None:
+        self._commits.hurry()
+        self._ended.take()
+        if self._write.error:
+            raise self._write.error
+
+    async def wait(self) -> None:
+        await self._write.wait()
 
 
 class Commits:

@@ -90,6 +90,10 @@ class SqlBackend(Backend):
     def migrate(self) -> None:
         """Bring the journal to today's format now, rather than with the first run."""
 
+    def busy_tables(self, schema: Schema, *, read_only: bool) -> Database:
+        """Tables beside the journal that every run writes to."""
+        return self.database.beside(schema, read_only=read_only)
+
     def hurry(self) -> None:
         self._commits.hurry()
 

@@ -67,11 +67,11 @@ def create_app(service: Service, safety: Safety, protection: Protection) -> ASGI
         """In Prometheus's text format."""
         return Response(metrics.text(), media_type=MEDIA_TYPE)
 
-    for routes in (
-        _assistant_routes,
+    for routes in (  # a request is matched against one route after another, so the busiest come first
+        _run_routes,
         _thread_routes,
         _stream_routes,
-        _run_routes,
+        _assistant_routes,
         _event_routes,
         _store_routes,
         _cron_routes,

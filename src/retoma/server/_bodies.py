@@ -104,7 +104,7 @@ class Checkpoint(Body):
 
 
 class AtCheckpoint(Body):
-    checkpoint: Checkpoint = Checkpoint()
+    checkpoint: Checkpoint = Field(default_factory=Checkpoint)
     checkpoint_id: Id | None = None
 
     def place(self) -> Json:
@@ -157,9 +157,9 @@ class RunBody(AtCheckpoint):
     assistant_id: Id
     input: Any = None
     command: Command | None = None
-    config: Config = Config()
+    config: Config = Field(default_factory=Config)
     context: Json | None = None
-    budget: Limits = Limits()
+    budget: Limits = Field(default_factory=Limits)
     metadata: Names = {}
     stream_mode: Annotated[Modes, Field(min_length=1)] = ["values"]
     stream_subgraphs: bool = False

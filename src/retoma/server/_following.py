@@ -20,6 +20,7 @@ from retoma.server._replay import Event, Place
 from retoma.server._service import Service
 
 _METADATA = (0, 1)
+_NOT_WORTH_A_THREAD = 4096  # bytes of state
 _TOOL_EVENTS = {
     "tool-started": "on_tool_start",
     "tool-finished": "on_tool_end",
@@ -94,9 +95,11 @@ async def result(service: Service, run: QueuedRun) -> AsyncGenerator[bytes, None
         yield shapes.dumps({"__error__": run.error or GONE})
         return
     served = service.context.graphs.get(run.graph)
-    yield await off_loop(
-        lambda: shapes.dumps(shapes.output(ended, schema_of(served.graph) if served else None))
-    )
+
+    def encode() -> bytes:
+        return shapes.dumps(shapes.output(ended, schema_of(served.graph) if served else None))
+
+    yield encode() if ended.fold.size() < _NOT_WORTH_A_THREAD else await off_loop(encode)
 
 
 def locations(run: QueuedRun, rejoin_at: str | None = None) -> dict[str, str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import ctypes
+import gc
 import os
 import platform
 import socket
@@ -53,6 +54,7 @@ def serve(
         timeout_keep_alive=_connections.IDLE_SECONDS,
         timeout_graceful_shutdown=5,
     )
+    gc.freeze()  # or each full collection would walk all that has been imported, while every run waits
     asyncio.run(_Server(config, service, protection.custom_app, say).serve([listener]))
 
 

@@ -10,6 +10,7 @@ from fastapi import APIRouter, Header, Response
 
 from retoma._common.containment import contains
 from retoma._common.reporting import listed
+from retoma._io import drivers
 from retoma._runs.graphs import Served
 from retoma._runs.live import off_loop
 from retoma._runs.queue import as_input
@@ -63,7 +64,9 @@ async def create_thread(service: Writing, body: NewThread) -> Response:
     # Before its first run, a thread of no graph has a project's time to live only if all agree on it.
     defaults = {one.ttl for one in ([served] if served else graphs.values())}
     ttl = body.time_to_live() or (defaults.pop() if len(defaults) == 1 else None)
-    if await off_loop(service.threads.create, thread_id, metadata, ttl):
+    if head := await drivers.arun(service.threads.create(thread_id, metadata, ttl)):
+        if not body.supersteps and service.access.sees_thread(head):
+            return shapes.respond(shapes.thread(head))
         await _write_supersteps(service, thread_id, body.supersteps)
     else:
         taken = await off_loop(service.threads.get, thread_id)
@@ -216,7 +219,7 @@ def _copy(service: Service, source: Head, target: str, checkpoint_id: str | None
     if checkpoint_id:
         _locate(service, thread_id, {"checkpoint_id": checkpoint_id})
     served = service.context.graph_of(thread_id, None)
-    if not service.threads.create(target, metadata, served.ttl if served else None):
+    if not drivers.run(service.threads.create(target, metadata, served.ttl if served else None)):
         raise _exists(target)
     if source.journal:
         service.context.threads.fork(thread_id, checkpoint_id, target)

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import os
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from operator import attrgetter
 from time import time_ns
 from typing import Any
 
+from retoma._db import Database, Execute, Schema
 from retoma._db.sqlite import SqliteDatabase
+from retoma._db.sqlite.opening import failure
 from retoma._db.sqlite.owners import Owners
 from retoma._io import process
+from retoma._io.drivers import Program, T
 from retoma._journal.backend import Batch, Lease, Thread, busy, fenced
 from retoma._journal.rows import LARGE_BYTES
 from retoma.checkpoint import _sql as sql
-from retoma.checkpoint._commits import Write
+from retoma.checkpoint._commits import Aside, Write
 from retoma.checkpoint._sql import LAST, SEQ_BITS, THREAD, SqlBackend
 from retoma.errors import StorageError, ThreadBusyError
 
@@ -31,6 +34,7 @@ class SqliteWrites(SqlBackend):
         self._writer = writer
         self._owners = owners
         self._leaving: dict[int, Lease] = {}  # released in the open transaction, and still locked
+        self._up_to_date: set[str] = set()  # the components whose format that transaction has looked at
 
     def acquire(self, lease: Lease) -> Write:
         return self._commits.submit(lease, partial(self._acquire, lease))
@@ -50,12 +54,42 @@ class SqliteWrites(SqlBackend):
 
         return self._commits.submit(lease, partial(self._release, lease, delete), unlock)
 
+    def busy_tables(self, schema: Schema, *, read_only: bool) -> Database:
+        """They share the journal's commits. With their own, each would wait for the other's syncs."""
+        return self.database.beside(schema, read_only=read_only, through=self._in_a_commit)
+
+    def _in_a_commit(self, schema: Schema, work: Callable[[Execute], T]) -> Program[T]:
+        lease = Lease("")  # of no thread: it only carries the error
+        results: list[T] = []
+
+        def apply() -> None:
+            self._upgrade(schema)
+            self._execute("SAVEPOINT aside", ())
+            try:
+                results.append(work(self._execute))
+            except Exception as error:
+                if not self._conn.in_transaction:  # as on a full disk, where SQLite has undone everyone's
+                    raise
+                self._execute("ROLLBACK TO aside", ())
+                is_sqlites = isinstance(error, sqlite3.Error)
+                lease.error = failure("write to", self._writer.path, error) if is_sqlites else error
+
+        yield Aside(self._commits, lease, apply)
+        return results[-1]
+
+    def _upgrade(self, schema: Schema) -> None:
+        """Migrate older tables, or refuse newer ones."""
+        if schema.component not in self._up_to_date:
+            schema.migrate(self._execute, self._writer.dialect, self._writer.name)
+            self._up_to_date.add(schema.component)
+
     def _transact(self, writes: Sequence[Write]) -> None:
         self._writer.transact(partial(self._write_all, writes), all(map(_may_lag, writes)))
 
     def _write_all(self, writes: Sequence[Write], conn: sqlite3.Connection) -> None:
         self._conn = conn
         self._leaving.clear()
+        self._up_to_date.clear()
         for write in writes:
             try:
                 write.apply()
@@ -69,13 +103,12 @@ class SqliteWrites(SqlBackend):
     def _acquire(self, lease: Lease) -> None:
         if lease.error or lease.thread:  # Ctrl-C came before the write was marked as done
             return
-        self._writer.upgrade(self._conn)
-        find = f"SELECT {THREAD}, epoch FROM retoma_threads WHERE id = ?"
-        found = self._execute(find, (lease.thread_id,))
+        self._upgrade(self._writer.schema)
+        found = self._execute(f"SELECT {THREAD}, epoch FROM retoma_threads WHERE id = ?", (lease.thread_id,))
         if not found:
             now = time_ns() // 1000
-            self._execute(sql.ADD_THREAD, (lease.thread_id, os.urandom(8).hex(), now, now))
-            found = self._execute(find, (lease.thread_id,))
+            new = (lease.thread_id, os.urandom(8).hex(), now, now)
+            found = self._execute(f"{sql.ADD_THREAD} RETURNING {THREAD}, epoch", new)
         *columns, epoch = found[0]
         thread = Thread(*columns)
         lease.thread = thread
