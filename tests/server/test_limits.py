@@ -1,8 +1,10 @@
 """Connections that ask for nothing, bodies that would cost too much, and the metrics."""
 
 import asyncio
+import json
 import resource
 import socket
+import tracemalloc
 from contextlib import ExitStack
 
 import pytest
@@ -13,6 +15,7 @@ from support.serving import Server, until
 from support.users import ok, run
 
 from retoma.server import _connections
+from retoma.server._json_cost import costs_more
 
 HEAD = b"POST /threads HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
 STALLED = [b"", HEAD, HEAD + b"Content-Length: 100\r\n\r\n{"]
@@ -78,10 +81,38 @@ def test_a_declared_oversize_body_is_refused_before_it_is_sent(guarded, more):
         assert link.recv(100).startswith(b"HTTP/1.1 413")
 
 
-def test_a_bodys_values_are_counted_but_not_the_signs_in_its_text(guarded):
-    refused = guarded.http.post("/threads/search", json={"metadata": {"a": [[]] * 70_000}})
-    assert refused.status_code == 413 and "125000 keys and values" in refused.text
-    assert ok(guarded.http.post("/threads/search", json={"metadata": {"a": '\\"[],' * 70_000}})) == []
+def test_a_body_is_judged_by_its_memory_and_not_by_the_signs_in_its_text(guarded):
+    def search(value):
+        return guarded.http.post("/threads/search", json={"ids": [], "metadata": {"a": value}})
+
+    refused = search([[]] * 250_000)
+    assert refused.status_code == 413 and "over 16 MiB of memory" in refused.text
+    assert ok(search('\\"{{{{' * 100_000)) == ok(search([1] * 300_000)) == []
+
+
+@pytest.mark.parametrize(
+    "item",
+    [
+        lambda n: n % 10,
+        lambda n: -9,
+        lambda n: n / 7,
+        lambda n: f"{n}",
+        lambda n: [],
+        lambda n: [[[[n / 3, "\\"]]]],
+        lambda n: {"id": n, "name": f'"{n}'},
+        lambda n: {f"key {n}": None},
+    ],
+)
+def test_a_texts_memory_is_estimated_within_a_third(item):
+    text = json.dumps([item(n) for n in range(5000)], indent=1)
+    tracemalloc.start()
+    try:
+        parsed = json.loads(text)
+        taken = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert len(parsed) == 5000
+    assert costs_more(text, taken * 2 // 3) and not costs_more(text, taken * 3 // 2)
 
 
 def test_metrics_count_runs_retries_tokens_and_cost(guarded, name):
