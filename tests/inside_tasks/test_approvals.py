@@ -213,7 +213,8 @@ def test_an_edit_in_a_pause_keeps_the_question_the_effects_and_the_finished_sibl
     drive.update(app, config(), {"other": "edited"})
     assert list(drive.state(app, config()).interrupts) == asked
     # A node that calls the subgraph hands it the edited state, which comes too late.
-    with pytest.warns(RetomaWarning, match="with the old input") if place.how == "invoked" else nullcontext():
+    input = "with the new input" if place.keeps is False else "with the old input"
+    with pytest.warns(RetomaWarning, match=input) if place.how == "invoked" else nullcontext():
         result = drive.invoke(app, Command(resume={asked[0].id: "yes"}), config())
     assert result == {"out": "yes", "other": "edited"}
     assert (runs.count("draft"), runs.count("sibling")) == (1, 2 if place.keeps is False else 1)

@@ -1,5 +1,6 @@
 """Graphs inside graphs: state, pauses, handoffs and time travel."""
 
+import asyncio
 import operator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, TypedDict
@@ -133,3 +134,32 @@ def test_a_graph_with_its_own_thread_is_a_run_of_its_own(drive, saver):
     )
     drive.invoke(app, {"item": "one"}, config())
     assert diary.get_state(config("diary")).values["trail"] == ["one"]
+
+
+@pytest.mark.parametrize("how", ["node", "invoked", "streamed"])
+def test_a_subgraphs_chunks_keep_to_its_output_schema_unless_it_is_streamed(drive, how):
+    builder = StateGraph(Kitchen, output_schema=TypedDict("Served", {"item": str}))
+    builder.add_sequence(
+        [("cook", lambda _: {"cooked": 1}), ("serve", lambda _: {"cooked": 1, "item": "pie"})]
+    )
+    inner = builder.add_edge(START, "cook").compile()
+    node = {
+        "node": inner,
+        "invoked": lambda _: inner.invoke({}),
+        "streamed": lambda _: [*inner.stream({})] and {},
+    }
+    app = line(Order, kitchen=node[how]).compile()
+    chunks = drive.stream(app, {}, stream_mode=["values", "updates"], subgraphs=True)
+    shown = [chunk for namespace, _, chunk in chunks if namespace]
+    if how == "streamed":
+        assert shown[-1] == {"item": "pie", "cooked": 2}
+    else:
+        assert shown == [{"cook": None}, {"serve": {"item": "pie"}}, {"item": "pie"}]
+
+
+def test_a_node_that_returns_nothing_still_has_its_chunk_among_the_events():
+    async def chunks():
+        events = line(Order, idle=lambda _: None).compile().astream_events({}, version="v2")
+        return [e["data"] async for e in events if (e["event"], e["name"]) == ("on_chain_stream", "idle")]
+
+    assert asyncio.run(chunks()) == [{"chunk": None}]

@@ -149,7 +149,7 @@ async def _announce(run: Any, output: Any) -> None:
         yield output
 
     for handler in run.handlers:
-        if hasattr(handler, "tap_output_aiter") and output is not None:
+        if hasattr(handler, "tap_output_aiter"):
             async for _ in handler.tap_output_aiter(run.run_id, chunks()):
                 pass
 

@@ -12,6 +12,7 @@ from time import time_ns
 from typing import Any
 
 from retoma._engine import snapshots
+from retoma._engine.request import RunRequest
 from retoma._engine.running import RunningGraph
 from retoma._engine.streams import Outlet, Values
 from retoma._engine.task import FAILED, FINISHED, PAUSED, Task
@@ -32,6 +33,7 @@ class Events:
         self._outlet = outlet
         self._own = graph.request.stream
         self._wants_tasks = bool(outlet.modes & {"tasks", "debug"})
+        self._keys = _keys_shown(graph.request)
 
     @property
     def come_mid_task(self) -> bool:
@@ -122,17 +124,17 @@ class Events:
     # The chunks
 
     def _is_shown(self, key: str) -> bool:
-        chosen = self._graph.request.output_keys
+        chosen = self._keys
         return chosen is None or key == chosen or (not isinstance(chosen, str) and key in chosen)
 
     def _values(self, values: dict[str, Any], interrupts: tuple[Interrupt, ...] = ()) -> None:
-        plan, chosen = self._graph.plan, self._graph.request.output_keys
+        plan = self._graph.plan
         for stream in self._outlet.streams:
             if "values" not in stream.modes:
                 continue
-            shown = plan.show(values, chosen)
+            shown = plan.show(values, self._keys)
             if stream.version == "v2":
-                chunk = Values(shown if chosen else plan.typed(shown, whole=True), interrupts)
+                chunk = Values(shown if self._keys else plan.typed(shown, whole=True), interrupts)
             else:
                 chunk = with_questions(shown, interrupts)
             stream.put(self._outlet.namespace, "values", chunk)
@@ -140,7 +142,7 @@ class Events:
     def _update(self, task: Task) -> None:
         if "updates" not in self._outlet.modes or task.for_parent:
             return
-        chosen = self._graph.request.output_keys
+        chosen = self._keys
         writes = [write for write in task.writes or () if self._is_shown(write[0])]
         chunk = {task.name: update_of(writes, chosen if isinstance(chosen, str) else self._graph.plan.root)}
         self._outlet.send("updates", chunk | _CACHED if task.reused else chunk)
@@ -189,6 +191,14 @@ class Events:
         }
         self._outlet.send("checkpoints", payload)
         self._debug("checkpoint", graph.step, payload)
+
+
+def _keys_shown(request: RunRequest) -> str | Sequence[str] | None:
+    """None for all of them. A subgraph that is invoked keeps to its output schema, as its result does."""
+    plan = request.plan
+    if request.output_keys or request.stream or plan.root or plan.entry.name != START:
+        return request.output_keys
+    return None if plan.keys.keys() <= set(plan.output_keys) else plan.output_keys
 
 
 def _in_a_checkpoint(task: PregelTask) -> dict[str, Any]:

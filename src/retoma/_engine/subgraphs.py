@@ -118,7 +118,12 @@ class _SubgraphCall:
         called = f"Node {task.name!r} restarted and called graph {self._plan.name!r} with another input"
         advice = "Keep timestamps and random values out of the input, or produce them in an effect."
         if match.input_changed:
-            self._scope.doubt(f"{called}. The earlier call goes on, with the old input. {advice}")
+            outcome = (
+                "The earlier call goes on, with the old input."
+                if self._keeps_steps
+                else "That graph keeps no steps, so it starts over with the new input, and may repeat work."
+            )
+            self._scope.doubt(f"{called}. {outcome} {advice}")
             if match.earlier and not match.earlier.input_changes:
                 task.run.note(InputChanged(*task.place, match.key), task.progress)
         elif match.earlier is None and self._has_lookalike():
