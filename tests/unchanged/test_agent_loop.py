@@ -9,6 +9,7 @@ from langchain_anthropic import ChatAnthropic
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
+from langgraph._internal._runnable import RunnableCallable
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolRuntime, create_react_agent
@@ -149,3 +150,37 @@ def test_a_deep_agents_file_outlives_a_pause_after_its_tool(saver):
     agent = create_deep_agent(model, middleware=[confirm], checkpointer=saver)
     agent.invoke(GO, config())
     assert "hello" in str(agent.invoke(Command(resume=True), config())["files"]["/a.txt"])
+
+
+def later_langchain(monkeypatch, change):
+    """As if a later release made its nodes and routers in another way."""
+
+    def make(func, afunc=None, **options):
+        change(func, options)
+        return RunnableCallable(func, afunc, **options)
+
+    monkeypatch.setattr("langchain.agents.factory.RunnableCallable", make)
+
+
+def test_the_guards_do_not_depend_on_the_names_of_langchains_functions(monkeypatch):
+    later_langchain(monkeypatch, lambda func, options: setattr(func, "__name__", "renamed"))
+    calls = [stopped("stop", call("pay", "a", cents="many")), stopped("stop", call("pay", "b", cents=3))]
+    model = Scripted(replies=[stopped("pause_turn"), *calls])
+    agent = create_agent(model, [tool(paying([]), return_direct=True)])
+    assert agent.invoke(GO)["messages"][-1].text == "paid"
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda func, options: setattr(func, "__module__", "langchain.agents.elsewhere"),
+        lambda func, options: setattr(func, "__module__", "another_package"),
+        lambda func, options: options.update(trace=func.__name__ == "tools_to_model"),
+    ],
+)
+def test_an_agent_that_cannot_be_guarded_says_so_once(monkeypatch, change):
+    later_langchain(monkeypatch, change)
+    agent = create_agent(Scripted(replies=["ok"]), [paying([])])
+    with pytest.warns(RetomaWarning, match="does not know how this release of LangChain builds"):
+        agent.invoke(GO)
+    assert agent.invoke(GO)["messages"][-1].text == "ok"

@@ -7,10 +7,13 @@ from uuid import uuid4
 import pytest
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.func import task
 from langgraph.graph import START, StateGraph
+from langgraph.prebuilt import ToolNode
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
 from support.driving import config
+from support.scripted import calling
 
 from retoma.errors import RetomaWarning, StrictModeError
 
@@ -125,3 +128,31 @@ def test_a_put_under_the_same_key_is_made_again_with_no_warning():
     app.store.delete(("memories",), key)
     app.invoke(Command(resume=True), config("t"))
     assert app.store.get(("memories",), key).value == {"likes": "cats"}
+
+
+def test_a_task_that_restarts_gets_its_tools_results_back(pay, paid):
+    @task
+    def settle():
+        return [pay.invoke("a"), interrupt("Go on?")]
+
+    app = graph_of(lambda state: {"both": settle().result()})
+    app.invoke({}, config("t"))
+    assert app.invoke(Command(resume="yes"), config("t")) == {"both": ["receipt 1", "yes"]}
+    assert paid == ["a"]
+
+
+def test_a_tool_that_another_tool_or_a_wrapper_calls_is_not_repeated(drive, pay, paid):
+    @tool
+    def order() -> str:
+        """Pay, and then ask."""
+        return pay.invoke("by the tool") + interrupt("Ship it?")
+
+    def fee(request, handler):
+        pay.invoke("by the wrapper")
+        return handler(request)
+
+    node = ToolNode([order], wrap_tool_call=fee)
+    app = graph_of(node)
+    drive.invoke(app, {"messages": [calling("order")]}, config("t"))
+    assert drive.invoke(app, Command(resume="!"), config("t"))["messages"][-1].text == "receipt 2!"
+    assert paid == ["by the wrapper", "by the tool"]

@@ -20,6 +20,9 @@ from retoma.types import UNSET, Command, Overwrite, Send
 INTERRUPT = "__interrupt__"
 _WRAPPERS = frozenset({Overwrite, dict})  # a dict may be an Overwrite written as JSON
 
+SPARE_KEYS: set[tuple[str, str]] = set()
+"""The writers and keys that are dropped with no warning. The import hook adds to them."""
+
 
 def take_result(plan: Plan, task: Task, result: Any) -> None:
     """Set the task's writes, its targets and its commands for the parent graph."""
@@ -197,6 +200,8 @@ def _report_unknown(plan: Plan, task: Task, name: Any) -> None:
     # A subgraph and its parent pass each other their whole states, and share only some keys.
     crossing = task.caller is not None if task.is_input else task.node.subgraph() is not None
     if crossing or name in plan.managed or name == INTERRUPT:
+        return
+    if (START if task.recorded else task.name, name) in SPARE_KEYS:  # an edit is recorded from its start
         return
     known = plan.input_keys if task.is_input else plan.keys
     schema = "input schema" if name in plan.keys else "state"

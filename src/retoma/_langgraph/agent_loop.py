@@ -1,7 +1,8 @@
 """Gives the loop of LangChain's `create_agent` the guards that `create_react_agent` has.
 
 Its tools run in our `ToolNode`, which refuses a call that was cut off. Its model node and its routers are
-LangChain's own functions, which reach us as `RunnableCallable`s. Two of them are wrapped here, from outside.
+LangChain's own functions, which reach us as `RunnableCallable`s. They are wrapped here, from outside, and
+are known by their places in the graph, since their names are private. A run warns if that fails.
 """
 
 from __future__ import annotations
@@ -13,25 +14,38 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
+from retoma._common.current import CURRENT
+from retoma._engine.plan import Node, Plan
 from retoma._engine.task import task_of
 from retoma._io.drivers import Program
 from retoma._running.action import Action, Call
 from retoma._running.scope import Scope
-from retoma.prebuilt import _faulty_calls, _turns
+from retoma.prebuilt import ToolNode, _faulty_calls, _turns
 from retoma.prebuilt._routing import has_failed_call
 from retoma.prebuilt._shapes import last_reply
 from retoma.types import Command
 
 
 def guarded(action: Action) -> Action:
-    """`action` calls a function of `langchain.agents.factory`."""
-    function_name = getattr(action.sync, "__name__", None)
-    if function_name == "model_node":
+    """`action` calls a function that `create_agent` has made."""
+    if action.name == "model":  # the node's name is public: streams and breakpoints go by it
         # The functions stay on it, since what they close over tells one agent from another.
         return Action(action.name, action.sync, action.awaitable, program=partial(_model_turn, action))
-    if action.sync and function_name == "tools_to_model":
+    if action.sync and not action.awaitable:  # a router
         return Action(action.name, _back_to_model_on_failure(action.sync), inject=action.inject)
     return action
+
+
+def is_guarded(plan: Plan) -> bool:
+    """Whether an agent has each guard that it needs."""
+    nodes = plan.nodes.values()
+    after_tools = [router.action.sync for node in nodes if _runs_tools(node) for router in node.routers]
+    has_turn = any(getattr(node.action.program, "func", None) is _model_turn for node in nodes)
+    return has_turn and all(hasattr(router, "is_guarded") for router in after_tools)
+
+
+def _runs_tools(node: Node) -> bool:
+    return isinstance(node.bound, ToolNode)
 
 
 def _model_turn(node: Action, scope: Scope, state: Any) -> Program[Any]:
@@ -82,13 +96,15 @@ def _as_one_result(commands: list[Command[Any]], scope: Scope) -> list[Command[A
     return kept[::-1]
 
 
-def _back_to_model_on_failure(route: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def _back_to_model_on_failure(route: Callable[..., Any]) -> Callable[..., Any]:
     """The error of a `return_direct` tool is no answer for the user."""
 
     @wraps(route)
-    def router(state: Any) -> Any:
-        if state.get("structured_response") is None and has_failed_call(state["messages"]):
-            return route({**state, "messages": []})  # with no reply to look at, it names the model's node
-        return route(state)
+    def router(state: Any, **injected: Any) -> Any:
+        follows_tools = _runs_tools(task_of(CURRENT.get()).node)
+        if follows_tools and state.get("structured_response") is None and has_failed_call(state["messages"]):
+            state = {**state, "messages": []}  # with no reply to look at, it names the model's node
+        return route(state, **injected)
 
+    router.is_guarded = True  # type: ignore[attr-defined]
     return router

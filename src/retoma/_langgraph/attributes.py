@@ -14,8 +14,11 @@ from retoma._common.importing import after_import
 from retoma._common.reporting import issue_warning, listed
 from retoma._engine.plan import Node
 from retoma._engine.request import RunRequest
-from retoma._langgraph.config import adopt_runtime
+from retoma._langgraph.bulk_updates import abulk_update_state, bulk_update_state
+from retoma._langgraph.config import CONFIG_KEY_RUNTIME, adopt_runtime
+from retoma._langgraph.spare_keys import allow_spare_keys
 from retoma._running.hooks import PREPARERS
+from retoma._running.scope import CONFIG_EXTRAS, Scope
 from retoma._threads.values import INTERRUPT
 from retoma.constants import START
 from retoma.graph._actions import is_runnable
@@ -29,6 +32,7 @@ _UNSUPPORTED = {
     "retry_policy": "Call the builder's set_node_defaults(retry_policy=) instead.",
     "cache_policy": "Call the builder's set_node_defaults(cache_policy=) instead.",
 }
+_AGENT_CHECK = "agent guards"  # made once for each graph
 
 
 def _give_methods(cls: type, **methods: Callable[..., Any]) -> None:
@@ -118,6 +122,30 @@ def _warn_of_idle_overrides(request: RunRequest) -> None:
         )
 
 
+def _warn_of_an_unguarded_agent(request: RunRequest) -> None:
+    """A later LangChain may build its agent in a way that `agent_loop` does not know."""
+    plan = request.plan
+    if "jump_to" not in plan.keys or _AGENT_CHECK in plan.warned:
+        return
+    plan.warned.add(_AGENT_CHECK)
+    # A user's own graph may have the agent's state too, but only `create_agent` labels its runs so.
+    is_labelled = request.config.get("metadata", {}).get("ls_integration") == "langchain_create_agent"
+    has_its_code = any(_is_langchains(node.bound) for node in plan.nodes.values())
+    if has_its_code or (is_labelled and not request.caller):
+        from retoma._langgraph.agent_loop import is_guarded
+
+        if not is_guarded(plan):
+            issue_warning(
+                f"retoma does not know how this release of LangChain builds the agent {plan.name!r}. So a "
+                "structured response that was cut off may be accepted, and a paused turn, a broken tool call "
+                "or a tool's error may end the agent in silence. Upgrade retoma, or use an earlier langchain."
+            )
+
+
+def _is_langchains(node: Any) -> bool:
+    return str(getattr(getattr(node, "func", None), "__module__", "")).startswith("langchain.")
+
+
 _give_methods(GraphOutput, __getitem__=_output_item, __contains__=_output_has)
 _give(StateGraph, schemas=schema_channels, channels=_channels)
 _give_methods(StateGraph, validate=_validate)
@@ -130,11 +158,14 @@ _give(
     stream_channels_list=lambda graph: list(plan_of(graph).keys),
 )
 _give_methods(CompiledGraph, get_subgraphs=subgraphs_of, aget_subgraphs=_asubgraphs)
+_give_methods(CompiledGraph, bulk_update_state=bulk_update_state, abulk_update_state=abulk_update_state)
 _give(Node, invoke=lambda node: _alone(node).invoke, ainvoke=lambda node: _alone(node).ainvoke)
 for _name, _advice in _UNSUPPORTED.items():
     setattr(CompiledGraph, _name, _unsupported(_name, _advice))
 after_import("retoma.prebuilt", _extend_tool_node)
-PREPARERS.extend([adopt_runtime, _warn_of_idle_overrides])
+PREPARERS.extend([adopt_runtime, _warn_of_idle_overrides, _warn_of_an_unguarded_agent])
+CONFIG_EXTRAS[CONFIG_KEY_RUNTIME] = Scope.runtime
+allow_spare_keys()
 
 # `Mock(spec=CompiledStateGraph)` has only what the class has.
 for _name in ("name", "checkpointer", "store", "cache", "config"):

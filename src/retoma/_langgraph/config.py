@@ -1,6 +1,6 @@
 """LangGraph's private keys of `configurable`, and its helpers for configs.
 
-The engine's configs have no such keys. Libraries reach them through `get_config`, which adds them.
+A task's config has only the runtime's. Libraries reach the others through `get_config`, which adds them.
 """
 
 from __future__ import annotations

@@ -60,6 +60,7 @@ ADDED: dict[str, dict[str, str]] = {
     "runtime": _from(".config", "CONFIG_KEY_RUNTIME ServerInfo get_runtime")
     | {"BaseUser": "langgraph_sdk.auth.types"},
     "store.base": {"Embeddings": "langchain_core.embeddings"},
+    "store.base.batch": _from(".batched_store", "AsyncBatchedBaseStore"),
     "store.postgres.base": _from("store.postgres", "PostgresStore"),
     "store.sqlite.base": _from("store.sqlite", "SqliteStore"),
     "stream": _RUN_STREAMS | _STREAM_CHANNEL | _STREAM_TYPES | _TRANSFORMERS,
@@ -73,7 +74,8 @@ ADDED: dict[str, dict[str, str]] = {
         "CheckpointStreamPart CustomStreamPart DebugStreamPart MessagesStreamPart StreamPart "
         "TasksStreamPart ToolsStreamPart UpdatesStreamPart ValuesStreamPart "
         "CheckpointPayload CheckpointTask DebugPayload TaskPayload TaskResultPayload ToolsPayload",
-    ),
+    )
+    | _from(".bulk_updates", "StateUpdate"),
     "typing": _from(".annotations", "ContextT InputT OutputT StateT StateT_co StateT_contra"),
     "utils": {},
     "utils.config": _CONFIGS | _ACCESSORS,

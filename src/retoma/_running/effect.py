@@ -19,7 +19,7 @@ from retoma._journal import ids, prompts
 from retoma._journal.codec import decode, encode
 from retoma._journal.progress import Effect
 from retoma._journal.records import EffectFinished, EffectStarted, Failed
-from retoma._running import overlap, questions, sending
+from retoma._running import overlap, questions, replies, sending
 from retoma._running.answers import Checked
 from retoma._running.attempts import attempts
 from retoma._running.effect_keys import EffectKeys
@@ -117,6 +117,7 @@ class EffectCall:
             if isinstance(error, GraphDrained):
                 scope.end_in(error)
             raise
+        replies.keep_if_a_reply(scope, result)
         return result
 
     def answered_in_its_place(self) -> str | None:
@@ -257,6 +258,7 @@ class EffectCall:
         if self._latest_attempt:
             sending.withdraw(self._latest_attempt)
         inner = self._latest_attempt = self.scope.child(self.key, name, number)
+        inner.is_task = self.rules.is_task
         running = inner.running_effect = overlap.RunningEffect(task.run, self.key)
         cut_off = False
         try:

@@ -47,6 +47,9 @@ T = TypeVar("T")
 
 _lock = RLock()  # held for a few instructions at a time, so one serves every scope
 
+CONFIG_EXTRAS: dict[str, Callable[[Scope], Any]] = {}
+"""Further keys of each scope's `configurable`. The import hook adds to them."""
+
 
 class Question(NamedTuple):
     key: str
@@ -127,6 +130,8 @@ class Scope:
     parent: Scope | None = None
     label = ""  # for an effect, its part of the namespace of subgraphs called inside it
     running_effect: RunningEffect | None = None
+    is_task = False  # it is an attempt of an `@task`
+    tool: Any = None  # if it is an attempt of a LangChain tool's call, that tool
     model_call: Any = None  # if it is an attempt of a chat model's call, that call
     on_fault: Callable[[Exception], None] | None = None  # told if it ends in a failure of its own code
 
@@ -217,6 +222,8 @@ class Scope:
         if self._config is None:
             config = dict(self.parent.config()) if self.parent else self.task.config()
             config["configurable"] = {**config["configurable"], SCOPE_KEY: self}
+            for name, make in CONFIG_EXTRAS.items():
+                config["configurable"][name] = make(self)
             if self.callbacks:
                 config["callbacks"] = self.callbacks
             if self.metadata:

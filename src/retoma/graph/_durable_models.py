@@ -23,10 +23,15 @@ def is_on(scope: Scope) -> bool:
     return _by_default
 
 
-def is_on_in_node(scope: Scope) -> bool:
-    """Whether it is on, and this is a journaled node's own code, outside any effect."""
+def is_journaled(scope: Scope) -> bool:
+    """Whether it is on, and what this code calls can be recorded."""
     run = scope.task.run
-    return not (scope.parent or scope.has_returned or run.over) and run.log is not None and is_on(scope)
+    return not (scope.has_returned or run.over) and run.log is not None and is_on(scope)
+
+
+def is_node_code(scope: Scope) -> bool:
+    """Whether this is the code of a node or `@task`, outside any other effect."""
+    return scope.parent is None or scope.is_task
 
 
 def set_default(durable_models: bool) -> None:

@@ -14,7 +14,7 @@ from retoma._io.drivers import Program
 from retoma._journal.codec import fingerprint
 from retoma._running.effect import EffectCall, Rules
 from retoma._running.scope import Scope
-from retoma.graph._durable_models import is_on_in_node
+from retoma.graph._durable_models import is_journaled, is_node_code
 from retoma.store.base import PutOp
 from retoma.store.base._watching import WATCHERS
 
@@ -23,7 +23,9 @@ _RULES = Rules("store.put", has_key=True, can_race=False)
 
 def _watch(op: PutOp) -> Program[None] | None:
     scope: Scope | None = CURRENT.get()
-    return _compare_keys(scope, op) if scope and is_on_in_node(scope) and _is_random(op.key) else None
+    if scope and is_node_code(scope) and is_journaled(scope) and _is_random(op.key):
+        return _compare_keys(scope, op)
+    return None
 
 
 def _is_random(key: str) -> bool:

@@ -169,6 +169,7 @@ def _invoke(
     injection: Injection, injected: dict[str, Any], request: ToolCallRequest, scope: Scope
 ) -> Program[Output]:
     tool, call, args = injection.tool, request.tool_call, injection.visible(request.tool_call["args"])
+    scope.tool = tool
     action = Action(tool.name, tool.invoke, None if _only_blocks(tool) else tool.ainvoke)
     whole = {**call, "args": {**args, **injected}, "type": "tool_call"}
     try:

@@ -1,7 +1,6 @@
 """Tool calls that must not run, or never got a result, and the messages that answer them.
 
-- *Cut off*: the reply was stopped in the middle of the call. LangChain closes the open JSON of a stream, so
-  such a call looks valid, with 12 in the place of 12500. Only the reply's stop reason gives it away.
+- *Cut off*: the reply was stopped in the middle of the call. See `graph/_cut_calls.py`.
 - *Broken*: its arguments are not JSON. LangChain keeps these apart, in `invalid_tool_calls`.
 - *Abandoned*: a run was cancelled or paused on it, and the thread went on with a new message.
 
@@ -10,72 +9,25 @@ Providers refuse a history in which any call lacks an answer, so each gets an er
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
-from langchain_core.messages import AIMessage, HumanMessage, ToolCall, ToolMessage
-from langchain_core.utils.json import parse_partial_json
+from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 
 from retoma._common import stop_reasons
 from retoma._common.reporting import listed
 from retoma._running.scope import Scope
-from retoma.errors import RetomaError
+from retoma.graph import _cut_calls
 
-_MOST_CUTS_IN_A_ROW = 3  # a limit that is too low cuts every attempt, and each is paid for
 _BROKEN = "Error: this call was not run, since its arguments are not valid JSON. Correct them and call again."
 _ABANDONED = "Error: this call was interrupted and has no result. It may or may not have taken effect."
 
 
 def refuse_if_cut_off(call: ToolCall, messages: Sequence[Any], scope: Scope) -> ToolMessage | None:
     """The answer to give in place of running a call, if it may have only a part of its arguments."""
-    replies = (message for message in reversed(messages) if isinstance(message, AIMessage))
-    reply = next((each for each in replies if any(c["id"] == call["id"] for c in each.tool_calls)), None)
-    if reply is None or (reason := _cut_in_last_call(reply)) is None:
-        return None
-    if call["id"] != reply.tool_calls[-1]["id"]:  # the model had finished this one, and begun another
-        return None
-    what = f"The tool call {_named(call)} was not run: the model's reply was cut off ({reason})."
-    advice = "If that is its token limit, raise max_tokens."
-    if (cuts := _cuts_in_a_row(messages)) >= _MOST_CUTS_IN_A_ROW:
-        raise RetomaError(f"{what} That makes {cuts} in a row. {advice} Then go on with a new message.")
-    scope.task.run.warn(f"{what} {advice}", scope.task.name)
-    return _error(
-        call,
-        f"Error: this call was not run, since your reply was cut off ({reason}) and its arguments may be "
-        "incomplete. Call it again, with shorter arguments or in several parts.",
-    )
-
-
-def _cut_in_last_call(reply: AIMessage) -> str | None:
-    reason = stop_reasons.cut_off_by(reply.response_metadata)
-    # Where nothing closes open JSON, the call that was cut is among the broken, and the others are whole.
-    if reason is None or any(_is_open_json(call["args"]) for call in reply.invalid_tool_calls):
-        return None
-    return reason
-
-
-def _is_open_json(text: str | None) -> bool:
-    """Whether a text is no JSON object, but would have passed for one in a stream."""
-    try:
-        json.loads(text or "{}")
-    except ValueError:
-        try:
-            return isinstance(parse_partial_json(text or ""), dict)
-        except ValueError:
-            return False
-    return False
-
-
-def _cuts_in_a_row(messages: Sequence[Any]) -> int:
-    cuts = 0
-    for message in reversed(messages):
-        if isinstance(message, AIMessage) and stop_reasons.cut_off_by(message.response_metadata):
-            cuts += 1
-        elif isinstance(message, AIMessage | HumanMessage):
-            break
-    return cuts
+    refusal = _cut_calls.refusal(call, messages, scope)
+    return _error(call, refusal) if refusal else None
 
 
 def broken_calls_warning(reply: Any) -> str | None:

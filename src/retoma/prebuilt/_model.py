@@ -8,11 +8,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from langchain_core.exceptions import OutputParserException
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, ToolMessage
 from langchain_core.runnables import Runnable, RunnableBinding, RunnableSequence
 from langchain_core.tools import BaseTool
 
+from retoma._common import stop_reasons
 from retoma._common.reporting import listed
 from retoma._io.drivers import Program
 from retoma._running.action import Action, Call, as_program
@@ -116,9 +118,20 @@ class StructuredReply:
             model = model.bound
         if not hasattr(model, "with_structured_output"):
             raise TypeError(f"response_format needs a chat model, but the model is a {type(model).__name__}.")
-        return {
-            "structured_response": (yield from _ask(model.with_structured_output(schema), messages, scope))
-        }
+        chain = model.with_structured_output(schema)
+        if isinstance(chain, RunnableSequence):  # the model, and then its parser
+            chain = RunnableSequence(chain.first, _whole_reply, *chain.steps[1:], name=chain.name)
+        return {"structured_response": (yield from _ask(chain, messages, scope))}
+
+
+def _whole_reply(reply: Any) -> Any:
+    """LangChain's parsers close open JSON. This is a parser's error, so that a retry asks the model again."""
+    if isinstance(reply, AIMessage) and (reason := stop_reasons.cut_off_by(reply.response_metadata)):
+        raise OutputParserException(
+            f"The reply for response_format was cut off ({reason}), so its values may be incomplete. "
+            "If that is the model's token limit, raise max_tokens. Then resume the thread."
+        )
+    return reply
 
 
 def as_prompt(prompt: str | SystemMessage | Callable[..., Any] | Runnable[Any, Any] | None) -> Any:
