@@ -11,6 +11,7 @@ from retoma.checkpoint.memory import InMemorySaver
 _NOT_INHERITED = ("LANGSMITH_", "LANGCHAIN_", "LANGGRAPH_AES_KEY", "RETOMA_DB", "RETOMA_ENCRYPTION_KEYS")
 for name in [name for name in os.environ if name.startswith(_NOT_INHERITED)]:
     del os.environ[name]
+os.environ["RETOMA_SEMANTIC"] = "0"  # so that `ask` answers the same whether or not its extra is installed
 
 
 @pytest.fixture(params=[Blocking(), Asyncio()], ids=lambda driver: driver.name)

@@ -104,8 +104,13 @@ def _belongs(unit: _Run, passage: Passage) -> bool:
     last = unit[-1]
     if last.kind == "heading":
         return True
-    if passage.kind == "heading" or passage.role == "term" != last.role:
+    if passage.kind == "heading":
         return False
+    if passage.role == "term" and last.role != "term":  # it stands alone, unless its list has a lead-in
+        lead_in = next(
+            (a for a, b in pairwise([*unit[:_LONGEST_OPENING], passage]) if b.role == "term"), last
+        )
+        return unit[0].role != "term" and lead_in.text.endswith(":")
     if passage.block and last.block and passage.block != last.block:
         return False
     return is_block(passage) or last.role == "term" or last.text.endswith(":")

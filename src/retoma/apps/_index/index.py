@@ -111,6 +111,8 @@ class Index:
 
 
 def _search(db: sqlite3.Connection, text: str, about: str, limit: int, models: Models | None) -> list[Hit]:
+    if models:
+        vectors.update(db, models, None)  # there are none if the index had to be built again
     with storage.transaction(db):
         question, count = _weigh(db, text), max(_CANDIDATES, 2 * limit)
         topic = _weigh(db, about) if about else None
@@ -127,7 +129,7 @@ def _search(db: sqlite3.Connection, text: str, about: str, limit: int, models: M
         near = [_judge(question, topic, excerpt) for excerpt in nearness.nearest(_RERANKED_BY_MEANING)]
     hits = _best(hits[:_RERANKED_BY_WORDS] + near)
     odds = models.relevance(asked, [hit.in_context for hit in hits])
-    hits = ranking.with_meaning(hits, odds, [nearness.of(hit) for hit in hits])
+    hits = ranking.with_meaning(question, hits, odds, [nearness.of(hit) for hit in hits])
     return _best([_unless_empty(question, hit) for hit in hits])[:limit]
 
 

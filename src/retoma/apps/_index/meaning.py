@@ -7,8 +7,8 @@ import, so nothing here imports it until a model is wanted, and a process loads 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -23,6 +23,7 @@ _DEFAULTS = {
 _RUNTIME = "sentence_transformers"
 _BATCH = 8  # texts are padded to the longest of their batch
 _IN_USE = Lock()  # a tokenizer cannot serve two threads at once
+_LOADED: dict[tuple[str, str], Any] = {}
 
 
 class ModelUnavailable(ValueError):
@@ -80,29 +81,46 @@ def _identity(name: str) -> str:
 
 
 def _obtain(kind: str, variable: str, downloading: Callable[[str], None]) -> Any:
-    """The copy on disk comes first, so that a question needs no network and the vectors stay valid."""
     name = _chosen(variable)
     try:
-        try:
-            return _load(kind, name, _identity(name), on_disk=True)
-        except OSError:
-            if Path(name).is_absolute() or Path(name).exists():
-                raise
-            downloading(name)
-            return _load(kind, name, name, on_disk=False)
+        if (key := (kind, _identity(name))) not in _LOADED:
+            _LOADED[key] = _load(kind, name, downloading)
     except Exception as error:  # the hub, the file formats and PyTorch each have errors of their own
         reason = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
         raise ModelUnavailable(
             f"Cannot load the model {name!r}: {reason}. Set {variable} to a model on the Hugging Face hub "
             f"or to a folder that holds one, or set {_SWITCH}=0 to search by words alone."
         ) from error
+    return _LOADED[key]
 
 
-@lru_cache(maxsize=4)
-def _load(kind: str, name: str, identity: str, *, on_disk: bool) -> Any:
-    """`identity` is only a key of the cache."""
-    import_module("transformers.utils.logging").disable_progress_bar() if on_disk else None
-    model = getattr(import_module(_RUNTIME), kind)(name, local_files_only=on_disk)
+def _load(kind: str, name: str, downloading: Callable[[str], None]) -> Any:
+    """The copy on disk comes first, so that a question needs no network and the vectors stay valid."""
+    is_folder = Path(name).is_dir()
+    if not is_folder and (Path(name).is_absolute() or name.startswith(".")):
+        raise ValueError("there is no such folder")
+    build = getattr(import_module(_RUNTIME), kind)
+    try:
+        with _without_bars():
+            model = build(name, local_files_only=True)
+    except OSError:
+        if is_folder:
+            raise
+        downloading(name)
+        model = build(name)
     if kind == "CrossEncoder" and not any("Classification" in n for n in model.config.architectures or []):
-        raise ValueError("it is not a reranker")  # it would be given a random last layer
+        raise ValueError("it is not a reranker")  # it was just given a random last layer
     return model
+
+
+@contextmanager
+def _without_bars() -> Iterator[None]:
+    """A download deserves its progress bar. Reading weights from the disk, at every question, does not."""
+    logging = import_module("transformers.utils.logging")
+    had_bars = logging.is_progress_bar_enabled()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        if had_bars:
+            logging.enable_progress_bar()

@@ -30,8 +30,9 @@ _ALSO_BEFORE_A_VERB = frozenset(words("to para pra pro"))
 # These frame a question on any subject. Manuals seldom use some of them, which would make those look telling.
 _FRAMING = frozenset(
     words(
-        """get make want need know see use kind kinds sort way ways possible
-        faco faz fazer quero preciso sei saber vejo ver pego pegar uso usar consigo existe existem jeito"""
+        """get make want need know see use kind kinds way ways possible work works mean means happen
+        happens faco faz fazer quero preciso sei saber vejo ver pego pegar uso usar consigo existe existem
+        jeito funciona funcionam significa acontece explica explique"""
     )
 )
 _FRAMING_WEIGHT = 0.5
@@ -99,6 +100,8 @@ def _roles(text: str, language: Language) -> Iterator[tuple[str, Role]]:
         if term(word, language):
             if capitals_tell and number and not stop and not typed.islower() and not typed.isdigit():
                 yield typed, "name"
+            elif typed.isdigit() and term(before, language):  # as in "room 5"
+                yield typed, "noun"
             elif language == "en" and _DESCRIBES.search(word) and not is_last:
                 yield typed, "other"
             elif before in _BEFORE_A_NOUN or (is_last and before in _ALSO_BEFORE_A_VERB):

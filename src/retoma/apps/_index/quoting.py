@@ -8,6 +8,7 @@ the answer, but points to what is under it.
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from typing import NamedTuple
@@ -37,6 +38,7 @@ def quotes(question: Question, hits: Sequence[Hit]) -> list[Quote]:
     chosen: list[Quote] = []
     quoted: set[str] = set()
     room = _ROOM
+    settled = _fullness(question, anchors[0].hit, anchors[0].at) if anchors else 0
 
     def is_wanted(hit: Hit, piece: Piece) -> bool:
         return piece.text not in quoted and not ranking.is_about_another(question, hit, piece)
@@ -46,7 +48,8 @@ def quotes(question: Question, hits: Sequence[Hit]) -> list[Quote]:
             break
         pieces = analysis.pieces(hit)
         is_relevant = ranking.support(question, pieces[at], hit.language) > 0 or at == _first_of_body(pieces)
-        if chosen and not (is_relevant and is_wanted(hit, pieces[at])):
+        is_lesser = hit is anchors[0].hit and _fullness(question, hit, at) < settled
+        if chosen and (is_lesser or not is_relevant or not is_wanted(hit, pieces[at])):
             continue
         wanted = [n for n in _around(question, hit, at) if n == at or is_wanted(hit, pieces[n])]
         text, shown = layout.fit(hit, wanted, at, max(room, _LEAST_ROOM), question.words[hit.language])
@@ -56,6 +59,14 @@ def quotes(question: Question, hits: Sequence[Hit]) -> list[Quote]:
         quoted.update(piece.text for piece in shown)
         room -= len(text)
     return chosen
+
+
+def _fullness(question: Question, hit: Hit, at: int) -> int:
+    """One for having all the question's words, with its context, and one for being the definition."""
+    pieces = analysis.pieces(hit)
+    header = [found for piece in pieces[:at] if piece.passage.role == "header" for found in piece.terms]
+    held = {*pieces[at].terms, *header, *analysis.title(hit), *analysis.labels(hit)}
+    return ranking.defines(question, pieces[at], hit.language) + (question.words[hit.language].keys() <= held)
 
 
 def has_answer(question: Question, hit: Hit) -> bool:
@@ -123,12 +134,15 @@ def _around(question: Question, hit: Hit, at: int) -> list[int]:
     opens = question.asks_meaning and has_every_word and at == _first_of_body(pieces)
     if (opens or ranking.defines(question, pieces[at], hit.language)) and not is_block(anchor):
         return _with_blocks(pieces, at)
-    body = [n for n, piece in enumerate(pieces) if n == at or piece.passage.kind != "heading"]
-    is_singled_out = ranking.support(question, pieces[at], hit.language, _introduction(hit, at)) > 0
+    body = _between_questions(pieces, at)
+    # In a hit that was found by its meaning, the few words in common do not tell where the answer is.
+    is_singled_out = hit.coverage >= ranking.ENOUGH and bool(
+        ranking.support(question, pieces[at], hit.language, _introduction(hit, at))
+    )
     if anchor.block and anchor.role != "header" and is_singled_out:
         return _entry(pieces, at)
     if question.asks_how or not is_singled_out:
-        return [n for n in body if n == at or not pieces[n].asks]
+        return body
     if is_block(anchor):
         start = max((n for n in body[: body.index(at)] if not is_block(pieces[n].passage)), default=body[0])
         return [*range(start, at), *_with_blocks(pieces, at)]
@@ -140,6 +154,15 @@ def _around(question: Question, hit: Hit, at: int) -> list[int]:
         paragraph = [n for n in body if pieces[n].passage is anchor]
         return sorted({*paragraph, *_with_blocks(pieces, at)})
     return _with_blocks(pieces, at)
+
+
+def _between_questions(pieces: list[Piece], at: int) -> list[int]:
+    """The excerpt without its headings. In a list of questions and answers, only this answer."""
+    alone = Counter(id(piece.passage) for piece in pieces)
+    breaks = [n for n, piece in enumerate(pieces) if piece.asks and alone[id(piece.passage)] == 1]
+    start = max((n + 1 for n in breaks if n < at), default=0)
+    end = min((n for n in breaks if n > at), default=len(pieces))
+    return [n for n in range(start, end) if pieces[n].passage.kind != "heading" and not pieces[n].asks]
 
 
 def _first_of_body(pieces: list[Piece]) -> int:
@@ -182,7 +205,7 @@ def _with_blocks(pieces: list[Piece], at: int) -> list[int]:
         end += 1
     if end < len(pieces) and (anchor.role == "term" or anchor.text.endswith(":")):
         introduced = pieces[end].passage
-        if introduced.role == "term" != anchor.role:
+        if introduced.role == "term" and anchor.role != "term":
             return list(range(at, len(pieces)))  # a list of definitions
         end = max(n for n, piece in enumerate(pieces) if piece.passage is introduced) + 1
     elif end == len(pieces) or not is_block(pieces[end].passage):

@@ -16,7 +16,7 @@ from itertools import pairwise
 
 from retoma.apps._documents.language import Language, words
 from retoma.apps._index import analysis
-from retoma.apps._index.analysis import Phrase, Piece
+from retoma.apps._index.analysis import Piece
 from retoma.apps._index.model import Evidence, Excerpt, Hit
 from retoma.apps._index.question import Question, Word
 from retoma.apps._index.terms import inner_terms, term, unaccented
@@ -31,7 +31,7 @@ _WITH_FIGURE = 1.25
 _SENTENCE = 15  # terms
 
 
-_ENOUGH, _STRONG = 0.35, 0.6
+ENOUGH, _STRONG = 0.35, 0.6
 _COST = {"name": 2.0, "noun": 1.0, "other": 0.7}
 """What a missing word counts against an excerpt, as a multiple of its weight."""
 _UNKNOWN = {"name": 4.0, "noun": 3.0, "other": 1.0}
@@ -41,9 +41,12 @@ _COPULAS = ("_is", "_are", "mean", "refer", "_e", "_sao", "signific", "cons")
 _OF = frozenset(words("of for de do da dos das"))
 _RELEASE = re.compile(r"(\w+ )?\[?v?\d+\.\d+\.\d+\b|vers\w+ \d+\.\d", re.IGNORECASE)
 
-# With the models. The reranker gives log-odds; the words' score is a share of the best one.
-_BY_WORDS, _BY_COSINE = 4.0, 4.0
-_LIKELY, _POSSIBLE = 1.0, -3.0
+# With the models, everything is measured in the reranker's log-odds.
+_BY_WORDS, _BY_COSINE, _BY_COVERAGE = 3.0, 3.0, 6.0
+_POSSIBLE, _LIKELY = 0.0, 4.0
+_UNDERRATED = 2.0  # the reranker learnt from prose in one language, and thinks less of anything else
+_FOREIGN = {"name": 7.0, "noun": 5.0, "other": 0.0}
+"""What it takes to answer about something that no document mentions."""
 
 
 def judge(question: Question, excerpt: Excerpt) -> Hit:
@@ -74,20 +77,32 @@ def judge(question: Question, excerpt: Excerpt) -> Hit:
     )
 
 
-def with_meaning(hits: Sequence[Hit], odds: Sequence[float], cosines: Sequence[float]) -> list[Hit]:
+def with_meaning(
+    question: Question, hits: Sequence[Hit], odds: Sequence[float], cosines: Sequence[float]
+) -> list[Hit]:
     """The hits, scored by the sum of what the words and the two models say. The scores are above zero."""
     most = max((hit.score for hit in hits), default=0) or 1
     judged = []
     for hit, relevance, cosine in zip(hits, odds, cosines, strict=True):
         total = relevance + _BY_WORDS * hit.score / most + _BY_COSINE * cosine
-        judged.append(replace(hit, score=math.exp(total / 10), evidence=_with_odds(hit, relevance)))
+        lacks = hit.lacks if hit.language == question.language else ()
+        evidence = _with_odds(question, hit, relevance)
+        judged.append(replace(hit, score=math.exp(total / 10), evidence=evidence, lacks=lacks))
     return judged
 
 
-def _with_odds(hit: Hit, odds: float) -> Evidence:
-    if odds >= _LIKELY:
-        return "strong"
-    return hit.evidence if odds >= _POSSIBLE else "none"
+def _with_odds(question: Question, hit: Hit, odds: float) -> Evidence:
+    """The reranker likes a passage on the same theme, even if it is about another product or person."""
+    is_translated = hit.language != question.language
+    doubts = [
+        _FOREIGN[word.role]
+        for word in question.words[hit.language].values()
+        if not word.is_known and (word.role == "name" or not is_translated)
+    ]
+    belief = odds + _BY_COVERAGE * hit.coverage - max(doubts, default=0)
+    if is_translated or question.asks_how or any(passage.kind != "prose" for passage in hit.passages[1:]):
+        belief += _UNDERRATED
+    return "strong" if belief >= _LIKELY else "weak" if belief >= _POSSIBLE else "none"
 
 
 def support(question: Question, piece: Piece, language: Language, given: Collection[str] = ()) -> float:
@@ -150,7 +165,7 @@ def _evidence(coverage: float, words_held: int) -> Evidence:
     """One word alone has to be most of the question."""
     if coverage >= _STRONG:
         return "strong"
-    return "weak" if coverage >= _ENOUGH and words_held > 1 else "none"
+    return "weak" if coverage >= ENOUGH and words_held > 1 else "none"
 
 
 def is_about_another(question: Question, excerpt: Excerpt, piece: Piece) -> bool:
@@ -163,22 +178,23 @@ def _replaced(question: Question, excerpt: Excerpt, piece: Piece) -> set[str]:
     language = excerpt.language
     asked = question.words[language]
     around = {*analysis.labels(excerpt), *analysis.title(excerpt), *piece.terms}
-    qualified = {thing for thing, which in _qualified(piece.text, language) if which not in asked}
+    others = {(thing, way) for thing, way, which in _qualified(piece.text, language) if which not in asked}
     return {
         which
-        for thing, which in _qualified(question.text, language)
-        if thing in qualified and which not in around and which in asked and asked[which].role != "other"
+        for thing, way, which in _qualified(question.text, language)
+        if (thing, way) in others and which not in around and which in asked and asked[which].role != "other"
     }
 
 
-def _qualified(text: str, language: Language) -> set[Phrase]:
-    """Each thing, with a word that says which one: "exam of chemistry", or in English "chemistry exam"."""
+def _qualified(text: str, language: Language) -> set[tuple[str, str, str]]:
+    """Each thing, a way of telling which one, and the word that does: "exam of X", "X exam", "room 5"."""
     said = words(text)
     found = [term(word, language) for word in said]
-    pairs = {(found[i - 1], found[i + 1]) for i in range(1, len(said) - 1) if said[i] in _OF}
+    told = {(found[i - 1], "noun", found[i + 1]) for i in range(1, len(said) - 1) if said[i] in _OF}
+    told |= {(thing, "number", which) for thing, which in pairwise(found) if which.isdigit()}
     if language == "en":
-        pairs |= {(thing, which) for which, thing in pairwise(found)}
-    return {pair for pair in pairs if all(pair)}
+        told |= {(thing, "noun", which) for which, thing in pairwise(found)}
+    return {triple for triple in told if all(triple)}
 
 
 def _root(found: str) -> str:
