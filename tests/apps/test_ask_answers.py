@@ -59,6 +59,8 @@ def ask(tmp_path, monkeypatch):
             "A osmose é a passagem de água. [1]",
         ),
         ("# Capítulo 4: Osmose\n\nA água passa.\n", "o que é osmose?", "A água passa. [1]"),
+        ("# Light\n\n## Overview\n\nIt is a wave.\n", "what is light?", "It is a wave. [1]"),
+        ("# Installation\n\nRun the setup.\n", "install", "Run the setup. [1]"),
         ("Mount a StaticFiles app.", "static files", "Mount a StaticFiles app. [1]"),
         ("Recursão é chamar a si mesma." + FILLER, "oq eh recursao", "Recursão é chamar a si mesma. [1]"),
     ],
@@ -85,7 +87,14 @@ def test_a_block_that_is_too_long_says_that_it_was_cut(ask, block):
 
 
 @pytest.mark.parametrize(
-    "other", ["Qual estrutura controla a troca de gases?\n", "# Estrutura que controla a troca de gases\n"]
+    "other",
+    [
+        "Qual estrutura controla a troca de gases?\n",
+        "# Estrutura que controla a troca de gases\n",
+        "1. Qual estrutura controla a troca de gases? Justifique.\n2. Defina osmose.\n",
+        "Explique qual estrutura controla a troca de gases.\n",
+        "# Sumário\n\n- Uma estrutura vegetal que controla a troca de gases\n",
+    ],
 )
 def test_neither_the_question_nor_a_title_is_an_answer(ask, other):
     question = "Qual estrutura controla a troca de gases?"
@@ -101,6 +110,9 @@ def test_neither_the_question_nor_a_title_is_an_answer(ask, other):
         ("The physics exam is held on 3 May.", "when is the chemistry exam held?"),
         ("A prova da turma A é no dia 3.\n\nA sala 2 tem 30 lugares.", "quantos lugares tem a sala 5?"),
         ("O projeto muda no decorrer do trabalho." + FILLER, "o que são decoradores?"),
+        ("# Física\n\nA prova é no dia 3.\n\n# Química\n\nHá aulas.", "que dia é a prova de Química?"),
+        ("O professor Carlos atende na sala 3.", "onde o professor marcos atende?"),
+        (PRICES, "What is the price of a lemon?"),
         ("The organization meets weekly.", "what is an organ?"),
     ],
 )

@@ -32,7 +32,7 @@ _STOP_WORDS: dict[Language, frozenset[str]] = {
             theirs them themselves then there therefore these they this those though through thus to too
             under until up upon us ve very was we were what when where whether which while who whom whose
             why will with within without would yet you your yours
-            cant didn didnt doesn doesnt dont hows im isn isnt please pls whats wheres"""
+            cant didn didnt doesn doesnt dont hows im isn isnt please pls u whats wheres"""
         )
     ),
     "pt": frozenset(
@@ -47,7 +47,7 @@ _STOP_WORDS: dict[Language, frozenset[str]] = {
             podem pois por porém porque quais qual qualquer quando quanto que quem são se seja sem sendo ser
             será seria seu seus sido só sob sobre sua suas tal também tão te tem têm ter teve tinha toda
             todas todo todos tudo um uma umas uns você vocês
-            cade eh oq pq pra pras pro q qdo qto ta tb tbm vc vcs posso podemos"""
+            cade eh oq pfv pq pra pras pro q qdo qto ta tb tbm vc vcs posso podemos"""
         )
     ),
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import lru_cache
 from itertools import pairwise
 from pathlib import PurePosixPath
@@ -11,6 +12,8 @@ from retoma.apps._documents import Passage
 from retoma.apps._documents.language import Language, sentences, words
 from retoma.apps._index.model import Excerpt
 from retoma.apps._index.terms import inner_terms, term, terms, unaccented
+
+_DEMANDS = re.compile(r"(Explain|Justify|Discuss|Explique|Justifique|Descreva|Cite)\b")
 
 Phrase = tuple[str, str]
 """Two neighbouring terms. A stop word stands as itself, after an underscore."""
@@ -26,7 +29,8 @@ class Piece(NamedTuple):
 
     @property
     def asks(self) -> bool:
-        return self.text.endswith("?") and self.passage.kind in ("heading", "prose", "item")
+        is_worded_so = self.text.endswith("?") or _DEMANDS.match(self.text) is not None
+        return is_worded_so and self.passage.kind in ("heading", "prose", "item")
 
 
 @lru_cache(maxsize=256)  # a search, its repeats and its quotes look at the same excerpts

@@ -81,6 +81,8 @@ class Hit(Excerpt):
     """How far it can be trusted to answer."""
     lacks: tuple[str, ...]
     """The question's names and nouns that it does not mention, as they were typed."""
+    is_off_subject: bool
+    """Whether it has another subject in the place of the question's."""
 
     @property
     def is_evidence(self) -> bool:

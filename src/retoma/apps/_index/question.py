@@ -32,7 +32,7 @@ _FRAMING = frozenset(
     words(
         """get make want need know see use kind kinds way ways possible work works mean means happen
         happens faco faz fazer quero preciso sei saber vejo ver pego pegar uso usar consigo existe existem
-        jeito funciona funcionam significa acontece explica explique"""
+        jeito funciona funcionam significa acontece explica explique explain tell sabe"""
     )
 )
 _FRAMING_WEIGHT = 0.5
@@ -41,7 +41,7 @@ _FIGURE_PT = re.compile(r"\b(quando|quant[oa]s?|que (ano|dia|data|horas?))\b")
 _HOW_TO = re.compile(r"\bhow (to|\w+ (i|we|you|one))\b|\bcan (i|we|you)\b|\bcomo\b|\bposso\b|\bhow\W*$")
 _DEFINITION = re.compile(r"(what ?(is|are|s)|(o que|o q|oq) (e|eh|sao|significa)|defin[ae]) ")
 
-Role = Literal["name", "noun", "other"]
+Role = Literal["name", "noun", "other", "framing"]
 
 
 class Corpus(NamedTuple):
@@ -68,11 +68,10 @@ class Question:
         """By their terms, which depend on the language of the excerpt."""
         roles = dict(_roles(self.text, self.language))
         for typed, role in list(roles.items())[:_MOST_WORDS]:
-            is_framing = role != "name" and unaccented(typed.casefold()) in _FRAMING
             for language in LANGUAGES:
                 if found := term(typed.casefold(), language):
                     uses = corpus.holding(found)
-                    weight = _rarity(uses, corpus) * (_FRAMING_WEIGHT if is_framing else 1)
+                    weight = _rarity(uses, corpus) * (_FRAMING_WEIGHT if role == "framing" else 1)
                     self.words[language][found] = Word(typed, role, weight, uses > 0)
         plain = " ".join(map(unaccented, words(self.text)))
         self.asks_how = _HOW_TO.search(plain) is not None
@@ -100,6 +99,8 @@ def _roles(text: str, language: Language) -> Iterator[tuple[str, Role]]:
         if term(word, language):
             if capitals_tell and number and not stop and not typed.islower() and not typed.isdigit():
                 yield typed, "name"
+            elif unaccented(word) in _FRAMING:
+                yield typed, "framing"
             elif typed.isdigit() and term(before, language):  # as in "room 5"
                 yield typed, "noun"
             elif language == "en" and _DESCRIBES.search(word) and not is_last:

@@ -13,14 +13,17 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
-from retoma.apps._index import analysis, layout, ranking
+from retoma.apps._index import analysis, evidence, layout, ranking
 from retoma.apps._index.analysis import Piece
 from retoma.apps._index.cutting import is_block
 from retoma.apps._index.model import Hit, Quote
 from retoma.apps._index.question import Question
+from retoma.apps._index.terms import terms
 
 _QUOTES, _NEARLY_AS_GOOD = 2, 0.5
 _ROOM, _LEAST_ROOM = 860, 200  # characters: for a whole answer, and for a second quote to be worth adding
+_SETS_A_TASK = re.compile(r"(Define|Describe|Defina|Calcul\w+|Determine) ")  # or else gives an instruction
+_CONTENTS = re.compile(r"(table of )?contents|see also|sumário|índice|veja também", re.IGNORECASE)
 _STATES = re.compile(r"\b(is|are|was|were|é|são|foi|será)\b", re.IGNORECASE)
 
 
@@ -41,7 +44,7 @@ def quotes(question: Question, hits: Sequence[Hit]) -> list[Quote]:
     settled = _fullness(question, anchors[0].hit, anchors[0].at) if anchors else 0
 
     def is_wanted(hit: Hit, piece: Piece) -> bool:
-        return piece.text not in quoted and not ranking.is_about_another(question, hit, piece)
+        return piece.text not in quoted and not evidence.is_about_another(question, hit, piece)
 
     for merit, hit, at in anchors:
         if len(chosen) == _QUOTES or merit < _NEARLY_AS_GOOD * anchors[0].merit:
@@ -64,14 +67,19 @@ def quotes(question: Question, hits: Sequence[Hit]) -> list[Quote]:
 def _fullness(question: Question, hit: Hit, at: int) -> int:
     """One for having all the question's words, with its context, and one for being the definition."""
     pieces = analysis.pieces(hit)
-    header = [found for piece in pieces[:at] if piece.passage.role == "header" for found in piece.terms]
-    held = {*pieces[at].terms, *header, *analysis.title(hit), *analysis.labels(hit)}
+    held = {*pieces[at].terms, *_introduction(hit, at), *analysis.labels(hit)}
     return ranking.defines(question, pieces[at], hit.language) + (question.words[hit.language].keys() <= held)
 
 
 def has_answer(question: Question, hit: Hit) -> bool:
-    """Whether it holds anything but titles and questions."""
-    return any(_may_answer(question, hit, piece) for piece in analysis.pieces(hit))
+    """False if the question's words are only in titles and questions that lead to nothing."""
+    merits = [anchor.merit for anchor in _anchors(question, hit)]
+    matches_a_question = any(
+        ranking.support(question, piece, hit.language)
+        for piece in analysis.pieces(hit)
+        if piece.passage.kind != "heading" and not _may_answer(question, hit, piece)
+    )
+    return any(merits) or (bool(merits) and not matches_a_question)
 
 
 def _weighed(question: Question, hit: Hit, standing: float) -> list[_Anchor]:
@@ -87,10 +95,11 @@ def _anchors(question: Question, hit: Hit) -> Iterator[_Anchor]:
     above = Piece("", pieces[0].passage, analysis.title(hit) if hit.heading else [], set())
     for at, piece in enumerate(pieces):
         if not _may_answer(question, hit, piece):
-            if piece.asks or piece.passage.kind == "heading":
+            if piece.asks or piece.passage.kind == "heading" or piece.passage.role == "header":
                 above = piece
             continue
-        if piece.passage.kind == "heading":
+        is_next_item = piece.passage.kind == above.passage.kind == "item" and above.asks
+        if piece.passage.kind == "heading" or (is_next_item and _is_sibling(piece, above)):
             above = above._replace(terms=[])
         inherited = ranking.support(question, above, hit.language)
         new = ranking.support(question, piece, hit.language, above.terms)
@@ -98,11 +107,21 @@ def _anchors(question: Question, hit: Hit) -> Iterator[_Anchor]:
         yield _Anchor(max(own, inherited + new), hit, at)
 
 
+def _is_sibling(piece: Piece, other: Piece) -> bool:
+    return piece.passage is not other.passage and piece.passage.level <= other.passage.level
+
+
 def _may_answer(question: Question, hit: Hit, piece: Piece) -> bool:
     if piece.asks or piece.passage.role == "exercise":
         return False
+    if piece.passage.role == "header":
+        return piece is analysis.pieces(hit)[-1]
+    if piece.passage.kind == "item" and _CONTENTS.fullmatch(hit.heading or hit.passages[0].text):
+        return not piece.text[-1].isalpha()
     asked = question.words[hit.language].keys()
     adds_nothing = asked >= set(piece.terms)
+    if _SETS_A_TASK.match(piece.text) and asked >= set(piece.terms[1:]):
+        return False
     if piece.passage.kind == "heading":
         return not adds_nothing and _states_a_fact(question, hit, piece)
     # An entry in a table of contents. A full sentence may be the "yes" that was asked for.
@@ -116,9 +135,9 @@ def _states_a_fact(question: Question, hit: Hit, heading: Piece) -> bool:
     body = [piece for piece in analysis.pieces(hit) if piece.passage.kind != "heading"]
     if not asked or any(asked <= set(piece.terms) for piece in body):
         return False
-    key, colon, _ = heading.text.partition(":")
-    if colon:
-        return not asked.isdisjoint(analysis.terms(key, hit.language))
+    key, colon, _ = heading.text.rpartition(":")
+    if colon and not asked.isdisjoint(terms(key, hit.language)):
+        return True
     after = heading.terms[min(map(heading.terms.index, asked)) :]
     is_marked = heading.passage.level > 0  # or else only its shortness made it a heading
     return bool(_STATES.search(heading.text)) or (not is_marked and not "".join(after).isalpha())
@@ -136,10 +155,10 @@ def _around(question: Question, hit: Hit, at: int) -> list[int]:
         return _with_blocks(pieces, at)
     body = _between_questions(pieces, at)
     # In a hit that was found by its meaning, the few words in common do not tell where the answer is.
-    is_singled_out = hit.coverage >= ranking.ENOUGH and bool(
+    is_singled_out = hit.coverage >= evidence.ENOUGH and bool(
         ranking.support(question, pieces[at], hit.language, _introduction(hit, at))
     )
-    if anchor.block and anchor.role != "header" and is_singled_out:
+    if anchor.block and is_singled_out:
         return _entry(pieces, at)
     if question.asks_how or not is_singled_out:
         return body
@@ -178,7 +197,12 @@ def _introduction(hit: Hit, at: int) -> list[str]:
     pieces = analysis.pieces(hit)
     lead_in = [piece for piece in pieces[:at] if not is_block(piece.passage)][-1:]
     is_led_in = lead_in and is_block(pieces[at].passage) and lead_in[0].text.endswith(":")
-    return (analysis.title(hit) if _is_in_section(hit) else []) + (lead_in[0].terms if is_led_in else [])
+    header = [found for piece in pieces[:at] if piece.passage.role == "header" for found in piece.terms]
+    return (
+        (analysis.title(hit) if _is_in_section(hit) else [])
+        + header
+        + (lead_in[0].terms if is_led_in else [])
+    )
 
 
 def _entry(pieces: list[Piece], at: int) -> list[int]:
