@@ -4,6 +4,10 @@ with Index(folder) as index:
     contents = index.update()  # reads only the files that changed
     hits = index.search(question)
     quotes = index.quotes(question, hits)  # the offline answer; empty when there is no evidence
+
+A file is cut into excerpts (`cutting`), whose terms and vectors are stored (`updating`, `vectors`). A search
+reads the `question`, scores the candidates (`ranking`) and decides which to trust (`evidence`). Then
+`quoting` picks the part that answers, and `layout` sets it as text.
 """
 
 from retoma.apps._index.index import Index
