@@ -11,11 +11,11 @@ from itertools import count
 
 import pytest
 from langchain_core.messages import AIMessage
-from support.driving import config
-from support.placing import GO, State, beside, chain, dying
+from support.driving import Asyncio, config
+from support.placing import GO, Place, State, beside, chain, dying
 
 import retoma
-from retoma import Budget, Command, RetryPolicy, Send, effect, interrupt, wait_for
+from retoma import Budget, Command, RateLimit, RetryPolicy, Send, effect, interrupt, wait_for
 from retoma._running.waiting import Parked
 from retoma._threads import events
 from retoma._threads.catalog import Threads
@@ -254,6 +254,117 @@ def test_a_race_with_a_sleep_has_the_same_winner_after_a_restart(memory, clock, 
     clock.advance(2 * DAY)
     asyncio.run(served(flow).ainvoke(Command(resume=1), T))
     assert winners == [winner, winner]
+
+
+async def first_of(*work, **limit):
+    tasks = [asyncio.ensure_future(each) for each in work]
+    await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED, **limit)
+    for each in tasks:
+        each.cancel()
+
+
+async def watchdog(sleep):
+    timer = asyncio.create_task(sleep)
+    await asyncio.sleep(0.1)
+    timer.cancel()
+
+
+async def timed(sleep):
+    async with asyncio.timeout(0.1):
+        await sleep
+
+
+async def in_a_group(*work):
+    async with asyncio.TaskGroup() as group:
+        for each in work:
+            group.create_task(each)
+
+
+@pytest.mark.parametrize("in_effect", [False, True])
+@pytest.mark.parametrize(
+    "race",
+    [
+        lambda sleep: first_of(sleep, asyncio.sleep(0.1)),
+        lambda sleep: first_of(sleep, asyncio.to_thread(time.sleep, 0.1)),
+        lambda sleep: first_of(sleep, timeout=0.1),
+        lambda sleep: asyncio.wait_for(sleep, 0.1),
+        watchdog,
+        timed,
+    ],
+)
+def test_a_sleep_can_lose_a_race_against_any_code(memory, race, in_effect):
+    async def nap():
+        await retoma.asleep(DAY)
+
+    async def node(state):
+        with suppress(TimeoutError):
+            await race(effect(nap)() if in_effect else nap())
+        return {"out": "in time"}
+
+    assert asyncio.run(served(chain(node).compile(memory)).ainvoke(GO, T)) == {"out": "in time"}
+
+
+@pytest.mark.parametrize("together", [asyncio.gather, first_of, in_a_group])
+def test_sleeps_park_once_the_code_beside_them_has_ended(memory, together):
+    ended = []
+
+    async def work_and_sleep():
+        await asyncio.sleep(0.1)
+        ended.append("work")
+        await retoma.asleep(2 * DAY)
+
+    async def node(state):
+        await together(retoma.asleep(DAY), work_and_sleep())
+
+    assert parks(Asyncio(), chain(node).compile(memory), GO) == pytest.approx(time.time() + DAY, abs=60)
+    assert ended == ["work"]
+
+
+def test_a_sleep_does_not_cost_a_subgraph_that_keeps_no_steps_its_finished_nodes(drive, memory):
+    ran = []
+
+    def first(state):
+        ran.append("first")
+
+    def second(state):
+        retoma.sleep(0.1)
+
+    app = Place("node", keeps=False).compile(chain(first, second), memory)
+    drive.invoke(parking(app, 0.001), GO, T)
+    assert ran == ["first"]
+
+
+@pytest.mark.parametrize("in_effect", [False, True])
+def test_a_long_wait_for_a_shared_limit_parks(drive, saver, in_effect):
+    calls = []
+
+    def build():  # with a limit of its own, as in another process
+        limit = RateLimit(1, per=DAY, shared="slow")
+        call = effect(lambda: calls.append(1), name="call", rate_limit=limit if in_effect else None)
+
+        def node(state):
+            call()
+
+        return chain(node, rate_limit=None if in_effect else limit).compile(saver)
+
+    drive.invoke(build(), GO, config("earlier"))
+    assert parks(drive, build(), GO) == pytest.approx(time.time() + DAY, abs=60)
+    assert (calls, view(saver).status) == ([1], "sleeping")
+
+
+def test_a_parked_wait_for_a_limit_makes_each_call_once(drive, memory):
+    calls = []
+    call = effect(calls.append, name="call", rate_limit=RateLimit(1, per=0.2))
+
+    def node(state):
+        return {"out": [call(number) for number in range(3)]}
+
+    app, input = parking(chain(node).compile(memory), 0.01), GO
+    while len(calls) < 3:
+        with suppress(Parked):
+            drive.invoke(app, input, T)
+        input = None
+    assert calls == [0, 1, 2]
 
 
 def test_a_restart_that_sleeps_elsewhere_for_another_length_warns(memory, clock):

@@ -232,6 +232,7 @@ def test_a_copy_of_a_waiting_thread_does_not_go_on_by_itself(server, name):
         send(server, thread, 1)
     ended(server, name)  # by now the server has heard of both events
     assert (server.client.runs.list(copy), server.marks(name)) == ([], ["took 1"])
+    assert [wait["needs_resume"] for wait in server.client.threads.get(copy)["waits"]] == [True]
     assert server.client.runs.wait(copy, "collecting")["log"] == [1]
 
 
@@ -240,3 +241,14 @@ def test_a_thread_from_the_command_line_is_woken_too(server, cli, name):
     cli("run", target, "--thread", name, "--input", '{"name": "typed"}', code=3)
     send(server, name, 1)
     assert ended(server, name)["values"]["log"] == [1]
+
+
+def test_a_thread_from_python_is_woken_if_it_names_its_graph_and_is_otherwise_reported(server, name):
+    with retoma.open_checkpointer(server.db) as saver:
+        app = collecting.compile(saver)
+        for thread, labels in ((f"{name}-plain", {}), (name, {"graph_id": "collecting"})):
+            config = {"configurable": {"thread_id": thread}, "metadata": labels}
+            app.invoke({"name": thread, "seconds": 0.3}, config)
+    assert ended(server, name)["values"]["log"] == ["unpaid"]
+    until(lambda: f"'{name}-plain' is due" in server.log)
+    assert stored_status(server, f"{name}-plain") == "paused"

@@ -194,8 +194,12 @@ class Task:
         return self.graph.at_work
 
     @property
-    def keeps_steps(self) -> bool:
-        return self.graph.frame is not None
+    def resumes_here(self) -> bool:
+        graph, entry = self.graph, self.graph.plan.entry
+        if graph.frame is not None:
+            return True
+        is_first = graph.step <= 1 and list(entry.edges) == [self.node.name] and not entry.routers
+        return (is_first or self.node is entry) and self.caller is not None and self.caller.task.resumes_here
 
     @property
     def step_has_failed(self) -> bool:

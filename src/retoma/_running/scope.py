@@ -83,8 +83,8 @@ class Host(Protocol):
         """The tasks of its step that are running now. One that is alone is not in it."""
 
     @property
-    def keeps_steps(self) -> bool:
-        """Whether its graph has checkpoints, so that a restart goes on from this task."""
+    def resumes_here(self) -> bool:
+        """Whether a restart goes on from this task, with no finished node run again."""
 
     @property
     def step_has_failed(self) -> bool: ...

@@ -9,7 +9,7 @@ from __future__ import annotations
 import time
 from bisect import insort
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -43,27 +43,42 @@ class Waiters:
 
     def __init__(self) -> None:
         self._ends: list[float] = []  # in order
+        self._of_task: dict[Host, list[tuple[float, float]]] = {}  # likewise, with each `until` or 0
         self._tasks: dict[int, Counter[Host]] = {}  # by the crew that they are of
         self._effects: Counter[object] = Counter()  # the running effects that have a wait inside
+        self.pinned: set[object] = set()  # the waits that must stay in place, and so keep the others there
 
     @contextmanager
-    def add(self, task: Host, scope: Scope | None, end: float) -> Iterator[None]:
+    def add(
+        self, task: Host, scope: Scope | None, end: float, until: float | None = None
+    ) -> Iterator[Callable[[bool], None]]:
+        """`end` is by this machine's clock and `until` by the journal's. Gives a way to pin the wait."""
+
+        def pin(is_pinned: bool) -> None:
+            (self.pinned.add if is_pinned else self.pinned.discard)(token)
+
+        token = object()
         innermost = scope or task.caller
         scopes = list(innermost.outwards()) if innermost else []
         watches = [each.part(Stopwatch) for each in scopes]
         effects = [each.running_effect for each in scopes if each.running_effect]
         with task.run.lock:
             insort(self._ends, end)
+            insort(self._of_task.setdefault(task, []), (end, until or 0))
             self._count(task, effects, +1)
             for watch in watches:
                 watch.stop()
         try:
-            yield
+            yield pin
         finally:
+            pin(False)
             if innermost:
                 innermost.heartbeat()  # an idle timeout starts again
             with task.run.lock:
                 self._ends.remove(end)
+                self._of_task[task].remove((end, until or 0))
+                if not self._of_task[task]:
+                    del self._of_task[task]
                 self._count(task, effects, -1)
                 for watch in watches:
                     watch.go_on()
@@ -77,6 +92,10 @@ class Waiters:
 
     def first_end(self) -> float:
         return self._ends[0]
+
+    def first_of(self, task: Host) -> tuple[float, float]:
+        """The `end` and the `until`, or 0, of the task's wait that ends first."""
+        return self._of_task[task][0]
 
     def _count(self, task: Host, effects: Sequence[object], change: int) -> None:
         for effect in effects:

@@ -3,7 +3,8 @@
 A task waits in place in short naps, between which it looks for a reason to stop. A run that is served parks
 a task whose wait is long. That is a pause with a time instead of a question, so the task later runs again
 from its first line. It does so only once nothing else in the run is about to happen, since a paused task
-cannot start again until its step has ended.
+cannot start again until its step has ended. Nor does it while any wait is *pinned*, as one is whose parking
+would decide a race, or repeat the finished nodes of a subgraph that keeps no steps.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from retoma._io.drivers import Program
 from retoma._io.requests import Sleep
 from retoma._journal.backend import Moment
 from retoma._journal.records import Waited
-from retoma._running import budgets
+from retoma._running import budgets, racing
 from retoma._running.pacing import Turn
 from retoma._running.run import NAP_SECONDS
 from retoma._running.scope import Host, Scope
@@ -40,20 +41,21 @@ class Parked(GraphDrained):
 def back_off(task: Host, scope: Scope | None, due: float) -> Program[None]:
     """Wait for the next attempt, which is `due` by this machine's clock."""
     left = due - clock.local_now()
-    # Nobody asked for this wait, so it must not cost the finished steps of a subgraph that keeps none.
-    if (task.run.parks(left) and task.keeps_steps) or clock.skipping():
+    if task.run.parks(left) or clock.skipping():
         return wait(task, scope, left)
     return task.run.sleep_until(due)
 
 
-def wait(task: Host, scope: Scope | None, seconds: float, until: float | None = None) -> Program[None]:
+def wait(
+    task: Host, scope: Scope | None, seconds: float, until: float | None = None, *, may_skip: bool = True
+) -> Program[None]:
     """Let these seconds pass, without counting them against a budget or a timeout.
 
     `scope` is None between a node's attempts. `until` is their end by the journal's clock, if that is known.
     """
     if seconds <= 0:
         return
-    run, skipper = task.run, clock.skipping()
+    run, skipper = task.run, clock.skipping() if may_skip else None
     began, skipped = Moment.now(), clock.skipped()
     end = clock.local_now() + seconds
 
@@ -61,9 +63,10 @@ def wait(task: Host, scope: Scope | None, seconds: float, until: float | None = 
         return seconds - began.age() - (clock.skipped() - skipped)
 
     all_wait = True
-    with run.waiters.add(task, scope, end):
+    with run.waiters.add(task, scope, end, until) as pin:
         while (left := time_left()) > 0:
             _check_still_wanted(task, scope)
+            pin(run.parks(left) and _must_stay(task, scope))
             since = time.time()
             yield Sleep(min(left, _FIRST_NAP if skipper else _LONGEST_NAP, max(began.age(), _FIRST_NAP)))
             all_waited, all_wait = all_wait, run.waiters.all_wait(task)
@@ -73,31 +76,51 @@ def wait(task: Host, scope: Scope | None, seconds: float, until: float | None = 
             left = time_left()
             sooner = end - run.waiters.first_end()  # how much sooner than this one the run's next wait ends
             is_failing = any(each.step_has_failed for each in with_callers(task))
-            if (is_quiet and run.parks(left - sooner)) or (is_failing and left > _BESIDE_A_FAILURE):
-                _park(scope, until or (yield from run.now()) + left)
-            if skipper and is_quiet and not sooner and left > 0:
+            may_park = is_quiet and run.parks(left - sooner) and not run.waiters.pinned
+            if (may_park and not _must_stay(task, scope)) or (is_failing and left > _BESIDE_A_FAILURE):
+                # This may be the only one of the task's waits to park, since its code then cancels the rest.
+                first_end, first_until = run.waiters.first_of(task)
+                _park(scope, first_until or (yield from run.now()) + left - (end - first_end))
+            # A run that is about to park, and a race that is still open, leave the clock alone.
+            is_open = run.parks(left) and task.resumes_here
+            if skipper and is_quiet and not sooner and left > 0 and not is_open:
                 skipper.advance(left)
+
+
+def _must_stay(task: Host, scope: Scope | None) -> bool:
+    if task.resumes_here:
+        return scope is not None and racing.has_rival(scope)
+    task.run.keep_warning(
+        f"Node {task.name!r} waits in place, and holds a slot, because its graph keeps no steps and would "
+        "start again from its first node. Drop checkpointer=False to let the run go while it waits.",
+        task.name,
+    )
+    return True
 
 
 def take_turn(task: Host, scope: Scope | None, limit: RateLimit) -> Program[None]:
     """Wait until a limit lets a call start, without counting that against a budget or a timeout.
 
-    This is never skipped, since the server that sets the limit has a real clock. Nor does it park, since
-    the node would then run again for each of its calls.
+    This is never skipped, since the server that sets the limit has a real clock. A long wait parks,
+    as a back-off does. No turn is promised ahead, so the task asks again when it wakes.
     """
     turn = Turn(task.run, limit)
-    left = yield from turn.ask()
+    run, left = task.run, (yield from turn.ask())
     if not left:
         return
-    with task.run.waiters.add(task, scope, end=clock.local_now()):  # its turn may come at any moment
-        while left:
-            _check_still_wanted(task, scope)
-            since = time.time()
-            yield Sleep(min(left, NAP_SECONDS))
+    while left:
+        with run.waiters.add(task, scope, end=clock.local_now()):  # its turn may come at any moment
+            while left and not run.parks(left):
+                _check_still_wanted(task, scope)
+                since = time.time()
+                yield Sleep(min(left, NAP_SECONDS))
+                left = yield from turn.ask()
+                _excuse(task, since, whole_run=run.waiters.all_wait(task))
+        if left:
+            yield from wait(task, scope, left, may_skip=False)
             left = yield from turn.ask()
-            _excuse(task, since, whole_run=task.run.waiters.all_wait(task))
     if budgets.limits(task.budgets, "seconds"):  # so that a resume does not count that time either
-        task.run.note(Waited(*task.place, None, task.run.take_excused()), task.progress)
+        run.note(Waited(*task.place, None, run.take_excused()), task.progress)
 
 
 def _check_still_wanted(task: Host, scope: Scope | None) -> None:

@@ -16,9 +16,9 @@ from retoma._journal.fold import Fold
 from retoma._journal.log import Log, holding
 from retoma._journal.reader import Reader
 from retoma._journal.records import End
-from retoma._journal.travel import FORKED
 from retoma._threads.status import Status
 from retoma._threads.views import ThreadView
+from retoma._threads.waits import is_fresh_copy
 from retoma.errors import ResumeError
 
 LONG_WAIT = 10.0
@@ -33,7 +33,7 @@ def sleeps_until(backend: Backend, fold: Fold) -> float | None:
 
 
 def has_alarm(fold: Fold) -> bool:
-    if fold.end and fold.end.verdict == FORKED:  # a copy would do its source's work again, unasked
+    if is_fresh_copy(fold):
         return False
     thread = ThreadView(fold)
     return thread.status == Status.PAUSED and (thread.due is not None or bool(thread.awaited))

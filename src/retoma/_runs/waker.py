@@ -62,9 +62,11 @@ def started_from(target: str) -> str:
 
 
 def _owner_of(fold: Fold) -> str | None:
-    """None if only Python has run the thread, since nothing then says which graph it belongs to."""
+    """None if only Python has run the thread, and its metadata does not say which graph it belongs to."""
     if (last := fold.inbox.latest) is None:
-        return started_from(fold.run.target) if fold.run.target else None
+        if fold.run.target:
+            return started_from(fold.run.target)
+        return served_as(named) if isinstance(named := fold.run.metadata.get("graph_id"), str) else None
     labels = decode_plain(last.config).get("metadata", {})
     graph, run_id = labels.get("graph_id"), labels.get("run_id")
     # Only a server labels a submission with its own key.
@@ -120,8 +122,10 @@ class Waker:
 
     def _need_of(self, thread_id: str, now: float) -> Alarm | _Call | None:
         fold = submitting.read(self._backend, thread_id)
-        if fold is None or not waiting.has_alarm(fold) or (owner := _owner_of(fold)) is None:
+        if fold is None or not waiting.has_alarm(fold):
             return None
+        if (owner := _owner_of(fold)) is None:
+            return self._warn_when_due(ThreadView(fold), now)
         pause = waiting.name_of_pause(fold)
         key, tries = _unused_key(fold, pause)
         if route := submitting.route_of(fold):
@@ -135,6 +139,18 @@ class Waker:
         if due <= now and owner in self._ways:
             return _Call(self._ways[owner], WorkRequest(thread_id, None, key=key, wakes=pause))
         return Alarm(thread_id, owner, due if due > now else 0)
+
+    def _warn_when_due(self, thread: ThreadView, now: float) -> Alarm | None:
+        """To guess its graph could run another's code on it, and without its program's context."""
+        due, thread_id = self._due(thread, 0, now), thread.fold.thread_id
+        if due is None or due > now:
+            return None if due is None else Alarm(thread_id, UNSORTED, due)
+        logger.warning(
+            "Thread %r is due, but a Python program ran it, so it goes on only at that program's next "
+            'invoke(None). For a server to wake such a thread, run it with metadata={"graph_id": NAME}.',
+            thread_id,
+        )
+        return None
 
     def _due(self, thread: ThreadView, tries: int, now: float) -> float | None:
         due = now if Threads(self._backend).has_event(thread) else thread.due

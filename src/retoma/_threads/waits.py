@@ -9,6 +9,7 @@ from retoma._journal import ids
 from retoma._journal.fold import Fold
 from retoma._journal.frame import Frame, StoredTask
 from retoma._journal.progress import Progress
+from retoma._journal.travel import FORKED
 from retoma._threads import rules
 from retoma._threads.configs import timestamp
 from retoma._threads.status import WaitKind
@@ -30,6 +31,7 @@ class WaitData(TypedDict):
     task: str
     event: str | None
     until: str | None
+    needs_resume: bool  # nothing wakes it by itself, not even at `until`
 
 
 def _unfinished(fold: Fold) -> Iterator[tuple[Frame, int, StoredTask, Progress]]:
@@ -75,6 +77,11 @@ def _is_at_breakpoint(fold: Fold, task: StoredTask) -> bool:
     return rules.is_paused(fold) or any(frame.at_breakpoint for frame in fold.subgraphs(task))
 
 
+def is_fresh_copy(fold: Fold) -> bool:
+    """Nothing wakes a fork before its first resume, since it would do its source's work again, unasked."""
+    return fold.end is not None and fold.end.verdict == FORKED
+
+
 def due(fold: Fold) -> float | None:
     """When time alone lets the thread go on."""
     times = [wait.until for wait in open_waits(fold) if wait.until is not None]
@@ -95,6 +102,7 @@ def as_data(fold: Fold, wait: OpenWait) -> WaitData:
         "task": ids.task_id(fold.seed, wait.frame.task_key(wait.task)),
         "event": wait.event,
         "until": None if wait.until is None else shown_time(wait.until),
+        "needs_resume": is_fresh_copy(fold),
     }
 
 

@@ -45,6 +45,7 @@ class SqlLimits(SharedLimits):
             f"SELECT next_start, gap, changed, {_NOW[journal.dialect.name]} FROM retoma_limits WHERE name = ?"
         )
         self._ask_at: dict[str, float] = {}  # by name, on this process's monotonic clock
+        self._taken_until: dict[str, float] = {}  # likewise; what the table said when it was last asked
 
     def open(self) -> Database:
         """The table is created by the first limit that is used, so most databases never have it."""
@@ -65,9 +66,10 @@ class SqlLimits(SharedLimits):
         with self._lock:
             now = time.monotonic()
             if (wait := self._ask_at.get(name, -math.inf) - now) > 0:
-                return Answer(wait)
+                return Answer(max(wait, self._taken_until.get(name, now) - now))
             self._ask_at[name] = now + min(gap, _LONGEST_SILENCE)
         answer = yield from super().take(name, gap)
+        self._taken_until[name] = time.monotonic() + (answer.wait or gap)
         if answer.wait:
             self._ask_at[name] = time.monotonic() + min(answer.wait, _LONGEST_SILENCE)
         return answer

@@ -119,7 +119,10 @@ def print_questions(questions: Sequence[_Data]) -> None:
 def wait(one: _Data) -> str:
     """`pay waits for the event paid until 2026-01-05 10:00:00`."""
     doing = _WAITING[one["kind"]].format(one["event"])
-    return f"{one['node']} {doing}" + (f" until {moment(one['until'])}" if one["until"] else "")
+    until = f" until {moment(one['until'])}" if one["until"] else ""
+    return f"{one['node']} {doing}{until}" + (
+        ", but as a fork it needs a resume" if one["needs_resume"] else ""
+    )
 
 
 def print_waiting(thread: ThreadView) -> None:

@@ -96,8 +96,9 @@ const WAITING = { sleep: "sleeps", backoff: "backs off", question: "waits for an
 
 /** The times and events that a thread waits for. */
 export const waits = (thread) =>
-  thread.waits.map(({ node, kind, event, until }) =>
-    h("p.wait", null, h("code", null, node), ` ${WAITING[kind]}${event ?? ""}`, until && ` until ${moment(until)}`, "."),
+  thread.waits.map(({ node, kind, event, until, needs_resume }) =>
+    h("p.wait", null, h("code", null, node), ` ${WAITING[kind]}${event ?? ""}`, until && ` until ${moment(until)}`, ".",
+      needs_resume && " As a fork, it needs a resume first."),
   );
 
 export const pausedBefore = (next) => (nodes(next) ? `Paused before ${nodes(next)}.` : "Paused.");

@@ -43,9 +43,10 @@ export const waiting = (kind, event, until) => `${WAITING[kind]}${event ?? ""}${
 /** The times and events that a thread waits for. */
 export function Waits({ thread }) {
   const now = (thread.now ?? Date.now() / 1000) + useAge(thread, true);
-  return thread.waits.map(({ node, kind, event, until }) => {
+  return thread.waits.map(({ node, kind, event, until, needs_resume }) => {
     const left = until && Date.parse(until) / 1000 - now;
-    const soon = until && html`<span class="dim"> ${left >= 1 ? `That is in ${duration(left)}.` : "That time has come."}</span>`;
+    const when = left >= 1 ? `That is in ${duration(left)}.` : "That time has come.";
+    const soon = (until || needs_resume || null) && html`<span class="dim"> ${needs_resume ? "As a fork, it needs a resume first." : when}</span>`;
     return html`<p class="wait"><code>${node}</code> ${waiting(kind, event, until)}.${soon}</p>`;
   });
 }

@@ -1,0 +1,86 @@
+"""Whether async code that sleeps is also waiting for something else, as in a timeout pattern.
+
+Parking a task gives up all of its code. So if that code races the sleep against a request or a timeout, the
+sleep would always win. To tell, we follow what the code awaits, through asyncio's ways of awaiting several
+things, down to calls of our own, which `stillness` accounts for. asyncio has no public way to ask that, so
+whatever is not recognised counts as a rival: the sleep then stays in place, which is never wrong.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from types import FrameType
+from typing import Any
+
+from retoma._io.drivers import arun
+from retoma._io.requests import in_context, running_loop, worker
+from retoma._running.scope import Scope
+
+
+def has_rival(scope: Scope) -> bool:
+    """For the caller, which waits in `scope`. What a thread's code is doing cannot be seen."""
+    loop = running_loop()
+    if loop is None or scope.closed or scope.questions is not None:
+        return False
+    import asyncio
+
+    tasks = {worker()}
+    for each in scope.outwards():
+        if isinstance(each.worker, asyncio.Task) and not each.closed:
+            # Around a subgraph, code often iterates over its stream, through which nothing can be seen.
+            is_callers = each.task is scope.task
+            if is_callers and not _only_awaits_us(each.worker, tasks):
+                return True
+            tasks.add(each.worker)
+    return any(task in tasks for task in _under_a_timeout(loop))
+
+
+def _only_awaits_us(future: Any, seen: set[object]) -> bool:
+    import asyncio
+
+    if future.done() or future in seen:
+        return True
+    if isinstance(future, asyncio.Task):
+        seen.add(future)
+        awaited = _awaited_by(future)
+    else:
+        awaited = getattr(future, "_children", None)  # if it is from `gather`
+    return awaited is not None and all(_only_awaits_us(each, seen) for each in awaited)
+
+
+def _awaited_by(task: Any) -> Iterable[Any] | None:
+    """Nothing if the task is in a call of ours, and None if it is about to run."""
+    is_ours, last = False, None
+    for last in _frames(task.get_coro()):
+        if last.f_code in (arun.__code__, in_context.__code__):  # into our code, and out of it again
+            is_ours = last.f_code is arun.__code__
+    if is_ours:
+        return ()
+    if last and last.f_globals.get("__name__") in ("asyncio.tasks", "asyncio.taskgroups"):
+        names = last.f_locals
+        if "fs" in names and names.get("timeout", 0) is None:  # `asyncio.wait`
+            return list(names["fs"])
+        if hasattr(names.get("self"), "_tasks"):  # the end of a `TaskGroup`
+            return list(names["self"]._tasks)
+    waiter = getattr(task, "_fut_waiter", None)
+    return None if waiter is None else [waiter]
+
+
+def _frames(awaiting: Any) -> Iterator[FrameType]:
+    """From a suspended coroutine inwards."""
+    while frame := getattr(awaiting, "cr_frame", None) or getattr(awaiting, "gi_frame", None):
+        yield frame
+        if frame.f_code is in_context.__code__:
+            awaiting = frame.f_locals["coroutine"]
+        else:
+            awaiting = getattr(awaiting, "cr_await", None)
+
+
+def _under_a_timeout(loop: Any) -> Iterator[object]:
+    """The tasks that an `asyncio.timeout` is going to cancel."""
+    import asyncio
+
+    for timer in getattr(loop, "_scheduled", ()):
+        owner = getattr(getattr(timer, "_callback", None), "__self__", None)
+        if isinstance(owner, asyncio.Timeout):
+            yield getattr(owner, "_task", None)
