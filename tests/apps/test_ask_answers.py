@@ -42,6 +42,11 @@ def ask(tmp_path, monkeypatch):
             "Start the server with this command.\n```\nserve --now\n```\n[1]",
         ),
         (PRICES, "What is the price of a mango?", "Fruit | Price\nMango | 7\n[1]"),
+        (
+            "- Art: June\n- Law: May\n- Music: June\n- Drama: June\n",
+            "what is in June?",
+            "- Art: June\n- Music: June\n- Drama: June\n[1]",
+        ),
         (PRICES, "What are the prices?", "Fruit | Price\nApple | 3\nMango | 7\n[1]"),
         (
             "The circle's area is:\n\n$$A = r^2 k$$\n",

@@ -31,9 +31,9 @@ def excerpts(document: Document, path: str) -> Iterator[Excerpt]:
     for group in _packed(_runs(pieces, _belongs)):
         parts = list(_runs(group, _fits))
         done: _Run = []
-        for part, following in pairwise([*parts, None]):
+        for part in parts:
             context = [*_still_open(above, part[0]), *_opening(done, part[0])]
-            yield _excerpt(path, part, context, usual, is_cut=following is not None)
+            yield _excerpt(path, part, context, usual, is_cut=part is not parts[-1])
             done += part
             for heading in (passage for passage in part if passage.kind == "heading"):
                 above = [*_still_open(above, heading), heading]
