@@ -8,9 +8,11 @@ import pytest
 from support import postgres
 from support.cli import Cli
 from support.driving import config
+from support.placing import chain
 
-from retoma import open_checkpointer
+from retoma import Command, interrupt, open_checkpointer, wait_for
 from retoma._threads.catalog import Threads
+from retoma.diagnostics import replay
 from retoma.graph._inside import found_at
 
 FLOW = """
@@ -35,6 +37,8 @@ FLOW = """
 
     graph, edited = build(0).compile(), build(1).compile()
     other = StateGraph(TypedDict("Other", {"text": str})).add_node("ask", interrupt).add_edge(START, "ask")
+    confirm = effect(lambda state: interrupt("sure?"), name="confirm")
+    asking_inside = StateGraph(State).add_node("ask", confirm).add_edge(START, "ask")
 """
 
 
@@ -98,3 +102,28 @@ def test_an_encrypted_journal_that_two_graphs_share(cli):
 def test_a_gate_that_finds_no_journal_does_not_pass(cli):
     assert "no journal at" in cli("replay", "flow.py:graph", "--db", "typo.db", code=2).err
     assert not (cli.folder / "typo.db").exists()
+
+
+def test_an_export_keeps_which_events_were_taken(cli):
+    def collect(state):
+        return {"out": [wait_for("paid"), interrupt("more?"), wait_for("paid")]}
+
+    with open_checkpointer(str(cli.folder / "runs.db")) as saver:
+        app = chain(collect).compile(saver)
+        for name, payload in [("other", 0), ("paid", 1), ("paid", 2)]:
+            app.send(config(), name, payload, key=f"key {payload}")
+        app.invoke({}, config())
+    cli("export", "t", "--output", "case.db", "--db", "runs.db", code=0)
+    with open_checkpointer(str(cli.folder / "case.db")) as saver:
+        app = chain(collect).compile(saver)
+        assert replay(app, saver, "t").ok
+        assert not app.send(config(), "paid", 1, key="key 1")
+        assert app.invoke(Command(resume="yes"), config()) == {"out": [1, "yes", 2]}
+        assert [event["name"] for event in app.get_events(config())] == ["other"]
+
+
+def test_a_gate_says_what_it_left_out_and_can_fail_on_that(cli):
+    cli("run", "flow.py:asking_inside", "--thread", "t", "--input", '{"cents": 1}')
+    assert "Not replayed in full, 1 thread: t." in cli("replay", "flow.py:asking_inside", code=0).out
+    assert not cli("replay", "flow.py:asking_inside", "--strict", "--json", code=1).json["complete"]
+    cli("replay", "flow.py:asking_inside", "--strict", "--enter-paused", code=0)

@@ -19,12 +19,14 @@ from support.scripted import Scripted, calling
 
 import retoma
 from retoma import START, Command, RateLimit, RetryPolicy, Send, StateGraph, effect, interrupt
+from retoma._running.hooks import EVERYWHERE, Hook
 from retoma.cache.memory import InMemoryCache
 from retoma.checkpoint.memory import InMemorySaver
 from retoma.diagnostics import areplay, replay
 from retoma.errors import ResumeError
 from retoma.func import entrypoint, task
 from retoma.graph import MessagesState
+from retoma.models import durable
 from retoma.prebuilt import create_react_agent
 from retoma.store.memory import InMemoryStore
 from retoma.store.postgres import PostgresStore
@@ -451,6 +453,55 @@ def test_a_tool_that_is_paused_is_not_entered():
     report = replayed(agent, saver)
     assert report.ok
     assert any("inside 'approve'" in note for note in report.notes)
+
+
+@pytest.mark.parametrize("caller", ["tool", "task"])
+@pytest.mark.parametrize("keeps", ["no subgraph", None, False])
+def test_on_request_the_call_that_a_thread_is_paused_in_is_entered(drive, caller, keeps):
+    def build(node):
+        def work():
+            """Pay, and ask."""
+            return str(
+                node({}) if keeps == "no subgraph" else line(charge, review=node).compile(keeps).invoke({})
+            )
+
+        if caller == "tool":
+            return create_react_agent(durable(model), [work], checkpointer=saver)
+        return entrypoint(saver)(lambda input: task(work)().result())
+
+    saver, model = InMemorySaver(), Scripted(replies=[calling("work")])
+    drive.invoke(build(review), {"messages": "go"}, config())
+    assert not replayed(build(review), saver).complete
+    passes(build(review), saver, enter_paused=True)
+    for code, node in EDITS.items():
+        if code != "replay-failed":
+            assert [kind for kind, _ in found(build(node), saver, enter_paused=True)] == [code]
+    assert found(build(lambda state: {}), saver, enter_paused=True)
+
+
+def test_a_part_that_a_resume_would_repeat_and_a_replay_cannot_is_a_finding():
+    model = Scripted(replies=["draft"])
+    builder = line(draft=lambda state: {"log": [interrupt(model.invoke("write").content)]})
+    assert found(builder, recorded(builder)) == [("not-replayed", "draft")]
+    assert len(model.asked) == 1
+
+
+def test_a_replay_is_not_traced(monkeypatch):
+    from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
+    from langsmith import tracing_context
+    from langsmith.utils import tracing_is_enabled
+
+    seen, spans, collector = [], [], RunCollectorCallbackHandler()
+    builder = line(look=lambda state: seen.append(tracing_is_enabled()))
+    saver = recorded(builder)
+    monkeypatch.setattr(Hook, "noted", lambda hook, record: spans.append(type(hook)))
+    EVERYWHERE.append(Hook())
+    try:
+        with tracing_context(enabled="local"):
+            passes(builder.compile().with_config(callbacks=[collector]), saver)
+    finally:
+        EVERYWHERE.pop()
+    assert (seen, collector.traced_runs, Hook in spans) == ([False, False], [], False)
 
 
 def test_the_store_is_read_as_it_was_and_never_written():

@@ -6,6 +6,7 @@ import random
 from typing import Annotated, TypedDict
 
 import pytest
+from pydantic import BaseModel
 from support.driving import config
 from support.small_graphs import chain, fails_once, nodes, side_by_side
 
@@ -510,3 +511,25 @@ def test_an_alias_with_other_arguments_is_a_call_that_may_act_twice(memory):
         app(100, name="charge", aliases=["bill"]).invoke(Command(resume=1), T)
     with pytest.raises(TypeError, match="a list of the former names"):
         effect(len, aliases="bill")
+
+
+@pytest.mark.parametrize(
+    ("faulty", "says"), [({"cents": "much"}, "cents: Input should"), ({}, "cents: Field required")]
+)
+def test_a_state_that_a_pydantic_schema_refuses_is_not_committed(faulty, says):
+    class Old(BaseModel):
+        dollars: int
+
+    class New(BaseModel):
+        cents: int
+
+    def build(kind, **versions):
+        builder = StateGraph(kind).add_node("ask", lambda state: interrupt("ok?") and None)
+        return builder.add_edge(START, "ask").compile(saver, **versions)
+
+    saver = InMemorySaver()
+    build(Old).invoke({"dollars": 2}, T)
+    with pytest.raises(MigrationError, match=says):
+        build(New, version=2, migrations={1: lambda state: faulty}).invoke(Command(resume=1), T)
+    mended = build(New, version=2, migrations={1: lambda state: {"cents": 100 * state["dollars"]}})
+    assert mended.invoke(Command(resume=1), T) == {"cents": 200}

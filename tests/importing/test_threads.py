@@ -14,6 +14,7 @@ import pytest
 from support.driving import config
 
 from retoma.checkpoint.memory import InMemorySaver
+from retoma.diagnostics import replay
 
 pytest.importorskip("langgraph.checkpoint.sqlite")
 
@@ -97,10 +98,18 @@ class Move:
         assert after.values == before.values
         assert after.metadata["step"] == before.metadata["step"]
         self.old.broken = self.new.broken = False
+        self.assert_replays()
         ended = self.answer(self.ours, self.new, answers or {})
         assert ended == self.answer(self.theirs, self.old, answers or {})
         assert sorted(self.new.ran) == sorted(self.old.ran)
+        self.assert_replays()
         return ended
+
+    def assert_replays(self):
+        ran = list(self.new.ran)
+        report = replay(self.ours, self.saver, "t")
+        assert report.ok, str(report)
+        self.new.ran[:] = ran
 
 
 @pytest.fixture

@@ -56,3 +56,15 @@ def test_an_old_server_leaves_a_newer_threads_run_to_a_newer_one(tmp_path):
         assert [*chunks][-1].data == {"paid": [100, 200, 300]}
         for thread in ("a", "b"):
             two_versions.assert_settled(saver, tmp_path, thread)
+
+        # A run that waits for a newer server can be cancelled at the old one, and is then never made.
+        new.client.runs.wait("c", "graph", input={"paid": []}, if_not_exists="create")
+        new.kill()
+        run = answer(old, "c", 9)
+        until(lambda: f"Run {run} is left to a newer server" in old.log)
+        old.client.runs.cancel("c", run)
+        until(lambda: status("c", run) == "interrupted")
+        new.start()
+        for dollars in (2, 3):
+            new.client.runs.join("c", answer(new, "c", dollars))
+        assert (tmp_path / "c.charges").read_text().split() == ["deposit", "2", "3"]

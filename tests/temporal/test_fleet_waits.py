@@ -1,8 +1,11 @@
 """Sleeps, deadlines and events on a fleet."""
 
+import base64
+import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import psycopg
 import pytest
 from support.killing import trials
 from support.serving import Server
@@ -112,3 +115,22 @@ def test_of_an_answer_and_its_deadline_exactly_one_wins(waiting):
 
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(race, trials(6)))
+
+
+def test_a_fleet_with_a_key_wakes_its_threads_and_stores_nothing_in_the_clear(
+    temporal, open_site, monkeypatch
+):
+    monkeypatch.setenv("RETOMA_ENCRYPTION_KEYS", base64.b64encode(os.urandom(32)).decode())
+    with open_site(temporal) as site:
+        site.workers.start(*OURS)
+        handle = site.fleet.submit("collecting", {"name": "a", "log": ["private input"]}, thread_id="a")
+        handle.result(PATIENCE)
+        site.fleet.send("a", "paid", "private payload")
+        pause(site, "asking", "b", seconds=0.5)
+        assert log_when_done(site, "a") == ["private input", "private payload"]
+        assert log_when_done(site, "b") == ["nobody said"]
+        with psycopg.connect(site.db) as connection:
+            tables = connection.execute("SELECT tablename FROM pg_tables WHERE tablename LIKE 'retoma%'")
+            rows = [connection.execute(f"SELECT * FROM {name}").fetchall() for (name,) in tables.fetchall()]
+        assert any(rows)
+        assert "private" not in repr(rows) + site.history(handle).to_json()

@@ -70,3 +70,10 @@ EVERYWHERE: list[Hook] = []
 
 PREPARERS: list[Callable[[Any], None]] = []
 """Each may complete the request of every run and subgraph. Unlike a hook, it costs the steps nothing."""
+
+
+def with_observers(hooks: Sequence[Hook]) -> list[Hook]:
+    """A run's own hooks and the process's. A rehearsal is no real run, so it leaves no span and no metric."""
+    if EVERYWHERE and any(hook.is_rehearsal for hook in hooks):
+        return list(hooks)
+    return [*hooks, *EVERYWHERE]

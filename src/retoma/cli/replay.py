@@ -30,6 +30,13 @@ def replay(
     allow_network: Annotated[
         bool, typer.Option("--allow-network", help="Let the code outside effects use the network.")
     ] = False,
+    enter_paused: Annotated[
+        bool,
+        typer.Option("--enter-paused", help="Run a tool or task that a thread is paused in, up to there."),
+    ] = False,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Also exit with 1 if anything was left out.")
+    ] = False,
     db: options.Db = options.DEFAULT_DB,
     json: options.Json = False,
 ) -> int:
@@ -43,7 +50,11 @@ def replay(
 
     if threads and everything:
         raise UsageError("Name some threads, or give --all, but not both.")
-    settings = {"context": options.read_context(context), "allow_network": allow_network}
+    settings = {
+        "context": options.read_context(context),
+        "allow_network": allow_network,
+        "enter_paused": enter_paused,
+    }
     graph = _loading.load(target)
     with Database(db) as database:
         if not database.exists:  # a gate that looks in the wrong place must not pass
@@ -55,18 +66,23 @@ def replay(
             chosen, others = _choose(database, app, target, everything)
         if chosen:
             network = "allowed" if allow_network else "blocked"
-            output.note(f"No effect is called. Code outside effects does run, with the network {network}.")
+            called = "No effect is called" + (
+                ", but for those that a thread is paused in" if enter_paused else ""
+            )
+            output.note(f"{called}. Code outside effects does run, with the network {network}.")
         reports = [_replay_one(app, database, thread, settings) for thread in _with_progress(chosen)]
 
     groups = _grouped(reports)
     each = [{"thread": report.thread_id, "ok": report.ok, **_details(report)} for report in reports]
-    document = {"ok": not groups, "findings": groups, "threads": each, "passed_over": others}
+    is_complete = not others and all(report.complete for report in reports)
+    ok = not groups and (is_complete or not strict)
+    document = {"ok": ok, "complete": is_complete, "findings": groups, "threads": each, "passed_over": others}
     output.result(document, lambda: _show(reports, groups))
     if others:
         output.note(f"Passed over as another graph's: {_named(others)}. To replay one, name it.")
     elif not (chosen or everything):
         output.note(f"No thread in {database.name} is unfinished. To replay finished ones, add --all.")
-    return Code.FAILED if groups else Code.DONE
+    return Code.DONE if ok else Code.FAILED
 
 
 def _choose(database: "Database", app: Any, target: str, everything: bool) -> tuple[list[str], list[str]]:
@@ -154,8 +170,11 @@ def _show(reports: Sequence["ReplayReport"], groups: Sequence[dict[str, Any]]) -
     verdict = f"{output.count(len(groups), 'finding')}, in {output.count(differing, 'thread')}."
     output.out(
         f"Replayed {steps} of {output.count(len(reports), 'thread')}. ",
-        verdict if groups else ("No findings.", "green"),
+        verdict if groups else ("No findings.", "yellow" if notes else "green"),
     )
+    if partial := [report.thread_id for report in reports if not report.complete]:
+        advice = "--enter-paused runs a tool or task that one is paused in, and --strict fails on any note."
+        output.out((f"Not replayed in full, {_named(partial)}.", "bold yellow"), f" {advice}")
 
 
 def _named(threads: Sequence[str]) -> str:

@@ -32,6 +32,7 @@ _REPLAY_FIXES = {
     "missing-node": "If it was renamed, say so with renamed=.",
     "state-unfit": "Use renamed= for a key that has a new name, and a migration for any other change.",
     "network-blocked": "Move the call into a function marked @effect, or allow the network.",
+    "not-replayed": f"Give it a record, with @effect or durable_models=True, {_OR_FINISH}",
     "replay-failed": "If it needs the run's context or config, pass those to the replay.",
     # The engine's own message says what to do:
     "missing-migration": "",
@@ -127,8 +128,14 @@ class ReplayReport:
     def ok(self) -> bool:
         return not self.findings
 
+    @property
+    def complete(self) -> bool:
+        """Whether all was replayed. If not, `notes` say what `ok` does not vouch for."""
+        return not self.notes
+
     def __str__(self) -> str:
-        head = f"Replayed {self.steps} steps of thread {self.thread_id!r}."
+        extent = "" if self.complete else ", but not all of it"
+        head = f"Replayed {self.steps} steps of thread {self.thread_id!r}{extent}."
         return "\n".join([head, *self.notes, *map(str, self.findings or ["No findings."])])
 
 

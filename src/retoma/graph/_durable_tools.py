@@ -57,7 +57,8 @@ def _scope_to_record_in(tool: BaseTool, config: Any) -> Scope | None:
         needs_a_record = is_node_code(scope) or _is_in_tool_call(scope)
         if needs_a_record and is_journaled(scope):
             return scope
-    about_to_use("a tool", scope)
+    if not (scope and scope.parent):
+        about_to_use("a tool", scope)
     return None
 
 

@@ -21,7 +21,7 @@ from retoma._io.drivers import Program, Source, aiterate, arun, iterate, run
 from retoma._journal.backend import Backend
 from retoma._running import user_threads
 from retoma._running.action import Action
-from retoma._running.hooks import EVERYWHERE, PREPARERS, Hook
+from retoma._running.hooks import PREPARERS, Hook, with_observers
 from retoma._running.scope import Scope
 from retoma._threads.values import with_questions
 from retoma.budget import Budget
@@ -262,7 +262,7 @@ class Runnable:
             secrets=self._secrets,
             output_keys=arguments.get("output_keys"),
             stream=stream,
-            hooks=[*self._hooks, *EVERYWHERE],
+            hooks=with_observers(self._hooks),
         )
         for prepare in PREPARERS:
             prepare(request)

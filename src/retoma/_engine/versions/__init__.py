@@ -79,7 +79,10 @@ def _steps(plan: Plan, fold: Fold, frame: Frame, outer: _Outer, drops_tasks: boo
             outer = outer._replace(conversion=None)
         elif outer.conversion:
             _check_shared_keys(draft, conversion, outer.conversion, outer.state)
-        if step := draft.migrate():
+        step = draft.migrate()
+        if conversion.steps:
+            draft.validate()
+        if step:
             yield step
     for inner_plan, inner, is_node in _subgraphs(plan, fold, frame, with_lasting=outer != _NO_OUTER):
         goes_on = not drops_tasks and inner.has_input and fold.is_active(inner)

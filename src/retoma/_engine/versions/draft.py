@@ -6,10 +6,11 @@ renaming. They are renamed again at the end, for an old migration that still wri
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
 from dataclasses import replace
 
-from retoma._engine import loading, refusals
+from retoma._engine import loading, refusals, state
 from retoma._engine.versions import writes
 from retoma._engine.versions.conversion import Conversion, State
 from retoma._journal import patch
@@ -51,6 +52,37 @@ class Draft:
                 task.goto = [convert(target, old_state, required=True) for target in task.goto]
         self._rename()
         return self._as_step()
+
+    def validate(self) -> None:
+        """Refuse what a pydantic schema would. Once committed, a faulty migration could not be made again."""
+        plan = self._plan
+        if plan.make_state is None or "pydantic_core" not in sys.modules:
+            return
+        from pydantic_core import ValidationError
+
+        pending = () if self._drops_tasks else self._tasks.values()
+        names = {task.node for task in pending if task.writes is None and isinstance(task.target, str)}
+        nodes = [node for name in names - {START} if (node := loading.find_node(plan, name))]
+        values = {name: load(data) for name, data in self.state.items()}
+        # A key may be unset for as long as no node needs it. Keys that are never stored are unset here.
+        unstored = plan.untracked | plan.managed.keys()
+        for read, needs_all in [(plan.make_state, False), *((node.read, True) for node in nodes)]:
+            given = dict(values)
+            state.start_values(plan, given)
+            try:
+                read(given)
+            except ValidationError as error:
+                faults = [
+                    f"{'.'.join(map(str, fault['loc'])) or 'state'}: {fault['msg']}"
+                    for fault in error.errors()
+                    if not (fault["type"] == "missing" and len(fault["loc"]) == 1)
+                    or (needs_all and fault["loc"][0] not in unstored)
+                ]
+                if faults:
+                    raise self._conversion.refusal(
+                        f"the result does not fit {error.title} ({'; '.join(faults[:5])})",
+                        "Correct the migration, and run the thread again",
+                    ) from None
 
     def state_with_writes(self) -> State:
         reduced = self._reduced if self._frame.lists_reducers else None

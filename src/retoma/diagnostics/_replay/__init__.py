@@ -12,9 +12,10 @@ first starts from its latest state, as a deploy would make it. The others go thr
 from __future__ import annotations
 
 import re
+import sys
 from collections import deque
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,15 +50,17 @@ def replay(
     context: Any = None,
     config: Mapping[str, Any] | None = None,
     allow_network: bool = False,
+    enter_paused: bool = False,
 ) -> ReplayReport:
     """Run a graph, a builder or a compiled one, against what a thread recorded, and say where they part.
 
     Every effect, model call, tool call, answer, sleep and event comes from the journal. None is called, and
     nothing is written to the journal, the store or the cache. Code outside effects does run, with its network
     use blocked unless `allow_network`. The journal has no `context`, and only the plain values of a `config`.
+    With `enter_paused`, a tool, task or effect that the thread is paused in does run, up to that pause.
     """
     app = compiled(graph, "A replay")
-    replaying = _Replay(app, saver, thread_id, context, config, allow_network)
+    replaying = _Replay(app, saver, thread_id, context, config, allow_network, enter_paused)
     return drive(replaying.report(is_async=needs_asyncio(app)), needs_asyncio(app), "areplay")
 
 
@@ -69,9 +72,12 @@ async def areplay(
     context: Any = None,
     config: Mapping[str, Any] | None = None,
     allow_network: bool = False,
+    enter_paused: bool = False,
 ) -> ReplayReport:
     """`replay`, with the graph run as `ainvoke` runs it, on the caller's event loop."""
-    replaying = _Replay(compiled(graph, "A replay"), saver, thread_id, context, config, allow_network)
+    replaying = _Replay(
+        compiled(graph, "A replay"), saver, thread_id, context, config, allow_network, enter_paused
+    )
     return await arun(replaying.report(is_async=True))
 
 
@@ -88,21 +94,29 @@ class _Replay:
     _entries: Sequence[Entry]
 
     def __init__(
-        self, app: Any, saver: Any, thread_id: str, context: Any, config: Any, allow_network: bool
+        self,
+        app: Any,
+        saver: Any,
+        thread_id: str,
+        context: Any,
+        config: Any,
+        allow_network: bool,
+        enter_paused: bool,
     ) -> None:
         if not isinstance(saver, BaseCheckpointSaver):
             raise TypeError(
                 f"A replay reads a checkpointer, as open_checkpointer gives, and not {saver!r:.100}."
             )
         self._app, self._backend, self._thread_id = app, backend_of(saver), str(thread_id)
-        self._context, self._allow_network = context, allow_network
+        self._context, self._allow_network, self._enter_paused = context, allow_network, enter_paused
         self._given = merge_configs(config, {"configurable": {"thread_id": self._thread_id}})
 
     def report(self, *, is_async: bool) -> Program[ReplayReport]:
         yield from self._backend.read(self._read)
         _durable_models.checked(True)  # so that a model or a tool that nobody wrapped is seen, and stopped
         # Under `strict`, stored state that the code no longer fits is an error.
-        app = self._app.copy({"strict": True})
+        settings = {name: value for name, value in (self._app.config or {}).items() if name != "callbacks"}
+        app = self._app.copy({"strict": True, "config": settings})
         self._setup = Setup.of(app, self._given, self._context, is_async, self._source.thread.salt)
         head = self._source.fold_until()
         if head.root.checkpoint is None:
@@ -151,13 +165,20 @@ class _Replay:
         self, stretch: Stretch, fold: Fold, stores: Stores, outcome: _Outcome, *, is_head: bool = False
     ) -> Program[int | None]:
         """Resume from `fold`. Returns the record from which to go on, if the run stopped short."""
-        follower = Follower(stretch, fold.seq, self._source, stores, self._given["configurable"])
+        follower = Follower(
+            stretch,
+            fold.seq,
+            self._source,
+            stores,
+            self._given["configurable"],
+            enter_paused=self._enter_paused,
+        )
         sandbox = Sandbox(self._setup, follower)
         yield from sandbox.restore(_ready_to_go_on(fold))
         error: BaseException | None = None
         network = nullcontext() if self._allow_network else _network.blocked(follower, follower.blocked)
         try:
-            with network, clock.skipping_here():  # no back-off is waited for
+            with network, _untraced(), clock.skipping_here():  # no back-off is waited for
                 yield from sandbox.invoke(None)
         except (Exception, SystemExit) as raised:
             error = raised
@@ -185,6 +206,15 @@ class _Replay:
 
 
 _OF_VERSIONS = ("missing-migration", "newer-thread")
+
+
+def _untraced() -> AbstractContextManager[Any]:
+    """A replay is no run of the thread. LangSmith sends from a thread of its own, which is not blocked."""
+    if "langchain_core" not in sys.modules and "langsmith" not in sys.modules:
+        return nullcontext()
+    from langsmith import tracing_context
+
+    return tracing_context(enabled=False)
 
 
 def _ready_to_go_on(fold: Fold) -> Fold:

@@ -53,11 +53,18 @@ class Follower(Hook):
     UNMIGRATED = "The migrations do not fit every earlier state, so some steps were not replayed."
 
     def __init__(
-        self, stretch: Stretch, start: int, source: Reader, stores: Stores, given: Mapping[str, Any]
+        self,
+        stretch: Stretch,
+        start: int,
+        source: Reader,
+        stores: Stores,
+        given: Mapping[str, Any],
+        *,
+        enter_paused: bool,
     ) -> None:
         """`given` is what the caller has put in the config, which wins over what was recorded."""
         self._stretch, self._start, self._source = stretch, start, source
-        self._stores, self._given = stores, given
+        self._stores, self._given, self._enter_paused = stores, given, enter_paused
         self._courses: dict[str, Course] = {}
         self._of_request: dict[int, Course] = {}
         self._visits: dict[str, Visit] = {}
@@ -149,7 +156,7 @@ class Follower(Hook):
             recorded = step.tasks[task.number]
             visit = self._visits[task.key] = Visit(task, recorded, step, self._source)
             for key, call in recorded.progress.subgraphs.items():
-                is_due = task.writes is None and key.startswith(".") and key not in recorded.inherited
+                is_due = task.writes is None and key not in recorded.inherited
                 if is_due and self._course(key).step:
                     visit.unentered[key] = call.graph or task.name
         return True
@@ -203,16 +210,21 @@ class Follower(Hook):
         self.refusal = self.refusal or visit.refusal
         if found is None and visit.step.end is None and not (visit.skipped or visit.is_excused):
             found = self._course(task.graph.key).compare_result(task, recorded)
-        if visit.skipped and not found:
+        # What a resume will run again must not pass unseen. Only the store's past is of no concern to it.
+        matters = visit.is_needed_by_a_resume and not self._stores.hides_newer
+        if visit.skipped and not found and matters:
+            message = f"A resume would run it again, and that cannot be tried: {visit.skipped}."
+            self._report(Difference("not-replayed", message), visit.step, task)
+        elif visit.skipped and not found:
             self._skip(visit, visit.skipped)
-        elif found and visit.unsure and found.code != "network-blocked":
+        elif found and visit.unsure and not matters and found.code != "network-blocked":
             self._skip(visit, visit.unsure)
         elif found:
             self._report(found, visit.step, task)
         elif visit.doubt and recorded.ending is not Ending.FINISHED and not recorded.inherited:
             self._doubts.append(replay_finding("resume-in-doubt", path_of(task), visit.doubt))
         for name in visit.inside:
-            self.notes[f"Node {path_of(task)!r} stopped inside {name!r}, which a replay does not run."] = None
+            self.notes[f"Node {path_of(task)!r} stopped inside {name!r}, whose code was not run."] = None
         return None
 
     def attempt(self, scope: Scope, name: str, input: Any, work: Program[T]) -> Program[T]:
@@ -250,7 +262,7 @@ class Follower(Hook):
     # What tasks do
 
     def effect(self, call: EffectCall, work: Program[T]) -> Program[T]:
-        return self._visit(call.scope).call(call, work)
+        return self._visit(call.scope).call(call, work, enter_paused=self._enter_paused)
 
     def question(self, scope: Scope, key: str, value: Any) -> None:
         assert scope.task.run.log is not None

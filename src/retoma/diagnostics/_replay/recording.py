@@ -45,6 +45,7 @@ class RecordedTask:
     starts: dict[str, int] = field(default_factory=dict)  # by effect, the record that last started it
     errors: dict[str, Error] = field(default_factory=dict)  # by effect, the last that it raised
     raised: dict[str, list[Error]] = field(default_factory=dict)  # the same, but all of the latest attempt
+    paused: set[str] = field(default_factory=set)  # the effects whose latest attempt ended in a pause
     _restart: int | None = None  # when its attempt was over, if it has done nothing since
 
     @property
@@ -64,6 +65,7 @@ class RecordedTask:
         match record := entry.record:
             case r.EffectStarted():
                 self.starts[record.key] = entry.seq
+                self.paused.discard(record.key)
             case r.Paused():
                 self.ending = Ending.PAUSED
             case r.Done():
@@ -81,6 +83,8 @@ class RecordedTask:
                 self.ending = Ending.FAILED
             if record.outcome != "handled":
                 self.stop(at)
+        elif record.outcome == "paused":
+            self.paused.add(record.key)
         elif record.outcome == "failed" and record.error:
             self.errors[record.key] = record.error
             # A reply that its caller rejected had been returned, and so raised nothing.

@@ -3,6 +3,8 @@
 The engine matches its calls and questions to the records, as in any restart. A call that has a result gets
 it. At any other the task is stopped, by a pause, so that its siblings go on. Only when the task has ended
 is it judged, since a call that ran beside the stopped one may have taken a record meanwhile.
+
+On request, a call that the task is paused in is *entered*: its code runs, and is held to the same rules.
 """
 
 from __future__ import annotations
@@ -57,6 +59,7 @@ class Visit:
         self._progress = recorded.progress
         self._raised = {key: list(errors) for key, errors in recorded.raised.items()}
         self._taken: set[str] = set()
+        self._entered: set[str] = set()
         self._new_calls: list[tuple[EffectCall, bool]] = []  # with whether the node's own code made each
         self._found: Difference | None = None
         self._blocked: str | None = None
@@ -71,7 +74,7 @@ class Visit:
 
     # While it runs
 
-    def call(self, call: EffectCall, work: Program[Any]) -> Program[Any]:
+    def call(self, call: EffectCall, work: Program[Any], *, enter_paused: bool) -> Program[Any]:
         scope, effect = call.scope, self._progress.effects.get(call.key)
         self._taken.add(call.key)
         if errors := self._raised.get(call.key):
@@ -82,8 +85,11 @@ class Visit:
             return (yield from work)
         if effect and effect.status == "failed" and call.key in self.recorded.errors:
             self._raise(self.recorded.errors[call.key])
+        if enter_paused and self.recorded.ending is Ending.PAUSED and call.key in self.recorded.paused:
+            self._entered.add(call.key)
+            return (yield from work)
 
-        is_own = scope.is_own_worker()
+        is_own = _is_own(scope)
         if effect is None:
             self._new_calls.append((call, is_own))
         elif self.recorded.ending is Ending.FINISHED:
@@ -103,7 +109,7 @@ class Visit:
         self._taken.add(key)
         before = self._progress.questions.get(key)
         if before is None and not is_answered:
-            if self._is_before_the_cut(scope.is_own_worker()):
+            if self._is_before_the_cut(_is_own(scope)):
                 old = [decode_plain(self._progress.questions[key]) for key in self._unasked()]
                 message = "It asks a question that it did not ask before."
                 self.differ("question-differs", message, comparing.diff(old, [to_plain(value)]))
@@ -121,7 +127,7 @@ class Visit:
         wait = self._progress.waits.get(key)
         if wait and wait.ended:
             return
-        if wait is None and self._is_before_the_cut(scope.is_own_worker()):
+        if wait is None and self._is_before_the_cut(_is_own(scope)):
             self.differ("new-call", "It sleeps where it did not before.")
         elif wait and self.recorded.ending is Ending.FINISHED:
             self.skipped = "one of its sleeps was cut short"
@@ -148,20 +154,24 @@ class Visit:
             return True  # a pause ends the task, wherever its other workers are
         return self._first_omission() is not None
 
+    @property
+    def is_needed_by_a_resume(self) -> bool:
+        """Whether a resume would run again the code that it has got to."""
+        return self.recorded.ending is not Ending.FINISHED and self._is_before_the_cut(True)
+
+    def _is_run(self, caller: str) -> bool:
+        """Whether that code is a task's or an entered effect's. Other effects are served whole."""
+        return caller.startswith((".", self.task.key, *self._entered))
+
     def _untaken(self) -> Iterator[tuple[str, Effect]]:
-        """Its own calls, whose caller is a task. Those inside an effect are served with that effect."""
         for key, effect in self._progress.effects.items():
-            if (
-                effect.parent.startswith(".")
-                and key not in self._taken
-                and key not in self.recorded.inherited
-            ):
+            if self._is_run(effect.parent) and key not in self._taken and key not in self.recorded.inherited:
                 yield key, effect
 
     def _unasked(self) -> Iterator[str]:
         for key in self._progress.questions:
             asker, is_asked, _ = key.partition("?")
-            is_own = is_asked and asker.startswith(".") and ">" not in asker.removeprefix(self.task.key)
+            is_own = is_asked and self._is_run(asker) and ">" not in asker.removeprefix(self.task.key)
             if is_own and key not in self._taken and key not in self.recorded.inherited:
                 yield key
 
@@ -175,8 +185,9 @@ class Visit:
             return Difference(
                 "question-differs", message, comparing.diff([decode_plain(self._progress.questions[key])], [])
             )
-        for name in self.unentered.values():
-            return Difference("call-dropped", f"It no longer makes its recorded call of graph {name!r}.")
+        for key, name in self.unentered.items():
+            if self._is_run(key):
+                return Difference("call-dropped", f"It no longer makes its recorded call of graph {name!r}.")
         return None
 
     # When it has ended
@@ -246,6 +257,11 @@ class Visit:
         message = f"It sends the model {name!r} another prompt, so that call would be paid for again."
         shown = comparing.diff(request.prompt() if request else "(the prompt was not kept)", asked)
         return Difference("prompt-differs", message, shown)
+
+
+def _is_own(scope: Scope) -> bool:
+    """A tool's code is its own, although LangChain may run it in another thread or asyncio task."""
+    return scope.is_in_order() if scope.parent else scope.is_own_worker()
 
 
 def _shown(call: EffectCall) -> str:
