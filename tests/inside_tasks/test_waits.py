@@ -22,6 +22,7 @@ from retoma._threads.catalog import Threads
 from retoma.cache.memory import InMemoryCache
 from retoma.checkpoint.memory import InMemorySaver
 from retoma.checkpoint.sqlite import SqliteSaver
+from retoma.diagnostics import replay
 from retoma.errors import (
     GraphDrained,
     ResumeError,
@@ -274,6 +275,11 @@ async def timed(sleep):
         await sleep
 
 
+async def as_they_come(*work):
+    for each in asyncio.as_completed(work):
+        await each
+
+
 async def in_a_group(*work):
     async with asyncio.TaskGroup() as group:
         for each in work:
@@ -302,9 +308,76 @@ def test_a_sleep_can_lose_a_race_against_any_code(memory, race, in_effect):
         return {"out": "in time"}
 
     assert asyncio.run(served(chain(node).compile(memory)).ainvoke(GO, T)) == {"out": "in time"}
+    report = replay(chain(node), memory, "t")
+    assert report.ok, str(report)
 
 
-@pytest.mark.parametrize("together", [asyncio.gather, first_of, in_a_group])
+@pytest.mark.parametrize("sleeps_inside", [False, True])
+def test_a_race_between_a_subgraph_and_its_caller_is_not_decided_by_parking(memory, sleeps_inside):
+    async def nap(state):
+        await retoma.asleep(DAY)
+
+    def work(state):
+        time.sleep(0.1)
+
+    async def node(state):
+        inner = chain(nap if sleeps_inside else work).compile()
+        await first_of(inner.ainvoke(GO), asyncio.sleep(0.1) if sleeps_inside else nap(state))
+        return {"out": "in time"}
+
+    assert asyncio.run(served(chain(node).compile(memory)).ainvoke(GO, T)) == {"out": "in time"}
+
+
+def test_a_subgraph_that_is_streamed_parks(memory):
+    async def nap(state):
+        await retoma.asleep(DAY)
+
+    async def other(state):
+        await nap(state)
+
+    async def node(state):
+        async for _ in beside(nap, other).compile().astream(GO):
+            pass
+
+    assert parks(Asyncio(), chain(node).compile(memory), GO)
+
+
+def test_gathered_sleeps_each_wake_on_time_and_replay(memory, clock):
+    woke = []
+
+    @effect
+    async def act(days):
+        woke.append((days, round(days_ahead(clock))))
+
+    async def later(days):
+        await retoma.asleep(days * DAY)
+        await act(days)
+
+    async def node(state):
+        await asyncio.gather(later(3), later(1), later(2))
+
+    app = chain(node).compile(memory)
+    for input in (GO, None, None):
+        until = parks(Asyncio(), app, input)
+        assert replay(app, memory, "t").ok
+        clock.advance(datetime.fromtimestamp(until + 1, UTC))
+    Asyncio().invoke(served(app), None, T)
+    assert woke == [(1, 1), (2, 2), (3, 3)]
+
+
+def test_a_replay_notices_a_sleep_that_is_gone(drive, memory):
+    def build(sleeps):
+        def node(state):
+            if sleeps:
+                retoma.sleep(DAY)
+
+        return chain(node).compile(memory)
+
+    parks(drive, build(True), GO)
+    assert [finding.code for finding in replay(build(False), memory, "t").findings] == ["call-dropped"]
+
+
+@pytest.mark.parametrize("together", [asyncio.gather, first_of, in_a_group, as_they_come])
 def test_sleeps_park_once_the_code_beside_them_has_ended(memory, together):
     ended = []
 

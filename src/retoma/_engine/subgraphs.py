@@ -90,6 +90,9 @@ class _SubgraphCall:
             yield from self._report_doubts()
         add_tracer(self._request, self._task.graph.request)
         scheduler = Scheduler(self._enter())
+        acting, crew = self._task.run.acting, id(scheduler.graph.at_work)
+        if self._races and not self._request.stream:  # a sleep beside it must not park while it works
+            acting.add(crew)
         try:
             output = yield from around_graph(self._request, self._run(scheduler))
             yield from self._order.hand_over(self._match.key, self._plan.name, races=self._races)
@@ -100,6 +103,7 @@ class _SubgraphCall:
                 self._keys.give_back(self._match, self._digest, self._marks, keeps_steps=self._keeps_steps)
             raise
         finally:
+            acting.discard(crew)
             if self._own_budget and not self._task.run.over:
                 with suppress(RunOver):
                     self._own_budget.charge()  # the time since its last step

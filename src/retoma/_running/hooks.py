@@ -48,8 +48,9 @@ class Hook:
     def question(self, scope: Any, key: str, value: Any) -> None:
         """A question, or a wait for an event, is about to look for its answer."""
 
-    def sleep(self, scope: Any, key: str) -> None:
+    def sleep(self, scope: Any, key: str) -> Program[None]:
         """A sleep is about to look for its record."""
+        yield from ()
 
     def unrecorded(self, scope: Any, what: str) -> None:
         """A task's code is about to use a model, a tool, a store or a journal, and that gets no record."""

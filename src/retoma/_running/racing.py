@@ -8,6 +8,8 @@ whatever is not recognised counts as a rival: the sleep then stays in place, whi
 
 from __future__ import annotations
 
+import gc
+import inspect
 from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any
@@ -27,9 +29,7 @@ def has_rival(scope: Scope) -> bool:
     tasks = {worker()}
     for each in scope.outwards():
         if isinstance(each.worker, asyncio.Task) and not each.closed:
-            # Around a subgraph, code often iterates over its stream, through which nothing can be seen.
-            is_callers = each.task is scope.task
-            if is_callers and not _only_awaits_us(each.worker, tasks):
+            if not _only_awaits_us(each.worker, tasks):
                 return True
             tasks.add(each.worker)
     return any(task in tasks for task in _under_a_timeout(loop))
@@ -42,22 +42,27 @@ def _only_awaits_us(future: Any, seen: set[object]) -> bool:
         return True
     if isinstance(future, asyncio.Task):
         seen.add(future)
-        awaited = _awaited_by(future)
+        awaited = _awaited_by(future, seen)
     else:
         awaited = getattr(future, "_children", None)  # if it is from `gather`
     return awaited is not None and all(_only_awaits_us(each, seen) for each in awaited)
 
 
-def _awaited_by(task: Any) -> Iterable[Any] | None:
+def _awaited_by(task: Any, seen: set[object]) -> Iterable[Any] | None:
     """Nothing if the task is in a call of ours, and None if it is about to run."""
-    is_ours, last = False, None
-    for last in _frames(task.get_coro()):
-        if last.f_code in (arun.__code__, in_context.__code__):  # into our code, and out of it again
-            is_ours = last.f_code is arun.__code__
+    is_ours, combiner = False, None
+    for frame in _frames(task.get_coro()):
+        if frame.f_code in (arun.__code__, in_context.__code__):  # into our code, and out of it again
+            is_ours = frame.f_code is arun.__code__
+        module = frame.f_globals.get("__name__")
+        if module != "asyncio.queues":  # `as_completed` waits on a queue
+            combiner = frame if module in ("asyncio.tasks", "asyncio.taskgroups") else None
     if is_ours:
         return ()
-    if last and last.f_globals.get("__name__") in ("asyncio.tasks", "asyncio.taskgroups"):
-        names = last.f_locals
+    if combiner:
+        names = combiner.f_locals
+        if combiner.f_code.co_name == "_wait_for_one":
+            return _still_to_complete(names, seen)
         if "fs" in names and names.get("timeout", 0) is None:  # `asyncio.wait`
             return list(names["fs"])
         if hasattr(names.get("self"), "_tasks"):  # the end of a `TaskGroup`
@@ -66,14 +71,32 @@ def _awaited_by(task: Any) -> Iterable[Any] | None:
     return None if waiter is None else [waiter]
 
 
+def _still_to_complete(names: dict[str, Any], seen: set[object]) -> Iterable[Any] | None:
+    """For `as_completed`. Before Python 3.13, only the callback that it gives its tasks knows of them."""
+    if iterator := names.get("self"):
+        return None if getattr(iterator, "_timeout_handle", True) else list(iterator._todo)
+    for task in seen:
+        for callback, _ in getattr(task, "_callbacks", None) or ():
+            shared = inspect.getclosurevars(callback).nonlocals if inspect.isfunction(callback) else {}
+            if "todo" in shared and shared.get("done") is names.get("done"):
+                return None if shared.get("timeout_handle") else list(shared["todo"])
+    return None
+
+
 def _frames(awaiting: Any) -> Iterator[FrameType]:
     """From a suspended coroutine inwards."""
-    while frame := getattr(awaiting, "cr_frame", None) or getattr(awaiting, "gi_frame", None):
+    while True:
+        if type(awaiting).__name__ == "async_generator_asend":  # a turn of `async for`
+            generator = next(filter(inspect.isasyncgen, gc.get_referents(awaiting)), None)
+            frame, awaiting = getattr(generator, "ag_frame", None), getattr(generator, "ag_await", None)
+        else:
+            frame = getattr(awaiting, "cr_frame", None) or getattr(awaiting, "gi_frame", None)
+            awaiting = getattr(awaiting, "cr_await", None)
+        if frame is None:
+            return
         yield frame
         if frame.f_code is in_context.__code__:
             awaiting = frame.f_locals["coroutine"]
-        else:
-            awaiting = getattr(awaiting, "cr_await", None)
 
 
 def _under_a_timeout(loop: Any) -> Iterator[object]:

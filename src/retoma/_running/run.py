@@ -61,7 +61,7 @@ class Run:
         self.lock = log.lock if log else RLock()
         self.given_up: set[str] = set()  # the keys whose attempts ran out in this run
         self.warned: set[str] = set()
-        self.acting: set[object] = set()  # the attempts of effects that are running
+        self.acting: set[object] = set()  # running attempts of effects, and subgraphs that may race
         self._secrets = secrets
         self._doubts: set[str] = set()
         self._spent = Spent()  # used only where there is no journal

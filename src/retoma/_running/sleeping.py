@@ -32,7 +32,7 @@ def sleep(scope: Scope, when: When, caller: FrameType) -> Program[None]:
     races, order = not scope.is_in_order(), scope.part(FinishOrder)
     key = yield from scope.part(ParallelSleepKeys if races else SleepKeys).take(when.seconds)
     for hook in run.hooks:
-        hook.sleep(scope, key)
+        yield from hook.sleep(scope, key)
     wait = yield from _find_or_record(scope, key, when, site)
     if wait.ended:
         yield from order.hand_over(key, "sleep", races=races)

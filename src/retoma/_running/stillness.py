@@ -45,7 +45,7 @@ class Waiters:
         self._ends: list[float] = []  # in order
         self._of_task: dict[Host, list[tuple[float, float]]] = {}  # likewise, with each `until` or 0
         self._tasks: dict[int, Counter[Host]] = {}  # by the crew that they are of
-        self._effects: Counter[object] = Counter()  # the running effects that have a wait inside
+        self._effects: Counter[object] = Counter()  # those of `Run.acting` that have a wait inside
         self.pinned: set[object] = set()  # the waits that must stay in place, and so keep the others there
 
     @contextmanager
@@ -61,7 +61,8 @@ class Waiters:
         innermost = scope or task.caller
         scopes = list(innermost.outwards()) if innermost else []
         watches = [each.part(Stopwatch) for each in scopes]
-        effects = [each.running_effect for each in scopes if each.running_effect]
+        effects: list[object] = [each.running_effect for each in scopes if each.running_effect]
+        effects += [id(each.crew) for each in with_callers(task) if id(each.crew) in task.run.acting]
         with task.run.lock:
             insort(self._ends, end)
             insort(self._of_task.setdefault(task, []), (end, until or 0))

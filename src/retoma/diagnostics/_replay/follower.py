@@ -268,8 +268,8 @@ class Follower(Hook):
         assert scope.task.run.log is not None
         self._visit(scope).ask(scope, key, value, is_answered=key in scope.task.run.log.fold.answers)
 
-    def sleep(self, scope: Scope, key: str) -> None:
-        self._visit(scope).sleep(scope, key)
+    def sleep(self, scope: Scope, key: str) -> Program[None]:
+        return self._visit(scope).sleep(scope, key)
 
     def unrecorded(self, scope: Scope, what: str) -> None:
         with suppress(KeyError):  # background work, of a step that has ended

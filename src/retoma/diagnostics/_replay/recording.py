@@ -148,7 +148,9 @@ class _Builder:
             for task in self._open(frame).tasks.values():
                 progress = task.progress
                 if not is_first:
-                    task.inherited = frozenset([*progress.effects, *progress.questions, *progress.subgraphs])
+                    task.inherited = frozenset(
+                        [*progress.effects, *progress.questions, *progress.subgraphs, *progress.waits]
+                    )
                 elif task.stored.progress:  # pruned, so this is all that is known of it
                     task.ending = Ending.PAUSED if progress.waiting else Ending.UNDER_WAY
 

@@ -16,15 +16,19 @@ from retoma._common.secrets import redact
 from retoma._engine.loading import missing_node
 from retoma._engine.task import FAILED, PAUSED, Task
 from retoma._io.drivers import Program
+from retoma._io.requests import Sleep
 from retoma._journal.codec import decode_plain, to_plain
-from retoma._journal.progress import Effect
+from retoma._journal.progress import Effect, Wait
 from retoma._journal.reader import Reader
 from retoma._running.effect import EffectCall
 from retoma._running.identity import is_declared
-from retoma._running.order import FinishOrder
+from retoma._running.order import PARALLEL_SLEEP, FinishOrder
 from retoma._running.questions import QuestionKeys
+from retoma._running.run import NAP_SECONDS
 from retoma._running.scope import Scope
 from retoma._threads.prompts import ModelRequest, model_request
+from retoma._threads.rules import is_sleeping
+from retoma._threads.status import WaitKind
 from retoma.diagnostics._replay import comparing
 from retoma.diagnostics._replay.raising import rebuilt
 from retoma.diagnostics._replay.recording import Ending, RecordedStep, RecordedTask
@@ -33,6 +37,7 @@ from retoma.errors import GraphInterrupt, MigrationError, NewerThreadError
 from retoma.graph import _durable_models
 
 MISSING_NODE = "The thread has work for this node, which the graph does not have."
+_RACE_SECONDS = 5.0
 
 
 class Difference(NamedTuple):
@@ -69,7 +74,7 @@ class Visit:
             self.unsure = "its result may have come from the cache"
         if task.writes is not None:  # its node had finished, so only its routers run
             callers = {key: effect.parent for key, effect in self._progress.effects.items()}
-            callers |= {key: key for key in self._progress.questions}
+            callers |= {key: key for key in (*self._progress.questions, *self._progress.waits)}
             self._taken = {key for key, caller in callers.items() if not caller.startswith(f"{task.key}r")}
 
     # While it runs
@@ -96,10 +101,13 @@ class Visit:
             self.skipped = f"its call of {effect.name!r} was cut off, and has no result"
         else:
             self.inside.append(effect.name)
-        # The pause would cut short the calls beside it, and only those tell whether it is past the cut.
-        if not is_own and self.recorded.ending is not Ending.FINISHED and any(self._untaken()):
-            yield from scope.part(FinishOrder).wait_for_all()
+        yield from self._let_others_catch_up(scope)
         stop(scope)
+
+    def _let_others_catch_up(self, scope: Scope) -> Program[None]:
+        """A pause would cut short the calls beside it, and only those tell whether it is past the cut."""
+        if not _is_own(scope) and self.recorded.ending is not Ending.FINISHED and any(self._untaken()):
+            yield from scope.part(FinishOrder).wait_for_all()
 
     def _raise(self, error: dict[str, Any]) -> NoReturn:
         self._got_an_error = True
@@ -123,15 +131,25 @@ class Visit:
         if self._found or not is_answered:
             stop(scope)
 
-    def sleep(self, scope: Scope, key: str) -> None:
+    def sleep(self, scope: Scope, key: str) -> Program[None]:
+        self._taken.add(key)
         wait = self._progress.waits.get(key)
         if wait and wait.ended:
             return
+        if wait and self._had_lost_a_race(wait):
+            yield from _until_given_up(scope)
+        yield from self._let_others_catch_up(scope)
         if wait is None and self._is_before_the_cut(_is_own(scope)):
             self.differ("new-call", "It sleeps where it did not before.")
         elif wait and self.recorded.ending is Ending.FINISHED:
             self.skipped = "one of its sleeps was cut short"
         stop(scope)
+
+    def _had_lost_a_race(self, wait: Wait) -> bool:
+        ending = self.recorded.ending
+        return ending is Ending.FINISHED or (
+            ending is Ending.PAUSED and not is_sleeping(self._progress, wait)
+        )
 
     def call_graph(self, name: str) -> None:
         """It calls a subgraph that has no record."""
@@ -185,6 +203,13 @@ class Visit:
             return Difference(
                 "question-differs", message, comparing.diff([decode_plain(self._progress.questions[key])], [])
             )
+        for key, wait in self._progress.waits.items():
+            # One that raced with other calls may be cancelled before it begins.
+            is_due = wait.kind == WaitKind.SLEEP and PARALLEL_SLEEP not in key and self._is_run(key)
+            if is_due and key not in self._taken and key not in self.recorded.inherited:
+                return Difference(
+                    "call-dropped", "It no longer makes a recorded sleep, so it would act early."
+                )
         for key, name in self.unentered.items():
             if self._is_run(key):
                 return Difference("call-dropped", f"It no longer makes its recorded call of graph {name!r}.")
@@ -257,6 +282,14 @@ class Visit:
         message = f"It sends the model {name!r} another prompt, so that call would be paid for again."
         shown = comparing.diff(request.prompt() if request else "(the prompt was not kept)", asked)
         return Difference("prompt-differs", message, shown)
+
+
+def _until_given_up(scope: Scope) -> Program[None]:
+    """Give the code time to cancel a sleep, as it did when it was recorded."""
+    for _ in range(round(_RACE_SECONDS / NAP_SECONDS)):
+        if any(outer.closed for outer in scope.outwards()):
+            return
+        yield Sleep(NAP_SECONDS)
 
 
 def _is_own(scope: Scope) -> bool:
