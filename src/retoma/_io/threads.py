@@ -1,7 +1,8 @@
 """The process's worker threads.
 
 The pool has no upper size, so work that waits on other work cannot starve it. Callers bound their
-own concurrency.
+own concurrency. Work goes to the thread that has been idle the shortest time, so that a trickle of it
+does not keep alive all the threads of an earlier rush.
 """
 
 from __future__ import annotations
@@ -9,9 +10,11 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from queue import Empty, SimpleQueue
 
 _IDLE_SECONDS = 10.0
+_Inbox = SimpleQueue[Callable[[], object]]
 
 
 class _Pool:
@@ -19,32 +22,28 @@ class _Pool:
         self.reset()
 
     def reset(self) -> None:
-        self._work: SimpleQueue[Callable[[], object]] = SimpleQueue()
-        # A token for each idle thread. Ctrl-C can leave a semaphore locked for good.
-        self._idle: SimpleQueue[None] = SimpleQueue()
-
-    def _claim_idle(self) -> bool:
-        try:
-            self._idle.get_nowait()
-        except Empty:
-            return False
-        return True
+        # The inbox of each idle thread. It needs no lock, which Ctrl-C could leave locked for good.
+        self._idle: list[_Inbox] = []
 
     def start(self, work: Callable[[], object]) -> None:
         """Run `work`, which must not raise, on another thread."""
-        if not self._claim_idle():
-            threading.Thread(target=self._serve, name="retoma-worker", daemon=True).start()
-        self._work.put(work)
+        try:
+            inbox = self._idle.pop()
+        except IndexError:
+            inbox = SimpleQueue()
+            threading.Thread(target=self._serve, args=[inbox], name="retoma-worker", daemon=True).start()
+        inbox.put(work)
 
-    def _serve(self) -> None:
+    def _serve(self, inbox: _Inbox) -> None:
         while True:
             try:
-                self._work.get(timeout=_IDLE_SECONDS)()
+                inbox.get(timeout=_IDLE_SECONDS)()
             except Empty:
-                if self._claim_idle():  # otherwise work is on its way to this thread
+                with suppress(ValueError):  # then work is on its way to this thread
+                    self._idle.remove(inbox)
                     return
             else:
-                self._idle.put(None)
+                self._idle.append(inbox)
 
 
 _POOL = _Pool()

@@ -5,9 +5,11 @@ from __future__ import annotations
 import asyncio
 import ctypes
 import gc
+import math
 import os
 import platform
 import socket
+import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from types import FrameType
@@ -21,9 +23,12 @@ from retoma.server._project import Protection
 from retoma.server._safety import Safety
 from retoma.server._service import Service
 
+_IS_GLIBC = platform.libc_ver()[0] == "glibc"
 _M_MMAP_THRESHOLD = -3  # from malloc.h
 _BACKLOG = 2048
 _ACCEPTED_AT_ONCE = 32
+_LULL = 15.0  # seconds with no rush, by when spare threads have ended
+_RUSH = 100  # requests
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -60,8 +65,15 @@ def serve(
 
 def _give_back_large_blocks() -> None:
     """glibc would keep freed blocks of up to 32 MB per thread, which doubles a large body's cost."""
-    if platform.libc_ver()[0] == "glibc":
+    if _IS_GLIBC:
         ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 1 << 20)
+
+
+def _give_back_freed_memory() -> None:
+    """Ended runs leave cycles, which an idle process never collects, and holes, which glibc keeps."""
+    gc.collect()
+    if _IS_GLIBC:
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 class _Server(uvicorn.Server):
@@ -75,6 +87,8 @@ class _Server(uvicorn.Server):
         super().__init__(config)
         self._service, self._custom_app, self._say = service, custom_app, say
         self._lifespan = AsyncExitStack()
+        self._requests_counted = 0
+        self._tidy_at = math.inf
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         assert sockets
@@ -89,6 +103,15 @@ class _Server(uvicorn.Server):
         sockets[0].listen(
             _BACKLOG
         )  # asyncio takes one number for the backlog and for what it accepts at once
+
+    async def on_tick(self, counter: int) -> bool:
+        if self.server_state.total_requests >= self._requests_counted + _RUSH:
+            self._requests_counted = self.server_state.total_requests
+            self._tidy_at = time.monotonic() + _LULL
+        elif time.monotonic() >= self._tidy_at:
+            self._tidy_at = math.inf
+            _give_back_freed_memory()
+        return await super().on_tick(counter)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         if self.should_exit:  # as after a kill, the runs go on at the next start
