@@ -15,6 +15,7 @@ from bench import (
     memory,
     peers,
     postgres,
+    serving,
     sleepers,
     workloads,
 )
@@ -50,7 +51,7 @@ class Workload(NamedTuple):
 LANGGRAPH, SMALL, LARGE = "LangGraph", "small", "large"
 ALLOWED = "allowed"
 ENCRYPTED = "encrypted"
-FLOORS = ("bare loop", "bare commit")
+FLOORS = ("bare loop", "bare commit", "bare route")
 
 _LANGGRAPH_NEEDS = ("langgraph.graph", "langgraph.checkpoint.sqlite")
 _PAGES = ("newest page of history", "middle page of history", "page of threads", "page of paused threads")
@@ -225,9 +226,11 @@ _LIMITS = (
 )
 
 
-def with_and_without_a_key(name: str, about: str, measurement: Measurement, *, size: int) -> Workload:
-    sealed = Side(ENCRYPTED, encryption.with_a_key(measurement), size, ("cryptography",))
-    return Workload(name, about.format(size), 3, (Side("clear", measurement, size), sealed))
+def with_and_without_a_key(
+    name: str, about: str, measurement: Measurement, *, size: int, needs: tuple[str, ...] = ()
+) -> Workload:
+    sealed = Side(ENCRYPTED, encryption.with_a_key(measurement), size, ("cryptography", *needs))
+    return Workload(name, about.format(size), 3, (Side("clear", measurement, size, needs), sealed))
 
 
 # fmt: off
@@ -255,6 +258,29 @@ _INSPECTOR = (
     opening("inspect_list", "The inspector opens on {:,} threads", inspector.many_threads, size=100_000),
 )
 
+
+def served(
+    name: str, about: str, ours: Measurement, floor: Measurement, *, size: int, shares: Mapping[str, float]
+) -> Workload:
+    """A workload on which the server must have these shares of its floor's speed."""
+    bare = Side("bare route", floor, size, serving.NEEDS, at_least=shares)
+    return Workload(name, about.format(size), 3, (Side("retoma", ours, size, serving.NEEDS), bare))
+
+
+# fmt: off
+_SERVER = (
+    served("serve_runs", f"A short run over HTTP, of {{:,}} from {serving.CLIENTS} clients, on SQLite",
+           serving.runs_on_retoma, serving.runs_on_the_floor, size=2000, shares={"time": 0.3}),
+    served("serve_streams", f"A token over HTTP, of {{:,}} streams of {serving.TOKENS} at once, on SQLite",
+           serving.streams_on_retoma, serving.streams_on_the_floor, size=50,
+           shares={"time": 0.6, "first token": 0.5}),
+    growing("grow_served", "short runs over HTTP", serving.runs_on_retoma, size=5000, needs=serving.NEEDS),
+    growing("grow_streams", "streams at once", serving.streams_on_retoma, size=500, needs=serving.NEEDS),
+    with_and_without_a_key("sealed_serve", "A short run over HTTP, of {:,}, on SQLite",
+                           serving.runs_on_retoma, size=1000, needs=serving.NEEDS),
+)
+# fmt: on
+
 # Another database gets a module of measurements, and a group of its own here.
-_GROUPS = (_AGENTS, _IN_MEMORY, _ON_SQLITE, _ON_POSTGRES, _GROWTH, _LIMITS, _ENCRYPTION, _INSPECTOR)
+_GROUPS = (_AGENTS, _SERVER, _IN_MEMORY, _ON_SQLITE, _ON_POSTGRES, _GROWTH, _LIMITS, _ENCRYPTION, _INSPECTOR)
 WORKLOADS = {workload.name: workload for group in _GROUPS for workload in group}

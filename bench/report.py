@@ -55,7 +55,7 @@ def _cells(row: Row) -> tuple[str, str, str, str]:
     ratio, least, most = row.ratio, row.side.at_least.get(row.figure), row.side.at_most.get(row.figure)
     if row.side.name in FLOORS:  # nothing beats a floor, so say how many times it retoma takes
         ratio, least, most = 1 / ratio, None, least and 1 / least
-    target = f"≥ {least:g}×" if least else f"≤ {most:g}×" if most else ""
+    target = f"≥ {least:g}×" if least else f"≤ {most:.3g}×" if most else ""
     return base, amount(row.value, row.figure), f"{number(ratio)}×", target + ", missed" * row.missed
 
 
@@ -113,8 +113,8 @@ def markdown(rows: Sequence[Row], chart: str, verdict: str) -> str:
         ),
         "### Against the floors",
         _table(
-            "Workload, Floor, retoma, The floor, retoma ÷ floor, Target",
-            ((f"`{row.workload.name}`", row.side.name, *_cells(row)) for row in floors),
+            "Workload, Figure, Floor, retoma, The floor, retoma ÷ floor, Target",
+            ((f"`{row.workload.name}`", row.figure, row.side.name, *_cells(row)) for row in floors),
         ),
         "### At ten times the size",
         "Time, CPU time, disk and peak memory are for one step, turn, Send or thread. The rest are totals.",

@@ -49,6 +49,7 @@ UNITS = {
     "added % of a core": "",
     "latest wake-up": "s",
     "time to open": "s",
+    "first token": "s",
 }
 
 

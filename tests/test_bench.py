@@ -3,6 +3,7 @@
 import importlib
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -24,11 +25,15 @@ def rows_of(bench, name, *rounds):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="the benchmark reads its memory with `resource`")
 def test_every_workload_runs_on_retoma_and_reports_what_its_targets_name(bench, tmp_path_factory):
+    @cache  # several workloads make the same measurement, and some start a server for it
+    def measure(measurement):
+        return measurement(bench.trial.Trial("retoma", 4, tmp_path_factory.mktemp("bench")))
+
     for workload in bench.catalog.WORKLOADS.values():
         ours = workload.sides[0]
         if bench.running.missing(ours) or ours.hooked:
             continue
-        figures = ours.measurement(bench.trial.Trial("retoma", 4, tmp_path_factory.mktemp(workload.name)))
+        figures = measure(ours.measurement)
         assert figures.keys() <= bench.trial.UNITS.keys(), workload.name
         assert all(value > 0 for value in figures.values()), workload.name
         assert all(side.at_least.keys() <= figures.keys() for side in workload.sides), workload.name

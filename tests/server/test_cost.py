@@ -1,0 +1,103 @@
+"""What a short run asks of the database, and what runs that share a commit may not do to each other."""
+
+import asyncio
+from contextlib import asynccontextmanager, closing
+
+import pytest
+from support import postgres
+
+import retoma
+from retoma._db import Schema
+from retoma._io.drivers import arun
+from retoma._runs.graphs import Served
+from retoma.checkpoint._inside import backend_of
+from retoma.errors import StorageError
+from retoma.server._bodies import RunBody
+from retoma.server._context import Context
+from retoma.server._service import Service
+from retoma.server._webhook import Webhooks
+
+
+async def add_one(state):
+    return {"n": state["n"] + 1}
+
+
+@asynccontextmanager
+async def short_runs(db):
+    """The service is not started, so it makes no rounds of its own that would be counted."""
+    graph = retoma.StateGraph(dict).add_sequence([(name, add_one) for name in "abc"])
+    with retoma.open_checkpointer(db) as saver:
+        served = Served("short", "flow.py:short", graph.add_edge(retoma.START, "a").compile(saver))
+        context, webhooks = Context(saver, {"short": served}, ""), Webhooks.of(None, [], "")
+        options = {"concurrency": 100, "workers": None, "timetable": None, "stream_ttl": 60}
+        with closing(Service(context, webhooks=webhooks, **options)) as service:
+
+            async def short_run(thread):
+                await arun(service.threads.create(thread, {}))
+                run = await service.accept(thread, RunBody(assistant_id="short", input={"n": 0}))
+                _, ended = await service.dispatcher.outcome(run)
+                assert ended.output() == {"n": 3}
+
+            await short_run("warm-up")
+            yield short_run
+
+
+def test_what_a_short_run_sends_to_postgres(monkeypatch):
+    import psycopg
+
+    from retoma.checkpoint.postgres import _backend
+
+    sent, execute, call = [], psycopg.Connection.execute, _backend.call
+
+    def noting_execute(conn, sql, *args, **options):
+        if "pg_backend_pid" not in sql and not sql.startswith("SELECT set_config"):  # a pool has grown
+            sent.append(sql)
+        return execute(conn, sql, *args, **options)
+
+    def noting_call(conn, key, changes, blobs):
+        if any(change["kind"] != "renew" for change in changes):
+            sent.append("CALL")
+        return call(conn, key, changes, blobs)
+
+    async def main():
+        async with short_runs(postgres.shared().new_database()) as short_run:
+            monkeypatch.setattr(psycopg.Connection, "execute", noting_execute)
+            monkeypatch.setattr(_backend, "call", noting_call)
+            await short_run("t")
+            monkeypatch.undo()
+
+    asyncio.run(main())
+    commits = [sql for sql in sent if sql in ("CALL", "COMMIT")]
+    spare = commits.count("CALL") == 6  # the run's end and its release missed each other
+    assert (len(sent) - spare, len(commits) - spare) == (22, 8), sent
+
+
+def test_a_write_that_fails_takes_nothing_from_those_that_share_its_commit(tmp_path):
+    def insert(*values, then=None):
+        def work(execute):
+            for value in values:
+                execute("INSERT INTO numbers VALUES (?)", [value])
+            if then:
+                raise then
+            return values
+
+        return arun(tables.writing(work))
+
+    async def main():
+        with backend._commits.writing:  # so that all are queued before any is made
+            writes = [insert(1), insert(2, 1), insert(3, then=KeyError()), insert(4)]
+            outcomes = asyncio.gather(*writes, return_exceptions=True)
+            await asyncio.sleep(0)
+        return await outcomes
+
+    schema = Schema("numbers", [["CREATE TABLE numbers (n INTEGER UNIQUE)"]])
+    with retoma.open_checkpointer(tmp_path / "runs.db") as saver:
+        backend = backend_of(saver)
+        with closing(backend.busy_tables(schema, read_only=False)) as tables:
+            first, duplicate, raised, last = asyncio.run(main())
+            assert (first, type(duplicate), type(raised), last) == ((1,), StorageError, KeyError, (4,))
+            assert tables.query("SELECT n FROM numbers ORDER BY n") == [(1,), (4,)]
+
+            tables.execute("UPDATE retoma_formats SET version = 2 WHERE component = 'numbers'")
+            with pytest.raises(StorageError, match="Upgrade retoma"):
+                tables.execute("INSERT INTO numbers VALUES (5)")
