@@ -9,6 +9,7 @@ from support.placing import GO, State, chain
 
 from retoma.cache.memory import InMemoryCache
 from retoma.checkpoint.memory import InMemorySaver
+from retoma.effects import effect
 from retoma.errors import ResumeError, RetomaWarning
 from retoma.func import entrypoint, task
 from retoma.graph import START, StateGraph
@@ -58,8 +59,9 @@ def test_a_failed_send_is_replaced_without_repeating_its_finished_sibling(drive)
     assert sorted(calls) == ["a", "bad", "good"]
 
 
-def test_an_edit_warns_of_the_keys_that_a_subgraph_has_its_own_copy_of(drive):
-    app = around(chain(asking).compile(), InMemorySaver())
+def test_an_edit_warns_of_the_keys_that_a_called_subgraph_has_its_own_copy_of(drive):
+    inner = chain(asking).compile()
+    app = around(lambda state: inner.invoke(state), InMemorySaver())
     drive.invoke(app, GO, config())
     app.update_state(config(), {"other": 1})
     with pytest.warns(RetomaWarning, match="'outer' has a subgraph under way.* copy of 'out'"):
@@ -93,3 +95,58 @@ def test_an_answer_does_not_reach_another_thread_through_the_cache(drive, form):
     drive.invoke(app, GO, config("first"))
     assert drive.invoke(app, Command(resume="yes"), config("first")) == {"out": "yes"}
     assert "__interrupt__" in drive.invoke(app, GO, config("second"))
+
+
+class Bill(TypedDict):
+    amount: int
+    note: str
+    paid: Annotated[list, operator.add]
+
+
+def pay(state):
+    return {"paid": [state["amount"]] if interrupt("Pay?", response_schema=bool) else []}
+
+
+def within(node, saver=None):
+    return StateGraph(Bill).add_node("bill", node).add_edge(START, "bill").compile(saver)
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+@pytest.mark.parametrize("with_the_answer", [False, True])
+def test_an_edit_reaches_a_subgraph_that_is_a_node(drive, depth, with_the_answer):
+    app = within(within(pay) if depth == 1 else within(within(pay)), InMemorySaver())
+    (question,) = drive.invoke(app, {"amount": 900}, config())["__interrupt__"]
+    if not with_the_answer:
+        app.update_state(config(), {"amount": 90})
+    command = Command(resume={question.id: True}, update={"amount": 90} if with_the_answer else None)
+    assert drive.invoke(app, command, config()) == {"amount": 90, "paid": [90]}
+
+
+def test_an_edit_that_falls_with_its_answer_leaves_the_subgraph_too(drive):
+    app = within(within(pay), InMemorySaver())
+    drive.invoke(app, {"amount": 900}, config())
+    with pytest.raises(ValueError, match="boolean"):
+        drive.invoke(app, Command(resume="perhaps", update={"amount": 90}), config())
+    assert drive.invoke(app, Command(resume=True), config()) == {"amount": 900, "paid": [900]}
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_an_answer_that_its_node_failed_on_can_be_taken_back(drive, nested):
+    calls = []
+
+    def ask(state):
+        effect(lambda: calls.append("quote"), name="quote")()
+        return {"amount": int(interrupt("How much?"))}
+
+    app = within(within(ask) if nested else ask, InMemorySaver())
+    (question,) = drive.invoke(app, {"note": ""}, config())["__interrupt__"]
+    with pytest.raises(ResumeError, match="none to take back"):
+        app.update_state(config(), None, "__reopen__")
+    with pytest.raises(ValueError, match="ninety"):
+        drive.invoke(app, Command(resume="ninety"), config())
+    with pytest.raises(ResumeError, match="__reopen__"):
+        drive.invoke(app, Command(resume={question.id: "90"}), config())
+    app.update_state(config(), None, "__reopen__")
+    assert app.get_state(config()).interrupts == (question,)
+    assert drive.invoke(app, Command(resume="90"), config())["amount"] == 90
+    assert calls == ["quote"]

@@ -5,19 +5,21 @@ or of no node. So it goes through the same checks, reducers, routers and edges a
 
 What is particular to an edit is the step that it lands in. That may be half done, and its finished tasks,
 open questions and recorded effects must survive unless the edit really replaces them. A pending task is
-kept, with all that it holds, whenever the edit would have scheduled the same one again.
+kept, with all that it holds, whenever the edit would have scheduled the same one again. Some tasks hold a
+copy of the state, and `reach` says what becomes of those.
 """
 
 from __future__ import annotations
 
 import dataclasses
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 from retoma._common.reporting import listed, nearest
-from retoma._engine import loading, results, state
+from retoma._engine import loading, reach, results, state, versions
 from retoma._engine.plan import Node
+from retoma._engine.running import Place, RunningGraph
 from retoma._engine.scheduler import Scheduler
 from retoma._engine.task import FINISHED, Task
 from retoma._io.drivers import Program
@@ -56,8 +58,10 @@ class Editor:
         merged = state.preview(self._plan, self._graph.values, stand_in)
         state.update(self._graph.values, merged)
         self._reschedule(pending, [], self._agenda.advance([stand_in], busy=bool(pending)))
-        self._warn_of_copies(stand_in)
-        self._recorder.edit(merged, self._frame.writers, hidden=True, answers=answered)
+        changed = self._record(stand_in, merged, self._frame.writers, hidden=True, answers=answered)
+        for inner, update in self._subgraphs_to_edit(stand_in, changed):
+            inner.apply_command(Command(update=update), answered)
+        self._report_missed(stand_in, changed, self._sends_among(pending) if changed else [])
 
     def update_state(self, values: Any, as_node: str | None, task_id: str | None) -> Program[None]:
         """Make a checkpoint as if `as_node` had written `values`. With no node, pending work stays."""
@@ -102,13 +106,34 @@ class Editor:
         targets = self._without_finished(kept, agenda.advance([stand_in], busy=bool(kept)))
         dropped = self._reschedule(kept, others, targets)
 
-        self._warn_of_copies(stand_in)
         if as_node != END and (lost := [task.name for task in dropped if _is_under_way(task)]):
             graph.doubt(
                 f"Updating the state as node {as_node!r} drops tasks that were under way: {listed(lost)}."
             )
         writers = [node.name] if as_node and as_node != END else self._frame.writers
-        self._recorder.edit([*absorbed, *stand_in.preview], writers, hidden=False)
+        changed = self._record(stand_in, [*absorbed, *stand_in.preview], writers, hidden=False)
+
+        for inner, update in self._subgraphs_to_edit(stand_in, changed):
+            yield from inner.update_state(update, None, None)
+        sends = self._sends_among(kept) if changed else []
+        if sends and graph.request.edit_must_reach:
+            sends = yield from self._not_sent_again(sends)
+        self._report_missed(stand_in, changed, sends)
+
+    def _record(
+        self,
+        edit: Task,
+        keys: Iterable[str],
+        writers: Sequence[str],
+        *,
+        hidden: bool,
+        answers: Sequence[str] = (),
+    ) -> set[str]:
+        """Returns the keys that the edit has really changed."""
+        stored = self._frame.values
+        before = {name: bytes(stored.get(name, b"")) for name, _ in edit.writes or ()}
+        self._recorder.edit(keys, writers, hidden=hidden, answers=answers)
+        return {name for name, old in before.items() if stored.get(name, b"") != old}
 
     # Who writes
 
@@ -165,32 +190,45 @@ class Editor:
         state.update(self._graph.values, merged)
         return merged
 
-    def _warn_of_copies(self, edit: Task) -> None:
-        """Pending tasks that hold their own input do not see an edit."""
+    # The tasks that hold a copy of them
+
+    def _subgraphs_to_edit(self, edit: Task, changed: Collection[str]) -> Iterator[tuple[Editor, Any]]:
         run = self._graph.run
-        written = {name for name, _ in edit.writes or ()}
-        if not written or run.log is None:
-            return
-        failed_sends = []
-        for task in self._agenda.tasks:
-            stored = task.stored
-            if task.writes is not None or stored is None or stored.progress is None:
+        for task in self._agenda.tasks if changed else ():
+            if not (run.log and (shared := reach.shared_with(task))):
                 continue
-            held = {key for frame in run.log.fold.subgraphs(stored) for key in frame.values}
-            if held & written:
-                run.warn(
-                    f"Node {task.name!r} has a subgraph under way, which goes on with its own copy of "
-                    f"{listed(sorted(held & written))}. To edit that, give update_state the config in "
-                    "get_state(config, subgraphs=True).tasks[...].state."
-                )
-            elif task.is_sent and stored.progress.error:
-                failed_sends.append(task.name)
-        if failed_sends:
-            run.warn(
-                f"The edit does not reach the failed Sends to {listed(failed_sends)}, which keep their own "
-                "input. To send them anew, update the state with as_node= set to the node whose router "
-                "made them."
+            plan, frame = shared
+            if (update := reach.as_update_of(plan, edit, changed)) is None:
+                continue
+            versions.migrate(plan, run.log, frame)
+            request = dataclasses.replace(self._graph.request, plan=plan, stream=None, hooks=())
+            inner = Scheduler(
+                RunningGraph(request, run, frame, Place(frame.key, run.log.fold.namespace(frame)))
             )
+            inner.load()
+            yield Editor(inner), update
+
+    def _sends_among(self, tasks: Sequence[Task]) -> list[Task]:
+        return [task for task in tasks if task.is_sent and task.writes is None]
+
+    def _not_sent_again(self, sends: list[Task]) -> Program[list[Task]]:
+        """Those that the routers of the last step would not make of the edited state."""
+        same: set[Hashable] = set()
+        for name in set(self._frame.writers):
+            if (node := loading.find_node(self._plan, name)) and node.routers:
+                asker = Task(self._graph, node, 0)
+                yield from self._scheduler.performer.route(asker, again=True)
+                same.update(map(self._identity, asker.goto))
+        return [task for task in sends if self._identity(task) not in same]
+
+    def _report_missed(self, edit: Task, changed: set[str], sends: Sequence[Task]) -> None:
+        written = {name for name, _ in edit.writes or ()}
+        for task in self._agenda.tasks:
+            if not task.is_sent:
+                reach.report_subgraphs(
+                    task, written - changed if reach.shared_with(task) else written, changed
+                )
+        reach.report_sends(self._graph, sends, changed)
 
     # What becomes of the tasks
 

@@ -33,6 +33,7 @@ class Key:
     # What is known of the reducer saves comparing the whole value to find what it changed:
     concatenates: bool = False  # it is `+`
     appends: bool = False  # if a list grows by as many items as were written, the old ones are untouched
+    hint: Any = field(default=Any, compare=False)  # its declared type
     rules: ChannelRules = field(init=False)
 
     def __post_init__(self) -> None:

@@ -20,7 +20,12 @@ _NO_SCHEMA = encode(None)
 
 def take_back_edit(log: Log) -> bool:
     """Undo the latest edit, if an answer that it came with has been refused. Says whether it did."""
-    fold, frame = log.fold, log.fold.root
+    taken_back = [_take_back(log, frame) for frame in [*log.fold.frames.values()]]  # subgraphs have it too
+    return any(taken_back)
+
+
+def _take_back(log: Log, frame: Frame) -> bool:
+    fold = log.fold
     if frame.undo is None or frame.checkpoint is None:
         return False
     undo = frame.undo

@@ -36,6 +36,7 @@ class RunRequest:
     before: Collection[str] = ()  # breakpoints
     after: Collection[str] = ()
     strict: bool = False  # where it would otherwise warn that it may repeat or misdirect work
+    edit_must_reach: bool = False  # an edit is refused if a pending task may go on without it
     park_after: float | None = None  # seconds; a longer sleep or back-off lets go of the thread
     accepted_at: float | None = None  # when its answer was, if that is not now; a deadline is held against it
 

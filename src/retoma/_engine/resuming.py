@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -14,16 +13,16 @@ from retoma._journal.fold import Fold
 from retoma._journal.log import Log
 from retoma._journal.records import Answered, Restored
 from retoma._running.run import Run
-from retoma._threads import rules, waits
+from retoma._threads import reopening, rules, waits
+from retoma._threads.rules import is_by_id
 from retoma.errors import ResumeError, UnknownInterruptError
 
 Answers = dict[str, bytes]
 """From a question's key to its encoded answer."""
-
-
-def is_by_id(resume: Any) -> bool:
-    is_id = re.compile("[0-9a-f]{32}").fullmatch
-    return isinstance(resume, dict) and any(isinstance(key, str) and is_id(key) for key in resume)
+_TO_ANSWER_AGAIN = (
+    'If its node failed, take the answer back with update_state(config, None, "__reopen__"), or with '
+    "`retoma resume --again`."
+)
 
 
 def _encode(answer: Any) -> bytes:
@@ -80,7 +79,7 @@ def address(
     elif _encode(resume) not in [fold.answers[key] for key in taken]:
         raise ResumeError(
             f"The question on thread {fold.thread_id!r} already has another answer, which the run may have "
-            'acted on. Invoke it with None to go on, or ask again by update_state(config, None, "__copy__").'
+            f"acted on. Invoke it with None to go on. {_TO_ANSWER_AGAIN}"
         )
     return None
 
@@ -93,7 +92,8 @@ def _address_by_id(fold: Fold, resume: dict[Any, Any], waiting: dict[str, str]) 
         elif given not in taken or fold.answers[taken[given]] != _encode(answer):
             raise UnknownInterruptError(
                 f"Thread {fold.thread_id!r} has no open question with the id {given!r}: it has been answered "
-                f"already, or was asked elsewhere. Its open questions are: {listed(waiting)}.",
+                f"already, or was asked elsewhere. Its open questions are: {listed(waiting)}."
+                + (f" {_TO_ANSWER_AGAIN}" if reopening.failed_on(fold) else ""),
                 interrupt_ids=[str(given)],
                 pending_ids=list(waiting),
             )

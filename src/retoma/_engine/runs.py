@@ -22,10 +22,10 @@ from retoma._journal.log import Log, holding
 from retoma._journal.records import End
 from retoma._running.run import Run
 from retoma._running.waiting import Parked
-from retoma._threads import configs, waits
+from retoma._threads import configs, reopening, waits
 from retoma._threads.status import Status
 from retoma.constants import END
-from retoma.errors import GraphInterrupt, ResumeError
+from retoma.errors import GraphInterrupt, InvalidUpdateError, ResumeError
 from retoma.types import Interrupt
 
 
@@ -103,6 +103,13 @@ def edit_thread(
         fold = log.fold
         last_end = fold.end
         versions.refuse_if_newer(request.plan, fold, fold.root)
+        for hook in request.hooks:
+            hook.claim(log)
+        if as_node == "__reopen__":
+            if request.input is not None:
+                raise InvalidUpdateError('"__reopen__" writes no values. Make the edit by itself.')
+            reopening.reopen(log)
+            return configs.config_of(fold, fold.root)
         yield from opening.begin(request, log)
         frame = yield from backend.read(lambda: _frame_to_edit(log, request, only_copies))
         if not only_copies:

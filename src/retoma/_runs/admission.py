@@ -26,6 +26,7 @@ from retoma._runs.queue import AT_REST, Also, Cancel, Json, Queue, QueuedRun, Ru
 from retoma._runs.request import WorkRequest
 from retoma._runs.submitting import Job
 from retoma._runs.thread_table import Head, ThreadTable, now
+from retoma._threads import revisions
 from retoma._threads.configs import timestamp
 from retoma.errors import ResumeError, RetomaError, ThreadBusyError
 from retoma.retry._describe import describe
@@ -207,10 +208,12 @@ class Admission:
             return request, None
         thread_id = request.thread_id
         if (reader := Reader.open(self.backend, thread_id)) is None:
+            revisions.check(None, request.if_revision)
             if request.input is None or request.answering or request.checkpoint_id:
                 raise ResumeError(f"Thread {thread_id!r} has never run. Start it with an `input`.")
             return request, None  # a command that only steers may open a thread
         fold = reader.fold_until()
+        revisions.check(fold, request.if_revision, request.input)
         if not request.checkpoint_id or reader.view(request.checkpoint_id).is_head:
             if request.answering:
                 answer = submitting.addressed(fold, request.input, may_repeat=False, now=self.backend.now())

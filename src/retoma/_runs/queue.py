@@ -428,6 +428,7 @@ _SETTINGS = {
     "stream_subgraphs": "stream_subgraphs",
     "withheld": "withheld",
     "wakes": "wakes",
+    "if_revision": "if_revision",
     "caller": "caller",
     "assistant": "assistant",
     "webhook": "webhook",

@@ -56,6 +56,7 @@ class WorkRequest:
     interrupt_before: All | Sequence[str] | None = None
     interrupt_after: All | Sequence[str] | None = None
     restart: bool = False  # new input may drop an unfinished thread's pending work
+    if_revision: str | None = None  # the thread as the caller saw it. See `_threads/revisions.py`
     wakes: str | None = None  # the pause that it is to end, if nobody asked for it. See `waker.py`
     in_time: bool = False  # its answer has been acknowledged, so a deadline that passes now is too late
     stream_modes: Sequence[str] = ("values",)

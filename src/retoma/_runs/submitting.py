@@ -29,7 +29,7 @@ from retoma._journal.records import End, Submission
 from retoma._runs import waiting
 from retoma._runs.graphs import DEFAULT_TASK_QUEUE, Route, variable_of
 from retoma._runs.request import WorkRequest
-from retoma._threads import rules
+from retoma._threads import revisions, rules
 from retoma._threads.status import Status
 from retoma.errors import ResumeError, ThreadBusyError, UnknownInterruptError
 
@@ -203,7 +203,7 @@ def _applies_again(fold: Fold, request: WorkRequest, key: str) -> bool:
     if request.checkpoint_id or not request.answering:
         return request.continues
     answer, asked = request.input.resume, rules.open_questions(fold)
-    if resuming.is_by_id(answer):
+    if rules.is_by_id(answer):
         return any(ids.public_id(fold.seed, question[0]) in answer for question in asked)
     return bool(asked) or rules.is_at_breakpoint(fold)
 
@@ -230,6 +230,7 @@ def submission_for(
     An answer is late if its deadline has been applied, or has passed by `now`.
     """
     last = fold.inbox.latest
+    revisions.check(fold, request.if_revision, request.input)
     unused = _unused_input(fold) if request.continues and not request.wakes else None
     if not unused:
         _check_fits(fold, request)
@@ -290,7 +291,7 @@ def addressed(fold: Fold, command: Any, *, may_repeat: bool, now: float | None) 
     With `may_repeat`, the answer that a question has had already passes, and only continues the thread.
     """
     thread, answer = fold.thread_id, command.resume
-    by_id = resuming.is_by_id(answer)
+    by_id = rules.is_by_id(answer)
     if not (by_id or rules.open_questions(fold) or rules.is_at_breakpoint(fold)):
         _refuse_if_late(fold, answer, now)
         raise ResumeError(

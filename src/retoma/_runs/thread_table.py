@@ -97,6 +97,9 @@ class ThreadTable:
     def get(self, thread_id: str) -> Head | None:
         return next(iter(self._heads([thread_id])), None)
 
+    def has_tags(self) -> bool:
+        return bool(self._sql.query("SELECT 1 FROM retoma_server_tags LIMIT 1"))
+
     def graph_name(self, thread_id: str) -> str | None:
         rows = self._sql.query("SELECT metadata FROM retoma_server_threads WHERE id = ?", [thread_id])
         name = _metadata(self._sql.keys, thread_id, rows[0][0]).get("graph_id") if rows else None

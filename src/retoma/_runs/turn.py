@@ -30,13 +30,24 @@ from retoma._runs.request import Secrets, WorkRequest
 from retoma._runs.streaming.feed import Feed
 from retoma._runs.submitting import Closed, Job
 from retoma._runs.user import USER, introduce
+from retoma._threads.views import ThreadView
 from retoma.budget import with_limits
 from retoma.errors import GraphDrained
 from retoma.graph._compiled import CompiledGraph
 from retoma.graph._factories import RUNNING, declared, is_made_per_run, made_for
-from retoma.graph._inside import as_program, claiming, masking, parking, plan_of, serving, with_hook
+from retoma.graph._inside import (
+    as_program,
+    claiming,
+    edit_from_json,
+    masking,
+    parking,
+    plan_of,
+    serving,
+    with_hook,
+)
 from retoma.retry._describe import describe
 from retoma.runtime import RunControl
+from retoma.types import Command
 
 
 class Turn:
@@ -138,7 +149,9 @@ class Turn:
             graph = parking(graph, waiting.LONG_WAIT, accepted_at=0.0)
             graph = reduce(with_hook, stream.hooks_for(plan_of(graph)) if stream else (), graph)
             given: Any = {**arguments, "budget": budget, **changes}
-            return as_program(graph, input, config, given, is_async=is_async, stream=stream)
+            is_edit = isinstance(input, Command) and input.update is not None
+            typed = edit_from_json(graph, input, ThreadView(fold).checkpoint) if is_edit else input
+            return as_program(graph, typed, config, given, is_async=is_async, stream=stream)
 
         async def on_a_new_graph() -> None:
             context = arguments.get("context")
@@ -165,6 +178,6 @@ class Turn:
 
 def _is_outdated(work: Job | WorkRequest, seq: int, now: Fold) -> bool:
     """Whether what was decided at record `seq` must be decided again."""
-    if isinstance(work, WorkRequest) and work.fresh and work.restart:  # it depends on nothing in the thread
-        return Job.of(now, work.key) is not None
+    if isinstance(work, WorkRequest) and work.fresh and work.restart and not work.if_revision:
+        return Job.of(now, work.key) is not None  # it depends on nothing in the thread
     return now.seq != seq

@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from retoma._io.drivers import Request, run
+from retoma._io.drivers import Program, Request, run
 from retoma._journal import travel
 from retoma._journal.backend import Backend, Lease, Thread
+from retoma._journal.log import Log, holding
 from retoma._journal.reader import Reader
-from retoma._threads import configs, events
+from retoma._threads import configs, events, reopening, revisions
+from retoma._threads.accounts import Amounts, accounts_of
 from retoma._threads.events import EventData
 from retoma._threads.prompts import ModelRequest, model_request, model_requests
 from retoma._threads.report import Report
@@ -18,7 +20,6 @@ from retoma._threads.status import Status
 from retoma._threads.views import CheckpointView, Data, ThreadView, status_of
 from retoma.errors import ThreadBusyError
 
-_MOST_SCANNED = 1000  # running and crashed threads are stored alike, and told apart one by one
 _DELETED_PER_COMMIT = 200
 
 
@@ -72,24 +73,6 @@ class Threads:
             if status in (None, listed.status):
                 yield listed
 
-    def page(self, status: str | None, cursor: str | None, size: int) -> tuple[list[Listed], str | None]:
-        """Up to `size` threads, at a cost that is the same however many there are, and the next cursor."""
-        before = None
-        if cursor is not None:
-            updated, number = map(int, cursor.split("."))
-            before = Thread(number, "", "", "", 0, 0, updated)
-        limit = _MOST_SCANNED if stored_as(status) == Status.RUNNING else size + 1
-        rows = self._backend.threads(stored_as(status), limit, before)
-        found = []
-        for row in rows:
-            listed = self._listed(row)
-            if status in (None, listed.status):
-                found.append(listed)
-            if len(found) == size:
-                break
-        has_more = rows and (len(rows) == limit or row is not rows[-1])
-        return found, f"{row.updated}.{row.number}" if has_more else None
-
     def count_paused(self, most: int) -> int:
         return len(self._backend.threads(Status.PAUSED, most))
 
@@ -106,6 +89,9 @@ class Threads:
     def report(self, thread_id: str, *, until: int | None = None) -> Report | None:
         """This reads all of a thread's records, or those `until` the `seq` of an earlier view."""
         return Report.open(self._backend, thread_id, until=until)
+
+    def accounts(self, listed: Listed) -> Amounts:
+        return accounts_of(Reader(self._backend, listed.row))
 
     def model_requests(self, listed: Listed) -> Iterator[ModelRequest]:
         return model_requests(Reader(self._backend, listed.row))
@@ -161,6 +147,16 @@ class Threads:
 
     def fork(self, thread_id: str, checkpoint_id: str | None, new_id: str) -> None:
         run(travel.fork(self._backend, thread_id, checkpoint_id, new_id))
+
+    def reopen(self, thread_id: str, seen: str | None) -> None:
+        """Take back the answers that a node failed on."""
+
+        def write(log: Log) -> Program[None]:
+            yield from ()
+            revisions.check(log.fold, seen)
+            reopening.reopen(log)
+
+        run(holding(self._backend, thread_id, write))
 
     def done(self) -> Iterator[Listed]:
         """Those whose last run ended in full, whether or not another has taken hold of them since."""

@@ -43,6 +43,7 @@ class Report(ThreadView):
             "updated": self.updated,
             "target": self.target,
             "version": self.graph_version,
+            "revision": self.revision,
             "checkpoint": fold.root.checkpoint_id,
             "step": fold.root.checkpoint and fold.root.checkpoint.step,
             "values": self.values(plain=True),

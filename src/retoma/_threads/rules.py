@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -15,6 +16,11 @@ from retoma.types import UNSET, Command
 
 def brings_answers(input: Any) -> bool:
     return isinstance(input, Command) and input.resume is not UNSET
+
+
+def is_by_id(resume: Any) -> bool:
+    is_id = re.compile("[0-9a-f]{32}").fullmatch
+    return isinstance(resume, dict) and any(isinstance(key, str) and is_id(key) for key in resume)
 
 
 def is_new_input(input: Any, fold: Fold | None, *, is_entrypoint: bool = False) -> bool:

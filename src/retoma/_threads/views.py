@@ -16,7 +16,7 @@ from retoma._journal.fold import Fold
 from retoma._journal.frame import Frame, StoredTask
 from retoma._journal.reader import View
 from retoma._journal.records import Target
-from retoma._threads import configs, rules, values, waits
+from retoma._threads import configs, reopening, revisions, rules, values, waits
 from retoma._threads.configs import timestamp
 from retoma._threads.status import Status, TaskState
 from retoma._threads.values import Keys
@@ -151,6 +151,11 @@ class ThreadView:
         return f"{self.fold.salt}.{self.seq}.{self.status}"
 
     @property
+    def revision(self) -> str:
+        """What an action can be tied to."""
+        return revisions.of(self.fold)
+
+    @property
     def graph_version(self) -> int:
         """The `version=` of the graph that its state is for."""
         return self.fold.root.version
@@ -163,6 +168,11 @@ class ThreadView:
     def target(self) -> str | None:
         """Where its graph was found, if its runs recorded that."""
         return self.fold.run.target
+
+    @property
+    def metadata(self) -> Data:
+        """The plain values of its latest run's config."""
+        return self.fold.run.metadata
 
     @property
     def budget(self) -> dict[str, float] | None:
@@ -183,6 +193,11 @@ class ThreadView:
         """Its latest, if it has one."""
         root = self.fold.root
         return CheckpointView(View(self.fold, root, True)) if root.checkpoint else None
+
+    def subgraph_checkpoints(self) -> list[CheckpointView]:
+        """The latest of each subgraph that is under way."""
+        frames = {frame.id: frame for frame, _, _ in self._pending() if frame.parent and frame.checkpoint}
+        return [CheckpointView(View(self.fold, frame, True)) for frame in frames.values()]
 
     @property
     def needs_answer(self) -> bool:
@@ -281,6 +296,21 @@ class ThreadView:
     def answered(self) -> list[str]:
         """The ids of the questions of the current step that have their answers, oldest first."""
         return [ids.public_id(self.fold.seed, key) for key in self.fold.answers]
+
+    def failed_answers(self) -> list[Data]:
+        """The answers that a node failed on, and that can be taken back, each with its question."""
+        return [
+            {"question": decode_plain(value), "answer": decode_plain(self.fold.answers[key])}
+            for key, value, _ in reopening.failed_on(self.fold)
+        ]
+
+    def check_revision(self, seen: str | None, input: Any) -> None:
+        """Raises the `ResumeError` that a run with this input would."""
+        revisions.check(self.fold, seen, input)
+
+    def check_same_run(self, seen: str | None) -> None:
+        """Raises `ResumeError` if a run has been accepted since that revision."""
+        revisions.check_same_run(self.fold, seen)
 
     def states(self) -> Iterator[tuple[str, TaskState]]:
         """The node and the state of each of `tasks`, without decoding their values."""

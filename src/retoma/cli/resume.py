@@ -29,6 +29,17 @@ def resume(
             "--question", metavar="ID", help="Which question is answered: its id, or how that starts."
         ),
     ] = None,
+    again: Annotated[
+        bool, typer.Option("--again", help="Take back the answer that a node failed on, and ask again.")
+    ] = False,
+    if_revision: Annotated[
+        str | None,
+        typer.Option(
+            "--if-revision",
+            metavar="REVISION",
+            help="Refuse if the thread has moved on since `show` gave this.",
+        ),
+    ] = None,
     target: Annotated[
         str | None,
         typer.Option(
@@ -65,6 +76,7 @@ def resume(
     from retoma.cli._display import display_for
     from retoma.cli._ending import Ending
     from retoma.cli._running import check_idle, run_thread
+    from retoma.graph._inside import at_revision
 
     limits = options.limits(max_model_calls, max_tokens, max_usd, max_seconds, max_steps)
     _check_fleet_options(temporal, durability, context, wait or key is not None)
@@ -72,29 +84,34 @@ def resume(
     with Database(db) as database:
         database.remind_of_context(context)
         report = database.report(thread)
+        if again:
+            report, if_revision = _reopened(database, report, if_revision, answer, dry_run), None
         answers = _answers(database, report, answer, question)
         # With no answer, this command does not run a thread that can only ask its questions again.
         is_stuck = report.needs_answer and not database.threads.can_go_on(report)
         if dry_run:
             _show_cut(report, answers, is_stuck)
             return 0
+        input = None if answer is None else Command[Any](resume=answers)
         if temporal is not None:
             from retoma._runs.request import WorkRequest
 
             server = fleet.Temporal(temporal, namespace, task_queue, tls, tls_ca, tls_cert, tls_key, api_key)
-            input = None if answer is None else Command[Any](resume=answers)
             graph = target and fleet.graph_name(target)
-            request = WorkRequest(thread, input, graph, task_queue, key, limits=limits)
+            request = WorkRequest(
+                thread, input, graph, task_queue, key, limits=limits, if_revision=if_revision
+            )
             return fleet.dispatch(server, database, request, wait=wait)
         check_idle(database, report)
+        report.check_revision(if_revision, input)
         if answer is None and (is_stuck or report.status == Status.DONE):
             ending = Ending(database, thread, report, display_for(report.target))
             return ending.as_it_stands(report, report.output(plain=True))
         chosen = _loading.absolute(target) if target else _recorded_target(database, report)
         output.note(f"Loading {chosen}")
         return run_thread(
-            _loading.load(chosen),
-            None if answer is None else Command(resume=answers),
+            at_revision(_loading.load(chosen), if_revision, input),
+            input,
             database,
             thread,
             target=chosen,
@@ -103,6 +120,17 @@ def resume(
             context=shared,
             display=display_for(chosen),
         )
+
+
+def _reopened(
+    database: Database, report: Report, seen: str | None, answer: str | None, dry_run: bool
+) -> Report:
+    if dry_run:
+        raise UsageError("--again changes the thread, so it takes no --dry-run.")
+    if answer is not None:
+        options.read_json(answer, "--answer")  # for its error, before the old answer is gone
+    database.threads.reopen(report.id, seen or report.revision)
+    return database.report(report.id)
 
 
 def _check_fleet_options(

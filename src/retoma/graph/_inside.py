@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, TypeVar
 
 from retoma._common.secrets import secret_values
+from retoma._engine import snapshots
 from retoma._engine.aliases import by_name
 from retoma._engine.plan import Plan
 from retoma._engine.streams import Stream
@@ -13,8 +14,11 @@ from retoma._io.drivers import Program
 from retoma._journal.log import Log
 from retoma._journal.records import Claim
 from retoma._running.hooks import Hook
+from retoma._threads import revisions
+from retoma._threads.views import CheckpointView
 from retoma.graph._actions import reachable
 from retoma.graph._compiled import CompiledGraph, CompiledStateGraph
+from retoma.graph._from_json import typed_update
 from retoma.graph._runnable import Config, RunArguments, Runnable
 from retoma.graph.state import StateGraph
 from retoma.types import All
@@ -24,6 +28,11 @@ G = TypeVar("G", bound=Runnable)
 
 def plan_of(graph: Runnable) -> Plan:
     return graph._plan
+
+
+def plan_of_checkpoint(graph: Runnable, at: CheckpointView) -> Plan | None:
+    """The graph's own, or a subgraph's if the code shows which that is."""
+    return snapshots.plan_at(graph._plan, at.fold.namespace(at.frame))
 
 
 def state_schema(graph: CompiledGraph) -> Any:
@@ -87,6 +96,23 @@ def serving(graph: G, server_info: Any) -> G:
 def parking(graph: G, seconds: float, *, accepted_at: float | None = None) -> G:
     """A copy whose runs let go of their thread, and raise `Parked`, rather than wait for over `seconds`."""
     return graph.copy({"_park_after": seconds, "_accepted_at": accepted_at})
+
+
+def refusing_lost_edits(graph: G) -> G:
+    """A copy that refuses an edit which a pending task may go on without, where it would only warn."""
+    return graph.copy({"_edit_must_reach": True})
+
+
+def at_revision(graph: G, seen: str | None, input: Any = None) -> G:
+    """A copy that refuses an edit, or a run with this input, if the thread has moved on since `seen`."""
+    return claiming(graph, lambda log: revisions.check(log.fold, seen, input)) if seen else graph
+
+
+def edit_from_json(graph: Runnable, update: Any, at: CheckpointView | None) -> Any:
+    """The update in the types that its state declares. That is a subgraph's, if the checkpoint is."""
+    plan = plan_of_checkpoint(graph, at) if at else graph._plan
+    state = snapshots.state_of(plan, at.frame, latest=at.is_head) if at else {}
+    return typed_update(plan, update, state) if plan else update
 
 
 def with_hook(graph: G, hook: Hook) -> G:

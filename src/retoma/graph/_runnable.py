@@ -62,6 +62,7 @@ class Runnable:
     _factory: Any = None  # see `_factories`
     _park_after: float | None = None
     _accepted_at: float | None = None
+    _edit_must_reach = False
 
     def __init__(
         self,
@@ -257,6 +258,7 @@ class Runnable:
             strict=self.strict,
             park_after=self._park_after,
             accepted_at=self._accepted_at,
+            edit_must_reach=self._edit_must_reach,
             durability=durability,
             target=self._target,
             secrets=self._secrets,

@@ -72,6 +72,7 @@ class Schema:
                 self.managed[name] = managed.read
             else:
                 self.keys[name] = _key(name, base, extras, defaults.get(name))
+                self.keys[name].hint = hint if self.keys[name].rules.is_plain else base
         note_types(source)
 
     def reader(self, every_key: collections.abc.Set[str]) -> Read:

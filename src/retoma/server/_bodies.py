@@ -79,6 +79,10 @@ Names = Annotated[Json, AfterValidator(_without_own_keys)]
 Modes = Annotated[list[StreamMode], BeforeValidator(_known_modes)]
 Limit = Annotated[int, Field(ge=1, le=MAX_PAGE)]
 Offset = Annotated[int, Field(ge=0, le=2**31)]
+Revision = Annotated[
+    str | None,
+    Field(max_length=100, description="The thread's `revision`. If it has moved on, this is refused."),
+]
 Positive = Annotated[int, Field(ge=1, le=2**31)]
 Count = Annotated[int, Field(ge=0, le=2**53, strict=True)]
 Amount = Annotated[float, Field(ge=0, strict=True)]
@@ -160,6 +164,7 @@ class RunBody(AtCheckpoint):
     config: Config = Field(default_factory=Config)
     context: Json | None = None
     budget: Limits = Field(default_factory=Limits)
+    if_revision: Revision = None
     metadata: Names = {}
     stream_mode: Annotated[Modes, Field(min_length=1)] = ["values"]
     stream_subgraphs: bool = False
@@ -283,6 +288,8 @@ class Copy(Body):
 class Edit(AtCheckpoint):
     values: Any = None
     as_node: str | None = None
+    if_revision: Revision = None
+    force: bool = Field(default=False, description="Edit although a pending task may keep its own copy.")
 
 
 class StateQuery(AtCheckpoint):

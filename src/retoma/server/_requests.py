@@ -32,6 +32,7 @@ def as_request(thread_id: str | None, served: Served, assistant: Assistant, body
         context=stored_context,
         checkpoint_id=body.place().get("checkpoint_id"),
         limits=body.budget.model_dump(exclude_none=True),
+        if_revision=body.if_revision,
         interrupt_before=body.interrupt_before,
         interrupt_after=body.interrupt_after,
         when_busy=body.multitask_strategy or ("enqueue" if served.langgraph_defaults else "reject"),

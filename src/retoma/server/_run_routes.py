@@ -195,9 +195,13 @@ async def cancel_runs(service: Writing, body: RunChoice, action: _Action = "inte
 
 @router.post("/threads/{thread_id}/cancel", status_code=204)
 @rule("threads", "update")
-async def cancel_thread(service: Writing, thread_id: PathId, wait: bool = False) -> None:
-    """Cancel the thread's runs, and its wait for a time or an event."""
+async def cancel_thread(
+    service: Writing, thread_id: PathId, wait: bool = False, if_revision: str | None = None
+) -> None:
+    """Cancel the thread's runs, and its wait for a time or an event. `if_revision` spares a later run."""
     await off_loop(service.thread, thread_id)
+    if if_revision and (thread := await off_loop(service.context.threads.open, thread_id)):
+        thread.check_same_run(if_revision)
     # The wait first, so that no run can be started to end it after the others have been listed.
     waited = await service.dispatcher.end_wait(thread_id)
     if runs := await off_loop(service.runs.open_on, thread_id):

@@ -216,11 +216,5 @@ async def _writing_service(request: Request) -> Service:
     return service
 
 
-async def _users_service(request: Request) -> Service | None:
-    return await _service(request) if request.scope.get("access", OPERATOR).user else None
-
-
-OfUser = Annotated[Service | None, Depends(_users_service)]
-"""None for the operator, who needs no more than the journal."""
 Reading = Annotated[Service, Depends(_service)]
 Writing = Annotated[Service, Depends(_writing_service)]

@@ -18,7 +18,7 @@ from retoma._runs.plain import plain as plain
 from retoma._runs.queue import Cancel, QueuedRun, RunStatus
 from retoma._runs.request import Ttl
 from retoma._runs.thread_table import Head
-from retoma._threads import configs
+from retoma._threads import configs, revisions
 from retoma._threads.values import with_questions
 from retoma._threads.views import Schema, ThreadView
 from retoma.server._errors import not_supported
@@ -102,6 +102,7 @@ def thread(head: Head, found: ThreadView | None = None, schema: Schema | None = 
         "status": head.status,
         "values": plain(found.values(schema)) if found and found.checkpoint else None,
         "interrupts": {task: [_question(one) for one in asked] for task, asked in by_task.items()},
+        "revision": found.revision if found else revisions.UNUSED,
         "waits": found.waits() if found else [],
         "error": brief(found.error) if found and found.error else None,
         "warnings": found.warnings() if found else [],

@@ -19,7 +19,7 @@ from retoma._threads.views import CheckpointView
 from retoma.constants import START
 from retoma.errors import CorruptJournalError, ResumeError, RetomaError
 from retoma.graph._factories import EDITING
-from retoma.graph._inside import found_at
+from retoma.graph._inside import at_revision, edit_from_json, found_at, refusing_lost_edits
 from retoma.graph._reading import schema_of, snapshot_of
 from retoma.server import _deleting as deleting
 from retoma.server import _settings
@@ -47,7 +47,7 @@ from retoma.types import Command
 
 router = APIRouter(prefix="/threads", tags=["threads"])
 
-_FROM_RECORDS = {"values", "interrupts", "waits", "error", "warnings"}
+_FROM_RECORDS = {"values", "interrupts", "waits", "error", "warnings", "revision"}
 _FROM_LAST_RUN = {"config", "context"}
 
 
@@ -238,8 +238,12 @@ async def _edit(service: Service, thread_id: str, body: Edit) -> dict[str, Any]:
         request = (await off_loop(service.assistant, served.name)).request(thread_id)
     config = {"configurable": {"thread_id": thread_id, **body.place()}}
     async with service.graph_for(request, EDITING) as graph:
+        graph = at_revision(found_at(graph, served.target), body.if_revision)
+        graph = graph if body.force else refusing_lost_edits(graph)
+        at = await off_loop(_locate, service, thread_id, body.place())
         try:
-            edited = await found_at(graph, served.target).aupdate_state(config, body.values, body.as_node)
+            values = await off_loop(edit_from_json, graph, body.values, at)
+            edited = await graph.aupdate_state(config, values, body.as_node)
         except RetomaError:
             raise
         except Exception as error:  # a reducer's or a router's
@@ -258,7 +262,9 @@ async def _write_supersteps(service: Service, thread_id: str, supersteps: list[S
             if command:
                 command.setdefault("update", update.values)
             as_node = START if update.as_node == "__input__" else update.as_node
-            await _edit(service, thread_id, Edit(values=as_input(update.values, command), as_node=as_node))
+            await _edit(
+                service, thread_id, Edit(values=as_input(update.values, command), as_node=as_node, force=True)
+            )
     except (Refusal, RetomaError):
         await service.context.saver.adelete_thread(thread_id)
         raise

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -46,6 +47,7 @@ def overview(context: Context, report: Report, trace: Trace, chosen: str | None)
         "oldest_events": [{**event, "payload": glimpse(event["payload"])} for event in events[:_MOST_EVENTS]],
         "warnings": report.warnings(),
         "is_chat": conversation_of(trace) is not None,
+        "checkpoint": report.checkpoint and report.checkpoint.id,
         "needs_answer": report.needs_answer,
         "failure": report.error,
         "next": Counter(report.next()),
@@ -80,9 +82,12 @@ def asked(thread: ThreadView) -> Data:
     questions = [] if is_queued else thread.questions_for_people()
     misfit = thread.error["message"] if thread.error and thread.ended == Status.PAUSED else None
     return {
-        "questions": questions[:_MOST_QUESTIONS],
+        # As text too, since a browser would read 1.0 as 1, and an answer may repeat a part of it.
+        "questions": [{**one, "source": json.dumps(one["value"])} for one in questions[:_MOST_QUESTIONS]],
         "asked": len(questions),
         "misfit": misfit,
+        "failed_answers": [] if is_queued else thread.failed_answers()[:_MOST_QUESTIONS],
+        "revision": thread.revision,
         "waits": waits[:_MOST_QUESTIONS],
     }
 

@@ -3,18 +3,20 @@
 from pathlib import Path
 from typing import Annotated
 
-from fastapi import APIRouter, FastAPI, Query, Response
+from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
 
+from retoma._runs.finding import Position, Wanted
 from retoma._threads.views import Data
 from retoma._threads.watched import Watched
 from retoma.checkpoint._inside import backend_of
 from retoma.server._context import Context
 from retoma.server._errors import Refusal
-from retoma.server._inspector import settings, state
-from retoma.server._inspector.lists import Lists
+from retoma.server._inspector import drafts, operating, settings
+from retoma.server._inspector.briefs import briefs
+from retoma.server._inspector.lists import Lists, metadata_filter
 from retoma.server._inspector.shapes import schemas
 from retoma.server._inspector.thread_routes import Id, as_json, opened, run_routes, state_routes
-from retoma.server._service import OfUser, Writing
+from retoma.server._service import Service, Writing
 from retoma.server._users import for_any_user, for_anyone, rule
 
 _STATIC = Path(__file__).with_name("static")
@@ -25,6 +27,7 @@ _POLICY = (
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
     "require-trusted-types-for 'script'; trusted-types 'none'"
 )
+_Time = Annotated[int, Query(ge=-(10**15), le=10**15)]  # in ms
 _Cursor = Annotated[str | None, Query(pattern=r"^[0-9]{1,18}\.[0-9]{1,18}$")]
 
 
@@ -56,8 +59,25 @@ def _files() -> APIRouter:
     return router
 
 
+async def _callers_service(request: Request) -> Service | None:
+    """The journal alone can be inspected too, without threads' metadata and without crons."""
+    service: Service | None = getattr(request.app.state, "service", None)
+    return service and service.seen_with(request.scope["access"])
+
+
+_Caller = Annotated[Service | None, Depends(_callers_service)]
+
+
+def _position(cursor: str | None) -> Position | None:
+    if cursor is None:
+        return None
+    updated, number = cursor.split(".")
+    return int(updated), int(number)
+
+
 def _list_routes(context: Context) -> APIRouter:
-    router, lists = APIRouter(), Lists(context)
+    router, known = APIRouter(), briefs(context)
+    lists, overview = Lists(context, known), operating.Operating(context, known)
 
     @router.get("/server")
     @for_any_user
@@ -66,13 +86,41 @@ def _list_routes(context: Context) -> APIRouter:
 
     @router.get("/threads")
     @rule("threads", "search")
-    def threads(service: OfUser, status: Id | None = None, before: _Cursor = None) -> Response:
-        return as_json(lists.threads(service, status, before))
+    def threads(
+        service: _Caller,
+        status: Id | None = None,
+        part: Id = "",
+        of: Id | None = None,
+        meta: Annotated[list[str] | None, Query(max_length=8)] = None,
+        since: _Time | None = None,
+        until: _Time | None = None,
+        before: _Cursor = None,
+    ) -> Response:
+        """By a `part` of the id, the graph that it is `of`, and each `meta` entry."""
+        wanted = Wanted(
+            status, part, since and since * 1000, until and until * 1000, metadata_filter(meta or (), of)
+        )
+        return as_json(lists.threads(service, wanted, _position(before)))
 
     @router.get("/inbox")
     @rule("threads", "search")
-    def inbox(service: OfUser, before: _Cursor = None) -> Response:
-        return as_json(lists.inbox(service, before))
+    def inbox(service: _Caller, before: _Cursor = None) -> Response:
+        return as_json(lists.inbox(service, _position(before)))
+
+    @router.get("/failures")
+    @rule("threads", "search")
+    def failures(service: _Caller) -> Response:
+        return as_json(overview.failures(service))
+
+    @router.get("/spending")
+    @rule("threads", "search")
+    def spending(service: _Caller, since: _Time) -> Response:
+        return as_json(overview.spending(service, since * 1000))
+
+    @router.get("/crons")
+    @rule("crons", "search")
+    def crons(service: _Caller) -> Response:
+        return as_json(operating.crons(service))
 
     return router
 
@@ -96,6 +144,6 @@ def _draft_routes(watched: Watched) -> APIRouter:
     @rule("threads", "read")
     def editable(service: Writing, thread: Id, graph: str) -> Response:
         with opened(watched, thread) as (report, _):
-            return as_json(state.editable(service.graph(graph), report.checkpoint))
+            return as_json(drafts.editable(service.graph(graph), report))
 
     return router

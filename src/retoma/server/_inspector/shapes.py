@@ -12,6 +12,7 @@ from retoma._runs.graphs import Served
 from retoma._threads.trace import Trace
 from retoma._threads.views import Data
 from retoma.constants import END, START
+from retoma.graph._inside import plan_of
 from retoma.server._context import Context
 
 
@@ -90,7 +91,14 @@ def fitting(context: Context, seen: Collection[str]) -> list[str]:
 
 def schemas(served: Served) -> Data:
     graph = served.graph
-    return {"input": _schema(graph.get_input_jsonschema), "context": _schema(graph.get_context_jsonschema)}
+    plan = plan_of(graph)
+    takes_keys = not plan.root and plan.entry.name == START
+    aliases = [path[0] for key in plan.input_keys for path in plan.aliases.get(key, ())]
+    return {
+        "input": _schema(graph.get_input_jsonschema),
+        "input_keys": [*sorted(plan.input_keys), *aliases] if takes_keys else None,
+        "context": _schema(graph.get_context_jsonschema),
+    }
 
 
 def _schema(make: Callable[[], Any]) -> Any:

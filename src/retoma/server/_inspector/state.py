@@ -7,11 +7,9 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from retoma._runs.graphs import Served
 from retoma._threads.catalog import Threads
 from retoma._threads.views import CheckpointView, Data, StoredValue
 from retoma.errors import ResumeError
-from retoma.graph._inside import plan_of
 from retoma.server._errors import Refusal
 from retoma.server._inspector.diffs import changes
 
@@ -57,19 +55,6 @@ def value(threads: Threads, thread_id: str, checkpoint_id: str, key: str) -> Any
     if key not in values:
         raise Refusal("not_found", f"The state at checkpoint {checkpoint_id} has no key {key!r}.")
     return values[key].plain()
-
-
-def editable(served: Served, latest: CheckpointView | None) -> Data:
-    """A draft of an update to each key: its value or, where a reducer would add that again, an empty one."""
-    plan, values = plan_of(served.graph), latest.stored_values() if latest else {}
-
-    def draft(key: str) -> Any:
-        found = values[key].plain() if key in values else None
-        return found if key in plan.plain or found is None else type(found)()
-
-    if plan.root:
-        return {"whole": draft(plan.root)}
-    return {"keys": {key: draft(key) for key in plan.keys if key not in plan.untracked}}
 
 
 def _checkpoint(threads: Threads, thread_id: str, checkpoint_id: str) -> CheckpointView:

@@ -10,7 +10,6 @@ const LABELS = new Map([["approve", "Approve"], ["reject", "Reject"]]);
 const option = (value) => [LABELS.get(value) ?? clip(typeof value === "string" ? value : JSON.stringify(value), 40), value];
 
 export const isDoubt = ({ value, response_schema: schema }) => schema?.anyOf?.[0]?.const === "retry" && Boolean(value?.idempotency_key);
-export const toolCalls = ({ value }) => Array.isArray(value?.action_requests) && value.action_requests.every(isRecord) && value.action_requests;
 export const choices = ({ value, response_schema: schema }) => !schema && Array.isArray(value?.choices) && value.choices.length > 0 && value.choices;
 
 export function answersTo(question) {
@@ -19,7 +18,6 @@ export function answersTo(question) {
     return { quick: [["Call it again", "retry"]], other: "It happened…", draft: null, label: "Result", hint, wrap: (result) => ({ result }) };
   }
   if (question.response_schema) return fromSchema(question.response_schema);
-  if (toolCalls(question)) return decisions(question.value);
   const listed = choices(question) || [];
   const form = listed.find(isRecord);
   const quick = listed.length ? listed.filter((choice) => !isRecord(choice)).map(option) : verdicts(true, false);
@@ -49,15 +47,3 @@ function objectVerdicts({ required, properties }) {
   return fits ? verdicts({ [name]: true }, { [name]: false }) : [];
 }
 
-/** LangChain's review of tool calls takes one decision for each call, and may limit their types. */
-function decisions({ action_requests: calls, review_configs: limits }) {
-  const limit = (call) => limits?.find?.((found) => found?.action_name === call.name)?.allowed_decisions;
-  const allows = (call, type) => limit(call)?.includes?.(type) ?? true;
-  const decide = (decision) => ({ decisions: calls.map(decision) });
-  const quick = [...LABELS]
-    .filter(([type]) => calls.every((call) => allows(call, type)))
-    .map(([type, label]) => [label, decide(() => ({ type }))]);
-  const edit = (call) =>
-    allows(call, "edit") ? { type: "edit", edited_action: { name: call.name, args: call.args } } : { type: limit(call)[0] };
-  return { quick, other: calls.some((call) => allows(call, "edit")) ? "Edit…" : "Other answer…", draft: decide(edit) };
-}

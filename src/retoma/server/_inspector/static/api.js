@@ -1,9 +1,9 @@
 // Requests to the server, with the bearer token if it asks for one.
 
-import { dialog, field } from "./dialog.js";
-import { h } from "./dom.js";
+import { Field, Form, open } from "./dialog.js";
 import { parseReceived } from "./json.js";
 import { isAway } from "./notices.js";
+import { html, useState } from "./ui.js";
 
 const TOKEN = "retoma.token";
 let asking = null;
@@ -28,41 +28,38 @@ function unreachable() {
   throw new Refused(0, "The request got no answer from the server.");
 }
 
-/** Resolves when the form closes. Requests that are refused together share one form. */
-function askForToken() {
-  const input = h("input", { type: "password", required: true, autocomplete: "off" });
-  const form = dialog({
-    title: "This server needs its token",
-    body: field("Token", input, "The RETOMA_TOKEN that the server was started with. It is kept until this tab closes."),
-    action: "Unlock",
-    needed: true,
-    async submit() {
-      const token = input.value.trim();
-      if (!/^[ -~]+$/.test(token) || (await send("GET", "inspector/server", null, token)).status === 401) {
-        throw new Error("That is not this server's token.");
-      }
-      sessionStorage.setItem(TOKEN, token);
-    },
-  });
-  return new Promise((resolve) => form.addEventListener("close", resolve));
+function TokenForm({ close }) {
+  const [token, setToken] = useState("");
+  async function submit() {
+    const given = token.trim();
+    if (!/^[ -~]+$/.test(given) || (await send("GET", "inspector/server", null, given)).status === 401) {
+      throw new Error("That is not this server's token.");
+    }
+    sessionStorage.setItem(TOKEN, given);
+  }
+  return html`<${Form} title="This server needs its token" action="Unlock" isNeeded submit=${submit} close=${close}>
+    <${Field} label="Token" hint="The RETOMA_TOKEN that the server was started with. It is kept until this tab closes.">
+      <input type="password" required autocomplete="off" value=${token} onInput=${(event) => setToken(event.target.value)} />
+    <//>
+  <//>`;
 }
 
-export async function request(method, path, body) {
+export async function request(method, path, body, parse = parseReceived) {
   let response;
   while ((response = await send(method, path, body)).status === 401) {
-    await (asking ??= askForToken().finally(() => (asking = null)));
+    await (asking ??= open(TokenForm).finally(() => (asking = null))); // requests that are refused together share one form
   }
   const text = await response.text().catch(unreachable);
-  const data = text && response.headers.get("Content-Type")?.includes("json") ? parseReceived(text) : null;
+  const data = text && response.headers.get("Content-Type")?.includes("json") ? parse(text) : null;
   if (response.ok) return data;
   const reason = [data?.detail, data?.message].find((part) => typeof part === "string");
   throw new Refused(response.status, reason ?? `The server answered with status ${response.status}.`);
 }
 
-/** One of the inspector's own read routes. */
-export function read(route, parameters = {}) {
-  const given = Object.entries(parameters).filter(([, value]) => value != null);
-  return request("GET", `inspector/${route}?${new URLSearchParams(given)}`);
+/** One of the inspector's own read routes. A parameter that is a list is repeated. */
+export function read(route, parameters = {}, parse) {
+  const given = Object.entries(parameters).flatMap(([name, value]) => [value ?? []].flat().map((one) => [name, one]));
+  return request("GET", `inspector/${route}?${new URLSearchParams(given)}`, null, parse);
 }
 
 /** The server-sent events of a route, as {event, data}, until `signal` aborts. EventSource cannot send the token. */

@@ -1,8 +1,10 @@
 // The page: the list of threads, beside one thread or one of the views.
 
+import { Dialogs } from "./dialog.js";
 import { Inbox } from "./inbox.js";
 import { listenForKeys } from "./keys.js";
 import { Notices } from "./notices.js";
+import { Overview } from "./overview.js";
 import { Button, Empty, Problem } from "./parts.js";
 import { usePlace } from "./place.js";
 import { useLoaded, useRead } from "./poll.js";
@@ -10,7 +12,10 @@ import { Sidebar } from "./sidebar.js";
 import { html, render, useEffect } from "./ui.js";
 
 /** By the place's `view`. The first is shown when it names none. */
-const VIEWS = [{ name: "inbox", title: "Inbox", View: Inbox }];
+const VIEWS = [
+  { name: "inbox", title: "Inbox", View: Inbox },
+  { name: "overview", title: "Overview", View: Overview },
+];
 
 function Main({ server }) {
   const { thread, view } = usePlace();
@@ -33,6 +38,7 @@ function App() {
     html`<${Empty} title="The inspector could not start">
       ${error.message} <${Button} kind="link" onClick=${() => location.reload()}>Try again<//>
     <//>`}
+    <${Dialogs} />
     <${Notices} />
   `;
 }

@@ -1,49 +1,92 @@
-// Modal forms.
+// Modal forms, and the drafts that keep what was typed when one closes without being sent.
 
-import { h, show } from "./dom.js";
-import { button, problem } from "./widgets.js";
+import { Button, Problem } from "./parts.js";
+import { html, shared, useLayoutEffect, useRef, useState } from "./ui.js";
 
-/** Open a form. If `submit` throws, the form stays open with what was typed, and says why. */
-export function dialog({ title, body, action, submit, needed = false }) {
-  const errors = h("div");
-  const confirm = action && h("button.button.primary", { type: "submit" }, action);
+const opened = shared([]);
+// Not in the browser's storage, because settings may hold secrets.
+const drafts = new Map();
+let count = 0;
 
-  async function onsubmit(event) {
-    event.preventDefault();
-    if (confirm.ariaBusy) return;
-    confirm.ariaBusy = "true"; // disabling it would drop the focus
-    try {
-      await submit();
-      element.close();
-    } catch (error) {
-      show(errors, problem(error));
+/** Show a component that draws a `Form` and passes it `close`. Resolves to whether the form was sent. */
+export function open(Component, props = {}) {
+  return new Promise((resolve) => {
+    const key = count++;
+    function close(wasSent) {
+      opened.set(opened.get().filter((form) => form.key !== key));
+      resolve(wasSent);
     }
-    confirm.ariaBusy = null;
+    opened.set([...opened.get(), html`<${Component} key=${key} ...${props} close=${close} />`]);
+  });
+}
+
+export const Dialogs = () => opened.use();
+
+/** Typed values that outlive their form. `bind(name)` gives the props of an input for one of them. */
+export function useDraft(id, initial) {
+  const [, redraw] = useState();
+  const values = { ...initial, ...drafts.get(id) };
+  function set(changes) {
+    drafts.set(id, { ...drafts.get(id), ...changes });
+    redraw({});
   }
-
-  function onkeydown(event) {
-    if (confirm && event.key === "Enter" && (event.ctrlKey || event.metaKey)) form.requestSubmit();
+  function bind(name) {
+    if (typeof values[name] === "boolean") return { type: "checkbox", checked: values[name], onChange: (event) => set({ [name]: event.target.checked }) };
+    return { value: values[name], onInput: (event) => set({ [name]: event.target.value }) };
   }
-
-  const footer = h("footer", null, !needed && button("Close", () => element.close()), confirm);
-  const form = h("form", { onsubmit, onkeydown }, h("h2", null, title), body, errors, footer);
-  const element = h("dialog", { "aria-label": title, onclose: () => element.remove() }, form);
-  document.body.append(element);
-  element.showModal();
-  return element;
+  return { values, set, bind, forget: () => drafts.delete(id) };
 }
 
-export function field(label, control, hint) {
-  return h("div.field", null, h("label", null, h("span", null, label), control), hint && h("small", null, hint));
+/** Runs `submit` once at a time, and keeps its error. One that gives false was called off. */
+export function useSubmit(submit, then = () => {}) {
+  const [{ isBusy, error }, setState] = useState({});
+  const running = useRef(false);
+  async function onSubmit(event, ...rest) {
+    event.preventDefault();
+    if (running.current || event.detail > 1) return; // the second click of a double click
+    running.current = true;
+    setState({ isBusy: true });
+    try {
+      if ((await submit(...rest)) !== false) then();
+      setState({});
+    } catch (error) {
+      setState({ error });
+    }
+    running.current = false;
+  }
+  return { onSubmit, isBusy, error };
 }
 
-export const folded = (label, ...content) => h("details.folded", null, h("summary", null, label), content);
-
-export function editor(text) {
-  const area = h("textarea", { rows: 6, spellcheck: "false" });
-  area.value = text;
-  area.setSelectionRange(0, 0);
-  return area;
+/** If `submit` throws, the form stays open and says why. If it succeeds, its `draft` is forgotten. */
+export function Form({ title, action, submit, close, draft, isNeeded = false, children }) {
+  const dialog = useRef();
+  useLayoutEffect(() => dialog.current.showModal(), []);
+  const { onSubmit, isBusy, error } = useSubmit(submit, () => (draft?.forget(), dialog.current?.close("sent")));
+  const onKeyDown = (event) => action && event.key === "Enter" && (event.ctrlKey || event.metaKey) && event.currentTarget.requestSubmit();
+  return html`<dialog ref=${dialog} aria-label=${title} onClose=${(event) => close(event.target.returnValue === "sent")}>
+    <form onSubmit=${onSubmit} onKeyDown=${onKeyDown}>
+      <h2>${title}</h2>
+      ${children}
+      ${error && html`<${Problem} error=${error} />`}
+      <footer>
+        ${!isNeeded && html`<${Button} onClick=${() => dialog.current.close()}>Close<//>`}
+        ${action && html`<button class="button primary" aria-busy=${isBusy}>${action}</button>`}
+      </footer>
+    </form>
+  </dialog>`;
 }
 
-export const choice = (names) => h("select", null, names.map((name) => h("option", { value: name }, name)));
+export const Field = ({ label, hint, children }) =>
+  html`<div class="field"><label><span>${label}</span>${children}</label>${hint && html`<small>${hint}</small>`}</div>`;
+
+export const Editor = ({ label, hint, ...rest }) =>
+  html`<${Field} label=${label} hint=${hint}><textarea rows="6" aria-label=${label} spellcheck=${false} ...${rest} /><//>`;
+
+/** `options` are names, or [value, text]. */
+export function Choice({ label, hint, options, ...rest }) {
+  const option = ([value, text = value]) => html`<option value=${value}>${text}</option>`;
+  return html`<${Field} label=${label} hint=${hint}><select aria-label=${label} ...${rest}>${options.map((one) => option([one].flat()))}</select><//>`;
+}
+
+export const Check = ({ label, ...rest }) => html`<label class="check"><input ...${rest} />${label}</label>`;
+export const Warning = ({ children }) => html`<p class="warning" data-look="waiting">${children}</p>`;

@@ -12,13 +12,21 @@ export function parseReceived(text) {
   return parseKeeping(text, (source, value) => /^-?\d+$/.test(source) && !Number.isSafeInteger(value));
 }
 
-/** What a person typed, to be sent on with each number as it was written. */
+/** What will be sent on, with each number as it was written. */
+export const parseExact = (text) => parseKeeping(text, (source, value) => source !== String(value));
+
 export function parseTyped(text, what) {
   try {
-    return parseKeeping(text, (source, value) => source !== String(value));
+    return parseExact(text);
   } catch (error) {
     throw new Error(`${what} is not valid JSON. ${error.message}`);
   }
+}
+
+/** Throws for the first key of an object that is not among `keys`. */
+export function checkKeys(value, keys, owner) {
+  const unknown = keys && isRecord(value) ? Object.keys(value).find((key) => !keys.includes(key)) : undefined;
+  if (unknown !== undefined) throw new Error(`${owner} has no key "${unknown}". Its keys are: ${keys.join(", ")}.`);
 }
 
 export const isContainer = (value) => typeof value === "object" && value !== null && !JSON.isRawJSON?.(value);

@@ -1,13 +1,13 @@
 // Keyboard shortcuts. A control takes one by having `data-shortcut`. None of them acts on a run.
 
-import { dialog } from "./dialog.js";
-import { h } from "./dom.js";
+import { Form, open } from "./dialog.js";
+import { html } from "./ui.js";
 
 const HELP = [
   ["j k", "Next and previous thread"],
   ["↑ ↓", "Move in a list of threads or checkpoints"],
-  ["/", "Open a thread by its id"],
-  ["i", "Inbox"],
+  ["/", "Find a thread"],
+  ["i o", "Inbox and overview"],
   ["n", "New run"],
   ["c 1 2 3", "Chat, timeline, state and the cut"],
   ["[ ]", "Older and newer checkpoint"],
@@ -15,10 +15,12 @@ const HELP = [
   ["?", "This list"],
 ];
 
-export function showKeys() {
-  const row = ([keys, what]) => [h("dt", null, keys.split(" ").map((key) => h("kbd", null, key))), h("dd", null, what)];
-  dialog({ title: "Keyboard", body: h("dl.keys", null, HELP.map(row)) });
+function Keys({ close }) {
+  const row = ([keys, what]) => html`<dt>${keys.split(" ").map((key) => html`<kbd>${key}</kbd>`)}</dt><dd>${what}</dd>`;
+  return html`<${Form} title="Keyboard" close=${close}><dl class="keys">${HELP.map(row)}</dl><//>`;
 }
+
+export const showKeys = () => open(Keys);
 
 function move(selector, by) {
   const links = [...document.querySelectorAll(selector)];

@@ -3,7 +3,7 @@
 import { ago, moment, number } from "./format.js";
 import { html, shared, useLayoutEffect, useRef, useState } from "./ui.js";
 
-export const ICONS = {
+const ICONS = {
   done: "M3.5 8.5l3 3 6-7",
   reused: "M3 8a5 5 0 1 0 1.6-3.7L3 6M3 2.5V6h3.5",
   running: "M8 2.5A5.5 5.5 0 1 1 2.5 8",
@@ -14,6 +14,8 @@ export const ICONS = {
   stopped: "M4.5 4.5h7v7h-7z",
   next: "M5.5 3.5l6.5 4.5-6.5 4.5z",
   inbox: "M2 9l2-6h8l2 6v4H2zM2 9h3.5l1 1.5h3l1-1.5H14",
+  chart: "M3 13V8M8 13V3M13 13V6",
+  filter: "M2.5 4h11M4.5 8h7M6.5 12h3",
   theme: "M13.5 9.5A5.7 5.7 0 0 1 6.5 2.5a5.7 5.7 0 1 0 7 7z",
   keys: "M1.5 4h13v8h-13zM5.5 9.5h5M4.5 6.7h.1M8 6.7h.1M11.5 6.7h.1",
   list: "M2.5 4h11M2.5 8h11M2.5 12h11",

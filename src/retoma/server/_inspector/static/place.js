@@ -23,7 +23,7 @@ export function go(to, { replace = false } = {}) {
 export const adjust = (changes, options) => go({ ...place(), ...changes }, options);
 
 /** The parts that filter the list of threads, which stays beside whatever is opened. */
-const LIST_FILTERS = ["status"];
+const LIST_FILTERS = ["status", "part", "of", "meta", "since", "until"];
 
 /** The place of a thread or a view, beside the same list. */
 export function beside(to) {

@@ -1,109 +1,83 @@
-// What a paused thread waits for: its open questions, or else a resume.
+// A thread's open questions, and the ways to answer them.
 
-import { answer, attempt } from "./actions.js";
-import { answersTo, choices, isDoubt, toolCalls } from "./answers.js";
-import { dialog, editor, field, folded } from "./dialog.js";
-import { Drawn, h } from "./dom.js";
-import { clip, count, isActive, moment, nodes } from "./format.js";
-import { isContainer, isRecord, parseTyped, pretty } from "./json.js";
-import { tree } from "./value.js";
+import { Action, answer } from "./actions.js";
+import { answersTo, choices, isDoubt } from "./answers.js";
+import { Check, Editor, Form, open, useDraft } from "./dialog.js";
+import { clip, count, isActive, nodes } from "./format.js";
+import { isContainer, isRecord, parseExact, parseTyped, pretty } from "./json.js";
+import { notify } from "./notices.js";
+import { Button } from "./parts.js";
+import { Review, reviewOf } from "./review.js";
+import { Tree } from "./tree.js";
 import { html } from "./ui.js";
-import { button, notify } from "./widgets.js";
 
 const SENT = "Your answer was sent.";
-/** By question. Only the run finds out that an answer does not fit, and by then its form has closed. */
-const typed = new Map();
 
-const asked = (...text) => h("p.asked", null, text);
-const others = (rest) => Object.keys(rest).length > 0 && tree(rest, { depth: 3 });
-
-function wording(question) {
-  const { value } = question;
-  if (isDoubt(question)) {
-    const key = h("small.text", null, "Idempotency key ", h("code", null, value.idempotency_key));
-    return [asked(`${value.effect} was cut off, and may or may not have happened.`), key];
-  }
-  if (toolCalls(question)) {
-    const { action_requests: calls, review_configs: _, ...rest } = value;
-    return [calls.map(toolCall), others(rest)];
-  }
-  if (!isContainer(value)) return asked(typeof value === "string" ? value : JSON.stringify(value));
-  if (!isRecord(value) || typeof value.question !== "string") return tree(value, { depth: 3 });
-  const { question: text, ...rest } = value;
-  if (choices(question)) delete rest.choices; // they are its buttons
-  return [asked(text), others(rest)];
-}
-
-function toolCall({ name, args, description, ...rest }) {
-  return [asked(`Call ${name}?`), typeof description === "string" && h("p.note.text", null, description), tree(args ?? {}, { depth: 2 }), others(rest)];
-}
-
-function answerForm(thread, question, { draft, schema, label = "Answer", hint, wrap = (value) => value }) {
-  const asText = typeof draft === "string";
-  const first = typed.get(question.id) ?? { text: asText ? draft : pretty(draft), json: !asText };
-  const input = editor(first.text);
-  const json = h("input", { type: "checkbox", checked: first.json });
-  dialog({
-    title: `Answer ${question.node}`,
-    body: [
-      h("div", null, wording(question)),
-      field(label, input, hint),
-      h("label.check", null, json, "Read it as JSON"),
-      schema && folded("Its schema", h("pre", null, pretty(schema))),
-    ],
-    action: "Send answer",
-    async submit() {
-      typed.set(question.id, { text: input.value, json: json.checked });
-      const value = json.checked ? parseTyped(input.value, `The ${label.toLowerCase()}`) : input.value;
-      if (await answer(thread, question.id, wrap(value))) notify(SENT);
-    },
-  });
-  input.focus();
-}
-
-function controls(thread, question) {
-  if (!thread.served) return null;
-  if (isActive(thread.status)) return h("small", null, "It can be answered once the run pauses.");
-  const answers = answersTo(question);
-  const send = ([label, value]) =>
-    button(label, (event) => attempt(event, () => answer(thread, question.id, value), SENT), {
-      kind: label === "Approve" ? "primary" : "plain",
-      title: `Answers ${clip(JSON.stringify(value), 200)}`,
-      "data-key": `${question.id} ${label}`,
-    });
-  const write = answers.other && button(answers.other, () => answerForm(thread, question, answers), { "data-key": question.id });
-  return h("div.actions", null, answers.quick.map(send), write);
-}
-
-export function questions(thread) {
-  const one = (question) =>
-    h(
-      "div.question",
-      null,
-      h("div", null, h("small", null, h("code", null, question.node), " asks"), wording(question)),
-      controls(thread, question),
-    );
-  const left = thread.asked - thread.questions.length;
-  return [
-    thread.misfit && h("p.problem.text", { role: "alert" }, h("b", null, "The last answer did not fit. "), thread.misfit),
-    thread.questions.map(one),
-    left > 0 && h("p.note.more", null, `${count(left, "more question")} will follow these.`),
-    !thread.served && h("p.note.more", null, "To answer, serve its graph or choose it at the top of the thread."),
-  ];
-}
-
-const WAITING = { sleep: "sleeps", backoff: "backs off", question: "waits for an answer", event: "waits for the event " };
-
-/** The times and events that a thread waits for. */
-export const waits = (thread) =>
-  thread.waits.map(({ node, kind, event, until, needs_resume }) =>
-    h("p.wait", null, h("code", null, node), ` ${WAITING[kind]}${event ?? ""}`, until && ` until ${moment(until)}`, ".",
-      needs_resume && " As a fork, it needs a resume first."),
-  );
+const send = async (thread, question, value) => (await answer(thread, question.id, value)) && notify(SENT);
+const Asked = ({ children }) => html`<p class="asked">${children}</p>`;
 
 export const pausedBefore = (next) => (nodes(next) ? `Paused before ${nodes(next)}.` : "Paused.");
 
 export function Questions({ thread }) {
-  const from = [thread.questions, thread.asked, thread.served, thread.graph, thread.misfit, thread.status];
-  return html`<${Drawn} from=${from} draw=${() => questions(thread)} />`;
+  const left = thread.asked - thread.questions.length;
+  // A question that has moved is drawn anew, so that it takes no click that was meant for another.
+  const one = (question, n) => html`<${Question} key=${`${question.id} ${n}`} thread=${thread} question=${{ ...question, value: parseExact(question.source) }} />`;
+  return html`
+    ${thread.misfit && html`<p class="problem text" role="alert"><b>The last answer did not fit. </b>${thread.misfit}</p>`}
+    ${thread.questions.map(one)}
+    ${left > 0 && html`<p class="note more">${count(left, "more question")} will follow these.</p>`}
+    ${!thread.served && html`<p class="note more">To answer, serve its graph or choose it at the top of the thread.</p>`}
+    ${thread.served && isActive(thread.status) && html`<p class="note more">It can be answered once the run pauses.</p>`}
+  `;
+}
+
+function Question({ thread, question }) {
+  const review = reviewOf(question);
+  const canAnswer = thread.served && !isActive(thread.status);
+  return html`<div class="question">
+    <div>
+      <small><code>${question.node}</code> asks${review && ` for a review of ${count(review.calls.length, "tool call")}`}</small>
+      ${review
+        ? html`<${Review} id=${question.id} review=${review} send=${canAnswer && ((value) => send(thread, question, value))} />`
+        : html`<${Wording} question=${question} />`}
+    </div>
+    ${canAnswer && !review && html`<${Answers} thread=${thread} question=${question} />`}
+  </div>`;
+}
+
+function Wording({ question }) {
+  const { value } = question;
+  if (isDoubt(question)) {
+    return html`<${Asked}>${value.effect} was cut off, and may or may not have happened.<//>
+      <small class="text">Idempotency key <code>${value.idempotency_key}</code></small>`;
+  }
+  if (!isContainer(value)) return html`<${Asked}>${typeof value === "string" ? value : JSON.stringify(value)}<//>`;
+  if (!isRecord(value) || typeof value.question !== "string") return html`<${Tree} value=${value} depth=${3} />`;
+  const { question: text, ...rest } = value;
+  if (choices(question)) delete rest.choices; // they are its buttons
+  return html`<${Asked}>${text}<//>${Object.keys(rest).length > 0 && html`<${Tree} value=${rest} depth=${3} />`}`;
+}
+
+function Answers({ thread, question }) {
+  const answers = answersTo(question);
+  const quick = ([label, value]) =>
+    html`<${Action} kind=${label === "Approve" ? "primary" : "plain"} title=${`Answers ${clip(JSON.stringify(value), 200)}`}
+      act=${() => answer(thread, question.id, value)} done=${SENT}>${label}<//>`;
+  return html`<div class="actions arming">
+    ${answers.quick.map(quick)}
+    ${answers.other && html`<${Button} onClick=${() => open(AnswerForm, { thread, question, answers })}>${answers.other}<//>`}
+  </div>`;
+}
+
+/** Its draft outlives sending it, because only the run finds out whether an answer fits. */
+function AnswerForm({ thread, question, answers: { draft: first, schema, label = "Answer", hint, wrap = (value) => value }, close }) {
+  const isText = typeof first === "string";
+  const { values, bind } = useDraft(`answer ${question.id}`, { text: isText ? first : pretty(first), isJson: !isText });
+  const submit = () => send(thread, question, wrap(values.isJson ? parseTyped(values.text, `The ${label.toLowerCase()}`) : values.text));
+  return html`<${Form} title=${`Answer ${question.node}`} action="Send answer" submit=${submit} close=${close}>
+    <div><${Wording} question=${question} /></div>
+    <${Editor} label=${label} hint=${hint} autofocus ...${bind("text")} />
+    <${Check} label="Read it as JSON" ...${bind("isJson")} />
+    ${schema && html`<details class="folded"><summary>Its schema</summary><pre>${pretty(schema)}</pre></details>`}
+  <//>`;
 }
