@@ -27,3 +27,8 @@ def button(within, name):
 
 def shows(page, status):
     expect(page.locator(".title .badge")).to_have_text(status)
+
+
+def card_of(page, thread):
+    """In the inbox."""
+    return page.get_by_role("article").filter(has=page.get_by_role("link", name=thread, exact=True))

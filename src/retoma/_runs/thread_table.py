@@ -64,11 +64,6 @@ class Head(NamedTuple):
     is_served: bool = True  # False if it was made outside a server
 
     @property
-    def position(self) -> tuple[int, int]:
-        """Its place among the most recently updated, as a cursor of `Threads.page` has it."""
-        return self.updated, self.journal.row.number if self.journal else 0
-
-    @property
     def is_busy(self) -> bool:
         return self.status == ThreadStatus.BUSY
 

@@ -34,7 +34,9 @@ def check(fold: Fold | None, seen: str | None, input: Any = None) -> None:
 
 
 def check_same_run(fold: Fold | None, seen: str | None) -> None:
-    if seen and fold and fold.inbox.tickets and fold.inbox.tickets[-1].seq > _seq(fold, seen):
+    if not (seen and fold and (going := fold.inbox.open)):
+        check(fold, seen)
+    elif going.seq > _seq(fold, seen):
         raise _outdated("has begun another run")
 
 

@@ -309,7 +309,7 @@ class ThreadView:
         revisions.check(self.fold, seen, input)
 
     def check_same_run(self, seen: str | None) -> None:
-        """Raises `ResumeError` if a run has been accepted since that revision."""
+        """Raises `ResumeError` unless the run that was going at that revision still is."""
         revisions.check_same_run(self.fold, seen)
 
     def states(self) -> Iterator[tuple[str, TaskState]]:

@@ -77,7 +77,7 @@ def _typed(given: Any, hint: Any, old: Any, path: str) -> Any:
         base, extras = unwrap(Annotated[options[0], *extras] if extras else options[0])
     kind, parts = get_origin(base) or base, get_args(base)
     if kind in (Any, object):
-        is_object = isinstance(given, dict) and given.get(_TYPE) == type(old).__name__
+        is_object = isinstance(given, dict) and str(given.get(_TYPE)).endswith(type(old).__name__)
         kind = base = type(old) if is_object else type(given)
 
     if isinstance(given, list) and kind in (list, Sequence):

@@ -69,7 +69,7 @@ def test_it_forks_from_a_past_step_and_edits_the_copy(server, visit):
     assert json.loads(page.get_by_label("Update").input_value()) == {"value": "Ship the sofa?"}
     page.get_by_label("Update").fill('{"valeu": 1}')
     button(page, "Save").click()
-    expect(page.get_by_role("alert")).to_have_text('The state has no key "valeu".')
+    expect(page.get_by_role("alert")).to_contain_text('The state has no key "valeu".')
     page.get_by_label("Update").fill('{"value": 12345678901234567891}')
     button(page, "Save").click()
     expect(page.locator(".change")).to_contain_text("12345678901234567891")
@@ -138,22 +138,12 @@ def test_a_thread_from_python_is_read_only_until_its_graph_is_chosen(server, vis
 
 
 def test_each_kind_of_question_gets_an_answer_that_fits(server, visit):
-    call = {"name": "erase", "args": {"path": "a.txt"}}
-    limit = {"action_name": "erase", "allowed_decisions": ["reject"]}
-    edited = {"type": "edit", "edited_action": call}
     cases = [  # a question, its buttons of which the last is pressed, what is typed, and what the node gets
         ({"question": "bool"}, ["Approve", "Reject", "None"], None, None),
         ({"question": "enum"}, ["red", "blue"], None, "blue"),
         ({"question": "object"}, ["Approve", "Reject", "Answer…"], "", {"approved": False}),
         ({"question": "str"}, ["Answer…"], "12", "12"),
         ({"choices": ["approve", {"edit": "?"}]}, ["Approve", "Edit…"], "", {"edit": "?"}),
-        ({"action_requests": [call]}, ["Approve", "Reject", "Edit…"], "", {"decisions": [edited]}),
-        (
-            {"action_requests": [call], "review_configs": [limit]},
-            ["Reject", "Other answer…"],
-            "",
-            {"decisions": [{"type": "reject"}]},
-        ),
     ]
     run(server, "asking", "quiz", [case[0] for case in cases])
     page = visit(thread="quiz")

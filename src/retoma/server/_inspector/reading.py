@@ -6,14 +6,13 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from typing import Generic, TypeVar, cast
+from typing import Generic, TypeVar
 
 from retoma._runs import finding
 from retoma._runs.finding import Position, Wanted
 from retoma._runs.thread_table import Head
 from retoma._threads.catalog import Listed
 from retoma.checkpoint._inside import backend_of
-from retoma.checkpoint._sql import SqlBackend
 from retoma.server._context import Context
 from retoma.server._service import Service
 
@@ -28,7 +27,7 @@ def find(
     if access and (own := access.searched({})):
         wanted = wanted._replace(metadata=[*wanted.metadata, [own]])
     table = service.threads if service and (access or wanted.metadata) else None
-    for listed, head in finding.find(cast(SqlBackend, backend_of(context.saver)), table, wanted, before):
+    for listed, head in finding.find(backend_of(context.saver), table, wanted, before):
         if access is None or (head and access.sees_thread(head)):
             yield listed, head
 

@@ -27,7 +27,8 @@ function EditForm({ thread, own, close }) {
       await edit(thread, { values, as_node: node || null, checkpoint_id: checkpoint || null, force: force && mayForce });
     } catch (error) {
       setMayForce(error.message.includes("`force`"));
-      throw error;
+      // The server names the subgraph's checkpoint, which here is a choice in the form.
+      throw new Error(own.subgraphs.length ? error.message.replace(/, at its checkpoint .*\.state\./, ": choose it under State.") : error.message);
     }
     notify(thread.asked ? "The state was edited. A question that is still open keeps its old wording." : "The state was edited.");
     adjust({ tab: "state", checkpoint: null });

@@ -73,7 +73,7 @@ function Call({ call: { name, args = {}, description, allowed }, type, choose, t
   // The middleware's own description ends by repeating the name and the arguments.
   const why = typeof description === "string" && description.split(`\n\nTool: ${name}\nArgs: `)[0];
   const button = (one) => html`<${Button} data-look=${LOOKS[one]} aria-pressed=${one === type} onClick=${(event) => choose(event, one)}>${LABELS[one]}<//>`;
-  return html`<section class="reviewed" role="group" aria-label=${`Call of ${name}`}>
+  return html`<section class="reviewed" role="group" aria-label=${`Review of ${name}`}>
     <header><code>${name}</code>${choose && html`<div class="actions arming">${allowed.map(button)}</div>`}</header>
     ${why && html`<p class="note text">${why}</p>`}
     ${type === "edit" ? html`<${Editor} label="Arguments" ...${text} />` : html`<${Tree} value=${args} depth=${4} />`}
