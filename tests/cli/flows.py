@@ -57,6 +57,7 @@ gated = chain.compile(interrupt_before=["b"])
 nested = sequence(first=step("first"), inner=chain.compile())
 approval = sequence(a=step("a"), approve=ask("Pay?"), c=step("c"))
 typed = sequence(approve=lambda state: {"log": [interrupt("How many?", response_schema=int)]})
+picky = sequence(count=lambda state: {"log": [int(interrupt("How many?"))]})
 points = sequence(make=lambda state: {"text": Point(1)}, b=step("b"), use=lambda s: {"text": s["text"].x})
 leaving = sequence(a=step("a"), leave=lambda state: sys.exit(0))
 

@@ -60,6 +60,15 @@ def test_an_answer_that_does_not_fit_leaves_the_question_open(cli):
     assert cli("resume", "t", "--answer", "3", code=0).json == {"log": [3]}
 
 
+def test_an_answer_that_its_node_failed_on_is_replaced_by_one_who_has_seen_that(cli):
+    cli("run", "flows.py:picky", "--thread", "t", code=3)
+    seen = cli("show", "t", "--json").json["revision"]
+    cli("resume", "t", "--answer", '"ten"', "--if-revision", seen, code=1)
+    for more in ([], ["--again", "--answer", "10"]):
+        assert "has moved on" in cli("resume", "t", "--if-revision", seen, *more).err
+    assert cli("resume", "t", "--again", "--answer", "10", code=0).json == {"log": [10]}
+
+
 def test_each_of_several_questions_is_answered_by_its_id(cli):
     left, right = cli("run", "flows.py:two_questions", "--thread", "t", "--json", code=3).json["questions"]
     assert (left["node"], right["node"]) == ("left", "right")

@@ -246,7 +246,7 @@ class Admission:
 
 
 def _stands_alone(request: WorkRequest) -> bool:
-    return request.fresh and not request.checkpoint_id
+    return request.fresh and not (request.checkpoint_id or request.if_revision)
 
 
 def _has_same_input(reader: Reader, head: Fold, job: Job) -> bool:

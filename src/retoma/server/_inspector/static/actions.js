@@ -19,7 +19,8 @@ const post = (path, body = {}) => request("POST", path, body).finally(hurry);
 
 /** This leaves the page as it is, for a caller that starts many. */
 export function createRun({ thread, graph, revision }, body) {
-  const fixed = { assistant_id: graph, if_revision: revision, multitask_strategy: "reject", stream_mode: ["messages-tuple"] };
+  const streamed = { stream_mode: ["messages-tuple"], stream_subgraphs: true }; // for the chat
+  const fixed = { assistant_id: graph, if_revision: revision, multitask_strategy: "reject", ...streamed };
   return request("POST", `${at(thread)}/runs`, { ...body, ...fixed });
 }
 
