@@ -5,9 +5,10 @@ from __future__ import annotations
 import asyncio
 import operator
 import shutil
+import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from importlib import import_module
 from typing import Annotated, Any, TypedDict
 
@@ -15,7 +16,7 @@ from bench.trial import Figures, Trial
 
 NEEDS = ("playwright", "chromium", "fastapi", "langgraph_sdk", "langchain_core")
 ALLOWED = {"time to open": 1.0}
-_AT_ONCE = 500  # threads that are written together, so that they share commits
+_REALLY_RUN = 500  # of a list's threads
 _QUIET = ["--disable-gpu", "--disable-background-networking", "--disable-component-update"]
 _REPLY = "Here is **what I found**:\n\n- The order left on Monday.\n- It should arrive in `2` days.\n"
 
@@ -75,9 +76,29 @@ async def _fill(trial: Trial) -> None:
 
     with open_checkpointer(trial.database) as saver:
         app = StateGraph(State).add_node(work).add_edge(START, "work").compile(saver)
-        for first in range(0, trial.size, _AT_ONCE):
-            numbers = range(first, min(trial.size, first + _AT_ONCE))
-            await asyncio.gather(*(app.ainvoke({"n": n}, _on(f"thread-{n}")) for n in numbers))
+        real = min(trial.size, _REALLY_RUN)
+        await asyncio.gather(*(app.ainvoke({"n": n}, _on(f"thread-{n}")) for n in range(real)))
+    _copy_threads(trial, real)
+
+
+def _copy_threads(trial: Trial, real: int) -> None:
+    """The rest are copies of those, row for row, each a little older than the last."""
+    from retoma.checkpoint._sql import SEQ_BITS
+
+    with closing(sqlite3.connect(trial.database)) as database, database:
+        for shift in range(real, trial.size, real):
+            given = {"shift": shift, "last": min(real, trial.size - shift)}
+            database.execute(
+                "INSERT INTO retoma_threads (number, id, salt, status, seq, created, updated, epoch) "
+                "SELECT number + :shift, id || '-' || :shift, salt, status, seq, created - :shift * 1000, "
+                "updated - :shift * 1000, epoch FROM retoma_threads WHERE number <= :last",
+                given,
+            )
+            database.execute(
+                f"INSERT INTO retoma_records SELECT place + (:shift << {SEQ_BITS}), data FROM retoma_records "
+                f"WHERE place < (:last + 1) << {SEQ_BITS}",
+                given,
+            )
 
 
 def _on(thread: str) -> dict[str, Any]:

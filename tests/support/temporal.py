@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -79,7 +80,8 @@ class Temporal:
         async def connect_and_ask():
             return await question(await Client.connect(self.address))
 
-        return asyncio.run(connect_and_ask())
+        with ThreadPoolExecutor(1) as apart:  # Playwright keeps a loop running in the test's own thread
+            return apart.submit(asyncio.run, connect_and_ask()).result()
 
     def stop(self):
         if self.process:
