@@ -1,13 +1,14 @@
 """Reviewing the tool calls that LangChain's HumanInTheLoopMiddleware holds, and the inbox."""
 
 import json
+import os
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 from support import postgres
 from support.browsing import TOKEN, button, card_of, on_both, run, shows, values
-from support.serving import Server, until
+from support.serving import TESTS, Server, until
 from support.temporal import Temporal, Workers
 
 RATE = ("transfer", {"details": {"rate": 1.0}})
@@ -91,14 +92,15 @@ def test_a_question_beside_a_failed_sibling_is_in_the_inbox(server, visit):
 
 
 @pytest.fixture
-def on_fleet(browser, tmp_path):
+def on_fleet(browser, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(TESTS), prepend=os.pathsep)  # for the worker
     db, target = postgres.shared().new_database(), f"{Path(__file__).with_name('flows_acted.py')}:deploying"
     with (
         Temporal() as temporal,
         Workers(tmp_path, "--db", db, "--temporal", temporal.address) as workers,
         Server(tmp_path, target, "--temporal", temporal.address, db=db, token=TOKEN) as server,
     ):
-        workers.start(target, ready=False)
+        workers.start(target)
         yield server
 
 

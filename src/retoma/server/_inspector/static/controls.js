@@ -8,6 +8,9 @@ import { Button } from "./parts.js";
 import { adjust } from "./place.js";
 import { html } from "./ui.js";
 
+/** A fork waits for no time or event until it has been resumed once. */
+export const needsWaking = ({ waits }) => waits.some((wait) => wait.needs_resume);
+
 export function Controls({ thread, server }) {
   const Buttons = !thread.served ? Unserved : isActive(thread.status) ? Going : AtRest;
   return html`<div class="actions"><${Buttons} thread=${thread} server=${server} /></div>`;
@@ -23,7 +26,7 @@ const Going = ({ thread }) => html`<span class="arming"><${Action} act=${() => c
 
 function AtRest({ thread, server }) {
   const { status, needs_answer, failure, failed_answers, budget } = thread;
-  const canResume = status !== "done" && !needs_answer;
+  const canResume = status !== "done" && (!needs_answer || needsWaking(thread));
   const hasLimits = Object.values(budget ?? {}).some((limit) => limit != null);
   const isOverBudget = hasLimits && usedUp(failure?.class, failure?.message);
   return html`

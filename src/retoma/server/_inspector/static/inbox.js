@@ -4,7 +4,7 @@
 // own height, and new ones go to the end.
 
 import { read } from "./api.js";
-import { Resume } from "./controls.js";
+import { needsWaking, Resume } from "./controls.js";
 import { className } from "./format.js";
 import { Turner, useCursor } from "./paging.js";
 import { Badge, Empty, Problem, Since } from "./parts.js";
@@ -60,7 +60,8 @@ function Card({ thread, style }) {
     </header>
     ${questions.length > 0 && html`<${Questions} thread=${thread} />`}
     ${status === "failed" && error && html`<p class="note more">Another task failed with ${className(error)}. An answer tries that one again too.</p>`}
-    ${waits.length > 0 && html`<div class="question"><div><${Waits} thread=${thread} /></div></div>`}
+    ${waits.length > 0 &&
+    html`<div class="question"><div><${Waits} thread=${thread} /></div>${served && needsWaking(thread) && html`<${Resume} thread=${thread} />`}</div>`}
     ${!questions.length && !waits.length &&
     html`<div class="question"><p>${error ?? pausedBefore(thread.next)}</p>${served && html`<${Resume} thread=${thread} />`}</div>`}
   </article>`;
