@@ -61,11 +61,25 @@ def name():
 @pytest.fixture(scope="session")
 def guarded(tmp_path_factory):
     """A server with users, which tests share."""
+    yield from _guarded(tmp_path_factory.mktemp("guarded"), None)
+
+
+@pytest.fixture(scope="session")
+def guarded_on_postgres(tmp_path_factory):
+    yield from _guarded(tmp_path_factory.mktemp("guarded"), postgres.shared().new_database())
+
+
+@pytest.fixture(params=["guarded", "guarded_on_postgres"], ids=["sqlite", "postgres"])
+def guarded_on_each(request):
+    return request.getfixturevalue(request.param)
+
+
+def _guarded(folder, db):
     http = {
         "cors": {"allow_origin_regex": r"https://\w+\.shop\.example", "allow_credentials": True},
         "configurable_headers": {"includes": ["x-*"], "excludes": ["X-Private"]},
     }
     options = ("--user-concurrency", 2, "--max-body", 1_000_000)
-    with Guarded(tmp_path_factory.mktemp("guarded"), *options, **http) as server:
+    with Guarded(folder, *options, db=db, **http) as server:
         yield server
         assert "Traceback" not in server.log, server.log

@@ -134,3 +134,14 @@ def test_the_journal_holds_the_input_once(sqlite_server, name):
     with retoma.open_checkpointer(sqlite_server.db) as saver:
         rows = saver._backend.rows(saver._backend.thread(name), 0, None, 100)
     assert sum(row.count(b"planted") for _, row in rows) == 1
+
+
+def test_a_thread_that_is_deleted_from_outside_takes_its_queued_runs_with_it(api, name):
+    api.client.runs.wait(name, "plain", input={"name": name}, if_not_exists="create")
+    for thread in (name, f"{name}-blank"):
+        run = api.begin("plain", thread, after_seconds=3600)
+        with api.http.stream("GET", f"/threads/{thread}/runs/{run}/join") as joined:
+            with retoma.open_checkpointer(api.db) as saver:
+                saver.delete_thread(thread)
+            assert b"was deleted" in joined.read()
+    assert name not in repr(contents(api.db))

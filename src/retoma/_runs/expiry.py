@@ -110,7 +110,7 @@ class Sweeper:
                 raise ThreadBusyError(head.id)
         else:
             self._saver.delete_thread(expiry.thread)
-            self._put_off(expiry, _LONGEST_DELAY)  # its row is left if a run has just been accepted
+            self._put_off(expiry, _LONGEST_DELAY)  # its row is left if a run has just begun
 
     def _put_off(self, expiry: Expiry, delay: int) -> None:
         sql = "UPDATE retoma_server_expiries SET due = ?, pruned_at = ? WHERE thread = ? AND due = ?"

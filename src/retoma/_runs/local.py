@@ -109,7 +109,7 @@ class LocalDispatcher:
         self._site = Site(
             backend, self.queue, self._shelf, self.admission, graphs, workers, self.chunks, asyncio.Lock()
         )
-        self._shares = Shares(user_concurrency)
+        self._shares = Shares(self._database, user_concurrency)
         self.on_end: Callable[[QueuedRun, bool], None] = lambda run, on_fleet: None
         self.stopping = False
         self.run_ended = asyncio.Event()
@@ -176,12 +176,11 @@ class LocalDispatcher:
             refuse_if_newer(plan_of(graph), fold, fold.root)
 
     async def _admit(self, request: WorkRequest, run_id: str, has_room: bool) -> QueuedRun:
-        has_room = has_room and self._shares.take(run_id, request.identity)
+        has_room = has_room and not self._shares.apply_to(request)
         self._admitting[run_id] = has_room
         try:
             accepted = await arun(self.admission.admit(replace(request, key=run_id), has_room))
         finally:
-            self._shares.give_back(run_id)
             del self._admitting[run_id]
             self._wake_if_any_wait()
         run = accepted.run
@@ -336,7 +335,7 @@ class LocalDispatcher:
         known = {*self._waiting}
         entries = await off_loop(self.queue.entries, self._id)
         self._waiting -= known - {entry.id for entry in entries}  # on the shelf, or another server has them
-        self._shares.forget_all_but(self._waiting)
+        self._shares.look_again(self._waiting)
         for entry in entries:
             if entry.id in self._carriers:
                 if entry.cancelled:
@@ -352,13 +351,21 @@ class LocalDispatcher:
         run = await off_loop(self.queue.get, entry.id)
         if not (run and run.active):
             self._waiting.discard(entry.id)
-        elif run.cancelled or (self._room() > 0 and self._shares.take(run.id, run.request.identity)):
+        elif run.cancelled or (self._room() > 0 and await self._takes_its_share(run)):
             self._launch(run, deaths=entry.deaths)
+
+    async def _takes_its_share(self, run: QueuedRun) -> bool:
+        if not self._shares.apply_to(run.request):
+            return True
+        self._admitting[run.id] = True
+        try:
+            return await off_loop(self._shares.take, run)
+        finally:
+            del self._admitting[run.id]
 
     def _launch(self, run: QueuedRun, *, accepted: Accepted | None = None, deaths: int = 0) -> Live:
         if run.id not in self._carriers:
             self._waiting.discard(run.id)
-            self._shares.count(run.id, run.request.identity)
             carrier = Carrier(self._site, run, self._secrets.pop(run.id, None), deaths)
             task = asyncio.create_task(carrier.carry(accepted))
             task.add_done_callback(lambda _: self._let_go(carrier))
@@ -370,7 +377,6 @@ class LocalDispatcher:
     def _let_go(self, carrier: Carrier) -> None:
         live, run_id = carrier.live, carrier.live.run.id
         del self._carriers[run_id]
-        self._shares.give_back(run_id)
         if not live.run.active:
             self.on_end(live.run, bool(self._site.workers) and not live.run.request.local_only)
         live.turn = live.attempt = None

@@ -45,7 +45,7 @@ class Shelf:
         """False if the run has been cancelled, or its thread has moved on from record `seq`."""
         # An update, for its lock: whoever moves the thread on after this finds the row asleep, and rouses it.
         unchanged = "UPDATE retoma_threads SET seq = seq WHERE id = ? AND salt = ? AND seq <= ? RETURNING 1"
-        change = "status = 'sleeping', due = ?, server = ?, salt = ?, seq = ?"
+        change = "status = 'sleeping', due = ?, server = ?, salt = ?, seq = ?, share = NULL"
         where = "id = ? AND status IN ('running', 'sleeping') AND cancelled = 0"
         args = [int(until * 1e6), keeper(self._server, has_secrets=has_secrets), job.salt, job.seq, run_id]
 

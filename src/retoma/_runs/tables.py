@@ -68,10 +68,13 @@ _EXPIRIES_AND_NESTED_TAGS = (
         WHERE metadata LIKE '%": {%' OR metadata LIKE '%": [%'
         OR (metadata <> '' AND metadata NOT LIKE '{%')""",
 )
+# See `shares.py`.
+_SHARES = ("ALTER TABLE retoma_server_runs ADD COLUMN share BIGINT",)
+
 OWN_WEBHOOK = ".own"
 """A notice has the id of its run, followed by this if it is for that run's own webhook."""
 
-# A run that has not ended is acknowledged work. It outlives its thread, and so does the row that it locks.
+# A run that has begun outlives its thread until its server has ended it, and so does the row that it locks.
 _IS_IDLE = f"NOT EXISTS (SELECT 1 FROM retoma_server_runs WHERE thread = ? AND {OPEN})"
 NOTICES = Table(
     "retoma_server_notices",
@@ -86,7 +89,7 @@ RUNS = Table(
     key=("number",),
     sealed=("settings", "given", "error"),
     bound_to=("thread", "id"),
-    of_thread=f"thread = ? AND NOT ({OPEN})",
+    of_thread="thread = ? AND status NOT IN ('running', 'sleeping')",
 )
 TAGS = Table("retoma_server_tags", of_thread=f"thread = ? AND {_IS_IDLE}")
 EXPIRIES = Table("retoma_server_expiries", of_thread=f"thread = ? AND {_IS_IDLE}")
@@ -99,7 +102,9 @@ THREADS = Table(
 )
 SCHEMA = Schema(
     "server",
-    [_TABLES, _ONE_QUEUE, _DUE_TIMES, _LEFT_BY, _EXPIRIES_AND_NESTED_TAGS],
+    [_TABLES, _ONE_QUEUE, _DUE_TIMES, _LEFT_BY, _EXPIRIES_AND_NESTED_TAGS, _SHARES],
     readable_from=1,
     tables=[NOTICES, RUNS, TAGS, EXPIRIES, THREADS],
 )
+LEFT_OVER = [NOTICES, RUNS._replace(of_thread=f"thread = ? AND NOT ({OPEN})"), TAGS, EXPIRIES, THREADS]
+"""What may remain of a thread that was deleted earlier. A run that waits by now is of its successor."""

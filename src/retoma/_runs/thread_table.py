@@ -16,7 +16,7 @@ from retoma._io.drivers import Program
 from retoma._journal.backend import Thread
 from retoma._runs import tags as tagging
 from retoma._runs.request import Ttl
-from retoma._runs.tables import IN_HAND, KEEPS_BUSY, OPEN, SCHEMA, THREADS
+from retoma._runs.tables import IN_HAND, KEEPS_BUSY, LEFT_OVER, OPEN, THREADS
 from retoma._threads.catalog import Listed, stored_as
 from retoma._threads.status import Status
 from retoma._threads.views import status_of
@@ -367,6 +367,6 @@ def _forget_if_deleted(execute: Execute, thread_id: str) -> bool:
     left = f"SELECT 1 FROM retoma_server_threads WHERE id = ? AND blank = 0 AND NOT {_HAS_RECORDS}"
     if not execute(left, [thread_id] * 2):
         return False
-    for statement in deletions(SCHEMA.tables):
+    for statement in deletions(LEFT_OVER):
         execute(statement, [thread_id] * statement.count("?"))
     return not execute(left, [thread_id] * 2)

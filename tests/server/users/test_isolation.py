@@ -125,7 +125,8 @@ def _requests(document, path, operation, fields):
         yield path.format(**place), dotted, body
 
 
-def test_bob_cannot_reach_what_is_adas(guarded, name):
+def test_bob_cannot_reach_what_is_adas(guarded_on_each, name):
+    guarded = guarded_on_each
     hers, his = Things(guarded, "ada", name, PLANTED), Things(guarded, "bob", name, "his own")
     bob, before = guarded.user("bob"), hers.as_the_operator_sees_them(guarded.http)
     document, fields = ok(bob.get("/openapi.json")), hers.fields()

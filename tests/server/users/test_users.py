@@ -1,6 +1,7 @@
 """The `auth` of a langgraph.json: who gets in, what the handlers' filters do, and what a run is told."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from starlette.requests import Request
@@ -96,6 +97,26 @@ def test_one_user_cannot_take_all_the_room(guarded, name):
     for one in names:
         guarded.release(one)
     until(lambda: statuses() == ["success"] * 4)
+
+
+def test_a_users_limit_holds_over_all_replicas(guarded_on_each, name):
+    first = guarded_on_each
+    with Guarded(first.folder, "--user-concurrency", 2, db=first.db) as second:
+        names = [f"{name}{n}" for n in range(6)]
+
+        def begin(server, one):
+            started = ok(run(server.user(name), one, "", input={"name": one}))
+            return f"/threads/{one}/runs/{started['run_id']}"
+
+        with ThreadPoolExecutor(6) as pool:
+            runs = list(pool.map(begin, [first, second] * 3, names))
+        until(lambda: sum(bool(first.marks(one)) for one in names) >= 2)
+        for server in (first, second):  # which has then looked at all of them
+            ok(run(server.user("alice"), f"{name}-alice"))
+        assert [ok(first.http.get(path))["status"] for path in runs].count("running") == 2
+    for one in names:  # the second has been killed, and its places must not be lost
+        first.release(one)
+    until(lambda: {ok(first.http.get(path))["status"] for path in runs} == {"success"})
 
 
 def test_the_user_outlasts_a_restart_and_its_credential_is_not_stored(tmp_path):

@@ -43,7 +43,7 @@ POSTGRES = Dialect(
 )
 
 _CONFLICTS = ("40001", "40P01", "55P03")  # a serialization failure, a deadlock, a lock timeout
-_CONNECTIONS_BESIDE = 3
+_CONNECTIONS_BESIDE = 4  # for the writes of all other components together
 # A migration takes this advisory lock alone, and writes share it. It ends with its transaction, so it works
 # behind a pooler. Every release must use the same number.
 _FORMAT_LOCK = int.from_bytes(b"retoma")
@@ -56,10 +56,12 @@ class Unreachable(PassingError):
 class PostgresDatabase(Database):
     dialect = POSTGRES
 
-    def __init__(self, connections: Connections, schema: Schema) -> None:
+    def __init__(self, connections: Connections, schema: Schema, *, is_guest: bool = False) -> None:
+        """A guest leaves its connections for its host to close."""
         self.schema = schema
         self.keys = Keys()
-        self._connections = connections
+        self._connections, self._is_guest = connections, is_guest
+        self._for_guests = connections if is_guest else Pool(connections.address, _CONNECTIONS_BESIDE)
         self._format: int | None = None  # as we last saw it, once we have reached the database
         self._closed = False
         self._failing_since: float | None = None
@@ -73,7 +75,9 @@ class PostgresDatabase(Database):
 
     def close(self) -> None:
         self._closed = True
-        self._connections.close()
+        if not self._is_guest:
+            self._connections.close()
+            self._for_guests.close()
 
     def query(self, sql: str, args: Sequence[Any] = ()) -> list[Any]:
         return self.run("read", lambda conn: _execute(conn, sql, args))
@@ -160,7 +164,7 @@ class PostgresDatabase(Database):
         return time.monotonic() - since < PATIENCE_SECONDS
 
     def _with_schema(self, schema: Schema) -> Database:
-        return PostgresDatabase(Pool(self._connections.address, _CONNECTIONS_BESIDE), schema)
+        return PostgresDatabase(self._for_guests, schema, is_guest=True)
 
 
 def has_table(address: str, table: str) -> bool:
