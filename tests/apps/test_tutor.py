@@ -63,6 +63,10 @@ def test_the_graph_cycles_once_for_each_call():
         ("média de 6, 7 e 8", ["7"]),
         ("questão 3) 12+7", ["19"]),
         ("a) 2+3 b) 4*5", ["5", "20"]),
+        ("aumente 10% em 200", ["220"]),
+        ("15% de 80 e 20%?", ["12", "16"]),
+        ("quanto é um quarto de 80", ["20"]),
+        ("uma blusa de 80 com 25% de desconto, quanto eu economizo?", ["20"]),
         ("50, some 10", ["50", "60"]),
         ("10+5\n+3*2\nx2", ["15", "21", "42"]),
     ],
@@ -98,26 +102,23 @@ def test_searches(say, message):
 @pytest.mark.parametrize(
     "message",
     [
-        "resolva 2x-3=5",
-        "qual a derivada de x^2?",
+        "qual a derivada de sec x?",
+        "com 20% de desconto paguei 80, qual era o preço?",
+        "solve __import__('os').getcwd() = x",
         "João tem 3 maçãs e ganha 2. Quantas tem agora?",
-        "quanto é o seno de 30",
         "quanto é 2+2 em binário",
         "quanto é 10:30 - 9:15",
         "quanto é 5 m + 3 cm",
         "quanto é 0,333... x 3",
         "tire 1/3 de 90",
-        "17 é primo?",
         "quanto é 2+2 \udcd7 3",
-        "quanto é 10 - ? = 4",
-        "aumente 10% em 200",
         "resolva 2x2 + 3 = 11",
     ],
 )
 def test_problems_beyond_the_rules_get_no_number(say, message):
     result = say(message)
     assert result["steps"] == []
-    assert "Não consigo resolver" in result["answer"]
+    assert "--model" in result["answer"]
 
 
 @pytest.mark.parametrize("first", ["quanto é 1/0", "quando acabou a guerra", "resolva 2x=4"])

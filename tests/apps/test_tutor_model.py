@@ -102,3 +102,27 @@ def test_memory_reaches_the_model_and_is_erased_without_it(tutor):
     assert "Name: Ana" in before
     assert "Welcome." in before
     assert "Ana" not in after
+
+
+def test_algebra_from_the_models_head_is_replaced_and_its_own_call_shows_the_steps(tutor):
+    with Provider(Reply("x = 5")) as provider:
+        assert tutor(provider)("solve 2x + 3 = 11")["answer"].endswith("x = 8/2\nAnswer: x = 4")
+    with Provider(calling("algebra", problem="2x+3=11"), Reply("So x is 4.")) as provider:
+        assert tutor(provider)("solve 2x + 3 = 11")["answer"].startswith("So x is 4.\nSolving 2x + 3 = 11")
+
+
+def test_a_model_may_not_search_for_small_talk(tutor):
+    with Provider(calling("search", query="thanks"), Reply("Bye!")) as provider:
+        result = tutor(provider)("thx, bye")
+    assert (result["answer"], result["sources"]) == ("Bye!", [])
+
+
+def test_marking_needs_no_model_but_the_model_learns_of_it(tutor):
+    with Provider(Reply("Hello.")) as provider:
+        say = tutor(provider)
+        say("give me an exercise on fractions")
+        assert say("99")["answer"].startswith("Not quite. Hint:")
+        say("hello")
+    (request,) = provider.requests
+    assert "To review" in sent(request)
+    assert "Not quite" in sent(request)

@@ -6,9 +6,7 @@ import re
 
 from retoma.apps.tutor._text import fold, pattern
 
-GREETING = (
-    r"(?:oi+e?|ola|opa|e ai|bom dia|boa tarde|boa noite|hi|hello|hey|good (?:morning|afternoon|evening))"
-)
+_GREETING = r"(?:oi+e?|ola|hi|hello|hey)"
 _THEN = r"""(?:(?:depois|em seguida|entao|agora|ai|tambem|por fim|no final)(?: disso)?|then|next|now|also
     |finally|after that)"""
 _OPENER = pattern(
@@ -16,10 +14,10 @@ _OPENER = pattern(
     |when
     |where|which|expli\w+|explain|defin[ae]|tell me
     |me (?:d[aei]|diga|fal[ae]|expli\w+|chamo|mostr[ae]|ajud[ae])
-    |calcul\w+|compute|resolv\w+|solve|som[ae]|adicion[ae]|acrescent[ae]|aument[ae]|subtra\w+|tir[ae]|diminua
+    |deriv[ae]|simplifi(?:ca|que)|simplify|fator[ae]|calcul\w+|compute|resolv\w+|solve|som[ae]|adicion[ae]|acrescent[ae]|aument[ae]|subtra\w+|tir[ae]|diminua
     |multipli(?:que|ca)|divid[ae]|elev[ae]|dobr[ae]|triplique|extraia|add|multiply|raise|take|double|halve
     |square (?:it|that)|increase|decrease|meu nome|my name|eu|i|tenho|estou|sou|nao (?:entend|sei|consigo)\w*
-    |esquec[ae]|apag(?:ue|a)|forget|erase|mostr[ae]|show|obrigad[oa]|thanks|{GREETING})\b"""
+    |esquec[ae]|apag(?:ue|a)|forget|erase|mostr[ae]|show|obrigad[oa]|thanks|{_GREETING})\b"""
 )
 _JOINT = pattern(
     rf"""(?P<strong>(?:[?;\n]|(?<![0-9)])!|(?:(?<![0-9]\.\.)\.|!)(?= [a-z])|(?<=[0-9]),? (?=[b-h]\) ))
@@ -29,26 +27,15 @@ _JOINT = pattern(
 )
 _SHARE = re.compile(r"quantos? ?(?:%|por ?cento)|quanto\W*$")  # after an "é" typed without its accent
 _LEADING = pattern(
-    rf"""(?:[\s,.:!?"“¿]*(?:{GREETING}|{_THEN}(?! d[aeo]s?\b)|e|and|mas|but|ok|okay|so|beleza
-    |prof(?:essora?)?|tutor
-    |por favor|pfv?r?|please|pls|(?:voce )?(?:pode|poderia|consegue
-    |sabe)(?= .*[a-z])(?! (?:sobre|de mim))
-    |(?:can|could|would) you|do you know(?! about| my)|(?:eu )?(?:quero|queria|gostaria de|preciso) saber
-    |i (?:want|need|would like) to know|me (?:diga|diz|dizer|fala|responda)(?! sobre| mais)
-    |tell me(?! about| more)
-    |me ajud(?:a|e|ar)(?: a)?(?=[ :,]+(?:calcul|resolv|quanto))
-    |help me(?= calc| solve| work))(?![\w'’-]))*[\s,:!?"“]*"""
+    rf"""(?:[\s,.:!?"“¿]*(?:{_THEN}(?! d[aeo]s?\b)|e|and|mas|but|ok|por favor|please)
+    (?![\w'’-]| ?\^))*[\s,:!?"“]*"""
 )
 # The number or letter of an exercise, as in "3) 12+7", "b) 4*5" or "questão 4: 15*3". "2. 5+1" may be 2.5+1.
 _NUMBERING = pattern(
     r"""(?:(?:ex\.?|exercicio|exercise|questao|question|item|letra) ?(?:[0-9]{1,2}|[a-h])(?:[):.]| -)
     |(?:[0-9]{1,2}|\(?[a-h])\)(?! [-+*/^÷x] ))[ ]"""
 )
-_TRAILING = pattern(
-    r"""(?:[ ,]+(?:por favor|pfv?r?|please|pls|pr?a?ra mim|pra mim|for me|mesmo|de novo|again
-    |prof(?:essora?)?)
-    |[?. ,;"”]|(?<![0-9)])!)$"""
-)
+_TRAILING = re.compile(r"""(?:[ ,]+(?:por favor|please)|[?. ,;"”]|(?<![0-9)])!)$""")
 _REPEATING = re.compile(r"[0-9][.,][0-9]+\.\.\.$")
 
 
@@ -64,7 +51,7 @@ def clauses(message: str) -> list[str]:
 
 
 def bare(clause: str) -> str:
-    """Without "hello", "please", "and now", an exercise's number or the closing punctuation."""
+    """Without "please", "and now", an exercise's number or the closing punctuation."""
     numbering = _NUMBERING.match(fold(clause))
     clause = clause[numbering.end() if numbering else 0 :]
     leading = _LEADING.match(fold(clause))

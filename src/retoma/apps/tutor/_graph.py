@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any, Literal
 from retoma import END, START, Command, StateGraph
 from retoma.apps._chat import named_model
 from retoma.apps.tutor import _tools as tools
-from retoma.apps.tutor._language import has_decimal_comma, language_of
 from retoma.apps.tutor._memory import Notebook
 from retoma.apps.tutor._model import MAX_CALLS, Model
+from retoma.apps.tutor._numbers import has_decimal_comma
 from retoma.apps.tutor._phrases import say
 from retoma.apps.tutor._rules import Rules
-from retoma.apps.tutor._state import SAY, Call, Controller, Outcome, Request, Result, State, Step
-from retoma.apps.tutor._text import tidy
+from retoma.apps.tutor._state import SAY, Call, Controller, Outcome, Request, Result, State, Step, outcome
+from retoma.apps.tutor._text import in_full, tidy
+from retoma.apps.tutor._words import language_of
 from retoma.config import get_store
 from retoma.graph.state import CompiledStateGraph
 from retoma.store.base import BaseStore
@@ -64,9 +65,8 @@ class _Turn:
             raise ValueError(f"A message has at most {LONGEST_MESSAGE} characters. Send it in parts.")
         with _notebook(state) as notebook:
             memory = notebook.read()
-        notation = (
-            language_of(message) or memory["language"] or ("pt" if has_decimal_comma(message) else None)
-        )
+        spoken = language_of(in_full(message))
+        notation = spoken or memory["language"] or ("pt" if has_decimal_comma(message) else None)
         fresh: Any = {
             "message": message,
             "memory": memory,
@@ -81,7 +81,7 @@ class _Turn:
     def decide(self, state: State) -> Command[Literal["validate", "answer"]]:
         if len(state["outcomes"]) >= _MAX_STEPS and state["plan"]:
             said = say("too_many", state["language"], limit=_MAX_STEPS)
-            stopped = tools.outcome(Call(tool=SAY, input="too_many"), said)
+            stopped = outcome(Call(tool=SAY, input="too_many"), said)
             return Command(update={"plan": [], "outcomes": [*state["outcomes"], stopped]}, goto="answer")
         update = {} if state["plan"] else self._controller(state).decide(state)
         return Command(update=update, goto="validate" if update.get("plan", state["plan"]) else "answer")
@@ -89,7 +89,7 @@ class _Turn:
     def answer(self, state: State) -> Result:
         controller, outcomes = self._controller(state), state["outcomes"]
         answer = controller.answer(state)
-        if not any(outcome["tool"] == "forget" and outcome["output"] for outcome in outcomes):
+        if not any(o["tool"] == "forget" and o["output"] for o in outcomes):
             _note_the_turn(state, answer)
         return Result(
             answer=answer,
@@ -98,7 +98,7 @@ class _Turn:
                 for o in outcomes
                 if o["tool"] != SAY
             ],
-            sources=[source for outcome in outcomes for source in outcome["sources"]],
+            sources=[source for o in outcomes for source in o["sources"]],
             language=state["language"],
             controller="model" if state["replies"] else "rules",
         )
@@ -119,22 +119,22 @@ def _validate(state: State) -> Command[Literal["execute", "decide"]]:
 def _execute(state: State) -> dict[str, Any]:
     call = state["plan"][0]
     with _notebook(state) as notebook:
-        outcome, result = tools.TOOLS[call["tool"]].run(call, state, notebook)
+        done, result = tools.run(call, state, notebook)
         memory = notebook.read()
     if call["tool"] != "forget":  # a chain goes on from its own result, whatever another process has stored
         memory["last_result"] = result or state["memory"]["last_result"]
-    return {**_advanced(state, outcome), "memory": memory}
+    return {**_advanced(state, done), "memory": memory}
 
 
-def _advanced(state: State, outcome: Outcome) -> dict[str, Any]:
-    return {"plan": state["plan"][1:], "outcomes": [*state["outcomes"], outcome]}
+def _advanced(state: State, done: Outcome) -> dict[str, Any]:
+    return {"plan": state["plan"][1:], "outcomes": [*state["outcomes"], done]}
 
 
 def _note_the_turn(state: State, answer: str) -> None:
     with _notebook(state) as notebook:
-        if (language := language_of(state["message"])) and language != state["memory"]["language"]:
+        if (language := language_of(in_full(state["message"]))) and language != state["memory"]["language"]:
             notebook.write("language", language)
-        if state["replies"]:
+        if state.get("by_rules"):  # a model is in use, and will need to know what was said
             notebook.write("recent", [text[:_LONGEST_EXCHANGE] for text in (state["message"], answer)])
 
 

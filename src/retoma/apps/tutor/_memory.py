@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from fractions import Fraction
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 from urllib.parse import quote
 
 from retoma.apps._documents.language import Language
@@ -18,14 +18,45 @@ from retoma.apps.tutor._numbers import Value
 from retoma.apps.tutor._text import fold
 from retoma.store.base import BaseStore, Item
 
-_LISTS = {"topics": 20, "difficulties": 20, "recent": 4}  # and how many of each are kept
+_LISTS = {
+    "topics": 20,
+    "difficulties": 20,
+    "recent": 4,
+    "mistakes": 20,
+    "examples": 10,
+}  # and how many of each are kept
 _ALL = 1000
 
 
 class LastResult(TypedDict):
-    fraction: str
+    fraction: str | None
+    """None after algebra."""
     exact: bool
     working: list[str]
+    asked: NotRequired[str]
+    """The calculation or problem, for a follow-up to vary."""
+    formula: NotRequired[str]
+    """The result of algebra."""
+
+
+class Exercise(TypedDict):
+    skill: str
+    """One of `_exercises.SKILLS`, or "recall" for a sentence of the material with a gap."""
+    topic: str
+    question: str
+    problem: str
+    """For the calculator or for algebra; or the whole sentence, with its citation."""
+    answer: str
+    hints: int
+    """How many have been given."""
+    was_missed: bool
+
+
+class Practice(TypedDict):
+    count: int
+    """How many exercises and worked examples have been made. It seeds the next."""
+    topic: str
+    question: str
 
 
 class Memory(TypedDict):
@@ -40,10 +71,21 @@ class Memory(TypedDict):
     """Whether the last result is newer than any topic or difficulty. It is not stored."""
     recent: list[list[str]]
     """The last few messages, each with a model's reply."""
+    # A turn that an earlier release began has none of these.
+    exercise: NotRequired[Exercise | None]
+    """The one that awaits an answer."""
+    mistakes: NotRequired[list[Exercise]]
+    practice: NotRequired[Practice | None]
+    examples: NotRequired[list[str]]
+    """The starts of those already shown."""
+    ended_on_an_exercise: NotRequired[bool]
+    """As `ended_on_a_sum`."""
+    newest_subject: NotRequired[str | None]
+    """Of the topics and the difficulties. It is not stored."""
 
 
 def value_of(last: LastResult | None) -> Value | None:
-    return Value(Fraction(last["fraction"]), last["exact"]) if last else None
+    return Value(Fraction(last["fraction"]), last["exact"]) if last and last["fraction"] else None
 
 
 def related(text: str, known: list[str], language: Language) -> str | None:
@@ -66,12 +108,15 @@ class Notebook:
 
     def read(self) -> Memory:
         memory: Any = {part: [] if part in _LISTS else None for part in Memory.__annotations__}
-        memory["ended_on_a_sum"] = False
+        memory["ended_on_a_sum"] = memory["ended_on_an_exercise"] = False
         for item in self._items():
             part, value = item.value["part"], item.value["value"]
             memory[part] = [*memory[part], value] if part in _LISTS else value
-            if part in ("last_result", "topics", "difficulties"):
+            if part in ("last_result", "topics", "difficulties", "exercise", "practice"):
                 memory["ended_on_a_sum"] = part == "last_result"
+                memory["ended_on_an_exercise"] = part in ("exercise", "practice")
+            if part in ("topics", "difficulties"):
+                memory["newest_subject"] = value
         return memory  # type: ignore[no-any-return]
 
     def write(self, part: str, value: Any) -> None:
@@ -93,4 +138,6 @@ class Notebook:
 
     @staticmethod
     def _key(part: str, value: Any) -> str:
+        if part == "mistakes":
+            value = value["question"]
         return f"{part}:{fold(str(value))[:200]}" if part in _LISTS else part

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 
 from retoma.apps.tutor._numbers import LITERAL, Refusal
-from retoma.apps.tutor._spelled import to_digits
+from retoma.apps.tutor._spelled import SPELLED, to_digits
 from retoma.apps.tutor._text import fold, pattern
 
 _Rewrite = tuple[re.Pattern[str], str | Callable[[re.Match[str]], str]]
@@ -23,6 +23,7 @@ _ORDINALS = {
     )
     for name in names.split("/")
 }
+NUMBER_WORDS = frozenset({*_ORDINALS, *(f"{name}s" for name in _ORDINALS), *SPELLED})
 _NTH = rf"({'|'.join(_ORDINALS)}|[0-9]+(?:st|nd|rd|th|ª))"
 _PARTS = "|".join(n for n in _ORDINALS if not n.endswith("a") and n != "second")
 _OF = r"(?: (?:de|do|da|of)\b)?"
@@ -65,7 +66,7 @@ _AFTER_NUMBERS = _rules(
     ("√", " sqrt "),
     (rf"\braiz {_NTH}{_OF}|\b{_NTH} root{_OF}", lambda found: f"√{_nth(found[1] or found[2])}√ "),
     (rf"\b(?:raiz cubica|cubed? root|cubic root|cbrt){_OF}|∛", "√3√ "),
-    (rf"\b(?:raiz(?: quadrada)?|(?:square )?root|sqrt){_OF}", "√2√ "),
+    (rf"\b(?:raiz(?!es)(?: quadrada)?|(?:square )?root(?!s)|sqrt){_OF}", "√2√ "),
     (
         rf"\b(?:(?:elevad[oa] )?n?a(?= \w+[aª]\b)|(?:raised )?to(?! half)) {_NTH}(?: potencia| power)?",
         lambda found: f"↑ {_nth(found[1])}",
@@ -73,7 +74,7 @@ _AFTER_NUMBERS = _rules(
     (r"(?<=[0-9]) (?:e meio|and a half)\b", " 1/2"),
     (rf"\b([0-9]+|an?)[ -]({_PARTS})s?\b", lambda m: f"{m[1] if m[1].isdigit() else 1}/{_ORDINALS[m[2]]}"),
     (r"(?<![0-9.,/^])([0-9]+) (?:e |and )?([0-9]+/[0-9]+)(?![0-9.,/^])", r"(\1 + \2)"),
-    (r"\b(?:elevad[oa] )?ao quadrado\b|\bsquared\b", "↑ 2"),
+    (r"\b(?:elevad[oa] )?ao quadrado\b|(?<=\bx )quadrado\b|\bsquared\b", "↑ 2"),
     (r"\b(?:elevad[oa] )?ao cubo\b|\bcubed\b", "↑ 3"),
     (
         r"""\b(?:elevad[oa](?: (?:a potencia(?: de)?|ao?|na))?|n?a potencia(?: de)?
@@ -82,7 +83,6 @@ _AFTER_NUMBERS = _rules(
     ),
     (r"\b(?:dividid[oa] (?:por|pel[oa])|divided by|a dividir por|over|sobre)\b|:| / ", " ÷ "),
     (r"\b(?:multiplicad[oa] (?:por|pel[oa])|multiplied by|vezes|vez|times)\b", "*"),
-    (r"(?<=[0-9)%]) ?x ?(?=[0-9(√])|(?<=[0-9)%s] )x(?= -?[0-9(√a])", " * "),  # but 2x-3 is algebra
     (r"\b(?:mais|plus|somado (?:a|com)|added to)\b", "+"),
     (r"\b(?:menos|minus|negative|take away)\b", "-"),
     (r"(?:[/÷^]|mod) *(?:dobro|double|twice|triplo|triple)\b", "?"),  # it needs brackets
@@ -180,16 +180,57 @@ _CONTINUED = _rules(
     (r"(?:tir[ae]r?|extraia|take) (√.+)", r"\1"),
     (r"([*/÷^].+|\+ .+|- [0-9.,]+ ?%?)", r"ans \1"),
 )
+_TIMES = re.compile(r"(?<=[0-9)%]) ?x ?(?=[0-9(√])|(?<=[0-9)%s] )x(?= -?[0-9(√a])")  # but 2x-3 is algebra
 _TOKEN = re.compile(rf" *(√[0-9]+√|{LITERAL}|[-+*/÷^()%!]|(?:ans|pi|mod|of)(?![a-z]))")
+
+FUNCTIONS, RELATIONS = "sin|cos|tan|exp|ln|log|abs", "=<>≤≥"
+_FORMULA_TOKEN = re.compile(rf" *(√[0-9]+√|{LITERAL}|[-+*/÷^()%!{RELATIONS}]|{FUNCTIONS}|pi|mod|of|[a-z])")
+# In a formula a letter is a variable, and "this" or "um" beside it is only a word.
+_BEFORE_FORMULA = _rules(
+    (r"\b(?:isso|isto|disso|this|that|it|resultado|resposta|result|answer)\b|:(?= |[a-z])", ";"),
+    (r"\b(?:uma?|one)\b(?= [a-z]{2}| ?[;?]|$)(?! mais| menos| vezes| plus| minus| times)", ";"),
+    (r"(?<=[a-z]):|(?<=[a-z]{3}) sobre\b", ";"),
+    (r"\b(?:(?:e )?igual(?: a)?|equals?|is equal to)\b", "="),
+    (r"\b(?:raiz|root) (?=d[ae] equa|of the equa|(?:de|of) [^=]+= ?0$)", "; "),
+    ("<=", "≤"),
+    (">=", "≥"),
+    (r"\|([^|]+)\|", r"abs(\1)"),
+    (r"(?<![a-z])(?:seno?|sine)(?![a-w])", "sin"),
+    (r"\b(?:coss?eno|cosine)\b", "cos"),
+    (r"\b(?:tg|tangente?)\b", "tan"),
+    (r"\b(?:logaritmo|logarithm)\b", "log"),
+    (r"\blog_?([0-9]+) ?(?:de |of )?(\([^()]*\)|(?<= )[0-9a-z]+)", r"(ln(\2)/ln(\1))"),
+    (r"\blog (?:de |of )?(\S+) (?:na |in )?base ([0-9]+)", r"(ln(\1)/ln(\2))"),
+    (rf"\b({FUNCTIONS}) (?:de|of)\b", r"\1"),
+    (r"(?<=[0-9]) ?(?:°|graus|degrees)", ""),
+    (r"(?<=[0-9)]) x (?=[0-9])|(?<=[0-9a-z)])\.(?=[xyz(])", " * "),
+    (r"(?<![a-z])([xyz])([2-9])(?![0-9])", r"\1^\2"),  # x2, for want of a key for ²
+)
 
 
 def tokens(text: str) -> list[str]:
     """Raises a `Refusal` if any part of the text is not arithmetic: nothing is ever left out."""
-    text = _rewritten(to_digits(_rewritten(fold(text), _BEFORE_NUMBERS)), _AFTER_NUMBERS)
-    text = re.sub(r"(?<=[%)0-9]) d[eoa]s?\b", " of", _unnamed(text))
+    text = " ".join(_TIMES.sub(" * ", _without_words(fold(text))).split())
+    return _split(re.sub(r"(?<=[%)0-9]) d[eoa]s?\b", " of", _unnamed(text)), _TOKEN)
+
+
+def in_signs(text: str) -> str:
+    """Folded text that has formulas in it, with signs for the words that name them."""
+    return re.sub(r"(?<=%) d[eo]\b", " of", _without_words(_rewritten(text, _BEFORE_FORMULA)))
+
+
+def formula_tokens(signs: str) -> list[str]:
+    return _split(signs, _FORMULA_TOKEN)
+
+
+def _without_words(text: str) -> str:
+    return _rewritten(to_digits(_rewritten(text, _BEFORE_NUMBERS)), _AFTER_NUMBERS)
+
+
+def _split(text: str, form: re.Pattern[str]) -> list[str]:
     found, position = [], 0
     while position < len(text):
-        if not (token := _TOKEN.match(text, position)):
+        if not (token := form.match(text, position)):
             raise Refusal("unreadable")
         found.append(token[1])
         position = token.end()

@@ -38,6 +38,10 @@ def has_two_readings(literal: str) -> bool:
     return _TWO_READINGS.fullmatch(literal) is not None
 
 
+def has_decimal_comma(text: str) -> bool:
+    return re.search(r"[0-9],(?![0-9]{3}\b)[0-9]", text) is not None
+
+
 def read(literal: str, neighbours: Sequence[str], language: Language | None) -> Fraction:
     """The value of a literal. In one such as 1.234, the other literals or the language tell the mark."""
     digits, _, exponent = literal.partition("e")

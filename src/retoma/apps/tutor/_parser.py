@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from retoma.apps.tutor._notation import tokens
+from retoma.apps.tutor._notation import FUNCTIONS, RELATIONS, formula_tokens, tokens
 from retoma.apps.tutor._numbers import Refusal
 
 _MAX_CHARACTERS, _MAX_TOKENS, _MAX_DEPTH = 2000, 400, 40
@@ -19,6 +19,8 @@ _FORMS = {
     "/": "{}/{}",
     "*": "{} × {}",
     "of": "{} × {}",
+    "beside": "{}{}",
+    **{function: function + "{}" for function in FUNCTIONS.split("|")},
     "√2√": "√{}",
     "√3√": "∛{}",
 }
@@ -33,11 +35,14 @@ _OFTEN_MISMEANT = {
 
 class Node(NamedTuple):
     op: str
-    """An operator; or with no operands, a literal, `ans` or `pi`."""
+    """An operator; or with no operands, a literal, a letter, `ans` or `pi`."""
     operands: tuple[Node, ...] = ()
 
     def leaves(self) -> list[str]:
         return [leaf for node in self.operands for leaf in node.leaves()] if self.operands else [self.op]
+
+    def variables(self) -> list[str]:
+        return [leaf for leaf in self.leaves() if _is_a_letter(leaf) and leaf != "e"]
 
     def text(self, leaf: Callable[[str], str]) -> str:
         if not self.operands:
@@ -51,10 +56,19 @@ def form(op: str) -> str:
 
 
 def parse(text: str) -> Node:
-    if len(text) > _MAX_CHARACTERS or len(found := tokens(text)) > _MAX_TOKENS:
+    return _parsed(text, tokens)
+
+
+def parse_formula(signs: str) -> Node:
+    """An expression or a relation, which may have variables and functions."""
+    return _parsed(signs, formula_tokens)
+
+
+def _parsed(text: str, split: Callable[[str], list[str]]) -> Node:
+    if len(text) > _MAX_CHARACTERS or len(found := split(text)) > _MAX_TOKENS:
         raise Refusal("too_long")
     parser = _Parser(found)
-    tree = parser.sum()
+    tree = parser.relation()
     if parser.next:
         raise Refusal("unreadable")
     return tree
@@ -64,6 +78,14 @@ def cautions(text: str) -> list[str]:
     """The phrases that tell of a usual reading which the student may not have meant."""
     spaced = " ".join(tokens(text))
     return [phrase for phrase, signs in _OFTEN_MISMEANT.items() if re.search(signs, spaced)]
+
+
+def _is_a_letter(token: str) -> bool:
+    return len(token) == 1 and token.isalpha()
+
+
+def _is_a_function(token: str) -> bool:
+    return token in FUNCTIONS.split("|")
 
 
 def _grouped(node: Node) -> Node:
@@ -82,6 +104,10 @@ class _Parser:
 
     def _take(self, *wanted: str) -> str:
         return self._rest.pop() if self.next in wanted else ""
+
+    def relation(self) -> Node:
+        left = self.sum()
+        return Node(sign, (left, self.sum())) if (sign := self._take(*RELATIONS)) else left
 
     def sum(self) -> Node:
         left = self._product()
@@ -106,12 +132,25 @@ class _Parser:
                 if op == "of" and not self._is_share(left):
                     raise Refusal("ambiguous_order" if left.operands else "unreadable")
                 left = Node(op, (left, self._signed()))
+            elif _is_a_letter(self.next) or _is_a_function(self.next):
+                left = self._beside(left)
             elif self.next in ("(", "pi") or self.next.startswith("√"):
                 if left.op in ("/", "÷", "mod"):  # schools disagree on 6/2(1+2)
                     raise Refusal("ambiguous_order")
-                left = Node("*", (left, self._signed()))
+                is_a_formula = any(map(_is_a_letter, (*left.leaves(), *self._rest)))
+                left = self._beside(left) if is_a_formula else Node("*", (left, self._signed()))
             else:
                 return left
+
+    def _beside(self, left: Node) -> Node:
+        """A product with no sign. The reading gets one where its lack could mislead, as in 1/2x."""
+        is_plain = not left.operands or left.op in ("()", "beside", "neg")
+        return Node("beside" if is_plain else "*", (left, self._signed()))
+
+    def _term(self) -> Node:
+        """The 2x of "sin 2x" and of "e^2x"."""
+        term = self._nested(self._signed)
+        return _grouped(self._beside(term)) if _is_a_letter(self.next) and not term.operands else term
 
     def _is_share(self, node: Node) -> bool:
         """Whether "of" can follow: 15%, 3/4 or 0.5, but not 6 ÷ 50%, nor the day in "7 de 1822"."""
@@ -128,7 +167,9 @@ class _Parser:
         base = self._atom()
         if op := self._take("%", "!"):
             base = Node(op, (base,))
-        return Node("^", (base, self._nested(self._signed))) if self._take("^") else base
+        if not self._take("^"):
+            return base
+        return Node("^", (base, self._term() if base.op == "e" else self._nested(self._signed)))
 
     def _atom(self) -> Node:
         token = self._take(self.next) if self.next else ""
@@ -138,7 +179,10 @@ class _Parser:
                 return _grouped(inner)
         elif token.startswith("√"):
             return Node(token, (_grouped(self._nested(self._signed)),))
-        elif token in ("ans", "pi") or token[-1:].isdigit():
+        elif _is_a_function(token):
+            argument = self._nested(self._atom) if self.next == "(" else self._term()
+            return Node(token, (argument if argument.op == "()" else Node("()", (argument,)),))
+        elif token in ("ans", "pi") or _is_a_letter(token) or token[-1:].isdigit():
             return Node(token)
         raise Refusal("unreadable")
 

@@ -1,156 +1,33 @@
-"""The controller with no model: it plans the whole turn from the message, and quotes what the tools say."""
+"""The controller with no model: it plans the whole turn from the message, and quotes what the tools say.
+
+Each clause is tried as something said about the student, a part of a lesson, and a calculation. What is none
+of these is prose: a problem if it has formulas or amounts, small talk if it asks for nothing, or a search.
+"""
 
 from __future__ import annotations
 
 import re
 from typing import Any
 
-from retoma.apps._documents.language import Language
+from retoma.apps.tutor import _intents as intents
 from retoma.apps.tutor import _sums as sums
-from retoma.apps.tutor._clauses import GREETING, bare, clauses
+from retoma.apps.tutor._answers import is_an_answer
+from retoma.apps.tutor._clauses import bare, clauses
+from retoma.apps.tutor._everyday import everyday, varied
 from retoma.apps.tutor._memory import Memory
 from retoma.apps.tutor._numbers import LITERAL
+from retoma.apps.tutor._problems import algebra_calls
 from retoma.apps.tutor._state import SAY, Call, State
-from retoma.apps.tutor._subjects import stands_alone, subject
-from retoma.apps.tutor._text import fold, in_full, pattern
+from retoma.apps.tutor._teaching import ANOTHER, ANY
+from retoma.apps.tutor._text import fold, in_full
+from retoma.apps.tutor._words import Words
 
-_ERASE = r"""(?:esquec(?:a|e|er)|apag(?:ue|a|ar)|limp(?:e|a|ar)|delet(?:e|a|ar)|exclu(?:a|ir)|forget|erase
-    |clear|reset|wipe)"""
-_MY = r"(?:(?:[oa]s?|tod[oa]s(?: [oa]s)?|toda a|all(?: of)?|the) )?(?:(?:meus?|minhas?|sua|my|your) )?"
-_ABOUT_ME = r"(?:sobre mim|de mim|a meu respeito|about me|of me|on me)"
-_KNOWN = r"(?:(?:o )?que (?:voce )?(?:sabe|lembra)|(?:what |that )?(?:do )?you (?:know|remember))"
-_SO = r"(?:(?:muita|bastante|um pouco de|a lot of|some|a) )?"
-_I = r"(?:(?:eu|ainda|tambem|ja) )*"
-_I_AM = r"(?:i'?m|i am)(?: still| really| also)?"
-
-# Each form takes a whole clause. It gives a tool and an input, in which {} stands for the group that matched.
-_FORMS = [
-    (pattern(source), tool, input)
-    for source, tool, input in (
-        (
-            rf"""/(?:forget|esquecer)|me esquec[ae]|{_ERASE}(?: me|-me| {_ABOUT_ME}
-            | (?:tudo|everything|all|{_MY}(?:memoria|dados|historico|memory|data
-            |history))(?: {_KNOWN})?(?: {_ABOUT_ME})?
-            | {_KNOWN}(?: {_ABOUT_ME})?)""",
-            "forget",
-            "all",
-        ),
-        (rf"{_ERASE} {_MY}(?:nome|name)", "forget", "name"),
-        (rf"{_ERASE} {_MY}(?:dificuldades?|difficult(?:y|ies))", "forget", "difficulties"),
-        (rf"{_ERASE} {_MY}(?:assuntos|topicos|temas|topics)", "forget", "topics"),
-        (rf"{_ERASE} {_MY}(?:(?:ultimo )?resultado|(?:last )?result)", "forget", "last_result"),
-        (
-            rf"{_ERASE}(?: isso| it| that)?|(?:como|how)\b.* {_ERASE} {_MY}(?:memoria|dados|memory|data)",
-            SAY,
-            "how_to_erase",
-        ),
-        (
-            rf"""/(?:memory|memoria)|(?:(?:(?:me )?mostr(?:e|a|ar)|ver|show(?: me)?|list[ea]?) )?
-            (?:{_MY}(?:memoria|memory)|{_KNOWN}(?: {_ABOUT_ME})?)
-            |(?:me )?(?:mostr[ae]|show(?: me)?) {_MY}(?:dados|data)
-            |(?:(?:qua(?:l|is)(?: e| sao| foi| era)?|what(?: is|'?s| are| was| were)
-            |(?:voce )?(?:se )?lembra(?: d[eoa]s?)?
-            |(?:do you )?(?:remember|know)|mostr[ae]|show(?: me)?) )?(?:[oa]s? |the )?
-            (?:(?:meus?|minhas?|my) (?:nome|name|dificuldades?|difficult(?:y|ies)|assuntos|topics)
-            |(?:meu |my )?(?:ultimo resultado|last result|last answer))
-            |como (?:eu )?me chamo|quem sou eu|who am i|(?:voce )?(?:se )?lembra de mim
-            |(?:do you )?remember me
-            |(?:em|com|no) que (?:eu )?tenho dificuldades?|what do i (?:struggle|have trouble) with
-            |o que (?:eu |nos |a gente )?(?:ja )?(?:estudei|estudamos|estudou|vimos)(?: \w+){{,3}}
-            |what (?:did|have) (?:i|we) (?:stud(?:y|ied)|cover(?:ed)?)(?: \w+){{,3}}""",
-            "recall",
-            "all",
-        ),
-        (
-            rf"""{_I}(?:tenho|(?:estou|to) (?:com|tendo)|sinto) {_SO}(?:dificuldades?|duvidas?|problemas?)
-            [ ](?:com|em|n[oa]s?|sobre|de|para|pra) (.+)
-            |minha (?:maior )?dificuldade (?:e|sao)(?: com| em)? (.+)
-            |{_I}(?:sou ruim|sou pessim[oa]|vou mal) (?:em|de|com) (.+)
-            |{_I}acho (.+?) (?:muito )?dific(?:il|eis)
-            |(?:i(?: still| really| also)? (?:struggle
-            |have {_SO}(?:trouble|difficult(?:y|ies)|problems?|hard time))
-            |{_I_AM} (?:struggling|having {_SO}(?:trouble|difficulty|hard time)|bad|not good|weak)) (?:with
-            |in|at) (.+)
-            |i find (.+?) (?:very |really )?(?:hard|difficult|confusing)
-            |(.+?) (?:is|are) (?:very |really )?(?:hard|difficult) for me|i suck at (.+)
-            |(?!o |qual|que|wh|how|quem)(\w+) (?:e|sao) (?:muito )?dific(?:il|eis)(?: pa?ra mim)?""",
-            "remember",
-            "difficulty: {}",
-        ),
-        (
-            rf"""{_I}(?:entendi|aprendi) (?!nada)(.+)|{_I}nao tenho (?:mais )?dificuldades? (?:com|em) (.+)
-            |i (?:now |finally )?understand (.+?)(?: now)?
-            |i (?:no longer|don'?t) struggle with (.+?)(?: any ?more)?""",
-            "remember",
-            "understood: {}",
-        ),
-        (
-            rf"""{_I}(?:(?:estou|to) (?:estudando|aprendendo)|quero estudar) (.+)
-            |{_I_AM} (?:studying|learning) (.+)""",
-            "remember",
-            "topic: {}",
-        ),
-        (
-            r"""/?(?:help|ajuda)|me ajud[ae]r?|help me|o que voce (?:faz|(?:sabe|pode) fazer)
-            |what can you do|quem e voce|who are you
-            |qual (?:e )?(?:o )?seu nome|what(?: is|'?s) your name""",
-            SAY,
-            "help",
-        ),
-        (
-            r"""(?:muito )?(?:obrigad[oa]|brigad[oa]|valeu|vlw|obg)|thanks(?: a lot)?
-            |thank you(?: (?:so|very) much)?|thx""",
-            SAY,
-            "thanks",
-        ),
-        (r"tchau|adeus|ate (?:logo|mais|amanha)|(?:good)?bye|see you|/?(?:sair|exit|quit)", SAY, "goodbye"),
-        (
-            r"""k{3,}|(?:ha|rs){2,}|lol|sim|nao|certo|legal|blz|(?:ja )?entendi|yes|no|cool|great|nice
-            |got it|i see|i understand""",
-            SAY,
-            "ok",
-        ),
-        (r"(?:eu )?tenho (?:uma )?(?:duvida|pergunta)|i have a question", SAY, "invite"),
-        (r"tudo (?:bem|bom)|como vai(?: voce)?|how are you|there", SAY, "hello"),
-        (
-            r"""o que (?:eu )?(?:devo|preciso|posso|deveria) (?:estudar|revisar|praticar)(?: \w+)?
-            |what (?:should|do|can) i (?:need to )?(?:study|review|practi[cs]e)(?: \w+)?""",
-            SAY,
-            "suggest",
-        ),
-    )
-]
-_NAME = pattern(
-    rf"""(?:(?:o )?meu nome e|(?:eu )?me chamo|chamo-me|(?:pode )?me cham(?:e|a|ar) de
-    |my name(?: is|'s)|call me
-    |(?P<loosely>(?:eu )?sou(?: [oa])?|aqui e [oa]
-    |{_I_AM})) (?P<name>[^\W\d_][\w'.-]*(?: (?!e |and )[^\W\d_][\w'.-]*){{,4}})
-    (?(loosely)|(?:(?:,| e| and) .*)?)"""
-)
-_CONFUSED = pattern(
-    rf"""(?:{_I}nao (?:entend[oi]|consigo entender|(?:estou|to) entendendo)(?: nada(?: de)?| muito bem| bem
-    | direito)?
-    |i (?:still )?(?:don'?t|do not|didn'?t|can'?t) (?:understand|get)
-    |{_I_AM} (?:so )?(?:confused|lost)(?: about| by| in| with)?
-    |{_I}(?:estou|to) (?:perdid|confus)[oa](?: em| com)?)(?: (.+))?"""
-)
-_MORE = pattern(
-    r"""(?:(?:me )?(?:expli(?:que|ca|car)|fal[ae]|cont[ae])|explain
-    |tell me)(?: (?:isso|it|that))?(?: (?:mais|melhor|more|better))?
-    |(?:(?:me )?(?:de|da|dar)|give me) (?:um |an )?ex[ea]mpl[oe]|(?:um |an )?ex[ea]mpl[oe]|mais|more
-    |continu[ae]|go on|como assim"""
-)
-_HOW = pattern(
-    r"""(?:(?:me )?(?:expli(?:que|ca)|mostr[ae]|fa(?:z|ca))|explain|show(?: me)?|do it)?
-    (?: (?:o|os|the|your))? ?(?:passo a passo|passos|step by step|steps|(?<=your )work(?:ing)?)
-    |como (?:voce )?(?:chegou|fez|calculou|deu)(?: \w+){,3}|how did you (?:get|do|work)(?: \w+){,3}
-    |por que|why|como|how|(?:es)?ta errado|tem certeza|are you sure|that(?:'?s| is) wrong"""
-)
+SMALL_TALK = ("hello", "thanks", "goodbye", "ok")
 
 
 class Rules:
     def plan(self, state: State) -> dict[str, Any]:
-        return {"plan": plan(state["message"], state["memory"], state["language"])}
+        return {"plan": plan(state["message"], state["memory"])}
 
     def decide(self, state: State) -> dict[str, Any]:
         return {}
@@ -159,119 +36,222 @@ class Rules:
         return "\n".join(outcome["said"] for outcome in state["outcomes"] if outcome["said"])
 
 
-def plan(message: str, memory: Memory, language: Language) -> list[Call]:
-    planner, message = _Planner(memory, language), in_full(message)
-    for clause in clauses(message):
-        planner.take(bare(clause))
+def plan(message: str, memory: Memory) -> list[Call]:
+    planner = _Planner(memory)
+    for clause in clauses(in_full(message)):
+        planner.take(clause)
     planner.settle_prose()
-    is_greeting = re.match(GREETING + r"\b", fold(message))
-    return planner.calls or [Call(tool=SAY, input="hello" if is_greeting else "invite")]
-
-
-def mentions_erasing(message: str) -> bool:
-    return pattern(rf"\b{_ERASE}\b").search(fold(message)) is not None
-
-
-def _capitalised(name: str) -> str:
-    parts = name.split()
-    return " ".join(
-        p.title() if p.islower() and p not in ("da", "de", "do", "das", "dos") else p for p in parts
+    # Courtesies get a reply only when they are all that was said.
+    requests = [call for call in planner.calls if not is_small_talk(call)]
+    return (
+        requests or sorted(planner.calls, key=lambda call: call["input"] == "ok")[:1] or [_remark("invite")]
     )
 
 
-class _Planner:
-    """Prose is held back until it ends, since a word problem runs over several clauses."""
+def is_small_talk(call: Call) -> bool:
+    return call["tool"] == SAY and call["input"] in SMALL_TALK
 
-    def __init__(self, memory: Memory, language: Language) -> None:
+
+def _remark(phrase: str) -> Call:
+    return Call(tool=SAY, input=phrase)
+
+
+class _Planner:
+    """Prose is held back until it ends, since a problem runs over several clauses."""
+
+    def __init__(self, memory: Memory) -> None:
         self.calls: list[Call] = []
         self._prose: list[str] = []
-        self._language = language
-        self._topic = next(reversed(memory["topics"] or memory["difficulties"]), None)
-        self._has_last = memory["last_result"] is not None
+        self._topic = memory.get("newest_subject")
+        self._exercise = memory.get("exercise")
+        self._is_practising = bool(memory.get("ended_on_an_exercise"))
+        self._has_mistakes = bool(memory.get("mistakes"))
+        last = memory["last_result"]
+        self._has_last = last is not None
         self._is_on_a_sum = memory["ended_on_a_sum"]
+        self._asked = last.get("asked", "") if last else ""
+        self._formula = last.get("formula") if last else None
 
-    def take(self, clause: str) -> None:
-        if not clause:
+    def take(self, typed: str) -> None:
+        if not (clause := bare(typed)):
             return
-        if not (
-            calls := self._again(clause) or self._about_the_student(clause) or self._calculations(clause)
-        ):
+        words = Words(clause)
+        goes_on = (
+            bool(self.calls) or re.match(r"(?:ok,? )?(?:e|and|mas|but|agora|now)\b", fold(typed)) is not None
+        )
+        calls = (
+            self._erasure(words)
+            or self._practice(words)
+            or self._attempt(words)
+            or self._about_the_student(words)
+            or self._calculations(words, goes_on)
+            or self._again(words)
+        )
+        if not calls:
             self._prose.append(clause)
             return
         self.settle_prose()
         self.calls += calls
 
+    def _erasure(self, words: Words) -> list[Call]:
+        if part := intents.part_to_erase(words):
+            return [Call(tool="forget", input=part)]
+        return [_remark("how_to_erase")] if intents.asks_how_to_erase(words) else []
+
+    def _practice(self, words: Words) -> list[Call]:
+        """A request for an example or an exercise."""
+        topic = re.sub(r"^[0-9]+(?: (?!grau)|$)", "", words.subject) if words.names_a_subject else ""
+        if intents.wants_an_example(words):
+            return [Call(tool="example", input=topic or ANY)]
+        is_implied = not words.names_a_subject and (
+            (self._is_practising and intents.wants_one_more(words))
+            or (self._has_mistakes and intents.wants_to_review(words))
+        )
+        if not (is_implied or intents.wants_an_exercise(words)):
+            return []
+        self._is_practising, self._is_on_a_sum = True, False
+        return [Call(tool="exercise", input=topic or (ANOTHER if intents.wants_one_more(words) else ANY))]
+
+    def _attempt(self, words: Words) -> list[Call]:
+        """An answer to the open exercise, or a call for help with it."""
+        earlier = [call for call in self.calls if call["tool"] in ("check", "hint")]
+        if self._exercise and is_an_answer(words, self._exercise, is_in_hand=self._is_practising):
+            for call in earlier:  # "x = 2; x = 3" is one answer, and "I don't know, 5?" is an answer
+                self.calls.remove(call)
+            before = [call["input"] for call in earlier if call["tool"] == "check"]
+            return [Call(tool="check", input="; ".join([*before, words.clause]))]
+        if any(not word.is_known for word in words.own):
+            return []
+        is_stuck = words.has("help", "hard") or intents.is_confused(words) or intents.wants_explaining(words)
+        if self._exercise and intents.wants_the_solution(words) and (self._is_practising or not words.own):
+            kind = "solution"
+        elif words.has("hint") or (self._exercise and self._is_practising and is_stuck and not words.own):
+            kind = "hint"
+        else:
+            return []
+        return [_remark("ok") if earlier else Call(tool="hint", input=kind)]  # one hint a turn
+
+    def _about_the_student(self, words: Words) -> list[Call]:
+        if name := intents.name_given(words):
+            return [Call(tool="remember", input=f"name: {name}")]
+        points_at_the_topic = words.has("pointer") and not (words.own or self._is_on_a_sum)
+        topic = words.subject if words.names_a_subject else self._topic if points_at_the_topic else None
+        if topic and (kind := intents.fact_told(words)) and not sums.is_a_problem(words.clause):
+            self._topic, self._is_on_a_sum = topic, False
+            return [Call(tool="remember", input=f"{kind}: {topic}")]
+        if words.own:
+            return []
+        if (
+            words.has("review", "exercise")
+            and words.has("question")
+            and words.says(r"\b(?:i|eu|devo|posso|preciso)\b")
+        ):
+            return [_remark("suggest")]
+        if intents.asks_for_memory(words):
+            return [Call(tool="recall", input="all")]
+        if intents.asks_about_the_tutor(words):
+            return [_remark("help")]
+        return [_remark("invite")] if words.says(r"(?:duvida|pergunta|question)$") else []
+
+    def _calculations(self, words: Words, goes_on: bool) -> list[Call]:
+        opens_with_a_number = len(self._prose) == 1 and re.fullmatch(rf"-?{LITERAL}", self._prose[0])
+        found = sums.sums_in(words, has_last=self._has_last or bool(opens_with_a_number))
+        is_a_follow_up = goes_on or words.says(r"%|\b(?:se|if|about|instead|vez)\b")
+        may_vary = is_a_follow_up and not self._prose and (not found or _is_one_number(found[0].expression))
+        if may_vary and (call := self._variation(words.clause)):
+            return [call]
+        if not found:
+            return []
+        if opens_with_a_number and sums.uses_last(found[0].expression):  # "50, some 10"
+            found.insert(0, sums.Sum(self._prose.pop()))
+        calls: list[Call] = []
+        for expression, claimed in found:
+            # In "15% of 80 and 20%" the second is a follow-up too.
+            variation = self._variation(expression) if calls and _is_one_number(expression) else None
+            calls.append(variation or self._sum(expression))
+            calls += [_remark(f"claim {claimed}")] if claimed else []
+        return [*calls, _remark("steps")] if sums.wants_steps(words) else calls
+
+    def _sum(self, expression: str) -> Call:
+        self._has_last = self._is_on_a_sum = True
+        self._asked, self._formula = expression, None
+        return Call(tool="calculator", input=expression)
+
+    def _variation(self, clause: str) -> Call | None:
+        if not self._is_on_a_sum or not (changed := varied(clause, self._asked)):
+            return None
+        return Call(tool="algebra", input=changed) if self._formula else self._sum(changed)
+
+    def _again(self, words: Words) -> list[Call]:
+        """A request to go over a subject, by default the last one, or over the calculation just made."""
+        is_confused = intents.is_confused(words)
+        if words.names_a_subject:
+            is_a_question = words.has("question") and words.has("pointer")
+            if not is_confused or is_a_question or words.says("[0-9=]"):
+                return []
+            return [Call(tool="remember", input=f"difficulty: {words.subject}"), self._search(words.clause)]
+        if self._prose or words.has("thanks", "bye") or not (is_confused or intents.wants_explaining(words)):
+            return []
+        if self._is_on_a_sum:
+            return [_remark("steps")]
+        if words.has("steps", "wrong") and words.has("question") and words.asked_about:
+            return []  # "what are the steps?" asks the material
+        if not self._topic:
+            return [_remark("no_topic")]
+        noted = [Call(tool="remember", input=f"difficulty: {self._topic}")] if is_confused else []
+        is_answered = any(call["tool"] in ("search", "example") for call in self.calls)
+        return (noted or [_remark("ok")]) if is_answered else [*noted, Call(tool="search", input=self._topic)]
+
     def settle_prose(self) -> None:
         prose, self._prose = self._prose, []
-        if not (any(map(sums.is_symbolic, prose)) or sums.is_a_problem(", ".join(prose))):
-            self.calls += map(self._search, self._questions(prose))
+        questions = [clause for clause in prose if len(prose) > 1 and _stands_beside(clause)]
+        if calls := self._problem([clause for clause in prose if clause not in questions]):
+            self.calls += [*map(self._search, questions), *calls]
             return
-        for position, clause in enumerate(prose):  # a question that only stands beside the problem
-            is_asked = sums.is_conceptual(clause) or (position == 0 and fold(clause).startswith("what"))
-            if is_asked and len(prose) > 1 and not re.search("[0-9=^]", clause):
-                self.calls.append(self._search(clause))
-        self.calls.append(Call(tool=SAY, input="beyond"))
+        remarks = {clause: intents.small_talk(Words(clause)) for clause in prose}
+        self.calls += [_remark(phrase) for phrase in remarks.values() if phrase]
+        self.calls += map(self._search, _questions([clause for clause in prose if not remarks[clause]]))
 
-    def _questions(self, prose: list[str]) -> list[str]:
-        """A clause joins the one before it, unless each names a subject of its own."""
-        questions: list[str] = []
-        for clause in prose:
-            is_new = subject(clause) != clause or clause[0].isupper()
-            if questions and not (
-                is_new and all(stands_alone(q, self._language) for q in (clause, questions[-1]))
-            ):
-                questions[-1] += f"; {clause}"
-            else:
-                questions.append(clause)
-        return questions
+    def _problem(self, prose: list[str]) -> list[Call]:
+        last = (self._asked, self._formula) if self._is_on_a_sum and self._formula else None
+        if calls := algebra_calls(prose, last):
+            self._is_on_a_sum = True
+            return calls
+        if expression := everyday(", ".join(prose)):
+            return [self._sum(expression)]
+        is_beyond = any(map(sums.is_symbolic, prose)) or sums.is_a_problem(", ".join(prose))
+        return [_remark("beyond")] if is_beyond else []
 
     def _search(self, question: str) -> Call:
-        if any(stands_alone(part, self._language) for part in question.split("; ")):
-            self._topic, self._is_on_a_sum = subject(question), False
-            return Call(tool="search", input=question)
-        return Call(tool="search", input=self._topic) if self._topic else Call(tool=SAY, input="no_topic")
+        words = Words(question)
+        if words.asked_about and not words.has("pointer"):
+            self._topic = words.asked_about
+        elif not (self._topic or words.asked_about):
+            return _remark("no_topic")
+        self._is_on_a_sum = False
+        return Call(tool="search", input=question)
 
-    def _calculations(self, clause: str) -> list[Call]:
-        opens_with_a_number = len(self._prose) == 1 and re.fullmatch(rf"-?{LITERAL}", self._prose[0])
-        found = sums.expressions(clause, has_last=self._has_last or bool(opens_with_a_number))
-        if not found:
-            return []
-        if opens_with_a_number and sums.uses_last(found[0]):  # "50, some 10"
-            found.insert(0, self._prose.pop())
-        self._has_last = self._is_on_a_sum = True
-        calls = [Call(tool="calculator", input=expression) for expression in found]
-        return [*calls, Call(tool=SAY, input="steps")] if sums.wants_steps(clause) else calls
 
-    def _about_the_student(self, clause: str) -> list[Call]:
-        text = fold(clause)
-        for form, tool, input in _FORMS:
-            if found := form.fullmatch(text):
-                if not found.lastindex:
-                    return [Call(tool=tool, input=input)]
-                said = clause[slice(*found.span(found.lastindex))]
-                topic = subject(said) if stands_alone(said, self._language) else self._topic
-                self._topic, self._is_on_a_sum = topic, False
-                return [
-                    Call(tool=tool, input=input.format(topic)) if topic else Call(tool=SAY, input="no_topic")
-                ]
-        if found := _NAME.fullmatch(text):
-            name = clause[slice(*found.span("name"))]
-            # "I'm Ana", but not "I'm tired" or "I'M TIRED"
-            if not found["loosely"] or (name == _capitalised(name) and not name.isupper()):
-                return [Call(tool="remember", input=f"name: {_capitalised(name)}")]
-        return []
+def _is_one_number(expression: str) -> bool:
+    return re.fullmatch(rf"{LITERAL} ?(?:%|por ?cento|percent)?", fold(expression)) is not None
 
-    def _again(self, clause: str) -> list[Call]:
-        """A request to go over a subject, by default the last one, or over the calculation just made."""
-        text = fold(clause)
-        found, wants_more = _CONFUSED.fullmatch(text), _MORE.fullmatch(text) or _HOW.fullmatch(text)
-        names_nothing = wants_more or (found and not stands_alone(found[1] or "", self._language))
-        if self._is_on_a_sum and names_nothing and not self._prose:
-            return [Call(tool=SAY, input="steps")]
-        if wants_more:
-            return [] if self._prose else [self._search("")]
-        if not found:
-            return []
-        search = self._search(clause[found.start(1) :] if found[1] else "")
-        difficulty = Call(tool="remember", input=f"difficulty: {self._topic}")
-        return [search] if search["tool"] == SAY else [difficulty, search]
+
+def _stands_beside(clause: str) -> bool:
+    """Whether it is a question of its own, and no part of a problem."""
+    words = Words(clause)
+    is_a_question = words.is_defining or sums.is_conceptual(clause)
+    asks_for_a_number = re.search(r"[0-9=^]|\b[xyz]\b|price|cost|total|average|discount|roots", words.text)
+    return is_a_question and words.names_a_subject and not asks_for_a_number
+
+
+def _questions(prose: list[str]) -> list[str]:
+    """A clause joins the one before it, unless each asks about a subject of its own."""
+    questions: list[str] = []
+    for clause in prose:
+        words = Words(clause)
+        is_new = (words.is_defining or words.has("ask") or clause[0].isupper()) and not words.has("pointer")
+        if questions and not (is_new and words.asked_about and Words(questions[-1]).asked_about):
+            questions[-1] += f"; {clause}"
+        else:
+            questions.append(clause)
+    return questions

@@ -28,7 +28,8 @@ _SCALES = {
     **dict.fromkeys(("milhao", "milhoes", "million"), 10**6),
     **dict.fromkeys(("bilhao", "bilhoes", "billion"), 10**9),
 }
-_WORD = rf"\b(?:{'|'.join([*_SMALL, *_SCALES])})\b"
+SPELLED = (*_SMALL, *_SCALES)
+_WORD = rf"\b(?:{'|'.join(SPELLED)})\b"
 _TENS = "twenty|thirty|forty|fifty|sixty|seventy|eighty|ninety"
 _RUN = re.compile(rf"{_WORD}(?: (?:e |and )?{_WORD})*")
 _SCALED = re.compile(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NotRequired, Protocol, TypedDict
+from typing import Any, NamedTuple, NotRequired, Protocol, TypedDict
 
 from retoma.apps._documents.language import Language
 from retoma.apps.tutor._memory import LastResult, Memory
@@ -36,6 +36,23 @@ class Outcome(Step):
     said: str
     """How the rules put it to the student."""
     sources: list[Source]
+
+
+class Done(NamedTuple):
+    outcome: Outcome
+    result: LastResult | None = None
+
+
+def outcome(call: Call, said: str, output: str | None = None, *, error: str | None = None) -> Outcome:
+    return Outcome(
+        tool=call["tool"],
+        input=call["input"],
+        output=output,
+        error=error,
+        id=call.get("id"),
+        said=said,
+        sources=[],
+    )
 
 
 class Request(TypedDict):

@@ -3,35 +3,22 @@
 from __future__ import annotations
 
 import re
+from itertools import takewhile
+from typing import NamedTuple
 
 from retoma.apps.tutor._numbers import LITERAL, Refusal
 from retoma.apps.tutor._parser import parse
 from retoma.apps.tutor._spelled import to_digits
 from retoma.apps.tutor._text import fold, pattern
+from retoma.apps.tutor._words import Word, Words, mended
 
-_CUE = pattern(
-    r"""(?:(?:(?P<strong>quantos?(?: que)? (?:e|da|sao|vale|fica|seria|sera)(?: que (?:e|da))?
-    |calcul(?:e|a|ar|ate)|resolv(?:a|e|er)|efetue|fa(?:ca|z|zer)(?: a conta| essa conta)?|how much (?:is|are)
-    |como (?:se |eu )?(?:calcul[ao]r?|fa(?:co|z|zer)|resolv[eo]r?)|(?:me )?expli(?:que|ca)|explain
-    |how (?:do (?:i|you)|to) (?:calculate|do|solve|work out|find)
-    |pegue|considere|comece com|start with|se eu|(?:what )?if i|compute|evaluate|solve|work out
-    |simplif(?:ique|y)
-    |(?:(?:qual(?: e| seria)?|what is|what'?s) )?(?:o |the )?(?:resultado|valor|result|value) (?:d[ea]
-    |of))
-    |qual(?: e| seria)?|o que (?:e|da)|what(?: is|'?s| does)|what(?= .* is$)|find|ache
-    |encontre)\b[ :,]*)*"""
-)
-_CLOSING = pattern(
-    r"""(?: ?=[ ?]*| (?:e|da|sao|fica)(?: igual a)? quanto| quanto (?:e|da)| e igual a| equals?(?: what)?
-    | is(?: what| how much)?| (?:em|como|as an?|to an?|in) (?:decimal|fracao|fraction))$"""
-)
 # A result that the student wants checked, as in "7 x 8 é 54?". It is matched with its accents.
 _CLAIM = re.compile(
-    rf"(?:(?:verdade que|is it true that|is|does) )?(.+?)(?: ?= ?| (?:é|dá|são|is|equals?)(?: igual a)? )"
-    rf"-?{LITERAL}(?:/[0-9]+)?(?:,? (?:(?:es)?t[aá] )?(?:certo|correto|né|right|correct))?",
+    r"(?:(?:verdade que|true that) )?(.+?)(?: ?= ?| (?:é|dá|são|is|equals?)(?: igual a)? )"
+    rf"(-?{LITERAL}(?:/[0-9]+)?)",
     re.IGNORECASE,
 )
-_DEFINING = re.compile(r"o que|what")
+_MOST_ASIDE = 12  # words, on either side of a calculation
 _NAMES_AN_OPERATION = pattern(
     r"(?:[oa] |the )?(?:raiz(?: \w+a)?|(?:\w+ )?root|sqrt|metade|dobro|triplo|half|double|square|cube)"
 )
@@ -49,11 +36,9 @@ _TIME = re.compile(r"\b[0-2]?[0-9]:[0-5][0-9]\b")
 _SPAN = re.compile(rf"({_YEAR}) ?[-/] ?([0-9]{{4}}|[0-9]{{2}})")
 _SYMBOLIC = pattern(
     r"""\b[0-9]*[xyz] ?[-+*/^=²³<>]|[-+*/^=] ?[0-9]*[xyz]\b
-    |\b(?:derivada|derivative|integral) (?:de|of) [0-9]*[xyz]\b
-    |\b(?:log[0-9]*|ln|logaritmo|logarithm|sen|seno|sin|sine|cos|cosseno|cosine|tan|tg|tangente|mmc|mdc|lcm
-    |gcd|fatore|factori[sz]e|factors?|divisores|tabuada|modulo(?= de))
-    (?: d[eo]| of| entre)?[ (]+-?(?:[0-9]|pi\b)
-    |[0-9] (?:e |is )?(?:a )?prim[oe]$|^arredond[ae]|^round (?:it|that|to|[0-9]+[.,])|\|-?[0-9.,]+\|
+    |\b(?:derivada|derivative|integral) (?:de|of) (?:[a-z]+[ (])?[0-9]*[xyz]\b
+    |\b(?:log[0-9]*|ln|sen|seno|sin|cos|tan|mmc|mdc|lcm|gcd|divisores|factors|tabuada|modulo(?= de))
+    (?: d[eo]| of| entre)?[ (]+-?[0-9]|^arredond[ae]|^round (?:it|that|to|[0-9]+[.,])|\|-?[0-9.,]+\|
     |[0-9] ?[<>] ?-?[0-9]|\b(?:maior|menor|bigger|greater|larger|smaller)\b.*[0-9] (?:ou|or) -?[0-9]
     |[0-9][.,][0-9]+(?:\.\.\.|…)"""
 )
@@ -75,42 +60,92 @@ _OPERATION = pattern(
 )
 
 
-def expressions(clause: str, *, has_last: bool) -> list[str]:
-    """The calculations that the whole clause consists of, if it does."""
-    text = fold(clause)
-    cue = _CUE.match(text)
-    assert cue is not None
-    closing = _CLOSING.search(text, cue.end())
-    asked = bool(closing or (cue["strong"] and not wants_steps(clause)))  # "explain 1939-1945" is a search
-    expression = clause[cue.end() : closing.start() if closing else None].strip()
-    if not asked and _is_a_name(fold(expression)):
+class Sum(NamedTuple):
+    expression: str
+    claimed: str | None = None
+    """The result that the student gave, to have it checked."""
+
+
+def sums_in(words: Words, *, has_last: bool) -> list[Sum]:
+    """The calculations that the clause consists of, once any known words around them are set aside."""
+    if words.has("pointer") and words.has("ask", "hard", "understand") and not re.search("[0-9]", words.text):
+        return []  # "explain it" is not the last result
+    if words.has("pointer") and words.says(r"^(?:how (?!much)|como|why|por ?que)\D*$"):
+        return []  # nor is "how do you reduce it?"
+    if words.has("derive", "integrate", "factor") or (
+        words.has("simplify") and words.says("√|raiz|sqrt|root")
+    ):
+        return []  # algebra, even with no letter
+    if words.says(r"(?<![\w'])[b-df-np-wyz] ?[-+*/^]|\b[ae][*/^]"):
+        return []  # the t of t^3 is a variable, not a word
+    for candidate in _cores(words):
+        if _is_a_name(fold(candidate)) and not _is_asked(words):
+            return []
+        if _TIME.search(candidate) and not _TIME.fullmatch(candidate):  # 10:30 - 9:15 is not two divisions
+            return []
+        if found := _read(candidate, words, has_last):
+            return found
+    return []
+
+
+def _cores(words: Words) -> list[str]:
+    """The clause without more and more of its first and last words, the longest first."""
+
+    def aside(ordered: list[Word]) -> list[Word]:
+        return list(takewhile(lambda word: word.is_known and word.text != "x", ordered))[:_MOST_ASIDE]
+
+    # Only a word with nothing but spaces and punctuation beyond it can go, so that no sign is lost.
+    starts = [0, *(w.end for w in aside(words.all) if not re.search(r"[^\w\s,:?!'\"]", words.text[: w.end]))]
+    ends = [
+        w.start for w in aside(words.all[::-1]) if not re.search(r"[^\w\s,:?!'\"]", words.text[w.start :])
+    ]
+    cores = (words.clause[start:end].strip(' :?"') for start in starts for end in (None, *ends))
+    cores = (re.sub(r"^, |,$| ?=[ ?]*$", "", core) for core in cores)
+    return sorted(dict.fromkeys(filter(None, cores)), key=len, reverse=True)
+
+
+def _is_asked(words: Words) -> bool:
+    """Whether it says to calculate, unlike "explain 1939-1945"."""
+    return (
+        words.has("compute")
+        or re.search(r"=[ ?]*$|(?:em|as an?|to|in) (?:decimal|frac)", words.text) is not None
+    )
+
+
+def _read(core: str, words: Words, has_last: bool) -> list[Sum]:
+    text = mended(core)
+    if text != fold(core) and not _is_arithmetic(core):
+        core = text
+    is_alone = len(core) == len(words.clause)
+    if _NAMES_AN_OPERATION.fullmatch(text):
+        is_defining = words.is_defining or words.has("ask", "hard") or wants_steps(words)
+        return [Sum(core)] if has_last and not is_defining and _is_arithmetic(f"{core} ans") else []
+    if has_last and is_alone and re.fullmatch(rf"(?:[-+x]|x ){LITERAL}%?", text):
+        return [Sum(f"ans {core[0]} {core[1:]}")]
+    if has_last and is_alone and core.startswith("+") and _is_arithmetic(core):
+        return [Sum(f"ans {core}")]
+    has_digits = re.search("[0-9]", text) is not None
+    if not has_digits and (words.has("ask") and not words.has("compute")):  # "explain a quarter"
         return []
-    if _TIME.search(expression) and not _TIME.fullmatch(expression):  # 10:30 - 9:15 is not two divisions
-        return []
-    if _NAMES_AN_OPERATION.fullmatch(fold(expression)):
-        is_defining = _DEFINING.match(text) or wants_steps(clause)
-        return [expression] if has_last and not is_defining and _is_arithmetic(f"{expression} ans") else []
-    if has_last and not cue[0] and re.fullmatch(rf"(?:[-+x]|x ){LITERAL}%?", fold(expression)):
-        return [f"ans {expression[0]} {expression[1:]}"]
-    if has_last and not cue[0] and expression.startswith("+") and _is_arithmetic(expression):
-        return [f"ans {expression}"]
-    if wants_steps(clause) and not re.search("[0-9]", expression):  # "explain it", or "explain a quarter"
-        return []
-    for candidate in (expression, clause):  # "quantos por cento de…" needs its opening words
-        if _is_arithmetic(candidate, or_a_number=asked):
-            return [candidate]
-    claim = _CLAIM.fullmatch(expression)
+    if _is_arithmetic(
+        core, or_a_number=_is_asked(words) and (has_digits or not Words(core).has("stop", "filler"))
+    ):
+        return [Sum(core)]
+    claim = _CLAIM.fullmatch(core)
     if claim and _is_a_whole_calculation(claim[1]) and not re.search(r"x[0-9] ?[-+]", text):  # 2x2 + 3 = 11
-        return [claim[1]]
-    parts = re.split(r",? (?:e|and) |, ", expression)
+        return [Sum(claim[1], claim[2])]
+    parts = re.split(r",? (?:e|and) |, ", core)
     if len(parts) > 1 and all(map(_is_a_whole_calculation, parts)):
-        return parts
-    is_mistyped = re.fullmatch(r"[-+*/^÷()%√=0-9., ]+", fold(expression)) and re.search(r"[-+*/^÷(√%]", text)
-    return [expression] if is_mistyped and "=" not in expression else []
+        return [Sum(part) for part in parts]
+    is_mistyped = re.fullmatch(r"[-+*/^÷()%√0-9., ]+", text) and re.search(r"[-+*/^÷(√%]", text)
+    return [Sum(core)] if is_mistyped and has_digits else []
 
 
-def wants_steps(clause: str) -> bool:
-    return re.match(r"como |(?:me )?expli|explain|how (?:do|to)", fold(clause)) is not None
+def wants_steps(words: Words) -> bool:
+    return (
+        words.has("steps")
+        or re.search(r"\b(?:como (?!fra|dec)|expli|explain|how (?:do|to))", words.text) is not None
+    )
 
 
 def uses_last(expression: str) -> bool:
@@ -125,7 +160,7 @@ def is_conceptual(text: str) -> bool:
 
 
 def is_symbolic(text: str) -> bool:
-    """Algebra, calculus or a function that the calculator lacks."""
+    """Whether it has a formula or a function, even one that no tool can read."""
     return bool(_SYMBOLIC.search(fold(text))) and not is_conceptual(text)
 
 

@@ -20,14 +20,22 @@ _SHORTHAND = {
         "nd": "nada",
         "tb tbm": "também",
         "mt mto": "muito",
+        "msm": "mesmo",
+        "agr": "agora",
+        "dps": "depois",
+        "hj": "hoje",
+        "td": "tudo",
+        "cmg": "comigo",
         "wat wut": "what",
+        "ur": "your",
+        "abt": "about",
     }.items()
     for short in shorts.split()
 }
-# Capitals may be an acronym, and a lone letter a variable.
+# Capitals may be an acronym.
 _SHORT_WORD = re.compile(r"(?<![\w-])[A-Za-z][a-z]{1,4}(?![\w-])")
-_SHORT_THAT = re.compile(r"\b(o|quanto|qual|por|pra) q\b", re.IGNORECASE)
-_SHORT_NOT = re.compile(r"\b[nñ](?= (?:entend|sei\b|consig|t[oô]\b|estou|tenho))", re.IGNORECASE)
+_LETTERS = {"q": "que", "n": "não", "ñ": "não", "d": "de", "u": "you", "r": "are"}
+_SHORT_LETTER = re.compile(r"(?<!\S)(?<![-+*/^=] )[qnñdur](?= [^\W_xyz]|$)")
 _BLANK = re.compile(r"(?<=[-+*/x×÷] )[?_]+(?= ?=)|(?<!\S)[?_]+(?= ?[-+*/x×÷] ?[0-9]+ ?=)")
 
 
@@ -43,7 +51,10 @@ def in_full(text: str) -> str:
     """With the shorthand of text messages, such as "oq eh", written out, and a letter for "2 + ? = 5"."""
     text = _BLANK.sub("y", text)
     text = _SHORT_WORD.sub(lambda found: _SHORTHAND.get(found[0].lower(), found[0]), text)
-    return _SHORT_NOT.sub("não", _SHORT_THAT.sub(r"\1 que", text))
+    # In "solve 2n = 8 for n" the letter is a variable.
+    variables = set(re.findall(r"[-+*/^=0-9] ?([a-z]) ?(?=[-+*/^=]|$)|\b([a-z]) ?[-+*/^=]", text))
+    kept = {letter for pair in variables for letter in pair}
+    return _SHORT_LETTER.sub(lambda found: found[0] if found[0] in kept else _LETTERS[found[0]], text)
 
 
 def fold(text: str) -> str:

@@ -6,40 +6,28 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from retoma.apps._documents.language import Language
+from retoma.apps._documents.language import LANGUAGES, Language
 from retoma.apps._index import Hit, Index, Quote
+from retoma.apps.tutor import _algebra as algebra
+from retoma.apps.tutor import _material as material
 from retoma.apps.tutor import _numbers as numbers
+from retoma.apps.tutor import _teaching as teaching
 from retoma.apps.tutor._calculator import Calculation, calculate
-from retoma.apps.tutor._material import look_up, mentioned_words
-from retoma.apps.tutor._memory import LastResult, Notebook, related, value_of
+from retoma.apps.tutor._exercises import SKILLS, skill_named
+from retoma.apps.tutor._intents import mentions_erasing
+from retoma.apps.tutor._memory import LastResult, Memory, Notebook, related, value_of
 from retoma.apps.tutor._numbers import Refusal
 from retoma.apps.tutor._phrases import say
-from retoma.apps.tutor._rules import mentions_erasing
-from retoma.apps.tutor._state import SAY, Call, Outcome, Source, State
-from retoma.apps.tutor._subjects import subject
+from retoma.apps.tutor._rules import is_small_talk
+from retoma.apps.tutor._state import SAY, Call, Done, Outcome, State, outcome
 from retoma.apps.tutor._sums import uses_last
 from retoma.apps.tutor._text import fold
+from retoma.apps.tutor._words import Words
 
 _FACT = re.compile(r"(name|topic|difficulty|understood): *(\S.*)")
-_PARTS = ("name", "topics", "difficulties", "last_result")
+_PARTS = ("name", "topics", "difficulties", "mistakes", "last_result")
 _LONGEST_FACT, _LONGEST_INPUT = 120, 4000
-# The words of a difficulty, and the signs of a calculation that it bears on.
-_SKILLS = {
-    r"frac|divis": "[/÷]",
-    r"porcent|percent": "%",
-    r"potenc|expoente|power|exponent": r"\^",
-    r"raiz|radic|root": "[√∛]",
-    r"multiplica|tabuada|times table": "×",
-    r"decima": r"\.",
-    r"subtra|negativ": "-",
-    r"soma|adicao|addition": r"\+",
-    r"\bmat(?:h|em)|\bcontas?\b|arit|express": ".",
-}
-
-
-class Done(NamedTuple):
-    outcome: Outcome
-    result: LastResult | None = None
+_FEW_WORDS = 2  # a question with no more may lean on the last topic without saying so
 
 
 class Tool(NamedTuple):
@@ -48,16 +36,12 @@ class Tool(NamedTuple):
     description: str
 
 
-def outcome(call: Call, said: str, output: str | None = None, *, error: str | None = None) -> Outcome:
-    return Outcome(
-        tool=call["tool"],
-        input=call["input"],
-        output=output,
-        error=error,
-        id=call.get("id"),
-        said=said,
-        sources=[],
-    )
+def run(call: Call, state: State, notebook: Notebook) -> Done:
+    try:
+        return TOOLS[call["tool"]].run(call, state, notebook)
+    except Refusal as refusal:
+        said = say(refusal.reason, state["language"], **refusal.details)
+        return Done(outcome(call, said, error=said))
 
 
 def rejection(call: Call, state: State) -> Outcome | None:
@@ -76,9 +60,21 @@ def rejection(call: Call, state: State) -> Outcome | None:
         problem = f"The part is one of all, {', '.join(_PARTS)}."
     elif tool == "forget" and not mentions_erasing(state["message"]):
         problem = "The student did not ask for anything to be erased."
+    elif tool == "search" and "id" in call and _needs_no_material(state["by_rules"]):
+        problem = "The message is small talk or a calculation. Answer it without the material."
+    elif (
+        tool == "check"
+        and "id" in call
+        and fold(input).replace(" ", "") not in fold(state["message"]).replace(" ", "")
+    ):
+        problem = "Give the student's answer exactly as they typed it."
     else:
         return None
     return outcome(call, "", error=problem)
+
+
+def _needs_no_material(by_rules: list[Call]) -> bool:
+    return all(is_small_talk(call) or call["tool"] in ("calculator", "algebra") for call in by_rules)
 
 
 def _chain_is_broken(outcomes: list[Outcome]) -> bool:
@@ -88,7 +84,7 @@ def _chain_is_broken(outcomes: list[Outcome]) -> bool:
             continue
         if earlier["tool"] == "calculator":
             return earlier["output"] is None
-        if earlier["tool"] == "search" or (earlier["tool"], earlier["input"]) == (SAY, "beyond"):
+        if earlier["tool"] in ("search", "algebra") or (earlier["tool"], earlier["input"]) == (SAY, "beyond"):
             return True
     return False
 
@@ -98,7 +94,11 @@ def remark(call: Call, state: State) -> Outcome:
     phrase, memory, language = call["input"], state["memory"], state["language"]
     if phrase == "steps":
         return outcome(call, _steps(state))
-    if memory["difficulties"]:
+    if phrase.startswith("claim "):
+        return outcome(call, _verdict(phrase.removeprefix("claim "), state))
+    if mistakes := memory.get("mistakes"):
+        suggestion = say("retry", language, question=mistakes[0]["question"])
+    elif memory["difficulties"]:
         suggestion = say("practise", language, topic=memory["difficulties"][-1])
     elif memory["topics"]:
         suggestion = say("go_on", language, topic=memory["topics"][-1])
@@ -110,11 +110,27 @@ def remark(call: Call, state: State) -> Outcome:
     return outcome(call, f"{said} {suggestion}" if phrase == "hello" else said)
 
 
+def _verdict(claimed: str, state: State) -> str:
+    """Whether the student's own result is the one that the call before gave."""
+    made, last = state["outcomes"][-1], state["memory"]["last_result"]
+    if made["output"] is None or last is None:
+        return ""
+    try:
+        given = calculate(claimed, state["notation"]).value
+    except Refusal:
+        return ""
+    if made["tool"] == "algebra":
+        is_right = str(given.number) in re.findall(r"= (\S+)(?= o|$)", made["output"])
+    else:
+        is_right = given == value_of(last)
+    return say("claim_right" if is_right else "claim_wrong", state["language"], claimed=claimed)
+
+
 def _steps(state: State) -> str:
     """How the last result came about, unless this turn has said so or has failed to give one."""
     language, last = state["language"], state["memory"]["last_result"]
     working = [numbers.localised(line, language) for line in last["working"]] if last else []
-    made = [earlier for earlier in state["outcomes"] if earlier["tool"] == "calculator"]
+    made = [earlier for earlier in state["outcomes"] if earlier["tool"] in ("calculator", "algebra")]
     if made and (made[-1]["output"] is None or all(line in made[-1]["said"] for line in working)):
         return ""
     if len(working) > 1:
@@ -124,15 +140,33 @@ def _steps(state: State) -> str:
 
 def _calculator(call: Call, state: State, notebook: Notebook) -> Done:
     language, last = state["language"], value_of(state["memory"]["last_result"])
-    try:
-        done = calculate(call["input"], _notation(call, state), last)
-    except Refusal as refusal:
-        said = say(refusal.reason, language, **refusal.details)
-        return Done(outcome(call, said, error=said))
-    result = LastResult(fraction=str(done.value.number), exact=done.value.exact, working=done.working)
-    notebook.write("last_result", result)
+    done = calculate(call["input"], _notation(call, state), last)
     shown: Call = {**call, "input": done.reading} if uses_last(call["input"]) else call
+    result = LastResult(
+        fraction=str(done.value.number),
+        exact=done.value.exact,
+        working=done.working,
+        asked=call["input"] if shown is call else numbers.localised(done.reading, language),
+    )
+    notebook.write("last_result", result)
     return Done(outcome(shown, _worded(done, state), numbers.plain(done.value)), result)
+
+
+def _algebra(call: Call, state: State, notebook: Notebook) -> Done:
+    found = algebra.problems(call["input"])
+    if len(found) != 1:
+        raise Refusal("unreadable")
+    solution = algebra.solve(found[0], _notation(call, state), state["language"])
+    formula = solution.result.partition(" ≈ ")[0].removesuffix(" + C")
+    result = LastResult(
+        fraction=formula if re.fullmatch("-?[0-9]+(?:/[0-9]+)?", formula) else None,
+        exact=True,
+        working=[*solution.steps, solution.result],
+        asked=found[0].text,
+        formula=formula,
+    )
+    notebook.write("last_result", result)
+    return Done(outcome(call, algebra.worded(found[0], solution, state["language"]), solution.result), result)
 
 
 def _notation(call: Call, state: State) -> Language | None:
@@ -172,47 +206,56 @@ def _worded(done: Calculation, state: State) -> str:
 
 def _difficulty_with(reading: str, difficulties: list[str]) -> str | None:
     for difficulty in reversed(difficulties):
-        if any(
-            re.search(word, fold(difficulty)) and re.search(sign, reading) for word, sign in _SKILLS.items()
-        ):
+        if (skill := skill_named(difficulty)) and re.search(SKILLS[skill].signs, reading):
             return difficulty
     return None
 
 
 def _search(call: Call, state: State, notebook: Notebook) -> Done:
-    language, memory, topic = state["language"], state["memory"], subject(call["input"])
-    if not (material := state.get("material")):
-        return Done(outcome(call, say("no_material", language), error=say("no_material", language)))
-    with Index(material) as index:
-        index.update()
-        found = look_up(index, topic)
-        mentioned = [] if found.hits else mentioned_words(index, topic)
+    language, memory, words = state["language"], state["memory"], Words(call["input"])
+    if not (folder := state.get("material")):
+        raise Refusal("no_material")
+    with material.opened(folder) as index:
+        found, opening = _looked_up(index, words, memory)
+        mentioned = [] if found.hits else material.mentioned_words(index, found.topic)
     if not found.hits:
-        said = say("not_found", language, topic=topic[:_LONGEST_FACT])
+        said = say("not_found", language, topic=found.topic[:_LONGEST_FACT])
         said += f" {say('mentioned', language, words=', '.join(mentioned))}" if mentioned else ""
         return Done(outcome(call, said, said))
-    topic = found.topic
-    studied = topic.partition("; ")[0]
-    hard = related(topic, memory["difficulties"], language)
-    is_known = fold(topic) in map(fold, memory["topics"])
-    opening = "found_hard" if hard else "found_again" if is_known else "found"
-    cited: Sequence[Hit | Quote] = found.best if hard or is_known else found.quotes or found.best
+    studied = found.topic.partition("; ")[0]
+    hard = related(found.topic, memory["difficulties"], language)
+    is_known = fold(found.topic) in map(fold, memory["topics"])
+    opening = opening or ("found_hard" if hard else "found_again" if is_known else "found")
+    cited: Sequence[Hit | Quote] = (found.quotes if opening == "found" else []) or found.best
     if "id" in call:
         cited = found.hits  # a model gets them all, and whole
-    sources = [Source(path=text.path, place=text.place, text=text.text) for text in cited]
+    sources = [material.source(text) for text in cited]
     if len(studied) <= _LONGEST_FACT:
         notebook.write("topics", studied)
-    first = 1 + sum(len(earlier["sources"]) for earlier in state["outcomes"])
-    output = "\n".join(f"[{n}] {s['text']} ({citation(s, state)})" for n, s in enumerate(sources, first))
-    quoted = "\n".join(f"“{source['text']}” ({citation(source, state)})" for source in sources)
-    return Done(
-        {**outcome(call, f"{say(opening, language, topic=hard)}\n{quoted}", output), "sources": sources}
-    )
+    said = f"{say(opening, language, topic=hard or studied)}\n{material.quoted(sources, language)}"
+    return Done({**outcome(call, said, material.numbered(sources, state)), "sources": sources})
 
 
-def citation(source: Source, state: State) -> str:
-    unit, _, number = source["place"].partition(" ")
-    return f"{source['path']}, {say(unit, state['language'])} {number}"
+def _looked_up(index: Index, words: Words, memory: Memory) -> tuple[material.Found, str | None]:
+    """A follow-up is sought within the last topic. It comes with the phrase that opens its reply."""
+    subject, topic = words.asked_about, memory.get("newest_subject")
+    is_short = sum(not word.is_known for word in words.own) <= _FEW_WORDS
+    leans = not subject or (words.has("pointer") and is_short and "; " not in words.clause)
+    may_lean = is_short and words.has("question") and not (words.is_defining or memory["ended_on_a_sum"])
+    if topic and (leans or may_lean):
+        question = words.question if subject else words.clause
+        if (found := material.follow_up(index, question, topic)).hits:
+            return found, "found" if subject else None
+    found = material.look_up(index, words.question, subject or words.clause)
+    if (
+        topic
+        and leans
+        and not (
+            subject and any(related(subject, [topic], language) for language in LANGUAGES) and found.hits
+        )
+    ):
+        return material.look_up(index, topic, topic), "found_near" if subject else None
+    return found, None
 
 
 def _remember(call: Call, state: State, notebook: Notebook) -> Done:
@@ -233,11 +276,13 @@ def _recall(call: Call, state: State, notebook: Notebook) -> Done:
 
 def described(state: State) -> str:
     memory, language = state["memory"], state["language"]
-    last = value_of(memory["last_result"])
+    last, exercise = value_of(memory["last_result"]), memory.get("exercise")
     parts = {
         "name": memory["name"],
         "topics": "; ".join(memory["topics"]),
         "difficulties": "; ".join(memory["difficulties"]),
+        "mistakes": "; ".join(mistake["question"] for mistake in memory.get("mistakes", [])),
+        "open_exercise": exercise and exercise["question"],
         "last_result": last and numbers.localised(numbers.written(last), language),
         "recent": len(memory["recent"]),
     }
@@ -263,6 +308,20 @@ TOOLS = {
         "expression",
         "Exact arithmetic: + - * / ^ ( ) sqrt() ! mod pi, and percentages such as 15% of 80. Use a decimal "
         "point and no thousands separator. `ans` is the last result.",
+    ),
+    "algebra": Tool(
+        _algebra,
+        "problem",
+        "Exact algebra, with the steps: `solve 2x + 3 = 11`, `solve x + y = 3; x - y = 1`, "
+        "`derive x^2 sin(x)`, and likewise simplify, expand, factor and integrate.",
+    ),
+    "example": Tool(teaching.find_example, "topic", "Find an example in the material, or make a worked one."),
+    "exercise": Tool(teaching.set_exercise, "topic", "Set the student an exercise on a topic, or on `any`."),
+    "check": Tool(
+        teaching.check_answer, "answer", "Mark the student's answer to the open exercise, as typed."
+    ),
+    "hint": Tool(
+        teaching.give_hint, "kind", "Help with the open exercise: `hint`, or `solution` if asked for."
     ),
     "search": Tool(_search, "query", "Search the study material, with key words in the material's language."),
     "remember": Tool(
