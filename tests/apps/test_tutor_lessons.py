@@ -13,7 +13,11 @@ from retoma.apps.tutor._phrases import say as phrase
 from retoma.store.memory import InMemoryStore
 
 BENCH = Path(__file__).parents[2] / "bench" / "tutor"
-TURNS = [line for file in sorted(BENCH.glob("*.txt")) for line in file.read_text("utf-8").splitlines()[1:]]
+TURNS = [
+    line
+    for file in sorted((BENCH / "first.txt", BENCH / "second.txt"))
+    for line in file.read_text("utf-8").splitlines()[1:]
+]
 
 
 class Student:
@@ -55,7 +59,7 @@ def test_turns_as_students_type_them(say, line):
 
 
 @pytest.mark.parametrize(
-    "message", ["bom dia", "que legal", "i have a test tomorrow", "valeuuu", "hey whats up"]
+    "message", ["bom dia", "que legal", "i have a test tomorrow", "valeuuu", "mds q sono", "hey whats up"]
 )
 def test_small_talk_is_not_searched(say, message):
     say("o que é osmose?")

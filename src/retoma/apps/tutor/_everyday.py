@@ -18,7 +18,7 @@ _UP = re.compile(
     r"\b(?:aument|acrescimo|reajust|sub(?:iu|ir)|gorjeta|impost|increase|raise|up\b|tip\b|tax\b)"
 )
 _SHARE_ASKED = pattern(
-    r"""\beconomiz|\bsave\b|\b(?:quanto|qual|how much|what)(?: \w+){,3}(?<!com o)(?<!com a)(?<!with the)
+    r"""\beconomiz|\bsave\b|\b(?:quanto|qual|how much|what'?s?)(?: \S+){,3}(?<!com o)(?<!com a)(?<!with the)
     [ ](?:desconto|aumento|gorjeta|discount|increase|tip|tax)$"""
 )
 _TOTAL_ASKED = pattern(
@@ -27,7 +27,8 @@ _TOTAL_ASKED = pattern(
 )
 # Each of these tells of a step more, or of a problem that runs backwards.
 _NOT_SO_SIMPLE = pattern(
-    r"""\b(?:origina|antes|before|sem|without|paguei|paid|era\b.*\bdesconto$|was\b(?! \$?[0-9])|metade|dobro|triplo
+    r"""\b(?:origina|antes|before|sem|without|(?:paguei|paid) \S*[0-9]|split|divid|rach
+    |era\b.*\bdesconto$|was\b(?! \$?[0-9])|metade|dobro|triplo
     |half|twice|double|cada|each|every|per\b
     |ao mes|ao ano|meses|anos|months|years|weeks?|rest|troco|change
     |(?:ficou|saiu|passou)(?: \w+){,2} (?:r\$ ?)?[0-9]|after|apos|depois d|ja com|including)"""

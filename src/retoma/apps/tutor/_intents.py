@@ -129,8 +129,13 @@ def wants_an_exercise(words: Words) -> bool:
     if words.has("question") and (words.is_defining or not is_for_me):  # "why is exercise good?"
         return False
     # "Question" and "problem" have other uses, as in "I have a question", so they need a verb.
-    is_requested = words.has("give") and not words.says(r"\b(?:tenho|have|can i ask|posso)\b")
-    return words.has("exercise") or (words.has("task") and (is_requested or wants_one_more(words)))
+    is_requested = (
+        (words.has("give") or words.says(r"\bme\b"))
+        and not words.has("help", "ask")
+        and not words.says(r"\b(?:tenho|have|can i ask|posso)\b")
+    )
+    is_a_task = words.has("task") or words.says(r"\b(?:uma|an|outra|another) equa")
+    return words.has("exercise") or (is_a_task and (is_requested or wants_one_more(words)))
 
 
 def wants_one_more(words: Words) -> bool:
@@ -162,14 +167,17 @@ def has_a_sum(words: Words) -> bool:
     return words.says(_A_SUM)
 
 
+def is_a_request(words: Words) -> bool:
+    return words.has("question", "ask", "help", "review") or words.says(_REQUEST)
+
+
 def small_talk(words: Words) -> str | None:
     """The phrase that answers a clause which asks for nothing."""
     is_a_greeting = words.has("hello") or words.says(_GREETING)
-    is_a_request = words.has("question", "ask", "help", "review") or words.says(_REQUEST)
     is_social = is_a_greeting or words.has("thanks", "bye")
-    if is_a_request and words.names_a_subject:
+    if is_a_request(words) and words.names_a_subject:
         return None
-    if is_a_request and not is_social and (words.asked_about or words.has("pointer", "light")):
+    if is_a_request(words) and not is_social and (words.asked_about or words.has("pointer", "light")):
         return None  # "what is memory?", "what is it for?"
     if words.has("bye") or words.says(_PARTING):
         return "goodbye"

@@ -318,6 +318,10 @@ _PHRASES = {
     "arithmetic": ("arithmetic", "aritmética"),
     "hint_arithmetic": ("multiplication comes before addition.", "a multiplicação vem antes da soma."),
     # Search
+    "no_question": (
+        "If that was a topic, I have no material on it. Ask me a question, or for an exercise.",
+        "Se isso era um assunto, não tenho material sobre ele. Faça uma pergunta, ou peça um exercício.",
+    ),
     "found_near": (
         "I found nothing on exactly that. On {topic}, the material says:",
         "Não achei exatamente isso. Sobre {topic}, o material diz:",

@@ -6,6 +6,7 @@ import re
 from itertools import takewhile
 from typing import NamedTuple
 
+from retoma.apps.tutor._notation import NUMBER_WORDS
 from retoma.apps.tutor._numbers import LITERAL, Refusal
 from retoma.apps.tutor._parser import parse
 from retoma.apps.tutor._spelled import to_digits
@@ -18,6 +19,7 @@ _CLAIM = re.compile(
     rf"(-?{LITERAL}(?:/[0-9]+)?)",
     re.IGNORECASE,
 )
+_LINKS = frozenset(("a", "as", "com", "da", "de", "do", "em", "in", "na", "no", "o", "of", "the", "to"))
 _MOST_ASIDE = 12  # words, on either side of a calculation
 _NAMES_AN_OPERATION = pattern(
     r"(?:[oa] |the )?(?:raiz(?: \w+a)?|(?:\w+ )?root|sqrt|metade|dobro|triplo|half|double|square|cube)"
@@ -52,7 +54,8 @@ _NEEDS_ONE_AMOUNT = pattern(
     r"^(?:quanto (?:e|da)|how much is|calcul|resolv|solve|convert)|\b(?:raio|radius|lado|side)\b"
 )
 _OPERATION = pattern(
-    r"""[0-9)] ?(?:[+*^÷]|x ?[0-9]|(?:vezes|times|plus|minus|dividido|divided|elevado)\b)|[0-9] [-/] [0-9]
+    r"""[0-9)] ?(?:[+*^÷]|x ?[0-9]|(?:vezes|times|plus|minus|dividido|divided|elevado|squared)\b)
+    |[0-9] [-/] [0-9]
     |[0-9] ?[a-z]+ ?[+*] ?[0-9]|[0-9] (?:less|more) than [0-9]
     |[0-9] (?:mais|menos) [0-9]|% (?:de|of) [0-9]|\b(?:raiz|root)(?: \w+){0,2} [0-9]
     |^(?:som[ae]|add|sum of|subtra\w+|multipl\w+|divid\w+|tir[ae]|aument[ae]|diminua|increase|decrease
@@ -67,7 +70,7 @@ class Sum(NamedTuple):
 
 
 def sums_in(words: Words, *, has_last: bool) -> list[Sum]:
-    """The calculations that the clause consists of, once any known words around them are set aside."""
+    """The calculations that the clause consists of, once the words around them are set aside."""
     if words.has("pointer") and words.has("ask", "hard", "understand") and not re.search("[0-9]", words.text):
         return []  # "explain it" is not the last result
     if words.has("pointer") and words.says(r"^(?:how (?!much)|como|why|por ?que)\D*$"):
@@ -92,7 +95,14 @@ def _cores(words: Words) -> list[str]:
     """The clause without more and more of its first and last words, the longest first."""
 
     def aside(ordered: list[Word]) -> list[Word]:
-        return list(takewhile(lambda word: word.is_known and word.text != "x", ordered))[:_MOST_ASIDE]
+        """The words after which a calculation may start, going inwards."""
+        plain = list(takewhile(_is_plain, ordered))[:_MOST_ASIDE]
+        known = list(takewhile(lambda word: word.is_known, plain))
+        if not (words.has("compute", "question") and _OPERATION.search(to_digits(words.text))):
+            return known
+        # A strange word next to a sum, or linked to it, may be a unit or a function: "2+2 in binary".
+        beyond = plain[len(known) :]
+        return known + [word for word in beyond if word.is_known and word.text not in _LINKS]
 
     # Only a word with nothing but spaces and punctuation beyond it can go, so that no sign is lost.
     starts = [0, *(w.end for w in aside(words.all) if not re.search(r"[^\w\s,:?!'\"]", words.text[: w.end]))]
@@ -102,6 +112,11 @@ def _cores(words: Words) -> list[str]:
     cores = (words.clause[start:end].strip(' :?"') for start in starts for end in (None, *ends))
     cores = (re.sub(r"^, |,$| ?=[ ?]*$", "", core) for core in cores)
     return sorted(dict.fromkeys(filter(None, cores)), key=len, reverse=True)
+
+
+def _is_plain(word: Word) -> bool:
+    is_a_number = word.text in NUMBER_WORDS and not word.is_known
+    return word.text.isalpha() and word.text != "x" and "sign" not in word.senses and not is_a_number
 
 
 def _is_asked(words: Words) -> bool:

@@ -14,7 +14,7 @@ from retoma.apps.tutor import _numbers as numbers
 from retoma.apps.tutor import _teaching as teaching
 from retoma.apps.tutor._calculator import Calculation, calculate
 from retoma.apps.tutor._exercises import SKILLS, skill_named
-from retoma.apps.tutor._intents import mentions_erasing
+from retoma.apps.tutor._intents import is_a_request, mentions_erasing
 from retoma.apps.tutor._memory import LastResult, Memory, Notebook, related, value_of
 from retoma.apps.tutor._numbers import Refusal
 from retoma.apps.tutor._phrases import say
@@ -213,11 +213,18 @@ def _difficulty_with(reading: str, difficulties: list[str]) -> str | None:
 
 def _search(call: Call, state: State, notebook: Notebook) -> Done:
     language, memory, words = state["language"], state["memory"], Words(call["input"])
+    # No list holds all slang. What asks nothing, and has no word of the material, was only a remark.
+    may_be_a_remark = not ("id" in call or is_a_request(words) or re.search("[0-9?]", state["message"]))
+    passed_over = Done(outcome(Call(tool=SAY, input="no_question"), say("no_question", language)))
     if not (folder := state.get("material")):
+        if may_be_a_remark:
+            return passed_over
         raise Refusal("no_material")
     with material.opened(folder) as index:
         found, opening = _looked_up(index, words, memory)
         mentioned = [] if found.hits else material.mentioned_words(index, found.topic)
+    if may_be_a_remark and not (found.hits or mentioned):
+        return passed_over
     if not found.hits:
         said = say("not_found", language, topic=found.topic[:_LONGEST_FACT])
         said += f" {say('mentioned', language, words=', '.join(mentioned))}" if mentioned else ""

@@ -25,7 +25,8 @@ _COURTESIES = {
         beleza sim bora vamos vou vai ta to tava estou fica ficou fico seria sera novo hoje amanha
         preciso devo desculpa
         | ok okay tutor please pls plz bro dude lol lmao omg ah oh hm um uh haha yes yeah yep just really
-        actually pretty quick again now lets let gonna wanna got get go today tomorrow need sorry""",
+        actually pretty quick again now lets let gonna wanna got get go today tomorrow thing
+        need sorry""",
     "ask": """explica explique explicar fala fale falar conte diga diz dizer ensina ensine ensinar
         responda defina define pesquise procure busque resuma mostra mostre mostrar ver liste saber quero
         queria gostaria pode poderia consegue significa quer aprender entender definicao significado
@@ -50,9 +51,9 @@ _REQUESTS = {
         pessima mal
         | struggle struggling trouble difficulty difficulties problems hard difficult confusing bad weak
         suck""",
-    "lost": "perdido perdida confuso confusa travei boiando | confused lost stuck idk dunno",
+    "lost": "perdido perdida confuso confusa travei boiando ideia | confused lost stuck idk dunno idea",
     "more": "mais melhor continua continue direito | more better continue",
-    "another": "outro outra proximo proxima | another next different",
+    "another": "outro outra proximo proxima pula | another next different skip",
     "example": "exemplo exemplos exemplifique | example examples instance",
     "exercise": """exercicio exercicios treinar treino praticar testa quiz desafio
         | exercise exercises practice practise quiz drill challenge""",
@@ -130,6 +131,11 @@ _NEAR = {
 }
 
 
+# These verbs have many endings, and no other word starts as they do.
+_START = 7
+_STARTS = {word[:_START]: word for word in ("simplify", "exemplifique")}
+
+
 def _is_stop_word(word: str) -> bool:
     return not all(term(word, language) for language in LANGUAGES)
 
@@ -142,6 +148,8 @@ def _meant(word: str, shortest: int) -> str:
     for unstretched in (re.sub(r"(.)\1+$", r"\1", word), re.sub(r"(..?)\1{2,}", r"\1", word)):
         if unstretched in _SENSES:
             return unstretched
+    if inflected := _STARTS.get(word[:_START]):
+        return inflected
     # People seldom get the first letter wrong.
     near = (_NEAR[short] for short in _shortened(word) if short in _NEAR and _NEAR[short][0] == word[0])
     return next((known for known in near if min(len(known), len(word) + 1) >= shortest), word)
