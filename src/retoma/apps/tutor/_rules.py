@@ -156,7 +156,7 @@ class _Planner:
     def _calculations(self, words: Words, goes_on: bool) -> list[Call]:
         opens_with_a_number = len(self._prose) == 1 and re.fullmatch(rf"-?{LITERAL}", self._prose[0])
         found = sums.sums_in(words, has_last=self._has_last or bool(opens_with_a_number))
-        is_a_follow_up = goes_on or words.says(r"%|\b(?:se|if|about|instead|vez)\b")
+        is_a_follow_up = goes_on or words.says(r"%|\b(?:se|if|about|instead|vez|same|mesm[oa])\b")
         may_vary = is_a_follow_up and not self._prose and (not found or _is_one_number(found[0].expression))
         if may_vary and (call := self._variation(words.clause)):
             return [call]

@@ -77,9 +77,9 @@ _REQUESTS = {
 # These may be what a question is about, so they count among its subject's words.
 _NOUNS = {
     "pleasantry": """bom boa dia tarde noite bem certo legal show top massa otimo perfeito demais cara
-        tipo logo tranquilo interessante
+        tipo logo tranquilo interessante claro
         | good morning afternoon evening night cool great nice awesome perfect fine well right lot see
-        later interesting going time man real sense makes""",
+        later interesting clear going time man real sense makes""",
     "maths": """equacao equacoes sistema funcao expressao fracao decimal raizes bhaskara grau relacao
         sabendo ache encontre acha achar determine descubra igual
         | equation equations system function expression fraction decimal roots find respect given equals
@@ -87,9 +87,10 @@ _NOUNS = {
     "solve": "resolva resolve resolver raizes isole | solve roots isolate",
     "derive": "derivada deriva derive derivar | derivative derive differentiate",
     "integrate": "integral integra integre integrar | integral integrate antiderivative",
-    "simplify": "simplifica simplifique simplificar reduza | simplify reduce",
+    "simplify": "simplifica simplifique simplificar reduza | simplify simplified reduce",
     "expand": "expanda expande expandir desenvolva desenvolve | expand",
     "factor": "fatora fatore fatorar fatoracao | factor factorise factorize",
+    "erase": "esqueca esquece apague | forget erase delete",
     "gcd": "mdc | gcd gcf hcf",
     "lcm": "mmc | lcm",
     "prime": "primo | prime",
@@ -97,10 +98,10 @@ _NOUNS = {
 # These belong to a calculation. They are listed to have their slips mended and to tell the language.
 _SIGNS = """vezes menos dividido multiplicado elevado quadrado cubo cubica raiz quadrada porcento metade
     dobro triplo fatorial desconto aumento media soma somar subtraia tire multiplique multiplica divida
-    dividir eleve dobre aumente aumenta diminua dobra tira arredonde dois tres mil esqueca esquece apague
+    dividir eleve dobre aumente aumenta diminua dobra tira arredonde dois tres mil
     | times plus minus divided multiplied squared cubed square root percent half twice double power
-    discount average add subtract multiply divide triple increase decrease two three thousand forget
-    erase delete"""
+    discount average add subtract multiply divide triple increase decrease two three thousand
+   """
 
 _TALK = frozenset({*_COURTESIES, *_REQUESTS, "stop"})
 _COURTEOUS = frozenset({*_COURTESIES, "stop"})
@@ -133,7 +134,7 @@ _NEAR = {
 
 # These verbs have many endings, and no other word starts as they do.
 _START = 7
-_STARTS = {word[:_START]: word for word in ("simplify", "exemplifique")}
+_STARTS = {word[:_START]: word for word in ("simplified", "exemplifique")}
 
 
 def _is_stop_word(word: str) -> bool:
