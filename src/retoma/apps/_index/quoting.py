@@ -71,13 +71,11 @@ def _fullness(question: Question, hit: Hit, at: int) -> int:
 
 def has_answer(question: Question, hit: Hit) -> bool:
     """False if the question's words are only in titles and questions that lead to nothing."""
-    merits = [anchor.merit for anchor in _anchors(question, hit)]
-    matches_a_question = any(
-        ranking.support(question, piece, hit.language)
-        for piece in analysis.pieces(hit)
-        if piece.passage.kind != "heading" and not _may_answer(question, hit, piece)
-    )
-    return any(merits) or (bool(merits) and not matches_a_question)
+    pieces = analysis.pieces(hit)
+    refused = [piece for piece in pieces if not _may_answer(question, hit, piece)]
+    if any(ranking.support(question, p, hit.language) for p in refused if p.passage.kind != "heading"):
+        return any(anchor.merit for anchor in _anchors(question, hit))
+    return len(refused) < len(pieces)
 
 
 def _weighed(question: Question, hit: Hit, standing: float) -> list[_Anchor]:

@@ -11,6 +11,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import fields, replace
+from functools import lru_cache
 
 from retoma.apps._documents.language import Language
 from retoma.apps._index import analysis, evidence
@@ -110,6 +111,7 @@ def _prior(question: Question, excerpt: Excerpt) -> float:
     return _WITH_CODE if question.asks_how and any(p.kind == "code" for p in excerpt.passages) else 1
 
 
+@lru_cache(maxsize=50_000)
 def _root(found: str) -> str:
     """Joins what the stemmer leaves apart, such as "inventor" and "invented"."""
     return found[:_ROOT] if found.isalpha() else found
