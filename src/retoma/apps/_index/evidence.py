@@ -66,8 +66,7 @@ def weigh(question: Question, excerpt: Excerpt, found: Collection[str], best: Pi
 
     # A short question has no word to spare. A common name, such as that of a manual's product, goes unsaid.
     rare = _AS_RARE * max((word.weight for word in held.values()), default=0)
-    subjects = replaced | {t for t, word in lacking.items() if word.role == "name"}
-    subjects |= {which.word for which in _of(question.text, excerpt.language) if which.thing in held}
+    subjects = replaced | _subjects(question, excerpt.language, held)
     is_off_subject = len(asked) <= _FEW_WORDS and any(
         word.weight >= rare and t in subjects for t, word in lacking.items()
     )
@@ -83,7 +82,7 @@ def weigh(question: Question, excerpt: Excerpt, found: Collection[str], best: Pi
     return Verdict(coverage, evidence, tuple(lacks), is_off_subject and bool(replaced))
 
 
-def with_odds(question: Question, hit: Hit, odds: float) -> Evidence:
+def with_odds(question: Question, hit: Hit, odds: float, cosine: float) -> Evidence:
     """The reranker likes any passage on the same theme, even one about another product or person."""
     is_translated = hit.language != question.language
     if hit.is_off_subject and not is_translated:
@@ -93,15 +92,28 @@ def with_odds(question: Question, hit: Hit, odds: float) -> Evidence:
         for word in question.words[hit.language].values()
         if not word.is_known and (word.role == "name" or not is_translated)
     ]
-    belief = odds + _BY_COVERAGE * hit.coverage - max(doubts, default=0)
-    if is_translated or question.asks_how or any(passage.kind != "prose" for passage in hit.passages[1:]):
+    belief = odds - max(doubts, default=0)
+    if is_translated:  # there are no words in common to count
+        return _believed(belief + _BY_COVERAGE * cosine)
+    if question.asks_how or any(passage.kind != "prose" for passage in hit.passages[1:]):
         belief += _UNDERRATED
+    return _believed(belief + _BY_COVERAGE * hit.coverage)
+
+
+def _believed(belief: float) -> Evidence:
     return "strong" if belief >= _LIKELY else "weak" if belief >= _POSSIBLE else "none"
 
 
 def is_about_another(question: Question, excerpt: Excerpt, piece: Piece) -> bool:
     """Whether it is a sentence with another name or noun in the place of one of the question's."""
     return piece.passage.kind == "prose" and bool(_replaced(question, excerpt, piece))
+
+
+def _subjects(question: Question, language: Language, things: Collection[str]) -> set[str]:
+    """The terms by which the question singles out one of these things: a name, or the X in "exam of X"."""
+    names = {found for found, word in question.words[language].items() if word.role == "name"}
+    named = {which for which in _whiches(question.text, language) if which.word in names}
+    return {which.word for which in named | _of(question.text, language) if which.thing in things}
 
 
 def _cost(word: Word) -> float:

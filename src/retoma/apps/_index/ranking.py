@@ -25,7 +25,7 @@ _SENTENCE = 15  # terms
 
 # Shares of a word's weight that are added.
 _PHRASE, _WITH_STOP_WORD = 0.5, 0.25
-_TITLE, _OPENING, _DEFINING = 0.3, 0.6, 1.0
+_TITLE, _OPENING, _DEFINING, _COVERED = 0.3, 0.6, 1.0, 0.5
 # Factors.
 _WITH_CODE, _WITH_FIGURE, _PAST = 1.15, 1.25, 0.7
 # What the words' best score, and a cosine of one, add to the reranker's log-odds.
@@ -52,7 +52,7 @@ def judge(question: Question, excerpt: Excerpt) -> Hit:
     return Hit(
         **{field.name: getattr(excerpt, field.name) for field in fields(Excerpt)},
         **verdict._asdict(),
-        score=score * (1 + verdict.coverage) * _prior(question, excerpt),
+        score=score * (1 + _COVERED * verdict.coverage) * _prior(question, excerpt),
     )
 
 
@@ -65,7 +65,7 @@ def with_meaning(
     for hit, relevance, cosine in zip(hits, odds, cosines, strict=True):
         total = relevance + _BY_WORDS * hit.score / most + _BY_COSINE * cosine
         lacks = hit.lacks if hit.language == question.language else ()
-        trust = evidence.with_odds(question, hit, relevance)
+        trust = evidence.with_odds(question, hit, relevance, cosine)
         judged.append(replace(hit, score=math.exp(total / _SPREAD), evidence=trust, lacks=lacks))
     return judged
 
