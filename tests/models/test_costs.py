@@ -1,5 +1,7 @@
 """What calls are charged, and how budgets stop them."""
 
+import sys
+
 import genai_prices
 import pytest
 from langchain_core.language_models import FakeListChatModel
@@ -84,6 +86,12 @@ def test_a_dollar_budget_on_an_unpriced_model_is_refused_before_any_request(driv
         assert (provider.requests, spent(app).model_calls) == ([], 0)
         drive.invoke(app, None, config(), budget=Budget(tokens=100))
     assert (spent(app).tokens, spent(app).usd) == (15, 0)
+
+
+def test_a_dollar_budget_without_the_prices_names_the_extra(drive, graph, load, monkeypatch):
+    monkeypatch.setitem(sys.modules, "genai_prices", None)
+    with Provider() as provider, pytest.raises(RetomaError, match="`langchain` extra"):
+        drive.invoke(graph(calls(load(provider))), {}, config(), budget=Budget(usd=1))
 
 
 def test_a_budget_that_cannot_count_a_model_says_so(drive, graph):

@@ -23,10 +23,10 @@ from retoma._running.action import Action, Call
 from retoma._running.budgets import limits
 from retoma._running.effect import EffectCall, Rules
 from retoma._running.scope import Scope
-from retoma.errors import BudgetExceededError, RetomaError, SerializationError
+from retoma.errors import BudgetExceededError, SerializationError
 from retoma.models import _replies as replies
 from retoma.models._identity import Target, target_of
-from retoma.models._prices import cost, is_priced
+from retoma.models._prices import cost, is_priced, no_price
 from retoma.models._prompt import Prompt
 from retoma.models._rejections import TakenReplies
 from retoma.models._streaming import LeftUnread, PacedRelay, Relay
@@ -103,12 +103,7 @@ class ModelCall:
             yield Blocking(lambda: is_priced(target))
             _looked_up.add(target)
         if needs_price and not is_priced(target):
-            raise self._final(
-                RetomaError(
-                    f"Node {scope.task.name!r} has a budget in dollars, but no price is known for the model "
-                    f"{target.name!r}. Limit tokens or model_calls instead, or upgrade genai-prices."
-                )
-            )
+            raise self._final(no_price(scope.task.name, target))
         self._taken = scope.part(TakenReplies)  # first, as it may let go of this call's record
         counts = self._outer is None or self._outer._count_inner_call()
         rules = Rules(target.name, self._policies, self._limit, model_call=counts, provider=target.provider)

@@ -9,6 +9,8 @@ from typing import Any
 
 from langchain_core.messages import AIMessage
 
+from retoma._common.reporting import install_hint
+from retoma.errors import RetomaError
 from retoma.models._identity import Target
 
 # Given a `model_version`, LangChain appends it to a name that may already end in it.
@@ -21,6 +23,16 @@ def is_priced(target: Target) -> bool:
     if _is_deployment(target) and find_spec("genai_prices"):
         return target not in _unpriced_deployments
     return _price(target, {}, None) is not None
+
+
+def no_price(node: str, target: Target) -> RetomaError:
+    """Why a budget in dollars cannot be kept. An unchanged LangGraph program may have no prices at all."""
+    if find_spec("genai_prices"):
+        advice = "Limit tokens or model_calls instead, or upgrade genai-prices."
+    else:
+        advice = f"Prices come from genai-prices, which is missing. {install_hint('langchain')}"
+    problem = f"Node {node!r} has a budget in dollars, but no price is known for the model {target.name!r}."
+    return RetomaError(f"{problem} {advice}")
 
 
 def cost(target: Target, reply: AIMessage) -> float | None:

@@ -19,7 +19,7 @@ from retoma._running.effect import EffectCall, Rules
 from retoma._running.scope import Scope
 from retoma.errors import RetomaError
 from retoma.models._identity import Target
-from retoma.models._prices import cost, is_priced
+from retoma.models._prices import cost, is_priced, no_price
 from retoma.retry import RateLimit, RetryPolicy
 
 
@@ -58,10 +58,7 @@ class DurableModel(Model):
         target, pacing = self._target, self._pacing
         priced = yield Blocking(partial(is_priced, target))
         if limits(scope.task.budgets, "usd") and not priced:
-            raise RetomaError(
-                f"Node {scope.task.name!r} has a budget in dollars, but no price is known for the model "
-                f"{target.name!r}. Limit tokens or model_calls instead, or upgrade genai-prices."
-            )
+            raise no_price(scope.task.name, target)
 
         def attempt(inner: Scope) -> Program[ModelResponse]:
             action = Action(target.name, None, self._model.get_response)
