@@ -4,8 +4,10 @@ import asyncio
 import random
 import threading
 import time
+from concurrent import futures
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import copy_context
 from datetime import UTC, datetime, timedelta
 from itertools import count
 
@@ -326,6 +328,52 @@ def test_a_race_between_a_subgraph_and_its_caller_is_not_decided_by_parking(memo
         return {"out": "in time"}
 
     assert asyncio.run(served(chain(node).compile(memory)).ainvoke(GO, T)) == {"out": "in time"}
+
+
+@pytest.mark.parametrize("where", ["here", "in a task", "in a subgraph"])
+def test_code_that_only_sees_a_parked_sleep_end_does_not_act_early(memory, where):
+    acted = []
+
+    async def nap(state):
+        await retoma.asleep(DAY)
+
+    async def node(state):
+        ways = {"here": nap, "in a task": task(nap), "in a subgraph": chain(nap).compile().ainvoke}
+        await first_of(ways[where](GO))
+        effect(acted.append, name="escalate")("early")
+
+    parks(Asyncio(), chain(node).compile(memory), GO)
+    assert acted == []
+
+
+def test_a_sleeping_task_holds_up_no_code_beside_it_and_lets_none_act_early(drive, memory):
+    acted = []
+    act = effect(acted.append, name="act")
+
+    @task
+    def nap():
+        retoma.sleep(DAY)
+
+    @entrypoint(memory)
+    def flow(_):
+        timer = nap()
+        time.sleep(0.1)
+        act(f"done: {timer.done()}")
+        futures.wait([timer], timeout=0.1)
+        act(f"still: {timer.done()}")
+        futures.wait([timer], return_when=futures.FIRST_COMPLETED)
+        act("early")
+
+    parks(drive, flow, 0)
+    assert acted == ["done: False", "still: False"]
+
+
+def test_a_sleep_in_a_pool_that_the_node_joins_parks(drive, memory):
+    def node(state):
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(copy_context().run, retoma.sleep, DAY)
+
+    assert parks(drive, chain(node).compile(memory), GO)
 
 
 def test_a_subgraph_that_is_streamed_parks(memory):

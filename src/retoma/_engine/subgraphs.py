@@ -246,6 +246,8 @@ class _SubgraphCall:
             if isinstance(error, GraphInterrupt):
                 scope.pause(scheduler.questions(), scheduler.wakes_at())
                 scope.halt()
+                if scheduler.wakes_at() and not scheduler.questions():
+                    scope.halt_all()
             elif isinstance(error, GraphDrained) or is_invalid_resume(error):
                 scope.end_in(error)
             if stream:

@@ -1,8 +1,8 @@
-"""Whether async code that sleeps is also waiting for something else, as in a timeout pattern.
+"""Whether code that sleeps is also waiting for something else, as in a timeout pattern.
 
 Parking a task gives up all of its code. So if that code races the sleep against a request or a timeout, the
-sleep would always win. To tell, we follow what the code awaits, through asyncio's ways of awaiting several
-things, down to calls of our own, which `stillness` accounts for. asyncio has no public way to ask that, so
+sleep would always win. To tell, we follow what the code awaits, through the standard ways of waiting for
+several things, down to calls of our own, which `stillness` accounts for. Python has no public way to ask, so
 whatever is not recognised counts as a rival: the sleep then stays in place, which is never wrong.
 """
 
@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import gc
 import inspect
+import sys
 from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any
@@ -18,21 +19,43 @@ from retoma._io.drivers import arun
 from retoma._io.requests import in_context, running_loop, worker
 from retoma._running.scope import Scope
 
+_JOINERS = ("threading", "concurrent.futures")
+
 
 def has_rival(scope: Scope) -> bool:
-    """For the caller, which waits in `scope`. What a thread's code is doing cannot be seen."""
-    loop = running_loop()
-    if loop is None or scope.closed or scope.questions is not None:
+    """For the caller, which waits in `scope`."""
+    if scope.closed or scope.questions is not None:
         return False
-    import asyncio
-
-    tasks = {worker()}
+    here, is_async = worker(), running_loop() is not None
+    tasks: set[Any] = {here} if is_async else set()
     for each in scope.outwards():
-        if isinstance(each.worker, asyncio.Task) and not each.closed:
+        if each.closed or each.worker is None:
+            continue
+        if isinstance(each.worker, int):
+            if each.worker != here and not is_async and not _only_waits_for_us(each.worker):
+                return True
+        # Unless an `@task` has brought us to this thread, its code awaits an executor, which hides the rest.
+        elif is_async or any(call.handle for call in list(each.in_flight)):
             if not _only_awaits_us(each.worker, tasks):
                 return True
             tasks.add(each.worker)
-    return any(task in tasks for task in _under_a_timeout(loop))
+    return any(
+        task in tasks for loop in {task.get_loop() for task in tasks} for task in _under_a_timeout(loop)
+    )
+
+
+def _only_waits_for_us(thread: int) -> bool:
+    """Whether a thread is blocked in our code, or on futures or threads, with no timeout and no race."""
+    frame, joins = sys._current_frames().get(thread), False
+    while frame and (module := frame.f_globals.get("__name__", "")).startswith(_JOINERS):
+        names = frame.f_locals
+        if names.get("timeout") not in (None, -1):  # a lock takes -1 for none
+            return False
+        if names.get("return_when") == "FIRST_COMPLETED" or frame.f_code.co_name == "as_completed":
+            return all(type(future).__module__.startswith("retoma.") for future in list(names["fs"]))
+        joins = joins or module != "threading" or frame.f_code.co_name == "join"  # and not an `Event`, say
+        frame = frame.f_back
+    return joins or (frame is not None and frame.f_globals.get("__name__", "").startswith("retoma."))
 
 
 def _only_awaits_us(future: Any, seen: set[object]) -> bool:
@@ -103,7 +126,7 @@ def _under_a_timeout(loop: Any) -> Iterator[object]:
     """The tasks that an `asyncio.timeout` is going to cancel."""
     import asyncio
 
-    for timer in getattr(loop, "_scheduled", ()):
+    for timer in list(getattr(loop, "_scheduled", ())):
         owner = getattr(getattr(timer, "_callback", None), "__self__", None)
         if isinstance(owner, asyncio.Timeout):
             yield getattr(owner, "_task", None)

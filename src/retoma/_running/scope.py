@@ -301,6 +301,14 @@ class Scope:
         with _lock:
             self.halted |= {worker()}
 
+    def halt_all(self) -> None:
+        """Refuse every worker, here and around: code that only saw a parked sleep end would act early."""
+        scope: Scope | None = self
+        with _lock:
+            while scope:
+                scope.halted |= {scope.worker or worker()}
+                scope = scope.parent
+
     def end_in(self, error: Exception) -> None:
         """Make this scope, and those around it, fail whatever their code does next."""
         scope: Scope | None = self

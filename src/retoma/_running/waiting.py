@@ -142,7 +142,7 @@ def _excuse(task: Host, since: float, *, whole_run: bool) -> None:
 
 def _park(scope: Scope | None, until: float) -> NoReturn:
     if scope:
-        scope.halt()
+        scope.halt_all()
         scope.pause([], until)
     pause = GraphInterrupt(())
     pause.wakes_at = until  # type: ignore[attr-defined]
