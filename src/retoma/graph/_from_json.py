@@ -53,7 +53,7 @@ def _write(key: Key, given: Any, state: Mapping[str, Any]) -> Any:
             return {_OVERWRITE: _typed(given[_OVERWRITE], key.hint, old, key.name)}
         if key.rules.is_plain:
             return _typed(given, key.hint, old, key.name)
-        if key.concatenates:
+        if key.concatenates and isinstance(given, list):
             return _typed(given, key.hint, EMPTY, key.name)
     except ValueError as error:
         raise InvalidUpdateError(f"The edit was not made. {error}") from None

@@ -53,7 +53,7 @@ def briefs(context: Context) -> Remembered[Brief]:
             message=message,
         )
 
-    return Remembered(read, _KEPT)
+    return Remembered(read, _KEPT, while_running=30)
 
 
 def _cause(thread: ThreadView) -> tuple[Cause | None, str]:

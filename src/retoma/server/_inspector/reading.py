@@ -12,6 +12,7 @@ from retoma._runs import finding
 from retoma._runs.finding import Position, Wanted
 from retoma._runs.thread_table import Head
 from retoma._threads.catalog import Listed
+from retoma._threads.status import Status
 from retoma.checkpoint._inside import backend_of
 from retoma.server._context import Context
 from retoma.server._service import Service
@@ -63,7 +64,8 @@ class Remembered(Generic[T]):
     def get(self, listed: Listed, allowance: Allowance | None = None) -> T | None:
         """None if it would have to be read, and the allowance is spent."""
         kept = self._facts.get(listed.id)
-        if kept and kept[0] == listed and (listed.is_settled or time.monotonic() < kept[1]):
+        is_still = listed.is_settled or listed.status == Status.CRASHED
+        if kept and kept[0] == listed and (is_still or time.monotonic() < kept[1]):
             return kept[2]
         if allowance and allowance.is_spent:
             allowance.unread += 1
