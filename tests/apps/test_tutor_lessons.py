@@ -87,6 +87,8 @@ def test_follow_ups_build_on_each_other(say):
         ("o dobro de x mais 3 é igual a 11", "x = 4"),
         ("qual a raiz de 2x-8=0", "x = 4"),
         ("solve for y: 2y + x = 4", "y = 2 - x/2"),
+        ("can u solve 4(x+1)=2x+10 w steps", "x = 3"),
+        ("whats dy/dx if y=3x^2+5x", "6x + 5"),
         ("e^x = 1", "x = 0"),
         ("-2x + 3 > 7", "x < -2"),
         ("d/dx e^2x", "2e^(2x)"),
@@ -156,7 +158,12 @@ def test_each_skill_has_an_exercise_a_hint_and_an_answer(say, skill):
             "2/3",
             {"0.67": "right", "0.7": "Not quite", "i think 1/2+1/6": "finished"},
         ),
-        ("equations", "solve 2x + 3 = 11", "x = 4", {"4": "right", "x = 8/2": "right", "2x = 8": "finished"}),
+        (
+            "equations",
+            "solve 2x + 3 = 11",
+            "x = 4",
+            {"4!": "right", "x = 8/2": "right", "2x = 8": "finished"},
+        ),
         (
             "quadratics",
             "solve x^2 - x - 6 = 0",

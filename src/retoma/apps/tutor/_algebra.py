@@ -23,7 +23,7 @@ OPERATIONS = ("derive", "integrate", "gcd", "lcm", "prime", "factor", "expand", 
 _OF_NUMBERS = ("gcd", "lcm", "prime")
 _SECOND = re.compile(r"\b(?:segunda|second|2nd) (?=deriva)|(?<=derivada) segunda\b")
 _DEGREE = re.compile(r"\b(?:[12][oº°]?|primeiro|segundo) grau\b")
-_NAMED_FUNCTION = re.compile(r"\b[fgh]'*\([a-z]\) ?=|\by' ?=")
+_NAMED_FUNCTION = re.compile(r"\b[fgh]'*\([a-z]\) ?=|\by' ?=|\bdy/(?=dx)")
 _NAMED_VARIABLE = re.compile(
     r"\bd/d([a-z])\b|\bd([xyzt])\b|(?:relacao a|respect to|for) ([a-z])\b(?! ?[-+*/^=])"
 )
@@ -37,7 +37,7 @@ _GAP = pattern(
 )
 
 
-_STRAY = re.compile(r"^(?:of|[a-z]) (?=[0-9a-z(])|(?<=[0-9)]) of$|(?<![0-9)])!$")
+_STRAY = re.compile(r"^(?:of|[a-z]) (?=[0-9a-z(])|(?<=[0-9)]) (?:of|[b-w])$|(?<![0-9)])!$")
 _UNIT = re.compile(r"[0-9] (?:[kcm]?[mgl]|[hs])\b")
 
 
@@ -69,7 +69,7 @@ def operation_in(text: str) -> str | None:
     text = mended(text)
     if _SECOND.search(text):
         return "derive_twice"
-    return "derive" if "d/d" in text else next(filter(Words(text).has, OPERATIONS), None)
+    return "derive" if re.search("dy?/d", text) else next(filter(Words(text).has, OPERATIONS), None)
 
 
 def written_formulas(text: str, *, is_an_answer: bool = False) -> list[str]:

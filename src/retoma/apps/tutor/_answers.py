@@ -19,7 +19,7 @@ _MOST_WORDS = 3
 def offered(text: str) -> list[str]:
     """The numbers and formulas in it; none if one cannot be read."""
     try:
-        found = written_formulas(_LABEL.sub("", fold(text)), is_an_answer=True)
+        found = written_formulas(_LABEL.sub("", fold(text).rstrip("!")), is_an_answer=True)
         for formula in found:
             parse_formula(formula)
     except Refusal:

@@ -122,7 +122,13 @@ def gapped(hits: list[Hit], topic: str) -> list[Gapped]:
                 is_a_statement = sentence.endswith(".") and len(sentence) <= _LONGEST_SENTENCE
                 if is_a_statement and (word := _key_word(sentence, topic, hit.language)):
                     found.append(Gapped(re.sub(rf"\b{word}\b", GAP, sentence), word, sentence, hit))
-    return found
+    # A sentence that opens with the topic says something of it. Another may only mention it.
+    central = [one for one in found if _opens_with(one.sentence, topic, one.hit.language)]
+    return central or found
+
+
+def _opens_with(sentence: str, topic: str, language: Language) -> bool:
+    return not set(terms(sentence, language)[:1]).isdisjoint(terms(topic, language))
 
 
 def _key_word(sentence: str, topic: str, language: Language) -> str | None:

@@ -17,7 +17,7 @@ from retoma.apps.tutor._text import fold
 
 _PASSAGES, _MOST_WORDS, _CANDIDATES = 3, 5, 20
 _PAIR = re.compile(r"(?:.*\b(?:entre|between) )?([^;]+?) (?:e|and|vs\.?|versus) ([^;]+)", re.IGNORECASE)
-_EXAMPLE = re.compile(r"\b(?:ex[ea]mpl[oe]s?|for instance|such as|e\.g\.|ex[.:]|imagine|suponha|suppose)")
+_EXAMPLE = re.compile(r"\b(?:ex[ea]mpl[oe]|for instance|such as|e\.g\.|ex[.:]|imagine|suponha|suppose)")
 
 
 class Found(NamedTuple):
@@ -73,7 +73,7 @@ def examples(index: Index, topic: str) -> list[Source]:
     on_topic.sort(key=lambda hit: not _holds(_title(hit), topic, hit.language))
     found = []
     for hit in on_topic:
-        is_titled = _EXAMPLE.search(fold(_title(hit)))
+        is_titled = re.search("ex[ea]mpl", fold(_title(hit)))
         body = [
             passage for passage in hit.passages if passage.kind != "heading" and passage.role != "exercise"
         ]

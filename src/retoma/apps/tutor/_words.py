@@ -25,7 +25,7 @@ _COURTESIES = {
         beleza sim bora vamos vou vai ta to tava estou fica ficou fico seria sera novo hoje amanha
         preciso devo desculpa
         | ok okay tutor please pls plz bro dude lol lmao omg ah oh hm um uh haha yes yeah yep just really
-        actually pretty quick again now lets let gonna wanna got get go today tomorrow thing
+        actually pretty quick again now lets let wait gonna wanna got get go today tomorrow thing
         need sorry""",
     "ask": """explica explique explicar fala fale falar conte diga diz dizer ensina ensine ensinar
         responda defina define pesquise procure busque resuma mostra mostre mostrar ver liste saber quero
@@ -41,7 +41,7 @@ _COURTESIES = {
     "understand": """entendi entendo entendendo aprendi saquei consigo conseguindo
         | understand understood get got""",
     "know": "sei sabe lembra | know remember",
-    "question": """qual quais quem quando onde como porque quanto quantos quantas
+    "question": """qual quais quem quando onde aonde como porque quanto quantos quantas
         | what whats who when where why how hows which""",
     "pointer": """isso disso nisso isto disto ele ela eles elas dele dela deles delas
         | it its they them this that""",
