@@ -25,7 +25,7 @@ _SECOND = re.compile(r"\b(?:segunda|second|2nd) (?=deriva)|(?<=derivada) segunda
 _DEGREE = re.compile(r"\b(?:[12][oº°]?|primeiro|segundo) grau\b")
 _NAMED_FUNCTION = re.compile(r"\b[fgh]'*\([a-z]\) ?=|\by' ?=|\bdy/(?=dx)")
 _NAMED_VARIABLE = re.compile(
-    r"\bd/d([a-z])\b|\bd([xyzt])\b|(?:relacao a|respect to|for) ([a-z])\b(?! ?[-+*/^=])"
+    r"\bd/d([a-z])\b|\bd([xyzt])\b(?!/)|(?:relacao a|respect to|for) ([a-z])\b(?! ?[-+*/^=])"
 )
 _SIGN = rf"[-+*/÷^{RELATIONS}]"
 # What parts two formulas: punctuation, or a word. Letters that touch a digit or a sign are a product.

@@ -22,8 +22,8 @@ _SHARE_ASKED = pattern(
     [ ](?:desconto|aumento|gorjeta|discount|increase|tip|tax)$"""
 )
 _TOTAL_ASKED = pattern(
-    r"""\b(?:quanto|qual|how much|what'?s?)(?: \S+){,4} (?:fica|ficou|da|agora|sai|pag|cust|preco|valor|total|final|novo
-    |pay|cost|price|new|now|it\b)"""
+    r"""\b(?:quanto|qual|how much|what'?s?)(?: \S+){,4} (?:fica|ficou|da|agora|sai|pag|cust
+    |preco|valor|total|final|novo|pay|cost|price|new|now|it\b)"""
 )
 # Each of these tells of a step more, or of a problem that runs backwards.
 _NOT_SO_SIMPLE = pattern(
