@@ -97,7 +97,7 @@ def checkpoints(trace: Trace, end: int | None, around: str | None, key: str | No
 
 def at_step(trace: Trace, step: int | None, key: str | None = None) -> str | None:
     """The root graph's newest checkpoint of that step, or of any. With a `key`, the last to change it."""
-    for line in reversed(trace.checkpoints()):
+    for line in trace.checkpoints()[::-1]:
         if (key in line.keys if key else not line.subgraph) and step in (None, line.made.step):
             return line.id
     return None
