@@ -1,8 +1,9 @@
-"""The manual's Python runs as it stands, and its links lead somewhere."""
+"""The manual's Python runs as it stands, its links lead somewhere, and its lists are whole."""
 
 import re
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -52,3 +53,19 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.+)", path.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
+
+
+@pytest.mark.parametrize("page", READMES, ids=lambda page: page.name)
+def test_a_readme_lists_every_page_and_extra(page):
+    tables = "\n".join(re.findall(r"^\|.*", page.read_text(), re.MULTILINE))
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    wanted = [f"(docs/{other.name})" for other in PAGES]
+    wanted += [f"`{extra}`" for extra in extras if extra not in ("dev", "bench")]
+    assert [name for name in wanted if name not in tables] == []
+
+
+def test_the_manual_names_every_option():
+    options = re.compile(r"--[a-z][a-z-]+")
+    manual = "\n".join(page.read_text() for page in PAGES)
+    offered = options.findall((ROOT / "tests/public_api.txt").read_text())
+    assert set(offered) <= set(options.findall(manual))

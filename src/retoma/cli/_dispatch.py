@@ -72,7 +72,7 @@ def _retoma(
 ) -> None:
     """Run state graphs on a journal, and resume them without repeating finished work.
 
-    Exit codes: 0 done, 1 failed, 2 bad usage, 3 waiting for a person.
+    Exit codes: 0 done, 1 failed, 2 bad usage, 3 paused for an answer or an event.
     """
 
 

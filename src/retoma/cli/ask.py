@@ -89,9 +89,9 @@ def ask(
 ) -> int:
     """Answer a question from a folder of documents, with citations.
 
-    Reads text, Markdown, HTML, PDF and docx. With no --model it works offline, and quotes the sentence,
-    list, row or code that best answers. A question may make 6 model calls, unless --max-model-calls says
-    otherwise. Give the same --thread again to continue a conversation.
+    Reads text, Markdown, RST, HTML, CSV, notebooks, PDF and docx. With no --model it works offline, and
+    quotes the sentence, list, row or code that best answers. A question may make 6 model calls, unless
+    --max-model-calls says otherwise. Give the same --thread again to continue a conversation.
     """
     from retoma.apps.ask import cyclic
     from retoma.cli._database import Database

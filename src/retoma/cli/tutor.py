@@ -57,7 +57,7 @@ def tutor(
     db: options.Db = options.DEFAULT_DB,
     json: options.Json = False,
 ) -> int:
-    """Study with a tutor that calculates exactly, cites your material and remembers you.
+    """Study with a tutor that calculates, sets exercises, cites your material and remembers you.
 
     It speaks English and Portuguese, and works offline by rules unless given --model. Say "show my memory"
     to see what it knows of you, and "forget everything" to erase that.
