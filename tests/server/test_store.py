@@ -1,6 +1,8 @@
 """The store of served graphs, and its routes."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 from support import postgres
@@ -99,3 +101,16 @@ def test_with_no_project_the_routes_reach_the_graphs_store(tmp_path, graph):
         assert server.client.store.get_item(["notes"], "own")["value"] == {"n": 1}
     with SqliteStore(server.db) as store:
         assert bool(store.get(("notes",), "own")) == (graph == "bare")
+
+
+def test_a_served_thread_is_resumed_from_the_command_line_with_its_projects_index(server):
+    server.client.store.put_item(["pets", "3"], "cats", {"text": "cat cat cat"})
+    thread = server.client.threads.create()["thread_id"]
+    server.client.runs.wait(thread, "graph", input={"query": "cat cat cat"}, interrupt_before=["recall"])
+    server.client.store.put_item(["pets", "3"], "newest", {"text": "dog"})
+    target = [] if server.db.endswith(".db") else ["--target", server.folder / "langgraph.json"]
+    command = [sys.executable, "-m", "retoma", "resume", thread, "--db", server.db, *target]
+    subprocess.run(command, check=True, capture_output=True)
+    assert server.client.threads.get_state(thread)["values"]["found"] == ["cats"]
+    for key in ("cats", "newest"):
+        server.client.store.delete_item(["pets", "3"], key)

@@ -5,8 +5,11 @@ import json
 from itertools import islice
 
 import pytest
+from langchain_core.messages import AIMessage
 from support.chats import AGENT, CROWDED, say, text_of
 from support.serving import Server
+
+from retoma._runs.streaming.message_blocks import MessageBlocks
 
 pytestmark = pytest.mark.filterwarnings("ignore:`client.threads.stream")
 
@@ -211,3 +214,42 @@ def test_the_modes_events_tools_and_lifecycle(server, name):
         ("started", "call-1"),
         ("completed", "call-1"),
     ]
+
+
+def test_a_run_that_another_route_started_shows_its_tokens(server, name):
+    more = {"stream_mode": ["messages-tuple", "tasks"], "if_not_exists": "create"}
+    server.client.runs.create(name, "agent", input=say("pay"), **more)
+    events = heard(server, name)
+    (block,) = [
+        data["content"] for data in data_of(events, "messages") if data["event"] == "content-block-finish"
+    ]
+    assert (block["name"], block["args"]) == ("pay", {"amount": 5})
+    numbers = [event["seq"] for event in events]
+    assert numbers == sorted(set(numbers))
+    tasks = [event for event in events if event["method"] == "tasks"]
+    assert tasks and tasks == [
+        one for one in heard(server, name, ["tasks", "lifecycle"]) if one["method"] == "tasks"
+    ]
+
+
+def test_a_run_is_shown_as_a_tree_and_forked(server, name):
+    def tree(**params):
+        return send(server, name, "agent.getTree", **params)["result"]["tree"]
+
+    server.client.runs.join(name, first := start(server, name, "ask"))
+    (expert,) = tree()["children"]
+    assert (tree()["status"], expert["graph_name"], expert["status"]) == ("completed", "expert", "completed")
+    checkpoint = send(server, name, "state.get")["result"]["checkpoint"]["id"]
+    server.client.runs.join(name, start(server, name, "pay"))
+    assert (tree()["status"], tree(run_id=first)["status"]) == ("interrupted", "completed")
+
+    forked = send(server, name, "state.fork", checkpoint_id=checkpoint, input=say("other"))["result"]
+    said = [message["content"] for message in server.client.runs.join(**forked)["messages"]]
+    assert said[0] == "ask" and said[-1] == "I heard: other" and "pay" not in said
+    assert send(server, name, "input.inject")["error"] == "not_supported"
+
+
+def test_a_message_with_no_text_is_streamed_only_if_a_model_made_it():
+    call = AIMessage("", id="m", tool_calls=[{"id": "c", "name": "pay", "args": {}}])
+    assert not list(MessageBlocks().events((), call, {}))
+    assert list(MessageBlocks().events((), call, {"ls_model_type": "chat"}))[-1]["event"] == "message-finish"

@@ -26,10 +26,21 @@ class Served(NamedTuple):
     """A graph that a server was given."""
 
     name: str
-    target: str  # as `_targets.absolute` gives it, and as the journal records it
+    target: str  # where its code is, as `_targets.absolute` gives it
     graph: CompiledGraph  # on the server's checkpointer
     langgraph_defaults: bool = False  # it is served with the defaults of LangGraph's server
     ttl: Ttl | None = None  # of its project's new threads
+    in_project: str | None = None  # its target by way of a langgraph.json
+
+    @property
+    def recorded(self) -> str:
+        """What its runs record, so that `retoma resume` loads it as the server did."""
+        return self.in_project or self.target
+
+    @property
+    def targets(self) -> set[str]:
+        """What a thread of this graph may have recorded."""
+        return {self.target, self.recorded}
 
     @property
     def assistant_id(self) -> str:

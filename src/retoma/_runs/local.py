@@ -251,9 +251,9 @@ class LocalDispatcher:
         run, live = await self.wait(run)
         if run.error:
             return run, None
-        return run, live.ended if live and live.ended else await off_loop(self._read_outcome, run)
+        return run, live.ended if live and live.ended else await off_loop(self.read_outcome, run)
 
-    def _read_outcome(self, run: QueuedRun) -> EndedRun | None:
+    def read_outcome(self, run: QueuedRun) -> EndedRun | None:
         with suppress(Gone):
             return run.job and outcomes.if_ended(
                 self._backend, run.job, submitting.read(self._backend, run.thread)
@@ -272,7 +272,7 @@ class LocalDispatcher:
         ways = {
             owner: partial(self._wake_thread, served.name)
             for served in self._graphs.values()
-            for owner in (served_as(served.name), started_from(served.target))
+            for owner in (served_as(served.name), *map(started_from, served.targets))
         }
         await Waker(self._backend, self._alarms, ways).keep_waking()
 
@@ -442,7 +442,7 @@ class LocalDispatcher:
 
     def _crashed_threads(self) -> list[WorkRequest]:
         """Those that `retoma run` began on a served graph. Nothing says which graph any other belongs to."""
-        names = {served.target: served.name for served in self._graphs.values()}
+        names = {target: served.name for served in self._graphs.values() for target in served.targets}
         found = []
         for thread in self._backend.all_threads(Status.RUNNING):
             if status_of(self._backend, thread) == Status.CRASHED and not self.queue.first_on(thread.id):

@@ -132,7 +132,7 @@ def serve(
             workers = Workers(remote.dispatcher(database), task_queue, names)
             timetable = remote.timetable(names)
         for name, served in graphs.items():
-            graph = found_at(database.bind(served.graph, served.target), served.target)
+            graph = found_at(database.bind(served.graph, served.target), served.recorded)
             graphs[name] = served._replace(graph=graph)
         store = database.store_to_serve(served.graph for served in graphs.values())
         context = Context(database.saver, graphs, database.name, store=store)

@@ -7,6 +7,7 @@ takes the `config`, a `runtime` like the client library's `ServerRuntime`, or bo
 from __future__ import annotations
 
 import dataclasses
+import importlib
 import inspect
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import (
@@ -64,8 +65,23 @@ class Factory(NamedTuple):
         return cls(function, takes)
 
     def call(self, config: Mapping[str, Any], runtime: FactoryRuntime) -> Any:
-        given = {"config": config, "runtime": runtime}
-        return self.function(**{name: given[role] for name, role in self.takes.items()})
+        given = {
+            name: config if role == "config" else _as_the_sdks(runtime) for name, role in self.takes.items()
+        }
+        return self.function(**given)
+
+
+def _as_the_sdks(runtime: FactoryRuntime) -> Any:
+    """A factory may test for the classes of `ServerRuntime`. Without the SDK, ours will do."""
+    try:
+        sdk = importlib.import_module("langgraph_sdk.runtime")
+        for_running, for_reading = sdk._ExecutionRuntime, sdk._ReadRuntime
+    except (ImportError, AttributeError):
+        return runtime
+    common = {"access_context": runtime.access_context, "user": runtime.user, "store": runtime.store}
+    return (
+        for_running(**common, context=runtime.context) if runtime.execution_runtime else for_reading(**common)
+    )
 
 
 def _role(parameter: inspect.Parameter) -> str | None:

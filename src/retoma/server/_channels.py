@@ -9,14 +9,15 @@ from __future__ import annotations
 
 import asyncio
 import json
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterator
+from itertools import count
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
 from retoma._runs.live import off_loop
 from retoma._runs.queue import QueuedRun, RunStatus
-from retoma._runs.streaming.message_blocks import MESSAGE_BLOCKS
+from retoma._runs.streaming.message_blocks import MESSAGE_BLOCKS, MessageBlocks
 from retoma._runs.streaming.tape import Chunk
 from retoma._runs.thread_table import now
 from retoma._threads.status import Status
@@ -41,6 +42,7 @@ MODES = {
 }
 """For each channel, the mode of a run's stream that it is made from."""
 
+_TUPLES = "messages-tuple"
 _METHODS = {"answer": "input.answered", "checkpoint": "checkpoints"}
 _PER_RECORD = 2**24  # which leaves 2**29 records within the integers of JavaScript
 _RANKS = {"answer": 1, "updates": 2, "checkpoint": 3, "values": 4}  # the run's start has 0
@@ -122,7 +124,10 @@ class Subscriber:
                         yield b"".join(_frame(run, event) for event in wanted)
 
     async def _of_run(self, run: QueuedRun) -> AsyncGenerator[list[_Said], None]:
-        playback = Playback(self._service, run, self._modes)
+        recorded = {*run.request.stored_modes}
+        converter = _Converter() if _TUPLES in recorded and MESSAGE_BLOCKS not in recorded else None
+        counted = recorded & {_TUPLES, *MODES.values()} if converter else set()
+        playback = Playback(self._service, run, self._modes | counted)
         has_begun = False
         unfinished: dict[str, _Said] = {}  # the starts of messages, by id
         async for news in playback.news():
@@ -130,7 +135,7 @@ class Subscriber:
                 has_begun = True
                 running = {"event": "running", "graph_name": run.graph}
                 yield [_Said(playback.replay.job.seq * _PER_RECORD, run.created, "lifecycle", [], running)]
-            said = [_translate(item) for item in news]
+            said = [_translate(item) for item in (converter.converted(news) if converter else news)]
             _note_unfinished(said, unfinished)
             yield said
         if playback.replay and not playback.run.error:
@@ -143,6 +148,27 @@ class Subscriber:
             _Said(seq, playback.run.updated, method, [], data)
             for seq, (method, data) in enumerate(ending, first)
         ]
+
+
+class _Converter:
+    """For a run that another route has started, whose tokens are in the form of `messages-tuple`.
+
+    One token makes several events, so all the run's chunks are counted anew, whichever are subscribed to.
+    """
+
+    def __init__(self) -> None:
+        self._blocks, self._numbers = MessageBlocks(), count(1)
+
+    def converted(self, news: list[Event | Chunk]) -> Iterator[Event | Chunk]:
+        for item in news:
+            if isinstance(item, Event):
+                yield item
+            elif item.mode != _TUPLES:
+                yield item._replace(number=next(self._numbers))
+            else:
+                namespace = tuple(item.event.split("|")[1:])
+                for event in self._blocks.events_of_json(namespace, *json.loads(item.data)):
+                    yield item._replace(number=next(self._numbers), data=shapes.dumps(event).decode())
 
 
 def _note_unfinished(said: list[_Said], unfinished: dict[str, _Said]) -> None:

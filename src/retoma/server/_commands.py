@@ -16,8 +16,9 @@ from retoma.graph._compiled import CompiledGraph
 from retoma.graph._inside import input_by_name, plan_of
 from retoma.graph._reading import schema_of
 from retoma.server import _shapes as shapes
+from retoma.server._agent_tree import tree_of
 from retoma.server._bodies import Body, Count, Id, Json, Limit, RunBody
-from retoma.server._errors import Refusal
+from retoma.server._errors import Refusal, not_supported
 from retoma.server._service import Service
 
 # Any channel may be asked for later, by anyone, so a run records what they all need.
@@ -26,7 +27,7 @@ _MODES = ["values", "updates", "custom", "tools", "tasks", "lifecycle", MESSAGE_
 
 class ThreadCommand(Body):
     id: Count
-    method: str = Field(description="run.start, input.respond, state.get or state.listCheckpoints")
+    method: str = Field(description="Such as run.start, input.respond or state.get")
     params: Json = Field(default={})
 
 
@@ -85,6 +86,15 @@ class _List(Body):
     before: Id | None = None
 
 
+class _Fork(_Settings):
+    checkpoint_id: Id
+    input: Any = None
+
+
+class _Tree(Body):
+    run_id: Id | None = None
+
+
 async def _start(service: Service, thread_id: str, params: Json) -> Json:
     asked = _Start.model_validate(params)
     body = {**dict(asked), "if_not_exists": "create"}
@@ -125,6 +135,18 @@ async def _respond(service: Service, thread_id: str, params: Json) -> Json:
     return await _accept(service, thread_id, body)
 
 
+async def _fork(service: Service, thread_id: str, params: Json) -> Json:
+    """A run from an earlier checkpoint, on a new branch of the same thread."""
+    body = _Fork.model_validate(params).model_dump(exclude_unset=True)
+    body["assistant_id"] = await off_loop(_assistant_of, service, thread_id)
+    return {**await _accept(service, thread_id, body), "thread_id": thread_id}
+
+
+async def _inject(service: Service, thread_id: str, params: Json) -> Json:
+    advice = "A graph that is running takes no input. Use run.start, which waits its turn, or send an event."
+    raise not_supported("The command 'input.inject'", advice)
+
+
 async def _accept(service: Service, thread_id: str, fields: Json) -> Json:
     service.check_writable()
     body = RunBody.model_validate(fields).model_copy(update={"stream_mode": _MODES, "stream_subgraphs": True})
@@ -132,14 +154,14 @@ async def _accept(service: Service, thread_id: str, fields: Json) -> Json:
 
 
 def _assistant_of(service: Service, thread_id: str) -> str:
-    """The one that asked. An answer does not name it."""
+    """The one that ran last. Neither an answer nor a fork names it."""
     head = service.thread(thread_id)
     if last := service.runs.last_begun(thread_id):
         return last.request.labels["assistant_id"]
     target = service.context.threads.read(head.journal).target if head.journal else None
     if served := service.context.graph_of(thread_id, target):
         return served.name
-    raise Refusal("conflict", f"No served graph has asked a question on thread {thread_id!r}.")
+    raise Refusal("conflict", f"No served graph has run on thread {thread_id!r}.")
 
 
 async def _get_state(service: Service, thread_id: str, params: Json) -> Json:
@@ -176,9 +198,29 @@ async def _list_checkpoints(service: Service, thread_id: str, params: Json) -> J
     return await off_loop(read)
 
 
+async def _get_tree(service: Service, thread_id: str, params: Json) -> Json:
+    asked = _Tree.model_validate(params)
+
+    def read() -> Json:
+        service.thread(thread_id)
+        runs = (
+            [service.run(thread_id, asked.run_id)]
+            if asked.run_id
+            else service.runs.of_thread(thread_id, None, 1)
+        )
+        if not runs:
+            raise Refusal("conflict", f"Thread {thread_id!r} has had no run.")
+        return {"tree": tree_of(service, runs[0])}
+
+    return await off_loop(read)
+
+
 COMMANDS: dict[str, Callable[[Service, str, Json], Awaitable[Json]]] = {
     "run.start": _start,
     "input.respond": _respond,
+    "input.inject": _inject,
+    "agent.getTree": _get_tree,
+    "state.fork": _fork,
     "state.get": _get_state,
     "state.listCheckpoints": _list_checkpoints,
 }

@@ -38,6 +38,6 @@ class Context:
     def graph_of(self, thread_id: str, target: str | None) -> Served | None:
         """The served graph of a thread whose journal records `target`. This may read the database."""
         named = self.graphs.get(self.graph_name_of(thread_id) or "")
-        if target is None or (named and named.target == target):
+        if target is None or (named and target in named.targets):
             return named
-        return next((served for served in self.graphs.values() if served.target == target), named)
+        return next((served for served in self.graphs.values() if target in served.targets), named)

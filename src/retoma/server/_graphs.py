@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from retoma import _loading
+from retoma._common.reporting import issue_warning, listed
 from retoma._loading.project import Project
 from retoma._runs.graphs import Served
 from retoma._runs.request import Ttl
@@ -25,14 +26,19 @@ def load(arguments: Sequence[str], langgraph_defaults: bool | None = None) -> di
             )
         graph = _loading.load(given, per_run=True)
         defaults = _loading.imports_langgraph() if langgraph_defaults is None else langgraph_defaults
-        graphs[name] = Served(name, target, graph, defaults, _ttl_of(project) if project else None)
+        ttl, in_project = (_ttl_of(project), _loading.absolute(given)) if project else (None, None)
+        graphs[name] = Served(name, target, graph, defaults, ttl, in_project)
     return graphs
 
 
 def _ttl_of(project: Project) -> Ttl | None:
-    """The sweep has no interval and no limit to set: it asks an index every second."""
     try:
         given = {**(project.checkpointer.get("ttl") or {})}
+        if unused := sorted(given.keys() - {"default_ttl", "strategy"}):
+            issue_warning(
+                f'In {project.path}, "checkpointer.ttl" has no use for {listed(unused)}: '
+                "every thread that is due expires within seconds."
+            )
         if given.get("default_ttl") is None:
             return None
         ttl = TimeToLive(ttl=given["default_ttl"], strategy=given.get("strategy") or "delete")

@@ -238,7 +238,7 @@ async def _edit(service: Service, thread_id: str, body: Edit) -> dict[str, Any]:
         request = (await off_loop(service.assistant, served.name)).request(thread_id)
     config = {"configurable": {"thread_id": thread_id, **body.place()}}
     async with service.graph_for(request, EDITING) as graph:
-        graph = at_revision(found_at(graph, served.target), body.if_revision)
+        graph = at_revision(found_at(graph, served.recorded), body.if_revision)
         graph = graph if body.force else refusing_lost_edits(graph)
         at = await off_loop(_locate, service, thread_id, body.place())
         try:

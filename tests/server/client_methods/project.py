@@ -5,11 +5,12 @@ import operator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, TypedDict
+from typing import Annotated, TypedDict, get_args, get_origin
 
 from langgraph.func import task
 from langgraph.graph import START, StateGraph
 from langgraph.types import interrupt
+from langgraph_sdk.runtime import ServerRuntime
 
 
 class State(TypedDict, total=False):
@@ -81,6 +82,7 @@ def made(config):
 
 @asynccontextmanager
 async def managed(config, runtime):
+    assert isinstance(runtime, tuple(map(get_origin, get_args(ServerRuntime.__value__))))
     name = config["configurable"].get("thread_id")
     mark(name, f"opened for {runtime.access_context}")
     yield chain(work=lambda state: mark(name, f"ran {runtime.context.model}"))

@@ -64,7 +64,7 @@ class Things:
             "version": [1],
             "schedule": ["0 0 29 2 *"],
             "id": [1],
-            "method": ["state.get", "state.listCheckpoints"],
+            "method": ["state.get", "state.listCheckpoints", "agent.getTree"],
             "channels": [["values"]],
         }
 

@@ -18,6 +18,7 @@ Json = dict[str, Any]
 MESSAGE_BLOCKS = "message-blocks"
 """The mode's name. Only the server asks for it."""
 
+_OF_A_MODEL = ("ai", "AIMessageChunk")
 # For the blocks that grow: the field that does, and the type of its delta.
 _GROWING = {
     "text": ("text", "text-delta"),
@@ -37,8 +38,10 @@ class MessageBlocks:
 
     def events(self, namespace: tuple[str, ...], message: Any, metadata: Json) -> Iterator[Json]:
         """For a token or a whole message. Those of people and tools reach clients with the state."""
-        if message.type not in ("ai", "AIMessageChunk"):
+        if message.type not in _OF_A_MODEL:
             return
+        if "ls_model_type" not in metadata and not (is_token(message) or message.content):
+            return  # and so does one that a node has made itself, and that says nothing
         message_id = message.id or f"unnamed-{uuid4()}"
         is_new = message_id not in self._open
         if is_new:
@@ -53,6 +56,14 @@ class MessageBlocks:
         yield from ({**event, **labels} for event in growing.take(message))
         if not is_token(message) or message.chunk_position == "last":
             yield from ({**event, **labels} for event in self._open.pop(message_id).finish())
+
+    def events_of_json(self, namespace: tuple[str, ...], fields: Json, metadata: Json) -> Iterator[Json]:
+        """For a chunk of the `messages-tuple` mode."""
+        if fields.get("type") in _OF_A_MODEL:
+            from langchain_core.messages import AIMessage, AIMessageChunk  # its run had them
+
+            kind = AIMessage if fields["type"] == "ai" else AIMessageChunk
+            yield from self.events(namespace, kind(**fields), metadata)
 
     def _name_apart(self, message_id: str) -> None:
         """Or a client that goes by the node would mix the tokens of its parallel calls."""

@@ -71,10 +71,15 @@ def _is_ours(plan: Plan, fold: Fold, target: str | None) -> bool:
     if (recorded := fold.run.target) and target:
         if recorded == target:
             return True
-        if _short(recorded) != _short(target):
+        # A key in a langgraph.json cannot be compared with a variable in a module.
+        if _is_project(recorded) == _is_project(target) and _short(recorded) != _short(target):
             return False
     stored = {plan.renamed_keys.get(name, name) for name in fold.root.values}
     return 2 * len(stored & plan.keys.keys()) > len(stored)
+
+
+def _is_project(target: str) -> bool:
+    return ".json:" in target.lower()
 
 
 def _short(target: str) -> str:
