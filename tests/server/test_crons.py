@@ -145,3 +145,14 @@ def test_a_cron_that_could_not_run_is_refused(server, thread, given, words):
     for reply in (made.value.response, edited.value.response):
         assert (reply.status_code, words in reply.text) == (422, True), reply.text
     assert (crons.count(thread_id=thread), fetch(server, cron)) == (1, cron)
+
+
+def test_a_thread_does_not_expire_while_its_cron_is_to_fire(server, thread):
+    client = server.client
+    cron = client.crons.create_for_thread(thread, "ticker", schedule=YEARLY)
+    client.threads.update(thread, metadata={}, ttl=0.0001)
+    other = client.threads.create(ttl=0.0001)["thread_id"]
+    until(lambda: not client.threads.search(ids=[other]))
+    assert fetch(server, cron)["thread_id"] == thread
+    client.crons.update(cron["cron_id"], enabled=False)
+    until(lambda: not client.threads.search(ids=[thread]))

@@ -13,11 +13,13 @@ from support.databases import contents
 from support.serving import Server, until
 
 import retoma
+from retoma._db import Schema
 from retoma._io import drivers
 from retoma._journal.log import holding
 from retoma._journal.records import End
 from retoma._runs.request import WorkRequest
 from retoma._runs.submitting import submit
+from retoma.checkpoint._inside import backend_of
 
 FAULTY = [f"{Path(__file__).with_name('faulty_flows.py')}:{name}" for name in ("plain", "approval")]
 SECRET = {"RETOMA_WEBHOOK_SECRET": "the secret of these tests"}
@@ -145,3 +147,15 @@ def test_a_thread_that_is_deleted_from_outside_takes_its_queued_runs_with_it(api
                 saver.delete_thread(thread)
             assert b"was deleted" in joined.read()
     assert name not in repr(contents(api.db))
+
+
+def test_the_tables_beside_the_journal_share_their_connections():
+    db = postgres.shared().new_database()
+    with retoma.open_checkpointer(db) as saver:
+        saver.setup()
+        journal = backend_of(saver).database
+        parts = [journal.beside(Schema(f"part {number}", [[]])) for number in range(20)]
+        for part in parts:
+            part.execute("SELECT 1")
+        count = "SELECT COUNT(*) FROM pg_stat_activity WHERE datname = current_database()"
+        assert journal.query(count)[0][0] <= 8

@@ -1,13 +1,14 @@
 """Threads with a time to live: when it is up they are deleted, or lose their history.
 
-A thread expires only when nothing is to come on it: no run, no wake-up and no notice that is owed. Until then
-it is looked at again every little while. Any number of servers may sweep, since the thread's lease decides.
+A thread expires only when nothing is to come on it: no run, no wake-up, no firing of a cron and no notice
+that is owed. Until then it is looked at again every little while. Any number of servers may sweep, since the
+thread's lease decides.
 """
 
 from __future__ import annotations
 
-import asyncio
-import logging
+from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from retoma._db import Database
@@ -15,13 +16,12 @@ from retoma._runs.live import off_loop
 from retoma._runs.request import Ttl
 from retoma._runs.tables import NOTICES, OPEN
 from retoma._runs.thread_table import Head, ThreadTable, now
+from retoma._runs.upkeep import again_and_again, logging_errors
 from retoma._threads.catalog import Threads
 from retoma._threads.status import Status
 from retoma.checkpoint._inside import backend_of
 from retoma.checkpoint.base import BaseCheckpointSaver
-from retoma.errors import RetomaError, ThreadBusyError
-
-logger = logging.getLogger("retoma.server")
+from retoma.errors import ThreadBusyError
 
 _TICK = 1.0  # seconds between sweeps
 _AT_ONCE = 200
@@ -48,13 +48,7 @@ class Sweeper:
         return Expiry(*rows[0]) if rows else None
 
     async def keep_sweeping(self) -> None:
-        while True:
-            try:
-                is_behind = await off_loop(self._sweep)
-            except RetomaError as error:
-                logger.error("Cannot look for expired threads: %s", error)
-                is_behind = False
-            await asyncio.sleep(0 if is_behind else _TICK)
+        await again_and_again(partial(off_loop, self._sweep), _TICK, "Cannot look for expired threads")
 
     def discard(self, thread_id: str) -> None:
         """Delete a temporary thread now, since its caller has had the outcome."""
@@ -70,15 +64,12 @@ class Sweeper:
 
     def _try(self, expiry: Expiry, grace: int) -> None:
         head = None
-        try:
+        # One damaged thread must not keep the others.
+        with logging_errors(f"Cannot expire thread {expiry.thread!r}"), suppress(ThreadBusyError):
             head = self._threads.get(expiry.thread)
             if not (head and self._is_needed(head, expiry, grace)):
                 self._expire(expiry, head)
                 return
-        except ThreadBusyError:
-            pass
-        except RetomaError as error:  # one damaged thread must not keep the others
-            logger.error("Cannot expire thread %r: %s", expiry.thread, error)
         # The longer it has stood still, the less often it is looked at.
         self._put_off(expiry, min(now() - head.updated, _LONGEST_DELAY) if head else _LONGEST_DELAY)
 
@@ -90,7 +81,11 @@ class Sweeper:
         paused = head.journal if head.journal and head.journal.status == Status.PAUSED else None
         if expiry.strategy == Ttl.TEMPORARY:  # a run that waits for an answer is not complete
             return paused is not None or now() - head.updated < grace
-        if paused is None or expiry.strategy == Ttl.KEEP_LATEST:
+        if expiry.strategy == Ttl.KEEP_LATEST:
+            return False
+        if self._db.query("SELECT 1 FROM retoma_crons WHERE thread = ? AND due IS NOT NULL", [head.id]):
+            return True
+        if paused is None:
             return False
         thread = self._catalog.read(paused)
         return thread.due is not None or bool(thread.awaited)

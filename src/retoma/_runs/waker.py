@@ -30,9 +30,10 @@ from retoma._runs.live import off_loop
 from retoma._runs.outcomes import DispatchError
 from retoma._runs.request import WorkRequest
 from retoma._runs.submitting import Job
+from retoma._runs.upkeep import again_and_again
 from retoma._threads.catalog import Threads
 from retoma._threads.views import ThreadView
-from retoma.errors import ResumeError, RetomaError, ThreadBusyError
+from retoma.errors import ResumeError, ThreadBusyError
 
 logger = logging.getLogger("retoma.waker")
 
@@ -88,14 +89,7 @@ class Waker:
         self._backend, self._alarms, self._ways = backend, alarms, ways
 
     async def keep_waking(self) -> None:
-        while True:
-            try:
-                if not await self._answer_alarms():
-                    await asyncio.sleep(_GLANCE)
-            except Exception as error:  # nothing would wake again if this loop ended
-                is_bug = not isinstance(error, RetomaError)
-                logger.error("Cannot look for threads to wake: %s", redact(str(error)), exc_info=is_bug)
-                await asyncio.sleep(1)
+        await again_and_again(self._answer_alarms, _GLANCE, "Cannot look for threads to wake")
 
     async def _answer_alarms(self) -> bool:
         """Whether there may be more."""

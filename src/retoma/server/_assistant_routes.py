@@ -57,7 +57,7 @@ def search_assistants(service: Reading, body: AssistantSearch) -> Response:
         found.sort(key=lambda assistant: assistant[field], reverse=body.sort_order == "desc")
     end = body.offset + body.limit
     page = [shapes.selected(assistant, body.select) for assistant in found[body.offset : end]]
-    return shapes.respond(page, {"X-Pagination-Next": str(end)} if end < len(found) else None)
+    return shapes.page(page, body.offset, has_more=end < len(found))
 
 
 @router.post("/count")

@@ -54,7 +54,7 @@ def search_crons(service: Reading, body: CronSearch) -> Response:
     page = [
         shapes.selected(cron | {"now": timestamp(now())}, body.select) for cron in found[body.offset : end]
     ]
-    return shapes.respond(page, {"X-Pagination-Next": str(end)} if end < len(found) else None)
+    return shapes.page(page, body.offset, has_more=end < len(found))
 
 
 @router.post(f"{_CRONS}/count")

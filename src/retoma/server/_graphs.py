@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache
 
 from retoma import _loading
 from retoma._common.reporting import issue_warning, listed
@@ -16,6 +17,7 @@ from retoma.server._bodies import TimeToLive
 def load(arguments: Sequence[str], langgraph_defaults: bool | None = None) -> dict[str, Served]:
     """By default, a graph has LangGraph's defaults if its program imports that."""
     graphs: dict[str, Served] = {}
+    ttl_of = cache(_ttl_of)  # so that a project's warning is given once
     for name, target, given, project in [
         entry for argument in arguments for entry in _loading.each(argument)
     ]:
@@ -26,7 +28,7 @@ def load(arguments: Sequence[str], langgraph_defaults: bool | None = None) -> di
             )
         graph = _loading.load(given, per_run=True)
         defaults = _loading.imports_langgraph() if langgraph_defaults is None else langgraph_defaults
-        ttl, in_project = (_ttl_of(project), _loading.absolute(given)) if project else (None, None)
+        ttl, in_project = (ttl_of(project), _loading.absolute(given)) if project else (None, None)
         graphs[name] = Served(name, target, graph, defaults, ttl, in_project)
     return graphs
 

@@ -177,6 +177,10 @@ def extracted(data: Any, path: str) -> Any:
     return data
 
 
+def page(items: list[Json], offset: int, *, has_more: bool) -> Response:
+    return respond(items, {"X-Pagination-Next": str(offset + len(items))} if has_more else None)
+
+
 def selected(data: Json, fields: Sequence[str] | None) -> Json:
     if unknown := next((name for name in fields or () if name not in data), None):
         raise not_supported(f"Selecting {unknown!r}", f"The fields are {listed(data)}.")

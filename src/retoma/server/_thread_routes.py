@@ -83,8 +83,8 @@ def search_threads(service: Reading, body: ThreadSearch) -> Response:
         ids=body.ids, sort_by=body.sort_by, descending=body.sort_order == "desc"
     )
     heads = service.threads.search(search, body.limit + 1, body.offset)
-    more = {"X-Pagination-Next": str(body.offset + body.limit)} if len(heads) > body.limit else None
-    return shapes.respond([_found(service, head, body) for head in heads[: body.limit]], more)
+    page = [_found(service, head, body) for head in heads[: body.limit]]
+    return shapes.page(page, body.offset, has_more=len(heads) > body.limit)
 
 
 @router.post("/count")

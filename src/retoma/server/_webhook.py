@@ -25,9 +25,9 @@ from retoma._runs.live import off_loop, within
 from retoma._runs.outcomes import EndedRun
 from retoma._runs.queue import Json, Notice, Queue, QueuedRun
 from retoma._runs.tables import OWN_WEBHOOK
+from retoma._runs.upkeep import again_and_again
 from retoma._threads import configs
 from retoma._threads.status import Status
-from retoma.errors import RetomaError
 from retoma.server import _shapes as shapes
 
 logger = logging.getLogger("retoma.server")
@@ -145,16 +145,14 @@ class Courier:
             await asyncio.gather(*(self._keep_delivering(client, own) for own in kinds))
 
     async def _keep_delivering(self, client: httpx.AsyncClient, own: bool) -> None:
-        while True:
+        async def deliver_those_due() -> None:
             self._wake.clear()
-            try:
-                due = await off_loop(self._runs.due_notices, _AT_ONCE, own=own)
-                await asyncio.gather(*(self._deliver(client, notice, own) for notice in due))
-            except RetomaError as error:
-                logger.error("Cannot deliver to the webhook: %s", error)
-                due = []
+            due = await off_loop(self._runs.due_notices, _AT_ONCE, own=own)
+            await asyncio.gather(*(self._deliver(client, notice, own) for notice in due))
             if not due:
                 await within(0.5, self._wake.wait())
+
+        await again_and_again(deliver_those_due, 0, "Cannot deliver to the webhook")
 
     async def _deliver(self, client: httpx.AsyncClient, notice: Notice, own: bool) -> None:
         run_id, url, body = notice.id.removesuffix(OWN_WEBHOOK), self._webhooks.url or "", notice.body

@@ -16,8 +16,8 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from itertools import islice, takewhile
 from typing import Protocol
 
@@ -29,17 +29,17 @@ from retoma._runs.live import off_loop
 from retoma._runs.outcomes import DispatchError
 from retoma._runs.request import Claim, WorkRequest
 from retoma._runs.thread_table import merge_metadata
+from retoma._runs.upkeep import again_and_again, logging_errors
 from retoma._threads.configs import timestamp
 from retoma.checkpoint._inside import backend_of
 from retoma.checkpoint._sql import SqlBackend
 from retoma.checkpoint.base import BaseCheckpointSaver
-from retoma.errors import RetomaError, StorageError
+from retoma.errors import StorageError
 
 logger = logging.getLogger("retoma.server")
 
 # In seconds:
 _GLANCE = 0.5
-_AFTER_A_FAILURE = 2.0
 _MISSED_AFTER = 60
 _TEMPORAL_IS_LATE = 15
 _CLOCKS_DIFFER = 2  # by how much Temporal's may be ahead of the database's
@@ -88,7 +88,10 @@ class Crons:
     def start(self) -> None:
         # Apart, so that no firing waits for a Temporal that is away.
         steps = [self._fire_those_due, *([self._mirror] if self._timetable else [])]
-        self._loops = [asyncio.create_task(_again_and_again(step)) for step in steps]
+        self._loops = [
+            asyncio.create_task(again_and_again(step, _GLANCE, "Cannot look after the crons"))
+            for step in steps
+        ]
 
     async def stop(self) -> None:
         """A firing that has not been made stays due, for the next server."""
@@ -113,7 +116,7 @@ class Crons:
     async def _fire_those_due(self) -> None:
         until = await off_loop(self._now) - (_TEMPORAL_IS_LATE if self._timetable else 0)
         for cron_id in await off_loop(self.table.due, self._graphs, until):
-            with _logging_errors(f"Cron {cron_id} cannot fire yet"):  # the others still can
+            with logging_errors(f"Cron {cron_id} cannot fire yet"):  # the others still can
                 await self._catch_up(cron_id, until)
 
     async def _catch_up(self, cron_id: str, until: float) -> Cron | None:
@@ -172,7 +175,7 @@ class Crons:
 
     async def _on_call(self, cron_id: str) -> None:
         assert self._timetable
-        with _logging_errors(f"Cron {cron_id} cannot fire yet"):
+        with logging_errors(f"Cron {cron_id} cannot fire yet"):
             if await self._catch_up(cron_id, await off_loop(self._now) + _CLOCKS_DIFFER) is None:
                 await self._timetable.remove(cron_id)  # as after its thread was deleted
 
@@ -185,20 +188,3 @@ def _count_between(schedule: Schedule, after: int, until: float) -> int:
 def _skipping(cron: Cron, count: int, due: int, why: str) -> Cron:
     last_skip = {"time": timestamp(due * 10**6), "reason": why}
     return cron._replace(history=History(cron.history.last_run, cron.history.skipped + count, last_skip))
-
-
-async def _again_and_again(step: Callable[[], Awaitable[None]]) -> None:
-    while True:
-        pause = _AFTER_A_FAILURE
-        with _logging_errors("Cannot look after the crons"):
-            await step()
-            pause = _GLANCE
-        await asyncio.sleep(pause)
-
-
-@contextmanager
-def _logging_errors(what: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # no cron would fire again if its loop ended
-        logger.error("%s: %s", what, redact(str(error)), exc_info=not isinstance(error, RetomaError))
