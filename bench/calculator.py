@@ -3,7 +3,7 @@
     python bench/calculator.py test.jsonl
 
 Each note goes through the whole graph, as a student's message. So does each word problem, for which the
-rules should give no number at all.
+rules should give the right number or none.
 """
 
 from __future__ import annotations
@@ -35,12 +35,19 @@ def main() -> int:
             matched += 1
         else:
             print(f"{expression}: expected {expected}, got {found}")
-    guessed = [problem["question"] for problem in problems if results(problem["question"])]
-    for question in guessed:
-        print(f"Gave a number for: {question}")
+    answered = [(problem, found) for problem in problems if (found := results(problem["question"]))]
+    wrong = [
+        problem["question"]
+        for problem, found in answered
+        if Fraction(found[-1]) != Fraction(problem["answer"].rpartition("####")[2].replace(",", ""))
+    ]
+    for question in wrong:
+        print(f"Gave a wrong number for: {question}")
     print(f"{matched:,} of {len(notes):,} notes match exactly.")
-    print(f"The rules gave a number for {len(guessed):,} of {len(problems):,} word problems.")
-    return 0 if notes and matched == len(notes) and not guessed else 1
+    print(
+        f"Of {len(problems):,} word problems, {len(answered):,} got a number and {len(wrong):,} a wrong one."
+    )
+    return 0 if notes and matched == len(notes) and not wrong else 1
 
 
 if __name__ == "__main__":

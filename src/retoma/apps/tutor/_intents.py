@@ -49,6 +49,7 @@ _REQUEST = pattern(
     r"""^(?:can|could|would|should|do|does|must|will) |\b(?:me d[ae]|give me|precis[oa] d|need (?:an?|the)\b)
     |\b(?:sobre|about|posso|devo|tenho que|lembra|remind)\b"""
 )
+_LONGEST_TOPIC = 6  # words
 _A_SUM = re.compile(r"[0-9x)] ?[-+*/^=%x]|(?:exercicio|exercise|questao|question) [0-9]")
 
 
@@ -85,7 +86,7 @@ def fact_told(words: Words) -> str | None:
     """The kind of fact, if the student says that they find something hard, understand it or study it."""
     if words.says(r"\bquero estudar"):
         return "topic"
-    if words.has("question", "ask") or has_a_sum(words):
+    if words.has("question", "ask") or has_a_sum(words) or len(words.own) > _LONGEST_TOPIC:
         return None
     is_denied = words.has("not")
     is_own = words.has("i") or words.says(r"^(?:ja |ainda |nao )*(?:entendi|aprendi|estudando)")
@@ -122,6 +123,8 @@ def wants_an_example(words: Words) -> bool:
 
 def wants_an_exercise(words: Words) -> bool:
     if has_a_sum(words) or words.has("hint", "solution") or is_confused(words):
+        return False
+    if len(words.own) > _LONGEST_TOPIC:
         return False
     if words.says(r"\btest me\b|\bme (?:teste|pergunt[ae])\b"):
         return True

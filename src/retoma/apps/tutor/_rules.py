@@ -37,7 +37,7 @@ class Rules:
 
 
 def plan(message: str, memory: Memory) -> list[Call]:
-    planner = _Planner(memory)
+    planner = _Planner(message, memory)
     for clause in clauses(in_full(message)):
         planner.take(clause)
     planner.settle_prose()
@@ -59,7 +59,8 @@ def _remark(phrase: str) -> Call:
 class _Planner:
     """Prose is held back until it ends, since a problem runs over several clauses."""
 
-    def __init__(self, memory: Memory) -> None:
+    def __init__(self, message: str, memory: Memory) -> None:
+        self._message = message
         self.calls: list[Call] = []
         self._prose: list[str] = []
         self._topic = memory.get("newest_subject")
@@ -108,6 +109,10 @@ class _Planner:
             or (self._has_mistakes and intents.wants_to_review(words))
         )
         if not (is_implied or intents.wants_an_exercise(words)):
+            return []
+        if sums.is_a_problem(self._message) and not words.has(
+            "i"
+        ):  # "she practises 3 hours a day" asks for no exercise
             return []
         self._is_practising, self._is_on_a_sum = True, False
         return [Call(tool="exercise", input=topic or (ANOTHER if intents.wants_one_more(words) else ANY))]
@@ -187,7 +192,10 @@ class _Planner:
         is_confused = intents.is_confused(words)
         if words.names_a_subject:
             is_a_question = words.has("question") and words.has("pointer")
-            if not is_confused or is_a_question or words.says("[0-9=]"):
+            is_of_others = not words.has("i") and not words.says(
+                r"^(?:ainda |still )?(?:nao|don|didn|can)|entend"
+            )
+            if not is_confused or is_a_question or is_of_others or words.says("[0-9=]"):
                 return []
             return [Call(tool="remember", input=f"difficulty: {words.subject}"), self._search(words.clause)]
         if self._prose or words.has("thanks", "bye") or not (is_confused or intents.wants_explaining(words)):

@@ -35,7 +35,7 @@ _COURTESIES = {
         meaning summarize summarise summary""",
     "give": "da de dar passa passe manda mande faz faca cria | give gimme ask send set get",
     "help": "ajuda ajude ajudar socorro | help",
-    "i": "eu me mim meu meus minha minhas sou estou to tenho acho vou | i me my im ive am",
+    "i": "eu me mim meu meus minha minhas sou estou tenho acho vou | i me my im ive am",
     "you": "voce seu sua te | you your youre",
     "not": "nao nada nem nunca | not no dont don didnt didn cant cannot t nothing never",
     "understand": """entendi entendo entendendo aprendi saquei consigo conseguindo
@@ -153,6 +153,9 @@ def _meant(word: str, shortest: int) -> str:
         return inflected
     # People seldom get the first letter wrong.
     near = (_NEAR[short] for short in _shortened(word) if short in _NEAR and _NEAR[short][0] == word[0])
+    near = (
+        known for known in near if len(known) >= _SHORTEST_IN_PROSE or _SENSES[known] & {"sign", "compute"}
+    )
     return next((known for known in near if min(len(known), len(word) + 1) >= shortest), word)
 
 
@@ -193,6 +196,8 @@ class Words:
     def _word(self, found: re.Match[str]) -> Word:
         text = _meant(found[0], self._shortest_mended)
         senses = {*_SENSES.get(text, ()), *(["stop"] if _is_stop_word(text) else [])}
+        if text == "to" and re.match(r" (?:com|sem|\w+d[oa])\b", self.text[found.end() :]):  # tô
+            senses.add("i")
         if text == "que" and re.search(r"\b(?:o|por|pra|para|em|no) $", self.text[: found.start()]):
             senses.add("question")
         return Word(text, found.start(), found.end(), frozenset(senses))
