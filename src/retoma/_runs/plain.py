@@ -30,14 +30,15 @@ def plain(value: Any, depth: int = 0) -> Any:
         value = _fields_or_itself(value) if depth < _MAX_DEPTH else value
     if depth < _MAX_DEPTH:
         if isinstance(value, dict):
-            return _plain_dict(value, depth + 1)
+            return _plain_dict(value, depth + 1) if value else {}
         if isinstance(value, list | tuple):
             return [plain(item, depth + 1) for item in value] if value else []
     return as_plain(value)
 
 
 def _fields_or_itself(value: Any) -> Any:
-    if _is_model(type(value)):
+    kind: type = type(value)
+    if _is_model(kind):
         return dict(iter(value))
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}

@@ -177,7 +177,7 @@ def _execute(conn: Connection, sql: str, args: Sequence[Any]) -> list[Any]:
     if args:
         sql = sql.replace("%", "%%").replace("?", "%s")
     cursor = conn.execute(sql, args or None, binary=True)
-    return cursor.fetchall() if cursor.description else []
+    return [] if cursor.rownumber is None else cursor.fetchall()
 
 
 def _transact(conn: Connection, opening: str, work: Callable[[Any], T]) -> T:

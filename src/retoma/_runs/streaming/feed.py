@@ -42,6 +42,8 @@ class Feed(Stream):
         self.tape = new_tape() if self._asked else None
         self._ring, self._turnstile = ring, turnstile
         self._secrets: list[str] = []
+        self._secrets_in_json: list[str] = []
+        self._metadata: tuple[object, str] = None, ""  # the last that was encoded, and its text
         self._so_far: dict[str, Any] = {}  # messages, by id
         self._tool_names: dict[str, str] = {}  # by the id of the call
         self._blocks = MessageBlocks()
@@ -62,6 +64,7 @@ class Feed(Stream):
     def mask(self, secrets: Iterable[str]) -> None:
         """A call's metadata repeats the run's config, whose secrets must not be stored."""
         self._secrets = sorted(secrets, key=len, reverse=True)
+        self._secrets_in_json = [json.dumps(secret, ensure_ascii=False)[1:-1] for secret in self._secrets]
 
     def put(self, namespace: tuple[str, ...], mode: str, data: Any) -> None:
         if mode == "updates":
@@ -69,13 +72,22 @@ class Feed(Stream):
                 handler.graph_streamed(data)
         elif self.tape:
             for asked, event, payload in self._for_clients(namespace, mode, data):
-                self.tape.add(asked, "|".join([event, *namespace]), self._encode(payload))
+                text = self._encode_pair(*payload) if asked == "messages-tuple" else self._encode(payload)
+                self.tape.add(asked, "|".join([event, *namespace]), text)
         self._ring()
+
+    def _encode_pair(self, message: Any, metadata: dict[str, Any]) -> str:
+        """All the tokens of a call come with one dict of metadata, which is longer than they are."""
+        last, text = self._metadata
+        if metadata is not last:
+            text = self._encode(metadata)
+            self._metadata = metadata, text
+        return f"[{self._encode(message)},{text}]"
 
     def _encode(self, payload: Any) -> str:
         value = plain(payload)
         text = dumps(value).decode()
-        if any(json.dumps(secret, ensure_ascii=False)[1:-1] in text for secret in self._secrets):
+        if any(map(text.__contains__, self._secrets_in_json)):
             return dumps(_masked(value, self._secrets)).decode()
         return text
 
