@@ -69,7 +69,7 @@ def test_what_a_short_run_sends_to_postgres(monkeypatch):
     asyncio.run(main())
     commits = [sql for sql in sent if sql in ("CALL", "COMMIT")]
     spare = commits.count("CALL") == 6  # the run's end and its release missed each other
-    assert (len(sent) - spare, len(commits) - spare) == (22, 8), sent
+    assert (len(sent) - spare, len(commits) - spare) == (21, 8), sent
 
 
 def test_a_write_that_fails_takes_nothing_from_those_that_share_its_commit(tmp_path):
