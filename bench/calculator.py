@@ -3,7 +3,7 @@
     python bench/calculator.py test.jsonl
 
 Each note goes through the whole graph, as a student's message. So does each word problem, for which the
-rules should give the right number or none.
+rules should give no number at all. The exception is one plain discount, which they must get right.
 """
 
 from __future__ import annotations
@@ -15,6 +15,8 @@ from fractions import Fraction
 from pathlib import Path
 
 from retoma.apps.tutor import build_graph
+
+PLAIN_DISCOUNTS = 1
 
 
 def results(message: str) -> list[str]:
@@ -47,7 +49,7 @@ def main() -> int:
     print(
         f"Of {len(problems):,} word problems, {len(answered):,} got a number and {len(wrong):,} a wrong one."
     )
-    return 0 if notes and matched == len(notes) and not wrong else 1
+    return 0 if notes and matched == len(notes) and not wrong and len(answered) == PLAIN_DISCOUNTS else 1
 
 
 if __name__ == "__main__":
