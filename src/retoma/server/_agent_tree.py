@@ -41,7 +41,7 @@ def _node(namespace: list[str], graph_name: str) -> Json:
 
 def _has_paused(service: Service, run: QueuedRun) -> bool:
     ended = service.dispatcher.read_outcome(run) if run.status == RunStatus.SUCCESS else None
-    return bool(ended and ended.fold.end and ended.fold.end.status == Status.PAUSED)
+    return ended is not None and ended.ended == Status.PAUSED
 
 
 def _lifecycle(service: Service, job: Job) -> Iterator[Json]:

@@ -8,7 +8,6 @@ go by the chunks' numbers.
 
 from __future__ import annotations
 
-import asyncio
 import json
 import logging
 import threading
@@ -24,6 +23,7 @@ from retoma._db import Database, Execute, Schema, Table
 from retoma._io.requests import Blocking
 from retoma._runs.streaming.tape import Chunk, Tape
 from retoma._runs.submitting import Job
+from retoma._runs.upkeep import again_and_again
 from retoma.errors import RetomaError
 
 logger = logging.getLogger("retoma.server")
@@ -163,12 +163,10 @@ class ChunkTable:
     # Expiry
 
     async def keep_expiring(self, ttl: float) -> None:
-        while True:
-            try:
-                await Blocking(partial(self._expire, ttl)).wait()
-            except RetomaError as error:
-                logger.error("Cannot expire streams: %s", redact(str(error)))
-            await asyncio.sleep(min(max(ttl, _PAUSE), _SWEEP_EVERY))
+        every = min(max(ttl, _PAUSE), _SWEEP_EVERY)
+        await again_and_again(
+            lambda: Blocking(partial(self._expire, ttl)).wait(), every, "Cannot expire streams"
+        )
 
     def _expire(self, ttl: float) -> None:
         before = int((time.time() - ttl) * 1e6)
