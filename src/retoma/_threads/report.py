@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from retoma._journal.backend import Backend
 from retoma._journal.reader import Reader
@@ -106,6 +106,10 @@ class Report(ThreadView):
     def tally(self, since: int) -> dict[str, int]:
         """How many tasks its latest run reused, and how many it ran after record `since`."""
         return self.timeline.tally(max(since, self.timeline.began))
+
+    def parts_of_the_cut(self) -> Mapping[str, str]:
+        """By the id of each pending task, the part of `cut` that counts it."""
+        return Cut(self.fold, None).parts
 
     def cut(self, answered: Collection[str] | None = None) -> Data:
         """What `invoke(None)` would do, or else a resume with the answers to these questions."""

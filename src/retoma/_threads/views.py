@@ -179,6 +179,11 @@ class ThreadView:
         return self.fold.run.budget
 
     @property
+    def size(self) -> int:
+        """The bytes that its values take."""
+        return self.fold.size()
+
+    @property
     def ended(self) -> Status | None:
         """How its latest run ended, whoever holds the thread by now. None if that run has no end."""
         return rules.last_status(self.fold) if self.fold.end else None

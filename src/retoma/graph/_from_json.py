@@ -30,23 +30,30 @@ _OVERWRITE = "__overwrite__"
 _JSON = (dict, list, str, int, float, bool)
 
 
-def typed_update(plan: Plan, update: Any, state: Mapping[str, Any]) -> Any:
-    """Raises `InvalidUpdateError` for a value that its type refuses."""
+class _OtherJson(ValueError):
+    """One of JSON's own types is declared, so there was nothing to convert, but another was given."""
+
+
+def typed_update(plan: Plan, update: Any, state: Mapping[str, Any], *, exact: bool = False) -> Any:
+    """Raises `InvalidUpdateError` for a value that cannot be converted to its type.
+
+    Programs may write a number to a `str` key, as a node may. That is refused only if `exact`.
+    """
     if isinstance(update, Command):
-        return dataclasses.replace(update, update=typed_update(plan, update.update, state))
+        return dataclasses.replace(update, update=typed_update(plan, update.update, state, exact=exact))
     if update is None or not find_spec("pydantic"):  # a worker may do without it
         return update
     if plan.root:
-        return _write(plan.keys[plan.root], update, state)
+        return _write(plan.keys[plan.root], update, state, exact)
     if isinstance(update, dict):
-        return dict(typed_update(plan, [*update.items()], state) or ())
+        return dict(typed_update(plan, [*update.items()], state, exact=exact) or ())
     if not (isinstance(update, list) and all(isinstance(pair, tuple) for pair in update)):
         return update
     pairs = by_name(update, plan.aliases, plan.keys)
-    return [(n, _write(plan.keys[n], given, state) if n in plan.keys else given) for n, given in pairs]
+    return [(n, _write(plan.keys[n], given, state, exact) if n in plan.keys else given) for n, given in pairs]
 
 
-def _write(key: Key, given: Any, state: Mapping[str, Any]) -> Any:
+def _write(key: Key, given: Any, state: Mapping[str, Any], exact: bool) -> Any:
     old = state.get(key.name, EMPTY)
     try:
         if isinstance(given, dict) and given.keys() == {_OVERWRITE}:
@@ -56,6 +63,8 @@ def _write(key: Key, given: Any, state: Mapping[str, Any]) -> Any:
         if key.concatenates and isinstance(given, list):
             return _typed(given, key.hint, EMPTY, key.name)
     except ValueError as error:
+        if isinstance(error, _OtherJson) and not exact:
+            return given
         raise InvalidUpdateError(f"The edit was not made. {error}") from None
     if key.appends:  # the reducer of messages reads JSON itself
         return given
@@ -108,7 +117,10 @@ def _validated(given: Any, base: Any, extras: list[Any], path: str) -> Any:
     except ValidationError as error:
         problem = error.errors()[0]
         where = ".".join([path, *map(str, problem["loc"])])
-        raise ValueError(f"`{where}` does not fit its type: {problem['msg']}.") from None
+        is_json = all(kind in _JSON for kind in _classes(base))
+        raise (_OtherJson if is_json else ValueError)(
+            f"`{where}` does not fit its type: {problem['msg']}."
+        ) from None
     except (PydanticUserError, NameError, TypeError):
         if isinstance(base, type) and not isinstance(given, base) and base.__module__ != "typing":
             raise ValueError(f"`{path}` is a {base.__name__}, which cannot be made from JSON.") from None

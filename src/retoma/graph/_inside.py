@@ -108,11 +108,11 @@ def at_revision(graph: G, seen: str | None, input: Any = None) -> G:
     return claiming(graph, lambda log: revisions.check(log.fold, seen, input)) if seen else graph
 
 
-def edit_from_json(graph: Runnable, update: Any, at: CheckpointView | None) -> Any:
+def edit_from_json(graph: Runnable, update: Any, at: CheckpointView | None, exact: bool = False) -> Any:
     """The update in the types that its state declares. That is a subgraph's, if the checkpoint is."""
     plan = plan_of_checkpoint(graph, at) if at else graph._plan
     state = snapshots.state_of(plan, at.frame, latest=at.is_head) if at else {}
-    return typed_update(plan, update, state) if plan else update
+    return typed_update(plan, update, state, exact=exact) if plan else update
 
 
 def with_hook(graph: G, hook: Hook) -> G:

@@ -99,7 +99,7 @@ async def result(service: Service, run: QueuedRun) -> AsyncGenerator[bytes, None
     def encode() -> bytes:
         return shapes.dumps(shapes.output(ended, schema_of(served.graph) if served else None))
 
-    yield encode() if ended.fold.size() < _NOT_WORTH_A_THREAD else await off_loop(encode)
+    yield encode() if ended.size < _NOT_WORTH_A_THREAD else await off_loop(encode)
 
 
 def locations(run: QueuedRun, rejoin_at: str | None = None) -> dict[str, str]:

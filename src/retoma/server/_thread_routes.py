@@ -242,7 +242,8 @@ async def _edit(service: Service, thread_id: str, body: Edit) -> dict[str, Any]:
         graph = graph if body.force else refusing_lost_edits(graph)
         at = await off_loop(_locate, service, thread_id, body.place())
         try:
-            values = await off_loop(edit_from_json, graph, body.values, at)
+            is_a_persons = body.if_revision is not None
+            values = await off_loop(edit_from_json, graph, body.values, at, is_a_persons)
             edited = await graph.aupdate_state(config, values, body.as_node)
         except RetomaError:
             raise

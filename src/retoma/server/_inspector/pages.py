@@ -10,7 +10,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import TypeVar
 
-from retoma._threads.cut import Cut
 from retoma._threads.report import Report
 from retoma._threads.status import Status
 from retoma._threads.trace import Trace
@@ -50,7 +49,7 @@ def cut(report: Report, trace: Trace, part: str, end: int | None) -> Data:
     if part == "reuse":
         rows = trace.finished_rows()
     else:
-        parts = Cut(report.fold, None).parts
+        parts = report.parts_of_the_cut()
         rows = [row for task, row in trace.pending_rows(report.status).items() if parts.get(task) == part]
     shown, place = _page(rows, end, ROWS_PER_PAGE)
     return {"rows": _shown(report, trace, shown), **place}
