@@ -142,10 +142,12 @@ def test_a_back_off_lets_go_only_when_nothing_is_lost_by_it(place):
         raise ConnectionError
 
     inner = one_node(flaky, retry_policy=policy)
+    after_a_node = StateGraph(State).add_node("first", lambda state: None)  # which a restart would repeat
+    after_a_node.add_node("node", flaky, retry_policy=policy).add_edge("first", "node")
     builder = {
         "effect": one_node(lambda state: retoma.effect(flaky, retry_policy=policy)(state)),
         "subgraph": one_node(inner.compile()),
-        "unjournaled subgraph": one_node(inner.compile(checkpointer=False)),
+        "unjournaled subgraph": one_node(after_a_node.add_edge(START, "first").compile(checkpointer=False)),
     }.get(place, inner)
     if place == "beside work":
         builder.add_node("work", lambda state: release.wait() and None).add_edge(START, "work")
