@@ -68,6 +68,19 @@ def test_no_effect_starts_after_a_takeover(drive, delay, url):
     assert charges == []
 
 
+def test_a_takeover_in_the_same_process_does_not_wait_for_the_stalled_owner(delay, url):
+    charges, outputs = [], []
+    with open_checkpointer(url) as saver, open_checkpointer(url) as rival:
+
+        def take_over():
+            sql(url, "UPDATE retoma_threads SET renewed = NULL")
+            outputs.append(checkout(rival, delay, None, charges).invoke(None, config()))
+
+        with pytest.raises(ThreadBusyError, match="taken over"):
+            checkout(saver, delay, take_over, charges).invoke({}, config())
+    assert (charges, len(outputs[0]["__interrupt__"])) == ([], 1)
+
+
 def test_a_lease_that_nobody_took_is_renewed_before_the_effect(drive, delay, url):
     ages = []
 

@@ -263,6 +263,7 @@ class EffectCall:
         cut_off = False
         try:
             yield from self._start()
+            running.begin()
             result = yield from inner.guard(body(inner))
             running.result.append(result)
             return result

@@ -13,7 +13,9 @@ class Outage(Exception):
 
 
 def read_events(path):
-    return [SimpleNamespace(**json.loads(line)) for line in path.read_text().splitlines()]
+    """A kill can cut short a write that crosses a page. That note was not made, and the next follows it."""
+    lines = path.read_text().split("\n")[:-1]
+    return [SimpleNamespace(**json.loads(line[line.rindex('{"what": ') :])) for line in lines]
 
 
 class World:
