@@ -2,6 +2,7 @@
 
 import threading
 import time
+from contextvars import Context
 
 import pytest
 from support.driving import config
@@ -74,7 +75,8 @@ def test_a_takeover_in_the_same_process_does_not_wait_for_the_stalled_owner(dela
 
         def take_over():
             sql(url, "UPDATE retoma_threads SET renewed = NULL")
-            outputs.append(checkout(rival, delay, None, charges).invoke(None, config()))
+            resume = checkout(rival, delay, None, charges).invoke
+            outputs.append(Context().run(resume, None, config()))  # as from outside the node
 
         with pytest.raises(ThreadBusyError, match="taken over"):
             checkout(saver, delay, take_over, charges).invoke({}, config())
