@@ -17,7 +17,6 @@ from typing import Any
 from bench import graphs
 from bench.graphs import Counter, Log, abump, bump, config, cycle, say, sqlite
 from bench.trial import Figures, Trial, timed
-from retoma import Command, effect, interrupt
 
 PAGE = 10
 RUNS_AT_ONCE = 200
@@ -70,11 +69,14 @@ def subgraph_calls(trial: Trial) -> Figures:
 
 
 def asking_effects(trial: Trial) -> Figures:
+    from retoma import effect
+
     return _calls_in_one_node(trial, effect(abs, on_doubt="ask"))
 
 
 def _calls_in_one_node(trial: Trial, call: Callable[[int], object]) -> Figures:
     """The node makes its calls, pauses, and finds every call's record when it restarts."""
+    from retoma import Command, interrupt
 
     def work(trial: Trial, saver: Any) -> None:
         def node(state: Any) -> Any:

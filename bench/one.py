@@ -11,6 +11,7 @@ from bench.trial import Trial
 
 def main(workload: str, name: str, size: str) -> None:
     side = {side.name: side for side in WORKLOADS[workload].sides}[name]
+    assert "retoma" not in sys.modules or workload != "import", "the catalog must leave retoma unimported"
     if side.hooked:
         import retoma
 
