@@ -67,7 +67,11 @@ class Performer:
                 if routers and not task.for_parent:
                     task.move_to(ROUTING)
                     # A router is code that may wait or crash, so its node's result is committed first.
-                    if recorder and (sent := self._secure(recorder, task, alone)):
+                    if (
+                        recorder
+                        and task.node.routers_may_act
+                        and (sent := self._secure(recorder, task, alone))
+                    ):
                         yield sent
                     yield from self.route(task, again=task.reused and _was_absorbed(task))
                 task.move_to(FINISHED)

@@ -87,9 +87,15 @@ class Node:
     trace: TracePolicy | None = None
     bound: Any = None  # what was given to `add_node`
     has_policies: bool = field(init=False)
+    routers_may_act: bool = field(init=False)  # or wait, or mutate the state
 
     def __post_init__(self) -> None:
         self.has_policies = bool(self.policies or self.limit or self.handler or self.cache)
+        self.route_by(self.routers)
+
+    def route_by(self, routers: Sequence[Router]) -> None:
+        self.routers = routers
+        self.routers_may_act = not all(router.action.only_looks for router in routers)
 
 
 @dataclass(slots=True)

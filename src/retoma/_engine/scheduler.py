@@ -134,8 +134,10 @@ class Scheduler:
                 merged = self._finish_step(tasks, previews_hold=graph.values_put_back == put_back)
 
                 # The root's last step shares its commit with the end of the run.
-                if self.recorder and (agenda.tasks or graph.outer) and (sent := graph.run.commit()):
-                    yield sent
+                if self.recorder and (agenda.tasks or graph.outer):
+                    may_lag = not events and _sync_before_acting(agenda.tasks)
+                    if sent := graph.run.commit(may_lag=may_lag):
+                        yield sent
                 if events:
                     events.stepped(tasks, merged)
                 if graph.step > 0 and graph.step % _STEPS_PER_BREATH == 0:
@@ -259,7 +261,7 @@ class Scheduler:
             graph.values.update(merged)
         self._ran = ()
 
-        if recorder and (len(tasks) > 1 or tasks[0].node.routers):
+        if recorder and (len(tasks) > 1 or tasks[0].node.routers_may_act):
             recorder.mutations.keep(merged)  # routers and siblings ran after the writes were encoded
         if self.defaults.are_lacking:
             self._add_defaults()
@@ -355,3 +357,11 @@ class Scheduler:
         if self._shown is None:
             self._shown = state.with_writes(self.graph.plan, self.graph.values, self._writers())
         return self._shown
+
+
+def _sync_before_acting(tasks: Sequence[Task]) -> bool:
+    """Whether these tasks will bring the step before them to the disk, with their own first records."""
+    for task in tasks:
+        if not task.node.action.acts_by_effects:
+            return False
+    return bool(tasks)

@@ -10,7 +10,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 from retoma._journal import ids, patch
@@ -212,8 +211,11 @@ class Frame:
                 if write[0] == key:
                     writes.append(write)
         if rule == TAKE:
-            _, written, _ = max(reversed(writes), key=itemgetter(2))  # an Overwrite, or else the last
-            self.change(key, written)
+            taken = writes[-1]
+            for write in writes:
+                if write[2]:  # an Overwrite beats the last
+                    taken = write
+            self.change(key, taken[1])
             return
         # Resolved first, since they may be patches on the value that is about to grow.
         tails = [self.resolve(key, written) for _, written, _ in writes]

@@ -11,6 +11,7 @@ without an error.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from retoma._journal import patch
@@ -18,7 +19,10 @@ from retoma._journal.records import Prompted
 from retoma._journal.rows import pack, unpack
 
 Row = tuple[str, str] | bytes
-"""The type and the text of a message that has nothing else, or a packed map."""
+"""The type and the text of a message that has nothing else; or, packed, its `FIELDS` or the model's map."""
+
+FIELDS = ("type", "content", "name", "additional_kwargs", "tool_calls", "tool_call_id", "status", "role")
+CALL_FIELDS = ("name", "args", "id")  # of each of the tool calls
 
 _KEPT = 16
 _HEADER_BYTES = 5
@@ -31,10 +35,17 @@ def joined(rows: list[Row]) -> bytes:
 
 
 def parts(prompt: bytes) -> list[dict[str, Any]]:
-    return [
-        unpack(row) if isinstance(row, bytes) else {"type": row[0], "content": row[1]}
-        for row in unpack(prompt)
-    ]
+    head, *rows = (unpack(row) if isinstance(row, bytes) else row for row in unpack(prompt))
+    return [head, *map(_named, rows)]
+
+
+def _named(values: Sequence[Any]) -> dict[str, Any]:
+    message = {name: value for name, value in zip(FIELDS, values, strict=False) if value is not None}
+    if calls := message.get("tool_calls"):
+        message["tool_calls"] = [
+            dict(zip(CALL_FIELDS, call, strict=True), type="tool_call") for call in calls
+        ]
+    return message
 
 
 def shortest(kept: dict[int, bytes], prompt: bytes) -> Prompted:

@@ -12,8 +12,6 @@ A row of format 1 is [number of the kind, time in µs, *values].
 from __future__ import annotations
 
 import threading
-from itertools import compress
-from operator import ne
 from typing import Any, get_args
 from zlib import crc32
 
@@ -99,8 +97,11 @@ def from_row(seq: int, row: bytes) -> tuple[int, r.Record]:
 
 def record_to_fields(record: r.Record) -> dict[str, Any]:
     # As `to_fields` does, but a record is a tuple, and walking it is much faster than asking by name.
-    is_set = map(ne, record, _DEFAULTS[type(record)])
-    fields = dict(compress(zip(record._fields, record, strict=True), is_set))
+    names, defaults = record._fields, _DEFAULTS[type(record)]
+    fields = {}
+    for place, value in enumerate(record):
+        if value is not defaults[place] and value != defaults[place]:
+            fields[names[place]] = value
     if nested := _NESTED.get(type(record)):
         name = nested[0]
         if name in fields:

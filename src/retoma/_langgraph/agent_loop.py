@@ -32,7 +32,9 @@ def guarded(action: Action) -> Action:
         # The functions stay on it, since what they close over tells one agent from another.
         return Action(action.name, action.sync, action.awaitable, program=partial(_model_turn, action))
     if action.sync and not action.awaitable:  # a router
-        return Action(action.name, _back_to_model_on_failure(action.sync), inject=action.inject)
+        router = Action(action.name, _back_to_model_on_failure(action.sync), inject=action.inject)
+        router.only_looks = not action.inject  # it is given nothing to act with
+        return router
     return action
 
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextvars import Context
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from retoma._io.drivers import Program, Request
 from retoma._io.requests import Blocking, Deadline, in_context, worker
@@ -16,13 +16,21 @@ from retoma._running.stillness import Stopwatch
 from retoma.errors import NodeCancelledError, NodeTimeoutError
 from retoma.types import TimeoutPolicy
 
+F = TypeVar("F", bound=Callable[..., Any])
+
 _NO_KEYWORDS: Mapping[str, Any] = {}
+_ONLY_LOOKING: set[Callable[..., Any]] = set()
 
 
 class Action:
     """Code that a task runs: a function, a pair of them, or a program of the runtime's own."""
 
-    __slots__ = ("awaitable", "inject", "is_traced", "name", "program", "sync")
+    is_traced = True
+    """As a router, it has a span of its own."""
+    only_looks = False
+    """It is a router of ours or of LangChain's that only reads the state, so it can neither wait nor act."""
+    acts_by_effects = False
+    """It is a node that runs users' code only inside effects, whose starts are synced."""
 
     def __init__(
         self,
@@ -38,7 +46,6 @@ class Action:
         self.awaitable = awaitable
         self.inject = inject
         self.program = program
-        self.is_traced = True  # as a router, whether it has a span of its own
 
     @property
     def is_sync_only(self) -> bool:
@@ -48,7 +55,16 @@ class Action:
     def of(
         cls, name: str, fn: Callable[..., Any], inject: Mapping[str, Callable[[Scope], Any]] | None = None
     ) -> Action:
-        return cls(name, None, fn, inject=inject) if is_async(fn) else cls(name, fn, inject=inject)
+        action = cls(name, None, fn, inject=inject) if is_async(fn) else cls(name, fn, inject=inject)
+        function = fn.__func__ if inspect.ismethod(fn) else fn
+        action.only_looks = inspect.isfunction(function) and function in _ONLY_LOOKING
+        return action
+
+
+def only_looks(router: F) -> F:
+    """Declare that of one of our routers. It is no attribute, which `wraps` would hand on to users' code."""
+    _ONLY_LOOKING.add(router)
+    return router
 
 
 def is_async(fn: Callable[..., Any]) -> bool:
@@ -79,12 +95,12 @@ class Call(Request):
                 "so run the graph with ainvoke or astream. In a chain, use app.as_runnable()."
             )
         scope.worker, scope.blocks = worker(), True
-        return self._call(scope.context(), action.sync)
+        return self._call(scope.context(with_config=not action.only_looks), action.sync)
 
     async def wait(self) -> Any:
         action, scope = self._action, self._scope
         if action.awaitable is None:
-            return await self._on_a_thread()
+            return self.block() if action.only_looks else await self._on_a_thread()
         task = scope.worker = worker()
         context = scope.context()
         try:

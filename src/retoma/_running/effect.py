@@ -59,8 +59,8 @@ class EffectCall:
     """
 
     replayed = finished = False
-    may_lag = False
-    """Its records need not wait for the disk, only for the operating system: see `Log.flush`."""
+    start_may_lag = end_may_lag = False
+    """These records need not wait for the disk, only for the operating system: see `Log.flush`."""
     changed_arguments: Callable[[], bool] | None = None
     """Says whether the call has written into its arguments."""
     on_unstorable: Callable[[SerializationError], None] | None = None
@@ -302,7 +302,7 @@ class EffectCall:
                 record = record._replace(prompt=prompts.shortest(frame.prompts, prompt))
             task.run.note(record, task.progress)
         self._has_started = True
-        if sent := task.run.commit(urgent=True, may_lag=self.may_lag):
+        if sent := task.run.commit(urgent=True, may_lag=self.start_may_lag):
             yield sent
 
     def _finish(self, result: Any) -> Program[None]:
@@ -345,7 +345,7 @@ class EffectCall:
         task = self.scope.task
         self.scope.touch()
         task.run.note(record, task.progress)
-        if sent := task.run.commit(urgent=True, may_lag=self.may_lag):
+        if sent := task.run.commit(urgent=True, may_lag=self.end_may_lag):
             yield sent
 
     def _freeze(self, result: Any) -> bytes | list[Any] | None:

@@ -210,11 +210,12 @@ class Scope:
 
     # What its code can reach
 
-    def context(self) -> Context:
-        """A context for user code, in which this is the current scope."""
+    def context(self, *, with_config: bool = True) -> Context:
+        """A context for user code, in which this is the current scope, and LangChain finds its config."""
         context = copy_context()
         context.run(CURRENT.set, self)
-        if (self.parent is None or self.callbacks or self.metadata) and (variable := langchain_config()):
+        has_own_config = self.parent is None or self.callbacks or self.metadata
+        if with_config and has_own_config and (variable := langchain_config()):
             context.run(variable.set, self.config())
         return context
 

@@ -69,10 +69,11 @@ def make_plan(builder: StateGraph[Any], name: str) -> Plan:
         node.edges = edges.get(node.name, ())
         node.joins = [join for join in joins if node.name in join.sources]
         own = builder._state if node is entry else builder.nodes[node.name].schema
-        node.routers = [
+        routers = [
             Router(branch.action, _router_schema(builder, branch, own).reader(every_key), branch.ends)
             for branch in builder.branches.get(node.name, {}).values()
         ]
+        node.route_by(routers)
     return Plan(
         name,
         dict(builder._keys),

@@ -16,6 +16,7 @@ from functools import partial, wraps
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.language_models.chat_models import BaseChatModel
+from langchain_core.messages import BaseMessage
 
 from retoma._common.current import CURRENT, about_to_use
 from retoma._io.drivers import aiterate, arun, iterate, run
@@ -59,8 +60,13 @@ def _call_of(model: BaseChatModel, input: Any, config: Any, keywords: dict[str, 
 
     if isinstance(model, DurableChatModel):
         return None
-    messages = model._convert_input(input).to_messages()
+    messages = list(input) if _are_messages(input) else model._convert_input(input).to_messages()
     return ModelCall(scope, model, messages, keywords, automatic=True)
+
+
+def _are_messages(input: Any) -> bool:
+    """Converting a long history only to find that out would cost as much again as the model's own turn."""
+    return type(input) is list and all(BaseMessage in kind.__mro__ for kind in set(map(type, input)))
 
 
 def _wrap_invoke(invoke: _Method, ainvoke: _Method) -> tuple[_Method, _Method]:

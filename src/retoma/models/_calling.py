@@ -109,7 +109,8 @@ class ModelCall:
         rules = Rules(target.name, self._policies, self._limit, model_call=counts, provider=target.provider)
         prompt = Prompt(self.model, target, self._messages, self._keywords)
         effect = EffectCall(scope, rules, prompt.identity(scope))
-        effect.may_lag = self._automatic  # a model changes nothing outside, and its step syncs soon after
+        # A model changes nothing outside, and its step syncs soon after.
+        effect.start_may_lag = effect.end_may_lag = self._automatic
         effect.prompt = prompt.stored
         effect.on_unstorable = self._warn_unstorable
         return effect

@@ -6,14 +6,14 @@ This runs on the whole history at every turn of a chat, so the usual message cos
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from hashlib import sha256
 from typing import Any
 
 import msgpack
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
 from retoma._common.secrets import MASK, is_secret_name, redact
 from retoma._journal import prompts
@@ -25,7 +25,7 @@ from retoma._running.scope import Scope
 from retoma.models._identity import Target, as_sent, first_digest, settings_of
 
 _MARK = "p:"  # tells these digests from those of `first_digest`
-_USUAL_CLASSES = frozenset({HumanMessage, AIMessage, SystemMessage})
+_USUAL_CLASSES = frozenset({HumanMessage, AIMessage, SystemMessage, ToolMessage})
 _TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:\d\d)?")
 _JUST_NOW = timedelta(seconds=90)  # a reading without seconds may be a minute old
 
@@ -43,7 +43,7 @@ class Prompt:
         settings = dict(sorted(self._settings.items()))
         head = {"model": target.name, "provider": target.provider, "settings": settings}
         pack = _new_packer()
-        self._rows = [pack(head), *(_row(message, pack) for message in messages)]
+        self._rows = [pack(head), *_rows(messages, pack)]
         self._data = prompts.joined(self._rows)
 
     def identity(self, scope: Scope) -> Identity:
@@ -81,20 +81,23 @@ class Prompt:
         return self._data if rows == self._rows else prompts.joined(rows)
 
 
-def _row(message: BaseMessage, pack: Callable[[Any], bytes]) -> Row:
-    fields = message.__dict__
-    if (
-        type(message) in _USUAL_CLASSES
-        and isinstance(fields["content"], str)
-        and not (fields["name"] or fields["additional_kwargs"] or fields.get("tool_calls"))
-    ):
-        return fields["type"], fields["content"]
-    sent = as_sent(message)
-    if len(sent) == 2 and "type" in sent and isinstance(sent["content"], str):  # as a chunk may be
-        return sent["type"], sent["content"]
-    if "tool_calls" in sent:  # a streamed call has its fields in another order
-        sent["tool_calls"] = [dict(sorted(call.items())) for call in sent["tool_calls"]]
-    return pack(sent)
+def _rows(messages: list[BaseMessage], pack: Callable[[Any], bytes]) -> Iterator[Row]:
+    """A chunk has the row of the message that it adds up to."""
+    for message in messages:
+        fields = message.__dict__
+        if type(message) not in _USUAL_CLASSES or type(fields["content"]) is not str:
+            fields = {"name": None, "additional_kwargs": None, **as_sent(message)}
+        text = fields["type"], fields["content"]
+        name, more, calls = fields["name"], fields["additional_kwargs"], fields.get("tool_calls")
+        answered, role = fields.get("tool_call_id"), fields.get("role")
+        if name or more or calls or answered or role or not isinstance(text[1], str):
+            if calls:  # a streamed one has its fields in another order
+                calls = [(call.get("name"), call.get("args"), call.get("id")) for call in calls]
+            yield pack(
+                (*text, name or None, more or None, calls or None, answered, fields.get("status"), role)
+            )
+        else:
+            yield text
 
 
 def _new_packer() -> Callable[[Any], bytes]:

@@ -20,11 +20,11 @@ from retoma.prebuilt._shapes import Updates
 
 
 def run_calls(
-    caller: Caller, calls: Sequence[ToolCall], scope: Scope, ready: Sequence[ToolMessage]
+    caller: Caller, calls: Sequence[ToolCall], scope: Scope, ready: Sequence[ToolMessage], *, is_node: bool
 ) -> Program[Any]:
     """After a failure, the calls in flight finish and no more start. A pause holds no other call up.
 
-    `ready` are the answers to calls that cannot run.
+    `ready` are the answers to calls that cannot run. If it `is_node`, no code of users' gets the results.
     """
     for call in calls:
         check_call(call, needs_id=not caller.box.wrapper)  # a wrapper may supply one
@@ -44,6 +44,7 @@ def run_calls(
         for index, call in enumerate(calls):
             unstarted[index] = caller.admit(scope, call)
         if len(calls) == 1:
+            unstarted[0].end_may_lag = is_node  # the task's own commit follows at once
             yield from work(0)
         elif calls:
             yield from Crew(range(len(calls)), work, width).run(Mailbox(), threads=not caller.is_async)

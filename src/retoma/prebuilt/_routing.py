@@ -9,6 +9,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 
 from retoma._common.reporting import listed, warn
+from retoma._running.action import only_looks
 from retoma.constants import END
 from retoma.prebuilt._shapes import last_reply, read_key
 from retoma.types import Send
@@ -21,12 +22,14 @@ class Routes:
     direct: Collection[str]  # the tools whose result is the answer
     task_per_call: bool
 
+    @only_looks
     def after_model(self, state: Any) -> str | list[Send]:
         reply = read_key(state, "messages")[-1]
         if not (isinstance(reply, AIMessage) and reply.tool_calls):
             return self.last
         return self._send(reply.tool_calls) if self.task_per_call else "tools"
 
+    @only_looks
     def after_hook(self, state: Any) -> str | list[Send]:
         """The hook may have answered calls itself, or removed the reply."""
         messages = read_key(state, "messages")
@@ -34,6 +37,7 @@ class Routes:
             return self._send(calls)
         return self.first if messages and isinstance(messages[-1], ToolMessage) else self.last
 
+    @only_looks
     def after_tools(self, state: Any) -> str:
         """Every call of the reply counts, because a task cannot see its siblings' results."""
         messages = read_key(state, "messages")

@@ -28,7 +28,9 @@ def following_edits(tools: Action) -> Action:
             return (yield from tools.program(scope, input))
         return (yield Call(tools, scope, (input,)))
 
-    return Action(tools.name, program=program)
+    action = Action(tools.name, program=program)
+    action.acts_by_effects = tools.acts_by_effects
+    return action
 
 
 def _as_it_stands(sent: ToolCall, messages: Sequence[Any], task: Task) -> ToolCall | None:

@@ -16,7 +16,7 @@ from retoma._engine.results import INTERRUPT
 from retoma._engine.task import Task
 from retoma._io.drivers import Program, arun, run
 from retoma._io.requests import Either
-from retoma._running.action import Action, is_async
+from retoma._running.action import Action, is_async, only_looks
 from retoma._running.scope import Scope
 from retoma.constants import START
 from retoma.errors import GraphInterrupt
@@ -106,11 +106,14 @@ class ToolNode(Runnable[Any, Any]):
     def _as_action(self, name: str) -> Action:
         if (type(self).invoke, type(self).ainvoke) != (ToolNode.invoke, ToolNode.ainvoke):
             return Action(name, self.invoke, self.ainvoke, inject={"config": Scope.config})
-        return Action(name, program=self._as_node)
+        action = Action(name, program=self._as_node)
+        action.acts_by_effects = True
+        return action
 
     def _as_node(self, scope: Scope, input: Any) -> Program[Any]:
         # A generator, so that the config is read only once the task's callbacks are in it.
-        return (yield from self._answer(scope, input, scope.config(), _task(scope).graph.request.is_async))
+        is_async = _task(scope).graph.request.is_async
+        return (yield from self._answer(scope, input, scope.config(), is_async, is_node=True))
 
     def _called(
         self, input: Any, config: RunnableConfig | None, runtime: Any, is_async: bool
@@ -123,7 +126,9 @@ class ToolNode(Runnable[Any, Any]):
         merged = merge_configs((variable and variable.get()) or scope.config(), given)
         return self._answer(scope, input, merged, is_async)
 
-    def _answer(self, scope: Scope, input: Any, config: Mapping[str, Any], is_async: bool) -> Program[Any]:
+    def _answer(
+        self, scope: Scope, input: Any, config: Mapping[str, Any], is_async: bool, *, is_node: bool = False
+    ) -> Program[Any]:
         box = self._box
         if box.wrapper and box.wrapper.sync is None and not is_async:
             raise TypeError(
@@ -139,9 +144,10 @@ class ToolNode(Runnable[Any, Any]):
         reply = whole_reply(input, box.messages_key)
         warn_of_broken_calls(reply, scope)
         ready = answers_to_broken_calls(reply) if reply else []
-        return run_calls(Caller(box, state, shared, updates, is_async), calls, scope, ready)
+        return run_calls(Caller(box, state, shared, updates, is_async), calls, scope, ready, is_node=is_node)
 
 
+@only_looks
 def tools_condition(state: Any, messages_key: str = "messages") -> Literal["tools", "__end__"]:
     """A router: to the node "tools" if the last message has tool calls, and else to END."""
     last = messages_of(state, messages_key)[-1]
