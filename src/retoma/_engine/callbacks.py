@@ -203,10 +203,10 @@ class _Tokens(_Activity):
                 **attempts,
             }
 
-    def on_llm_new_token(self, *args: Any, **call: Any) -> None:
-        self._touch()
-        message = getattr(call.get("chunk"), "message", None)
-        if message is not None and (metadata := self._calls.get(call["run_id"])):
+    def on_llm_new_token(self, token: Any, *, run_id: UUID, chunk: Any = None, **call: Any) -> None:  # type: ignore[override]
+        self._scope.touch()
+        message = getattr(chunk, "message", None)
+        if message is not None and (metadata := self._calls.get(run_id)):
             self._outlet.send_token(message, metadata)
 
     def on_llm_end(self, *args: Any, **call: Any) -> None:

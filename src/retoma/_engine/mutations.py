@@ -10,14 +10,15 @@ a difference between the two. What a difference means depends on when it is foun
 So each step compares the values, and the next one starts from exactly what is stored. The exception is a
 list that grows by appending, which must not cost a chat its whole history at each step. Of such a list a
 step compares the length and the newest items. The older ones wait until the run stops or a task restarts.
-A dict of texts that grows is compared in full, but with its `Twin`.
+A dict of texts that grows is compared in full, but with its `Twin`; and a chat that a run has loaded, by
+its `imprint`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from retoma._common.empty import EMPTY
 from retoma._engine.running import RunningGraph
@@ -25,7 +26,7 @@ from retoma._engine.task import FINISHED, Task
 from retoma._engine.twins import NotText, Twin
 from retoma._journal import patch
 from retoma._journal import records as r
-from retoma._journal.codec import decode, encode
+from retoma._journal.codec import decode, encode, imprint
 from retoma._journal.frame import Frame
 from retoma._journal.log import Log
 from retoma._journal.rows import LARGE_BYTES
@@ -33,6 +34,21 @@ from retoma.constants import START
 from retoma.errors import SerializationError
 
 IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes})
+
+
+class _LoadedChat(NamedTuple):
+    """The messages that a run found, which have stayed at the start of the stored list."""
+
+    length: int
+    size: int  # of their encodings
+    imprint: object
+
+    def has_only_grown(self, messages: list[Any], stored: bytes | bytearray) -> bool:
+        """Whether they are as they were, and the rest of `messages` is the rest of what is `stored`."""
+        if imprint(messages[: self.length]) != self.imprint:
+            return False
+        added = stored[patch.header_size(stored) + self.size :]
+        return patch.elements_of(encode(messages[self.length :])) == added
 
 
 class Mutations:
@@ -47,11 +63,21 @@ class Mutations:
         self._partly_compared: set[str] = set()  # lists whose older items a finished step may have mutated
         self._reencoded: dict[str, bytes] = {}
         self.twins: dict[str, Twin] = {}
+        self._loaded: dict[str, _LoadedChat] = {}
+
+    def watch_loaded(self, name: str, value: Any) -> None:
+        """`value` has just been decoded."""
+        last = max(len(value) - 1, 0) if type(value) is list else 0
+        self.watch(name, value, newest=last)
+        if last and self.watched[name] and (found := imprint(value)):
+            stored = self._frame.values[name]
+            self._loaded[name] = _LoadedChat(len(value), len(stored) - patch.header_size(stored), found)
 
     def watch(self, name: str, value: Any, newest: int = 0) -> None:
         """Take `value` as equal to what is stored. If it has only grown, it did so from `newest` on."""
         if not newest:
             self._partly_compared.discard(name)
+            self._loaded.pop(name, None)
         self._reencoded.pop(name, None)
         twin = self.twins.pop(name, None)
         if newest and type(value) is dict:
@@ -83,6 +109,8 @@ class Mutations:
         """The value's encoding, if that is not the stored one."""
         stored = self._frame.values[name]
         try:
+            if name in self._loaded and self._loaded[name].has_only_grown(value, stored):
+                return None
             if type(value) is list and len(stored) > LARGE_BYTES and _is_stored_list(value, stored):
                 return None
             data = encode(value, stored)

@@ -46,8 +46,7 @@ class Recorder:
         self._version = None if frame.version == graph.plan.version else graph.plan.version
         self._strays = drift.stray_changes(graph.plan, frame)
         for name, value in graph.values.items():
-            last = max(len(value) - 1, 0) if type(value) is list else 0
-            self.mutations.watch(name, value, newest=last)
+            self.mutations.watch_loaded(name, value)
 
     # Tasks
 
@@ -120,7 +119,9 @@ class Recorder:
 
     # Checkpoints
 
-    def step(self, finished: Sequence[Task], merged: dict[str, Any], following: Sequence[Any]) -> None:
+    def step(
+        self, finished: Sequence[Task], merged: dict[str, Any], following: Sequence[Any]
+    ) -> dict[str, r.Change]:
         """Record a step whose new values, `merged`, have not replaced the old ones yet."""
         plan, mutations = self._plan, self.mutations
         first = finished[0]
@@ -153,6 +154,12 @@ class Recorder:
         for name in changes:
             if name in mutations.watched and name not in merged:
                 mutations.watch(name, self._values[name])
+        return changes
+
+    def keep_late_mutations(self, merged: dict[str, Any], changes: dict[str, r.Change]) -> None:
+        """Routers and siblings ran after the writes were encoded. Only a patch was made later still."""
+        if self.mutations.watched:
+            self.mutations.keep([name for name in merged if isinstance(changes.get(name, r.TAKE), int)])
 
     def input(self, task: Task, changed: Iterable[str]) -> None:
         """Record new input, on top of the values that were `changed` to make way for it."""

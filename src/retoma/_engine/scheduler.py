@@ -249,7 +249,7 @@ class Scheduler:
             agenda.at_breakpoint = self._is_breakpoint(tasks)
         if recorder:
             try:
-                recorder.step(tasks, merged, targets)
+                changes = recorder.step(tasks, merged, targets)
             except BaseException:
                 agenda.tasks = tasks  # so that their results are kept
                 raise
@@ -262,7 +262,7 @@ class Scheduler:
         self._ran = ()
 
         if recorder and (len(tasks) > 1 or tasks[0].node.routers_may_act):
-            recorder.mutations.keep(merged)  # routers and siblings ran after the writes were encoded
+            recorder.keep_late_mutations(merged, changes)
         if self.defaults.are_lacking:
             self._add_defaults()
         self._has_output = self._has_output or not merged.keys().isdisjoint(plan.output_keys)

@@ -51,8 +51,9 @@ class Stream:
             if mode != "values":
                 return {"type": mode, "ns": namespace, "data": data}
             return {"type": mode, "ns": namespace, **data._asdict()}
-        parts = (*([namespace] if self.subgraphs else ()), *([mode] if self._labelled else ()), data)
-        return parts if len(parts) > 1 else data
+        if self.subgraphs:
+            return (namespace, mode, data) if self._labelled else (namespace, data)
+        return (mode, data) if self._labelled else data
 
     def deliver(self) -> Program[None]:
         while not self.mailbox.empty():
@@ -82,7 +83,8 @@ class Outlet:
     def send_token(self, chunk: Any, metadata: dict[str, Any]) -> None:
         for stream in self.streams:
             stream.seen_messages.add(chunk.id)
-        self.send("messages", (chunk, metadata))
+            if "messages" in stream.modes:
+                stream.put(self.namespace, "messages", (chunk, metadata))
 
     def send_message(self, message: Any, metadata: dict[str, Any]) -> None:
         """Send a whole message to each stream that has had neither it nor its tokens."""

@@ -20,7 +20,7 @@ Every method is called with the run's lock held.
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -89,7 +89,7 @@ class SubgraphKeys:
         self._may_be_forgotten = scope.task.run.durability == "exit"
         self._progress = scope.task.progress
         self._used_keys: set[str] = set()
-        self._numbers: Counter[str] = Counter()
+        self._numbers: defaultdict[str, int] = defaultdict(int)
         self._by_digest: defaultdict[tuple[bool, str], deque[Match]] = defaultdict(deque)
         self._by_marks: defaultdict[object, deque[Match]] = defaultdict(deque)
         self._given_back: defaultdict[object, list[Match]] = defaultdict(list)

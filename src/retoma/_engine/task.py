@@ -103,6 +103,7 @@ class Task:
 
     _progress: Progress | None = None
     _id: str | None = None
+    _info: ExecutionInfo | None = None
     _first_attempt_time: float | None = None
 
     def __init__(self, graph: RunningGraph, node: Node, number: int) -> None:
@@ -218,15 +219,15 @@ class Task:
         return self.received
 
     def metadata(self) -> dict[str, Any]:
-        graph = self.graph
+        graph, node = self.graph, self.node
         metadata = {
             **graph.metadata,
             "langgraph_step": graph.step + 1,
-            "langgraph_node": self.name,
+            "langgraph_node": node.name,
             "langgraph_triggers": self.triggers,
             "langgraph_path": self.path,
             "langgraph_checkpoint_ns": self.namespace,
-            **(self.node.metadata or {}),
+            **(node.metadata or {}),
         }
         if graph.outer:
             metadata["checkpoint_ns"] = graph.namespace
@@ -252,27 +253,33 @@ class Task:
 
     def runtime(self, scope: Scope) -> Runtime[Any]:
         graph = self.graph
-        self.note_first_attempt()
-        run_id = graph.run.config.get("run_id")
-        info = ExecutionInfo(
-            checkpoint_id=graph.checkpoint_id,
-            checkpoint_ns=self.namespace,
-            task_id=self.id,
-            thread_id=None if graph.thread_id is None else str(graph.thread_id),
-            run_id=None if run_id is None else str(run_id),
-            node_attempt=scope.attempt,
-            node_first_attempt_time=self._first_attempt_time,
-        )
         return Runtime(
             context=graph.request.context,
             store=graph.request.store,
             stream_writer=scope.write,
             heartbeat=scope.heartbeat,
             previous=graph.values.get(PREVIOUS),
-            execution_info=info,
+            execution_info=self._execution_info(scope.attempt),
             server_info=graph.request.server_info,
             control=graph.run.control,
         )
+
+    def _execution_info(self, attempt: int) -> ExecutionInfo:
+        """Its node, its routers and its effects all ask, and mostly get the same."""
+        graph, info = self.graph, self._info
+        if info is None or info.node_attempt != attempt or self.handling:
+            self.note_first_attempt()
+            thread_id, run_id = graph.thread_id, graph.run.config.get("run_id")
+            info = self._info = ExecutionInfo(
+                checkpoint_id=graph.checkpoint_id,
+                checkpoint_ns=self.namespace,
+                task_id=self.id,
+                thread_id=None if thread_id is None else str(thread_id),
+                run_id=None if run_id is None else str(run_id),
+                node_attempt=attempt,
+                node_first_attempt_time=self._first_attempt_time,
+            )
+        return info
 
     def note_first_attempt(self) -> None:
         self._first_attempt_time = self._first_attempt_time or time.time()

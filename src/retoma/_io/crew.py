@@ -40,7 +40,7 @@ class Crew(Generic[T]):
         try:
             for _ in range(first):
                 self._handles.append((yield Spawn(self._worker())))
-            while (item := (yield mailbox)) is not _ALL_DONE:
+            while (item := (yield mailbox) if mailbox.empty() else mailbox.take()) is not _ALL_DONE:
                 yield Emit(item)
         except BaseException:
             self._allowed = 0

@@ -45,7 +45,7 @@ class Mailbox(Request):
 
     def put(self, item: Any = None) -> None:
         self._items.put(item)
-        if (reader := self._reader) is not None:
+        if (reader := self._reader) is not None and not reader.done():
             if reader.get_loop() is running_loop():
                 _wake(reader)
             else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from _blake2 import blake2b  # hashlib's own, without loading OpenSSL
+from functools import lru_cache
 
 
 def digest(text: str | bytes, size: int = 16) -> str:
@@ -28,6 +29,7 @@ def without_ids(namespace: str) -> str:
     return "|".join(part.partition(":")[0] for part in namespace.split("|"))
 
 
+@lru_cache(maxsize=64)  # each config of a step asks
 def checkpoint_id(seq: int, frame: int, at: int) -> str:
     """Sorts by age. The time makes it unknown to every other thread but a copy."""
     return _as_uuid(f"{seq:08x}{frame:08x}{at:016x}")

@@ -43,14 +43,18 @@ class _Packer(threading.local):
         self.renew()
 
     def renew(self) -> None:
-        self.pack = msgpack.Packer(unicode_errors="surrogatepass").pack
+        self.pack = msgpack.Packer().pack
 
 
 _packer = _Packer()
 
 
 def pack(data: Any) -> bytes:
-    packed: bytes = _packer.pack(data)
+    packed: bytes
+    try:
+        packed = _packer.pack(data)
+    except UnicodeEncodeError:  # a packer that lets lone surrogates through copies every string first
+        packed = msgpack.packb(data, unicode_errors="surrogatepass")
     if len(packed) > LARGE_BYTES:  # a packer never shrinks its buffer
         _packer.renew()
     return packed
@@ -74,14 +78,9 @@ def unseal(seq: int, row: bytes) -> memoryview:
 
 
 def to_row(seq: int, at: int, record: r.Record) -> bytes:
-    body: bytes
     if type(record) is r.Skipped:  # being copied, for the release that can read it
-        body = _packer.pack((record.kind, at, record.fields))
-    else:
-        body = _packer.pack((type(record).__name__, at, record_to_fields(record)))
-    if len(body) > LARGE_BYTES:
-        _packer.renew()
-    return crc32(body, seq).to_bytes(4) + body
+        return seal(seq, pack((record.kind, at, record.fields)))
+    return seal(seq, pack((type(record).__name__, at, record_to_fields(record))))
 
 
 def from_row(seq: int, row: bytes) -> tuple[int, r.Record]:

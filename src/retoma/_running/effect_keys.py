@@ -14,7 +14,7 @@ Every method is called with the run's lock held.
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -41,7 +41,7 @@ class EffectKeys:
         self._recorded = progress.effects_of(scope.key)
         self._origins = {key: Origin(*e.origin) for key, e in self._recorded.items() if e.origin}
         self._taken: set[str] = set()
-        self._occurrences: Counter[tuple[str, str]] = Counter()
+        self._occurrences: defaultdict[tuple[str, str], int] = defaultdict(int)
         self._free: defaultdict[tuple[str, str], _Keys] = defaultdict(dict)  # by name and meaning
         self._given_back: defaultdict[tuple[str, str], dict[str, Origin | None]] = defaultdict(dict)
         # The records of work that a new call could repeat:

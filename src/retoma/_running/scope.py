@@ -248,10 +248,12 @@ class Scope:
     def touch(self, *, beat: bool = False) -> None:
         """Note progress, for the idle timeouts of this scope and of all around it."""
         now = time.monotonic()
-        for scope in self.outwards():
+        scope: Scope | None = self
+        while scope:  # as `outwards` does, but each token comes by here
             scope.last_activity = now
             if beat:
                 scope.last_beat = now
+            scope = scope.parent or scope.task.caller
 
     def charge(self, input_tokens: int, output_tokens: int, usd: float | None, model: str | None) -> None:
         self.note_usage(input_tokens, output_tokens, usd, model)

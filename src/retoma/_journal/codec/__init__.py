@@ -20,10 +20,12 @@ can be found and applied with no knowledge of types. `tags.Tag` lists every tag 
     wire         `encode` and `decode`, at the speed of msgpack's C code
     plain        stored values as JSON data, for tools without the user's classes
     hashing      `fingerprint`
+    imprints     `imprint`, to see quickly whether a chat has changed
 """
 
 from retoma._journal.codec.classes import note_types
 from retoma._journal.codec.hashing import fingerprint
+from retoma._journal.codec.imprints import imprint
 from retoma._journal.codec.plain import decode_plain, to_plain
 from retoma._journal.codec.rules import register_type
 from retoma._journal.codec.wire import MAX_VALUE_BYTES, decode, encode, encode_for
@@ -35,6 +37,7 @@ __all__ = [
     "encode",
     "encode_for",
     "fingerprint",
+    "imprint",
     "note_types",
     "register_type",
     "to_plain",

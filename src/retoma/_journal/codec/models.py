@@ -5,7 +5,7 @@ A model is rebuilt from the four attributes that pydantic itself copies, so no v
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -41,6 +41,7 @@ MESSAGE_TYPES = {
 """The classes that have the short form, each with the default of its `type` field."""
 
 _set = object.__setattr__
+_SLOTS = ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
 
 
 def _assemble(cls: Any, attributes: dict[str, Any], fields_set: set[str], extra: Any, private: Any) -> Any:
@@ -129,6 +130,7 @@ class _MessageClass(NamedTuple):
     needed: frozenset[str]
     containers: list[tuple[str, type]]
     allows_extra: bool
+    setters: list[Callable[[Any, Any], None]]  # of the `_SLOTS`
 
 
 @cache
@@ -138,7 +140,11 @@ def _message_class(name: str) -> _MessageClass:
     defaults = {key: _constant_default(field) for key, field in cls.model_fields.items()}
     needed = frozenset(key for key, default in defaults.items() if default is NO_DEFAULT)
     containers = [(key, type(default)) for key, default in defaults.items() if type(default) in (list, dict)]
-    return _MessageClass(cls, defaults, needed, containers, cls.model_config.get("extra") == "allow")
+    allows_extra = cls.model_config.get("extra") == "allow"
+    setters = [
+        next(vars(base)[slot] for base in cls.__mro__ if slot in vars(base)).__set__ for slot in _SLOTS
+    ]
+    return _MessageClass(cls, defaults, needed, containers, allows_extra, setters)
 
 
 def _constant_default(field: Any) -> Any:
@@ -176,7 +182,7 @@ def message_splitter(cls: type) -> Splitter:
 
 
 def build_message(name: str, given: dict[str, Any], others: Mapping[str, Any] = NO_DETAILS) -> Any:
-    cls, defaults, needed, containers, allows_extra = _message_class(name)
+    cls, defaults, needed, containers, allows_extra, setters = _message_class(name)
     stored = {**given, **others} if others else given
     attributes = defaults | stored
     if len(attributes) > len(defaults) or not stored.keys() >= needed:  # from another langchain-core
@@ -187,4 +193,11 @@ def build_message(name: str, given: dict[str, Any], others: Mapping[str, Any] = 
     for key, container in containers:
         if key not in stored:
             attributes[key] = container()
-    return _assemble(cls, attributes, set(given), {} if allows_extra else None, None)
+    # As `_assemble` does, in half the time. Each run of a chat comes here for every message.
+    message = object.__new__(cls)
+    set_attributes, set_fields_set, set_extra, set_private = setters
+    set_attributes(message, attributes)
+    set_fields_set(message, set(given))
+    set_extra(message, {} if allows_extra else None)
+    set_private(message, None)
+    return message
