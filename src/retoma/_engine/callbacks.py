@@ -203,7 +203,7 @@ class _Tokens(_Activity):
                 **attempts,
             }
 
-    def on_llm_new_token(self, token: Any, *, run_id: UUID, chunk: Any = None, **call: Any) -> None:  # type: ignore[override]
+    def on_llm_new_token(self, token: Any, *, run_id: UUID, chunk: Any = None, **call: Any) -> None:
         self._scope.touch()
         message = getattr(chunk, "message", None)
         if message is not None and (metadata := self._calls.get(run_id)):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from retoma._engine.aliases import Aliases
 from retoma._journal import ids
@@ -40,8 +40,7 @@ class Key:
         self.rules = rules_of(self.channel)
 
 
-@dataclass(frozen=True, slots=True)
-class Factory:
+class Factory(NamedTuple):
     """A key's `default_factory`."""
 
     name: str
@@ -50,21 +49,21 @@ class Factory:
     fits: Callable[[Any], bool]  # whether that class would take a value for the key
 
 
-@dataclass(slots=True, eq=False)
-class Router:
+class Router(NamedTuple):
     action: Action
     read: Read
     ends: Mapping[Hashable, str] | None  # from what it returns to a node, if that is declared
 
 
-@dataclass(frozen=True, slots=True)
-class Join:
+class Join(NamedTuple):
     target: str
     sources: frozenset[str]
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Node:
+    """One node, with its edges and its policies."""
+
     name: str
     action: Action
     read: Read
@@ -98,8 +97,10 @@ class Node:
         self.routers_may_act = not all(router.action.only_looks for router in routers)
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Plan:
+    """All that the engine knows of a graph."""
+
     name: str
     keys: dict[str, Key]
     nodes: dict[str, Node]

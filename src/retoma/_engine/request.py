@@ -14,8 +14,10 @@ from retoma.budget import Budget
 from retoma.runtime import RunControl
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True, eq=False, repr=False)
 class RunRequest:
+    """One run or edit of one graph."""
+
     plan: Plan
     input: Any
     config: dict[str, Any]

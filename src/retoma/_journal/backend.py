@@ -9,6 +9,7 @@ from time import monotonic, time
 from typing import NamedTuple, TypeVar
 
 from retoma._common import clock
+from retoma._db import Database
 from retoma._io import process
 from retoma._io.drivers import Program, Request
 from retoma._io.requests import Blocking
@@ -97,6 +98,8 @@ class Backend(ABC):
 
     blocking = True
     """Whether reads touch a disk or a network."""
+    database: Database | None = None
+    """Where it is in SQL: what the journal is read through. It is written through a connection of its own."""
     unimported: UnimportedThreads | None = None
     """LangGraph's threads, where they could share this journal's database."""
     events: Events

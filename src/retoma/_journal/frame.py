@@ -45,6 +45,8 @@ class Undo(NamedTuple):
 
 @dataclass(slots=True)
 class StoredTask:
+    """A task of the next step, and how far it has got."""
+
     target: Target
     writes: Sequence[Write] | None = None  # None until its node has finished
     goto: Sequence[Target] = ()
@@ -73,6 +75,8 @@ class StoredTask:
 
 @dataclass(slots=True)
 class Frame:
+    """The root graph, or one call of a subgraph."""
+
     id: int
     checkpoint: Checkpoint | None = None
     values: dict[str, Encoded] = field(default_factory=dict)

@@ -86,6 +86,8 @@ class Spent:
 
 @dataclass(slots=True)
 class Progress:
+    """Of one task, over all its attempts."""
+
     key: str
     effects: dict[str, Effect] = field(default_factory=dict)
     retries: dict[str, tuple[int, float]] = field(default_factory=dict)  # failed attempts, next one's time

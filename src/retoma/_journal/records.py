@@ -15,8 +15,7 @@ that opened it. Tasks are numbered within their frame. A *key* names a task, an 
 within its thread, and is the same on every restart. Users' values appear only as bytes from the codec.
 """
 
-from __future__ import annotations
-
+# Not `from __future__ import annotations`: a named tuple compiles each such text, which slows the import.
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 

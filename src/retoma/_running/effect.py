@@ -10,9 +10,8 @@ records are this call's, `order` when it may return, and `overlap` that it never
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from retoma._io.drivers import Program, Request
 from retoma._journal import ids, prompts
@@ -38,8 +37,7 @@ _KEEP_STABLE = (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Rules:
+class Rules(NamedTuple):
     name: str
     policies: Sequence[RetryPolicy] = ()
     limit: RateLimit | None = None

@@ -5,7 +5,6 @@ from __future__ import annotations
 from retoma._common.reporting import issue_warning
 from retoma._db import Database
 from retoma._journal.backend import Backend
-from retoma.checkpoint._sql import SqlBackend
 from retoma.checkpoint.base import BaseCheckpointSaver
 from retoma.errors import StorageError
 
@@ -16,7 +15,7 @@ def backend_of(saver: BaseCheckpointSaver) -> Backend:
 
 def database_of(backend: Backend) -> Database | None:
     """Where a journal is kept, to query it or to put other tables `beside` it. None if that is not in SQL."""
-    return backend.database if isinstance(backend, SqlBackend) else None
+    return backend.database
 
 
 def stand_in_for(saver: BaseCheckpointSaver, replaced: object) -> None:

@@ -73,10 +73,11 @@ def journal_schema(*migrations: Sequence[str]) -> Schema:
 
 
 class SqlBackend(Backend):
+    database: Database
+
     def __init__(self, database: Database) -> None:
         super().__init__()
         self.database = database
-        """What the journal is read through. It is written through a connection of its own."""
         self.unimported = UnimportedThreads(database)
         self.limits = SqlLimits(database)
         self.events = SqlEvents(database)

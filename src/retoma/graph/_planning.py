@@ -35,8 +35,10 @@ class Policies:
         return replace(defaults, **{name: value for name, value in vars(self).items() if value is not None})
 
 
-@dataclass
+@dataclass(eq=False)
 class NodeSpec:
+    """A node as `add_node` took it."""
+
     runnable: Any
     action: Action
     schema: Schema
@@ -48,8 +50,10 @@ class NodeSpec:
     trace: TracePolicy | None = None
 
 
-@dataclass
+@dataclass(eq=False)
 class BranchSpec:
+    """A router as `add_conditional_edges` took it."""
+
     path: Any
     action: Action
     schema: Schema | None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from hashlib import blake2b
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
@@ -11,6 +10,7 @@ from retoma._journal.codec.classes import Reference, inherits, name_of, short_na
 from retoma._journal.codec.rules import is_secret, split
 from retoma._journal.codec.tags import WITH_CLASS, Parts, Refusal, Tag
 from retoma._journal.codec.walker import Walker
+from retoma._journal.ids import digest
 
 _NAME_ONLY = b"\xc1"  # the byte that msgpack never uses, so that no value hashes like a name
 
@@ -22,20 +22,16 @@ def fingerprint(value: Any, *, lenient: bool = False, without: Collection[str] =
     the keys and fields named in `without`.
     A part that cannot be stored raises `SerializationError`; if `lenient`, it counts by its name alone.
     """
-    return _digest(_Canonical(lenient, without).run(value))
+    return digest(_Canonical(lenient, without).run(value))
 
 
 def fingerprints(value: Any, *, lenient: bool = False, without: Collection[str] = ()) -> tuple[str, str]:
     """The `fingerprint`, and one that also stays the same when a class moves or gains a defaulted field."""
     walker = _Canonical(lenient, without)
-    exact = _digest(walker.run(value))
+    exact = digest(walker.run(value))
     if not walker.met_a_class:
         return exact, exact
-    return exact, _digest(_Tolerant(lenient, without).run(value))
-
-
-def _digest(data: bytes) -> str:
-    return blake2b(data, digest_size=16).hexdigest()
+    return exact, digest(_Tolerant(lenient, without).run(value))
 
 
 class _Canonical(Walker):
