@@ -1,14 +1,18 @@
 """Some commits reach the disk a moment late. Nobody acts on those, or is told of them, before they have."""
 
 import threading
+from functools import wraps
 from types import SimpleNamespace
 
 import pytest
 from support.driving import config
 from support.placing import GO, beside, chain
+from support.scripted import calling
 
-from retoma import END, effect, open_checkpointer
+from retoma import END, START, StateGraph, effect, open_checkpointer
 from retoma._db.sqlite import lag
+from retoma.graph import MessagesState
+from retoma.prebuilt import ToolNode, tools_condition
 
 
 @pytest.fixture
@@ -88,3 +92,56 @@ def test_rows_that_went_with_a_lagging_commit_are_synced_for_whoever_needs_that(
         return before, disk.at_risk
 
     assert run(holding(disk.saver._backend, "t", work)) == (1, 0)
+
+
+def agent(disk, seen, *, turns, router=tools_condition):
+    def model(state):
+        seen.append(("model", disk.at_risk))
+        return {"messages": [calling("act") if len(state["messages"]) < 2 * turns else "done"]}
+
+    def act():
+        """Act."""
+        seen.append(("tool", disk.at_risk))
+
+    builder = StateGraph(MessagesState).add_node(model).add_node("tools", ToolNode([act]))
+    builder.add_edge(START, "model").add_conditional_edges("model", router).add_edge("tools", "model")
+    return builder.compile(disk.saver)
+
+
+def test_an_agents_turn_syncs_twice_and_before_its_model_and_its_tool_act(disk, drive, monkeypatch):
+    monkeypatch.setattr(lag, "LAG_SECONDS", 60)
+    seen = []
+    drive.invoke(agent(disk, seen, turns=20), {"messages": ["go"]}, config())
+    assert (seen, disk.at_risk) == ([("model", 0), ("tool", 0)] * 20 + [("model", 0)], 0)
+    assert 40 <= disk.syncs < 45
+
+
+def test_an_agents_chunks_wait_for_the_disk(disk, monkeypatch):
+    monkeypatch.setattr(lag, "LAG_SECONDS", 60)
+    chunks = agent(disk, [], turns=2).stream({"messages": ["go"]}, config())
+    assert [disk.at_risk for _ in chunks] == [0] * 5
+
+
+def test_a_node_that_calls_a_tool_node_gets_its_result_from_the_disk(disk, monkeypatch):
+    monkeypatch.setattr(lag, "LAG_SECONDS", 60)
+
+    def act():
+        """Act."""
+
+    def work(state):
+        ToolNode([act]).invoke([calling("act")])
+        return {"out": disk.at_risk}
+
+    assert chain(work).compile(disk.saver).invoke(GO, config()) == {"out": 0}
+
+
+def test_a_router_that_wraps_one_of_ours_finds_its_nodes_result_committed(disk):
+    @wraps(tools_condition)
+    def router(state):
+        results.append(app.get_state(config()).tasks[0].result)
+        return tools_condition(state)
+
+    results = []
+    app = agent(disk, [], turns=0, router=router)
+    app.invoke({"messages": ["go"]}, config())
+    assert results == [{"messages": ["done"]}]

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from retoma._journal import ids, patch
 from retoma._journal.fields import Fields, from_fields, from_optional_fields, to_fields
 from retoma._journal.progress import Progress
+from retoma._journal.prompts import Kept
 from retoma._journal.records import EXTEND, MIGRATION, TAKE, Patch, Step, Target, Write
 
 Encoded = bytes | bytearray
@@ -99,7 +100,7 @@ class Frame:
     lists_reducers: bool = False  # a step has listed them, so `reduced` is complete
     undo: Undo | None = None
     shown: dict[str, Patch | None] | None = None  # see `shown_values`
-    prompts: dict[int, bytes] = field(default_factory=dict)  # the latest of its model calls; see `prompts`
+    prompts: Kept = field(default_factory=dict)
     version: int = 1  # of the graph whose values and tasks these are
 
     @property
@@ -249,7 +250,8 @@ class Frame:
     def copy(self) -> Frame:
         values: dict[str, Encoded] = {key: bytes(value) for key, value in self.values.items()}
         tasks = {number: task.copy() for number, task in self.tasks.items()}
-        return replace(self, values=values, tasks=tasks, prompts=dict(self.prompts))
+        prompts: Kept = {seq: bytes(prompt) for seq, prompt in self.prompts.items()}
+        return replace(self, values=values, tasks=tasks, prompts=prompts)
 
     def dump(self) -> Fields:
         return to_fields(

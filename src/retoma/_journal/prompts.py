@@ -24,6 +24,9 @@ Row = tuple[str, str] | bytes
 FIELDS = ("type", "content", "name", "additional_kwargs", "tool_calls", "tool_call_id", "status", "role")
 CALL_FIELDS = ("name", "args", "id")  # of each of the tool calls
 
+Kept = dict[int, bytes | bytearray]
+"""A frame's latest prompts, by the record that made each."""
+
 _KEPT = 16
 _HEADER_BYTES = 5
 _SLIGHT = 8  # a prompt that is new in less than one part in this many has only been edited
@@ -48,7 +51,7 @@ def _named(values: Sequence[Any]) -> dict[str, Any]:
     return message
 
 
-def shortest(kept: dict[int, bytes], prompt: bytes) -> Prompted:
+def shortest(kept: Kept, prompt: bytes) -> Prompted:
     """How to record a prompt, in a frame that has `kept`."""
     alike = sorted(kept, key=lambda seq: abs(len(kept[seq]) - len(prompt)))
     for seq in alike:
@@ -62,14 +65,16 @@ def shortest(kept: dict[int, bytes], prompt: bytes) -> Prompted:
     return splices, alike[0], sum(len(new) for _, _, new in splices) * _SLIGHT < len(prompt)
 
 
-def keep(kept: dict[int, bytes], seq: int, recorded: Prompted) -> None:
+def keep(kept: Kept, seq: int, recorded: Prompted) -> None:
     """Add the prompt of record `seq`."""
     change, base, replaces = recorded
     if isinstance(change, bytes):
         kept[seq] = change
     elif base in kept:
-        prompt = bytearray(kept.pop(base) if replaces else kept[base])
+        prompt = kept.pop(base) if replaces else kept[base]
+        if not (replaces and isinstance(prompt, bytearray)):  # otherwise it grows in place
+            prompt = bytearray(prompt)
         patch.apply(prompt, change)
-        kept[seq] = bytes(prompt)
+        kept[seq] = prompt
     if len(kept) > _KEPT:
         del kept[next(iter(kept))]

@@ -72,4 +72,4 @@ def _request(fold: Fold, record: r.EffectStarted) -> ModelRequest | None:
         return None
     node = node_path(fold, frame, frame.tasks[record.task].node)
     effect = ids.public_id(fold.seed, record.key)
-    return ModelRequest(fold.seq, effect, node, record.name, frame.prompts[fold.seq])
+    return ModelRequest(fold.seq, effect, node, record.name, bytes(frame.prompts[fold.seq]))
