@@ -8,8 +8,12 @@ from support import postgres
 
 import retoma
 from retoma._db import Schema
+from retoma._db.sqlite import SqliteDatabase
 from retoma._io.drivers import arun
+from retoma._runs import local
 from retoma._runs.graphs import Served
+from retoma._runs.request import WorkRequest
+from retoma._runs.user import USER
 from retoma.checkpoint._inside import backend_of
 from retoma.errors import StorageError
 from retoma.server._bodies import RunBody
@@ -22,24 +26,67 @@ async def add_one(state):
     return {"n": state["n"] + 1}
 
 
+def a_service(saver, concurrency=100, node=add_one, **more):
+    graph = retoma.StateGraph(dict).add_sequence([(name, node) for name in "abc"])
+    served = Served("short", "flow.py:short", graph.add_edge(retoma.START, "a").compile(saver))
+    context, webhooks = Context(saver, {"short": served}, ""), Webhooks.of(None, [], "")
+    options = {"concurrency": concurrency, "workers": None, "timetable": None, "stream_ttl": 60}
+    return closing(Service(context, webhooks=webhooks, **options, **more))
+
+
 @asynccontextmanager
 async def short_runs(db):
     """The service is not started, so it makes no rounds of its own that would be counted."""
-    graph = retoma.StateGraph(dict).add_sequence([(name, add_one) for name in "abc"])
-    with retoma.open_checkpointer(db) as saver:
-        served = Served("short", "flow.py:short", graph.add_edge(retoma.START, "a").compile(saver))
-        context, webhooks = Context(saver, {"short": served}, ""), Webhooks.of(None, [], "")
-        options = {"concurrency": 100, "workers": None, "timetable": None, "stream_ttl": 60}
-        with closing(Service(context, webhooks=webhooks, **options)) as service:
+    with retoma.open_checkpointer(db) as saver, a_service(saver) as service:
 
-            async def short_run(thread):
-                await arun(service.threads.create(thread, {}))
-                run = await service.accept(thread, RunBody(assistant_id="short", input={"n": 0}))
-                _, ended = await service.dispatcher.outcome(run)
-                assert ended.output() == {"n": 3}
+        async def short_run(thread):
+            await arun(service.threads.create(thread, {}))
+            run = await service.accept(thread, RunBody(assistant_id="short", input={"n": 0}))
+            _, ended = await service.dispatcher.outcome(run)
+            assert ended.output() == {"n": 3}
 
-            await short_run("warm-up")
-            yield short_run
+        await short_run("warm-up")
+        yield short_run
+
+
+@pytest.mark.parametrize("waits_for", ["room", "its thread", "its user's share"])
+def test_a_backlog_begins_in_order_and_costs_a_few_rows_for_each_run(tmp_path, monkeypatch, waits_for):
+    size, rows_read, begun, query = 120, [], [], SqliteDatabase.query
+    user = {"configurable": {USER: {"identity": "ana"}}} if waits_for == "its user's share" else None
+
+    def counting(database, sql, args=()):
+        rows = query(database, sql, args)
+        rows_read.extend(rows if "retoma_server_runs" in sql else ())
+        return rows
+
+    def request(number):
+        thread = "t" if waits_for == "its thread" else f"t{number}"
+        return WorkRequest(thread, {"n": number}, "short", when_busy="enqueue", caller=user)
+
+    async def main(saver):
+        all_accepted = asyncio.Event()
+
+        async def node(state):
+            begun.append(state["n"])
+            await all_accepted.wait()
+            return state
+
+        with a_service(saver, 1 if waits_for == "room" else 100, node, user_concurrency=1) as service:
+            await service.dispatcher.start()
+            runs = [await service.admit(request(number)) for number in range(size)]
+            all_accepted.set()
+            while begun.count(size - 1) < 3:  # not by asking the queue, which would be counted
+                await service.dispatcher.run_ended.wait()
+                service.dispatcher.run_ended.clear()
+            await service.dispatcher.drain()
+            assert {service.runs.get(run.id).status for run in runs} == {"success"}
+
+    monkeypatch.setattr(local, "_TICK", 3600)  # each would read the whole queue, for what other servers did
+    monkeypatch.setattr(SqliteDatabase, "query", counting)
+    with retoma.open_checkpointer(tmp_path / "runs.db") as saver:
+        asyncio.run(main(saver))
+    assert begun == [number for number in range(size) for _ in "abc"]
+    assert len(rows_read) < 20 * size
 
 
 def test_what_a_short_run_sends_to_postgres(monkeypatch):

@@ -23,6 +23,7 @@ assistants   graphs with saved settings; `settings` lays a run's own over them
 rollback     taking a thread back to before a run
 expiry       threads whose time to live is up
 local        which runs to begin, and taking over from a dead server
+backlog      the order of those that wait for room
 shares       each user's part of the room; `user` is how a run sees its user
 metrics      what Prometheus is told
 carrier      seeing one run through

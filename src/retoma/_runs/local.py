@@ -6,8 +6,8 @@ two servers both take a run for theirs, the thread's lease and the run's key in 
 A run whose thread is newer than this server's graph is given back, for the others to take over likewise.
 
 A run that finds its thread free and its server with room begins as it is accepted. The others wait for a
-loop, which looks at the queue when one of them may be able to begin, and once a second for what other servers
-did. The same loop takes runs off the shelf as they fall due, as many as there is room for.
+loop. It reads a thread's rows when this server has changed them, and the whole queue only once a second, for
+what other servers did. The same loop takes runs off the shelf as they fall due, as many as there is room for.
 """
 
 from __future__ import annotations
@@ -31,6 +31,7 @@ from retoma._runs import crashes, outcomes, submitting, tables, waiting
 from retoma._runs.admission import Accepted, Admission, WriteNotice, deleted
 from retoma._runs.alarms import Alarms
 from retoma._runs.assistants import Assistants
+from retoma._runs.backlog import Backlog
 from retoma._runs.carrier import Carrier, Site, Workers, warn_of_lost
 from retoma._runs.crashes import ON_A_SERVER, SUSPECT_AFTER
 from retoma._runs.expiry import Sweeper
@@ -60,6 +61,7 @@ logger = logging.getLogger("retoma.server")
 _SERVER_PREFIX = "retoma:server:"
 _TICK = 1.0  # seconds between looks at what other servers have done
 _GLANCE = 0.25  # seconds between looks at what has fallen due
+_MOST_THREADS_NAMED = 1000  # in one query
 _FIRST_PROBATION = 2.0  # seconds; it doubles with each further death
 
 
@@ -120,6 +122,8 @@ class LocalDispatcher:
         self._suspects: list[_Suspect] = []
         self._carriers: dict[str, tuple[Carrier, asyncio.Task[None]]] = {}
         self._secrets: dict[str, Secrets] = {}  # of those that wait, in hand or on the shelf
+        self._backlog = Backlog()
+        self._changed: set[str] = set()  # the threads whose rows are to be read again
         self._is_behind = False  # more runs may be due than there was room for
         self._bells: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()  # by thread
         self._wake = asyncio.Event()
@@ -191,15 +195,15 @@ class LocalDispatcher:
             self._launch(run, accepted=accepted)
         elif not request.after_seconds:
             self._waiting.add(run_id)
-            self._wake.set()
+            self._look_again_at(run.thread)
         elif displacement(request.when_busy):
-            self._wake.set()
+            self._look_again_at(run.thread)
         return run
 
     async def cancel(self, runs: Sequence[QueuedRun], how: Cancel = Cancel.INTERRUPT) -> None:
         """Whichever server has them stops them."""
         await off_loop(self.queue.cancel, [run.id for run in runs], self._id, how)
-        self._wake.set()
+        self._look_again_at(*(run.thread for run in runs))
 
     async def cancel_submitted(self, thread_id: str) -> bool:
         """Cancel a run that has no row, because it came from a fleet's client. False if there is none."""
@@ -288,6 +292,10 @@ class LocalDispatcher:
     def _room(self) -> int:
         return self._concurrency - len(self._carriers) - sum(self._admitting.values())
 
+    def _look_again_at(self, *thread_ids: str) -> None:
+        self._changed.update(thread_ids)
+        self._wake.set()
+
     def _wake_if_any_wait(self) -> None:
         if self._waiting or self._is_behind:
             self._wake.set()
@@ -296,10 +304,11 @@ class LocalDispatcher:
         clock = asyncio.get_running_loop().time
         take_over_at, glance_at = clock() + _TICK, clock()
         while True:
-            has_news = self._wake.is_set() or clock() >= take_over_at
+            is_tick = clock() >= take_over_at
+            has_news = self._wake.is_set() or is_tick
             self._wake.clear()
             try:
-                if clock() >= take_over_at and not self._suspects:
+                if is_tick and not self._suspects:
                     self._suspects = await off_loop(self._take_over)
                     await self._drop_a_spent_secret()
                     take_over_at = clock() + _TICK
@@ -310,7 +319,7 @@ class LocalDispatcher:
                     has_news |= await self._take_due()
                     glance_at = clock() + _GLANCE
                 if has_news:
-                    await self._dispatch()
+                    await self._dispatch(reads_all=is_tick)
             except Exception as error:  # nothing would run again if this loop ended
                 is_bug = not isinstance(error, RetomaError)
                 logger.error("Cannot look for runs: %s", redact(str(error)), exc_info=is_bug)
@@ -321,7 +330,8 @@ class LocalDispatcher:
         """Whether any were due. What this server has no room for stays on the shelf, for another."""
         self._is_behind = await off_loop(self._shelf.has_due)
         if self._is_behind and self._room() > 0:
-            await off_loop(self._shelf.take_due, self._room())
+            taken = await off_loop(self._shelf.take_due, self._room())
+            self._changed |= taken
         return self._is_behind
 
     async def _drop_a_spent_secret(self) -> None:
@@ -331,28 +341,55 @@ class LocalDispatcher:
             if (secrets := self._secrets.pop(run_id, None)) and run and run.active:
                 self._secrets[run_id] = secrets
 
-    async def _dispatch(self) -> None:
-        known = {*self._waiting}
-        entries = await off_loop(self.queue.entries, self._id)
-        self._waiting -= known - {entry.id for entry in entries}  # on the shelf, or another server has them
-        self._shares.look_again(self._waiting)
-        for entry in entries:
+    async def _dispatch(self, *, reads_all: bool) -> None:
+        for entry in await self._read_entries(reads_all):
             if entry.id in self._carriers:
                 if entry.cancelled:
                     self._carriers[entry.id][0].live.cancel()
             elif entry.id not in self._admitting:
                 self._waiting.add(entry.id)
-                if entry.cancelled or (
-                    entry.is_first and self._room() > 0 and not self._shares.holds_back(entry.id)
-                ):
-                    await self._begin(entry)
+                if entry.cancelled:
+                    await self._see_to_its_end(entry)
+                elif entry.is_first:
+                    self._backlog.add(entry)
+        await self._fill_the_room()
 
-    async def _begin(self, entry: Entry) -> None:
-        run = await off_loop(self.queue.get, entry.id)
-        if not (run and run.active):
-            self._waiting.discard(entry.id)
-        elif run.cancelled or (self._room() > 0 and await self._takes_its_share(run)):
+    async def _read_entries(self, reads_all: bool) -> list[Entry]:
+        changed, self._changed = [*self._changed], set()
+        if not (reads_all or len(changed) > _MOST_THREADS_NAMED):
+            return await off_loop(self.queue.entries_to_act_on, self._id, changed) if changed else []
+        known = {*self._waiting}
+        entries = await off_loop(self.queue.entries, self._id)
+        self._waiting -= known - {entry.id for entry in entries}  # on the shelf, or another server has them
+        return entries
+
+    async def _see_to_its_end(self, entry: Entry) -> None:
+        """A cancelled run needs neither room nor its turn."""
+        self._waiting.discard(entry.id)
+        if (run := await off_loop(self.queue.get, entry.id)) and run.active:
             self._launch(run, deaths=entry.deaths)
+
+    async def _fill_the_room(self) -> None:
+        """Only the room that there is now. Runs may end as fast as they begin, and news must not wait."""
+        places = self._room()
+        without_share: set[str | None] = set()
+        while min(places, self._room()) > 0 and (entry := self._backlog.take_oldest(but_of=without_share)):
+            run = await off_loop(self._if_still_first, entry)
+            if run is None or run.id in self._carriers:
+                self._waiting.discard(entry.id)
+            elif self._room() <= 0:  # a new run has taken it meanwhile
+                self._backlog.add(entry)
+            elif run.cancelled or await self._takes_its_share(run):
+                self._launch(run, deaths=entry.deaths)
+                places -= 1
+            else:
+                without_share.add(run.request.identity)
+                self._backlog.add(entry, held_back_by=run.request.identity)
+
+    def _if_still_first(self, entry: Entry) -> QueuedRun | None:
+        entries = self.queue.entries_to_act_on(self._id, [entry.thread])
+        is_first = any(now.id == entry.id and now.is_first for now in entries)
+        return self.queue.get(entry.id) if is_first else None
 
     async def _takes_its_share(self, run: QueuedRun) -> bool:
         if not self._shares.apply_to(run.request):
@@ -384,6 +421,8 @@ class LocalDispatcher:
         if carrier.is_shelved and carrier.secrets:
             self._secrets[run_id] = carrier.secrets
         self.run_ended.set()
+        if self._waiting:  # one of them may be next on its thread
+            self._changed.add(live.run.thread)
         self._wake_if_any_wait()
 
     # What dead processes have left

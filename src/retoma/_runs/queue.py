@@ -101,9 +101,11 @@ class QueuedRun(NamedTuple):
 
 
 class Entry(NamedTuple):
-    """What a dispatcher needs to choose among its runs."""
+    """What a dispatcher needs to choose among its runs. The oldest sorts first."""
 
+    number: int
     id: str
+    thread: str
     is_first: bool  # on its thread
     is_running: bool
     cancelled: bool
@@ -197,14 +199,26 @@ class Queue:
 
     def entries(self, server: str) -> list[Entry]:
         """The runs that a server has in hand, oldest first."""
-        columns = "id, thread, server, status, cancelled, deaths"
-        rows = self._db.query(f"SELECT {columns} FROM retoma_server_runs WHERE {IN_HAND} ORDER BY number")
-        first = {thread: run_id for run_id, thread, *_ in reversed(rows)}
+        return self._entries(server, IN_HAND, [])
+
+    def entries_to_act_on(self, server: str, thread_ids: Sequence[str]) -> list[Entry]:
+        """Those on some threads, without the many that may only be waiting behind another."""
+        on_them = f"thread IN {marks(thread_ids)} AND {IN_HAND}"
+        oldest = f"SELECT MIN(number) FROM retoma_server_runs WHERE {on_them} GROUP BY thread"
+        where = f"{on_them} AND (status = 'running' OR cancelled > 0 OR number IN ({oldest}))"
+        return self._entries(server, where, [*thread_ids, *thread_ids])
+
+    def _entries(self, server: str, where: str, args: Sequence[Any]) -> list[Entry]:
+        columns = "number, id, thread, status, server, cancelled, deaths"
+        # Sorted here, since for an ORDER BY the database may walk all the runs in hand.
+        rows = sorted(self._db.query(f"SELECT {columns} FROM retoma_server_runs WHERE {where}", args))
+        running = {run_id: thread for _, run_id, thread, status, *_ in rows if status == RunStatus.RUNNING}
+        first = {thread: run_id for _, run_id, thread, *_ in reversed(rows)}
         # One that was scheduled is older than those that have begun meanwhile, and yet waits for them.
-        first |= {thread: run_id for run_id, thread, _, status, *_ in rows if status == RunStatus.RUNNING}
+        first |= {thread: run_id for run_id, thread in running.items()}
         return [
-            Entry(run_id, first[thread] == run_id, status == RunStatus.RUNNING, bool(cancelled), deaths)
-            for run_id, thread, whose, status, cancelled, deaths in rows
+            Entry(number, run_id, thread, first[thread] == run_id, run_id in running, bool(cancelled), deaths)
+            for number, run_id, thread, _, whose, cancelled, deaths in rows
             if whose == server
         ]
 

@@ -6,7 +6,6 @@ as long as the row is in hand, also when another server takes it over, and gives
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from hashlib import sha256
 
 from retoma._db import Database, Execute
@@ -22,9 +21,6 @@ _TAKE = f"""UPDATE retoma_server_runs SET status = 'running', share = ?
 class Shares:
     def __init__(self, database: Database, limit: int | None) -> None:
         self._db, self._limit = database, limit
-        # These two save asking about each run of a long queue at every look.
-        self._held_back: dict[str, str] = {}  # from a run's id to its identity
-        self._full: set[str] = set()
 
     def apply_to(self, request: WorkRequest) -> bool:
         """A run with no identity is the operator's, and has no limit."""
@@ -41,16 +37,4 @@ class Shares:
                 execute("SELECT 1 FROM pg_advisory_xact_lock(?)", [share])
             return bool(execute(_TAKE, [share, run.id, share, self._limit]))
 
-        if self._db.write(work):
-            return True
-        self._held_back[run.id] = identity
-        self._full.add(identity)
-        return False
-
-    def holds_back(self, run_id: str) -> bool:
-        """Whether the run is known to be of a user who had no room in this look."""
-        return self._held_back.get(run_id) in self._full
-
-    def look_again(self, waiting: Collection[str]) -> None:
-        self._full.clear()
-        self._held_back = {run_id: who for run_id, who in self._held_back.items() if run_id in waiting}
+        return self._db.write(work)

@@ -64,8 +64,8 @@ class Shelf:
         args = [*self._graphs, *self._due_arguments()]
         return bool(self._db.query(f"SELECT 1 FROM retoma_server_runs WHERE {where} LIMIT 1", args))
 
-    def take_due(self, most: int) -> None:
-        """Take in hand the runs that have been due the longest."""
+    def take_due(self, most: int) -> set[str]:
+        """Take in hand the runs that have been due the longest. Returns their threads."""
         args = self._due_arguments()
         # One query for each graph, so that the index gives the order and the rest is never read.
         sql = (
@@ -83,6 +83,7 @@ class Shelf:
 
         if due:
             self._db.write(work)
+        return {thread_id for thread_id, _ in due}
 
     def _due_arguments(self) -> list[object]:
         moment = int(self._clock() * 1e6)
