@@ -209,7 +209,7 @@ def _is_sound(conn: Connection, error: BaseException) -> bool:
     """Whether a connection can be used again after this error."""
     if isinstance(error, psycopg.Error) and (error.sqlstate is None or error.sqlstate.startswith(GONE)):
         return False
-    return conn.pgconn.transaction_status == TransactionStatus.IDLE
+    return conn.pgconn.transaction_status == TransactionStatus.IDLE and not conn.pgconn.pipeline_status
 
 
 _ALL: weakref.WeakSet[Connections] = weakref.WeakSet()

@@ -13,11 +13,11 @@ from functools import partial
 from typing import Any, TypeVar
 
 import psycopg
-from psycopg.sql import quote
 
 from retoma._db.database import Database, Execute, PassingError
 from retoma._db.postgres.address import Address
 from retoma._db.postgres.connections import GONE, Connection, Connections, Pool, Session
+from retoma._db.postgres.statements import Statement, Transaction, execute
 from retoma._db.schema import Dialect, Schema
 from retoma._db.sealing import Keys
 from retoma.errors import StorageError
@@ -47,6 +47,9 @@ _CONNECTIONS_BESIDE = 4  # for the writes of all other components together
 # A migration takes this advisory lock alone, and writes share it. It ends with its transaction, so it works
 # behind a pooler. Every release must use the same number.
 _FORMAT_LOCK = int.from_bytes(b"retoma")
+_SHARE_FORMAT_LOCK = f"pg_advisory_xact_lock_shared({_FORMAT_LOCK})"
+_FORMAT = "SELECT max(version) FROM retoma_formats WHERE component = ?"
+_END_IF_FROZEN = "set_config('idle_in_transaction_session_timeout', '5s', true)"
 
 
 class Unreachable(PassingError):
@@ -80,22 +83,19 @@ class PostgresDatabase(Database):
             self._for_guests.close()
 
     def query(self, sql: str, args: Sequence[Any] = ()) -> list[Any]:
-        return self.run("read", lambda conn: _execute(conn, sql, args))
+        return self.run("read", lambda conn: execute(conn, sql, args))
 
     def write(self, work: Callable[[Execute], T]) -> T:
-        # The format is read in the round trip that begins the transaction.
-        opening = (
-            f"SELECT pg_advisory_xact_lock_shared({_FORMAT_LOCK}); "
-            f"SELECT max(version) FROM retoma_formats WHERE component = {quote(self.schema.component)}"
-        )
+        def check_format(rows: list[Any]) -> None:
+            self.schema.refuse_newer(rows[0][0] or 0, self.name)
+
+        def in_todays_format(transaction: Transaction) -> T:
+            transaction.add(Statement(_FORMAT, [self.schema.component]), check_format)
+            return work(transaction.execute)
 
         def attempt(conn: Connection) -> T:
-            def in_todays_format(found: Any) -> T:
-                self.schema.refuse_newer(found or 0, self.name)
-                return work(partial(_execute, conn))
-
             self.upgrade(conn)
-            return _transact(conn, opening, in_todays_format)
+            return _transact(conn, _SHARE_FORMAT_LOCK, in_todays_format)
 
         return self.run("write to", attempt)
 
@@ -109,8 +109,8 @@ class PostgresDatabase(Database):
         try:
             _transact(
                 conn,
-                f"SELECT pg_advisory_xact_lock({_FORMAT_LOCK})",
-                lambda _: self.schema.migrate(partial(_execute, conn), POSTGRES, self.name),
+                f"pg_advisory_xact_lock({_FORMAT_LOCK})",
+                lambda transaction: self.schema.migrate(transaction.execute, POSTGRES, self.name),
             )
         except psycopg.errors.InsufficientPrivilege as error:
             reason = _reason(error)
@@ -150,7 +150,7 @@ class PostgresDatabase(Database):
 
     def _once_readable(self, work: Callable[[Connection], T], conn: Connection) -> T:
         if self._format is None:
-            found = self.schema.stored_format(partial(_execute, conn), POSTGRES, self.name)
+            found = self.schema.stored_format(partial(execute, conn), POSTGRES, self.name)
             if self.schema.can_read(found):
                 self._format = found
             else:
@@ -170,33 +170,21 @@ class PostgresDatabase(Database):
 def has_table(address: str, table: str) -> bool:
     """Look without creating anything, since the database may be somebody else's."""
     with closing(PostgresDatabase(Session(Address(address)), Schema("nothing", migrations=[]))) as database:
-        return bool(database.run("open", lambda conn: _execute(conn, POSTGRES.find_table, [table])))
+        return bool(database.run("open", lambda conn: execute(conn, POSTGRES.find_table, [table])))
 
 
-def _execute(conn: Connection, sql: str, args: Sequence[Any]) -> list[Any]:
-    if args:
-        sql = sql.replace("%", "%%").replace("?", "%s")
-    cursor = conn.execute(sql, args or None, binary=True)
-    return [] if cursor.rownumber is None else cursor.fetchall()
-
-
-def _transact(conn: Connection, opening: str, work: Callable[[Any], T]) -> T:
-    """A durable transaction, which the server ends if this process freezes while it holds locks.
-
-    It starts with the statements in `opening`, and `work` is given the value that the last of them selects.
-    """
+def _transact(conn: Connection, lock: str, work: Callable[[Transaction], T]) -> T:
+    """A durable transaction that first takes `lock`. The server ends it if this process freezes."""
+    transaction = Transaction(conn)
+    transaction.add(Statement("BEGIN ISOLATION LEVEL READ COMMITTED"))
+    transaction.add(Statement(f"SELECT {DURABLE}, {_END_IF_FROZEN}, {lock}"))
     try:
-        cursor = conn.execute(
-            "BEGIN ISOLATION LEVEL READ COMMITTED; "
-            f"SELECT {DURABLE}, set_config('idle_in_transaction_session_timeout', '5s', true); {opening}"
-        )
-        [(selected,)] = cursor.set_result(-1).fetchall()
-        result = work(selected)
+        result = work(transaction)
+        transaction.commit()
     except Exception:  # after Ctrl-C the connection is closed, which rolls back too
         with suppress(psycopg.Error):
-            conn.execute("ROLLBACK")
+            execute(conn, "ROLLBACK", ())
         raise
-    conn.execute("COMMIT")
     return result
 
 

@@ -11,11 +11,11 @@ import struct
 from collections.abc import Sequence
 from typing import Any
 
-from psycopg import OperationalError, errors, generators
-from psycopg.pq import DiagnosticField, ExecStatus
+from psycopg import generators
 
 from retoma._db.postgres.connections import Connection
 from retoma._db.postgres.database import DURABLE
+from retoma._db.postgres.statements import raise_if_failed
 from retoma.checkpoint import _sql as sql
 
 LEASE_SECONDS = 10
@@ -156,10 +156,7 @@ def call(conn: Connection, lock_key: int | None, changes: list[Any], blobs: Sequ
     conn.pgconn.send_query_params(b"CALL retoma_commit($1, $2, $3, NULL)", arguments, None, (0, 0, 1))
     results = conn.wait(generators.execute(conn.pgconn))
     for result in results:
-        if result.status != ExecStatus.TUPLES_OK:
-            if result.error_field(DiagnosticField.SQLSTATE):
-                raise errors.error_from_result(result)
-            raise OperationalError(result.error_message.decode(errors="replace"))
+        raise_if_failed(result)
     answers = results[0].get_value(0, 0) or b"[]"
     return () if answers == b"[]" else json.loads(answers)
 

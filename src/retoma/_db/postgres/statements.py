@@ -1,0 +1,128 @@
+"""Sending statements to Postgres, as many in one round trip as do not depend on each other's answers.
+
+It goes straight through libpq, because a cursor costs several times what a short statement does.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from itertools import count
+from typing import Any, NamedTuple
+
+from psycopg import OperationalError, errors, generators
+from psycopg.abc import PQGen
+from psycopg.adapt import PyFormat, Transformer
+from psycopg.pq import DiagnosticField, ExecStatus, Format
+from psycopg.pq.abc import PGconn, PGresult
+
+from retoma._db.postgres.connections import Connection
+
+Check = Callable[[list[Any]], None]
+_MOST_KEPT_BACK = 100  # so that a long transaction is never silent for long enough to look frozen
+_ONLY_CHANGES = re.compile(r"\s*(INSERT|UPDATE|DELETE)\b(?!.*\bRETURNING\b)", re.DOTALL | re.IGNORECASE)
+
+
+class Statement(NamedTuple):
+    sql: str
+    args: Sequence[Any] = ()
+
+
+@lru_cache(256)
+def _gives_rows(sql: str) -> bool:
+    """True also where that is not plain to see."""
+    return not _ONLY_CHANGES.match(sql)
+
+
+class Transaction:
+    """It keeps back the statements that give no rows, and sends them with the next that does."""
+
+    def __init__(self, conn: Connection) -> None:
+        self._conn = conn
+        self._unsent: list[tuple[Statement, Check | None]] = []
+
+    def add(self, statement: Statement, check: Check | None = None) -> None:
+        """A `check` is shown its rows before anything is committed, and may raise."""
+        self._unsent.append((statement, check))
+
+    def execute(self, sql: str, args: Sequence[Any]) -> list[Any]:
+        self.add(Statement(sql, tuple(args)))
+        return self._send() if _gives_rows(sql) or len(self._unsent) > _MOST_KEPT_BACK else []
+
+    def commit(self) -> None:
+        if any(check for _, check in self._unsent):
+            self._send()
+        self.execute("COMMIT", ())
+
+    def _send(self) -> list[Any]:
+        """Returns the rows of the last."""
+        statements, checks = zip(*self._unsent, strict=True)
+        self._unsent = []
+        for rows, check in zip(send(self._conn, statements), checks, strict=True):
+            if check:
+                check(rows)
+        return rows
+
+
+def execute(conn: Connection, sql: str, args: Sequence[Any]) -> list[Any]:
+    [rows] = send(conn, [Statement(sql, args)])
+    return rows
+
+
+def send(conn: Connection, statements: Sequence[Statement]) -> Iterator[list[Any]]:
+    """Make one round trip, and give the rows of each. One that failed raises when its turn comes."""
+    adapter = Transformer(conn)
+    # All are encoded first, so that a value which cannot be leaves nothing half sent.
+    requests = [_encoded(adapter, statement) for statement in statements]
+    results = conn.wait(_exchange(conn.pgconn, requests))
+    return (_rows(adapter, result) for result in results)
+
+
+def _encoded(adapter: Transformer, statement: Statement) -> tuple[Any, ...]:
+    """As `send_query_params` takes it."""
+    sql, args = statement
+    if not args:
+        return sql.encode(adapter.encoding), None, None, None
+    values = adapter.dump_sequence(args, [PyFormat.AUTO] * len(args))
+    return _numbered(sql).encode(adapter.encoding), values, adapter.types, adapter.formats
+
+
+@lru_cache(256)
+def _numbered(sql: str) -> str:
+    numbers = count(1)
+    return re.sub(r"\?", lambda _: f"${next(numbers)}", sql)
+
+
+def _exchange(pgconn: PGconn, requests: Sequence[tuple[Any, ...]]) -> PQGen[list[PGresult]]:
+    pgconn.enter_pipeline_mode()
+    for request in requests:
+        pgconn.send_query_params(*request, result_format=Format.BINARY)
+    pgconn.pipeline_sync()
+    yield from generators.send(pgconn)
+    results: list[PGresult] = []
+    while not (results and results[-1].status == ExecStatus.PIPELINE_SYNC):
+        try:
+            results += yield from generators.fetch_many(pgconn)
+        except OperationalError:
+            for result in results:  # a server that hangs up may have said why
+                raise_if_failed(result)
+            raise
+    pgconn.exit_pipeline_mode()
+    return results[:-1]
+
+
+def _rows(adapter: Transformer, result: PGresult) -> list[Any]:
+    raise_if_failed(result)
+    if not result.ntuples:
+        return []
+    adapter.set_pgresult(result)
+    return adapter.load_rows(0, result.ntuples, tuple)
+
+
+def raise_if_failed(result: PGresult) -> None:
+    if result.status != ExecStatus.FATAL_ERROR:
+        return
+    if result.error_field(DiagnosticField.SQLSTATE):
+        raise errors.error_from_result(result)
+    raise OperationalError(result.error_message.decode(errors="replace"))
