@@ -1,6 +1,7 @@
 """What a short run asks of the database, and what runs that share a commit may not do to each other."""
 
 import asyncio
+import threading
 from contextlib import asynccontextmanager, closing
 
 import pytest
@@ -94,29 +95,28 @@ def test_what_a_short_run_sends_to_postgres(monkeypatch):
 
     from retoma.checkpoint.postgres import _backend
 
-    sent, execute, call = [], psycopg.Connection.execute, _backend.call
+    db, round_trips, wait = postgres.shared().new_database(), [], psycopg.Connection.wait
 
-    def noting_execute(conn, sql, *args, **options):
-        if "pg_backend_pid" not in sql and not sql.startswith("SELECT set_config"):  # a pool has grown
-            sent.append(sql)
-        return execute(conn, sql, *args, **options)
+    def noting_wait(conn, *args, **options):
+        if "pool" not in threading.current_thread().name:  # otherwise it is making a new connection
+            round_trips.append(conn)
+        return wait(conn, *args, **options)
 
-    def noting_call(conn, key, changes, blobs):
-        if any(change["kind"] != "renew" for change in changes):
-            sent.append("CALL")
-        return call(conn, key, changes, blobs)
+    def transactions():
+        """A number that goes up with each that writes, and with each look at it."""
+        return postgres.sql(db, "SELECT txid_current()")[0][0]
 
     async def main():
-        async with short_runs(postgres.shared().new_database()) as short_run:
-            monkeypatch.setattr(psycopg.Connection, "execute", noting_execute)
-            monkeypatch.setattr(_backend, "call", noting_call)
-            await short_run("t")
-            monkeypatch.undo()
+        async with short_runs(db) as short_run:
+            before = transactions()
+            with monkeypatch.context() as patch:
+                patch.setattr(psycopg.Connection, "wait", noting_wait)
+                await short_run("t")
+            return transactions() - before - 1
 
-    asyncio.run(main())
-    commits = [sql for sql in sent if sql in ("CALL", "COMMIT")]
-    spare = commits.count("CALL") == 6  # the run's end and its release missed each other
-    assert (len(sent) - spare, len(commits) - spare) == (21, 8), sent
+    monkeypatch.setattr(_backend, "RENEW_SECONDS", 3600)
+    commits = asyncio.run(main())
+    assert (len(round_trips), commits) in [(11, 7), (12, 8)]  # if the last step and the release missed each other
 
 
 def test_a_write_that_fails_takes_nothing_from_those_that_share_its_commit(tmp_path):

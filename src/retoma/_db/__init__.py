@@ -4,9 +4,20 @@ A component (the journal, the store, the cache, the server) describes its tables
 them through a `Database`, which is the same on SQLite and on Postgres. Importing this needs no psycopg.
 """
 
-from retoma._db.database import Database, Execute, PassingError, marks
+from retoma._db.database import Database, Execute, PassingError, Rider, marks
 from retoma._db.schema import Only, Schema, trigger
 from retoma._db.sealing import Keys
 from retoma._db.tables import Table
 
-__all__ = ["Database", "Execute", "Keys", "Only", "PassingError", "Schema", "Table", "marks", "trigger"]
+__all__ = [
+    "Database",
+    "Execute",
+    "Keys",
+    "Only",
+    "PassingError",
+    "Rider",
+    "Schema",
+    "Table",
+    "marks",
+    "trigger",
+]

@@ -28,6 +28,32 @@ class PassingError(StorageError):
     """A lock was in the way, or the database was away, for longer than we wait. Later the same may work."""
 
 
+class Rider(ABC):
+    """A change to one component's tables that goes along in a commit of another's, to save one of its own.
+
+    It must never hold that commit up or make it fail. So it is left out whenever it might, and its sender
+    then makes the change in the usual way.
+    """
+
+    schema: Schema
+    rows: Sequence[Any] = ()
+    """What its statements returned, if it went along."""
+
+    @abstractmethod
+    def write(self, execute: Execute) -> None:
+        """It cannot read: the statements are only collected here, and each seems to give no rows."""
+
+    def statements(self) -> list[tuple[str, Sequence[Any]]]:
+        collected: list[tuple[str, Sequence[Any]]] = []
+
+        def collect(sql: str, args: Sequence[Any]) -> list[Any]:
+            collected.append((sql, args))
+            return []
+
+        self.write(collect)
+        return collected
+
+
 class Database(ABC):
     """One component's tables. Any thread may use it. It connects, and creates the tables, on first use."""
 

@@ -9,7 +9,7 @@ from time import monotonic, time
 from typing import NamedTuple, TypeVar
 
 from retoma._common import clock
-from retoma._db import Database
+from retoma._db import Database, Rider
 from retoma._io import process
 from retoma._io.drivers import Program, Request
 from retoma._io.requests import Blocking
@@ -69,6 +69,7 @@ class Lease:
     error: Exception | None = None  # once a write has failed, none may follow it
     next: int = 0  # the sequence number that the next batch must start at
     renewed: Moment | None = None  # where leases run out: when its last renewal was sent
+    rider: Rider | None = None  # for the commit that releases it, if none of its writes has failed
     pid: int = field(default_factory=lambda: process.pid)
 
     def admit(self, batch: Batch) -> None:

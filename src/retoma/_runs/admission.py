@@ -160,6 +160,9 @@ class Admission:
             return self._write(run, RunStatus.ERROR, brief(ended.error), ended, also)
         return self._write(run, RunStatus.SUCCESS, None, ended, also)
 
+    def owes_notices(self, run: QueuedRun) -> bool:
+        return run.notify or self.notifies or bool(run.request.webhook)
+
     def fail(self, run: QueuedRun, error: BaseException) -> QueuedRun:
         """For an error that the journal cannot hold."""
         facts = gone(str(error)) if isinstance(error, Gone) else brief(describe(error))

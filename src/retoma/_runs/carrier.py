@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 
 from retoma._common.reporting import listed
 from retoma._common.secrets import redact
+from retoma._db import Execute, Rider
 from retoma._io.drivers import arun
 from retoma._journal.backend import Backend
 from retoma._journal.fold import Fold
-from retoma._runs import crashes, outcomes, submitting, waiting
+from retoma._runs import crashes, outcomes, submitting, tables, waiting
 from retoma._runs.admission import Accepted, Admission
 from retoma._runs.graphs import Served
 from retoma._runs.live import Live, off_loop
@@ -27,6 +28,7 @@ from retoma._runs.shelf import Shelf
 from retoma._runs.streaming.feed import Feed
 from retoma._runs.streaming.table import ChunkTable
 from retoma._runs.submitting import Closed, Job
+from retoma._runs.thread_table import now
 from retoma._runs.turn import Turn
 from retoma.errors import EncryptionKeyError, NewerThreadError, RetomaError
 from retoma.retry._describe import describe
@@ -56,6 +58,20 @@ class Site(NamedTuple):
     workers: Workers | None
     chunks: ChunkTable
     turnstile: asyncio.Lock  # which runs that stream pass as they begin
+
+
+class _Success(Rider):
+    """Ends a run's row in the commit that ends the run in the journal, if all went well."""
+
+    schema = tables.SCHEMA
+
+    def __init__(self, queue: Queue, run: QueuedRun, turn: Turn) -> None:
+        self._queue, self.run, self._turn = queue, run, turn
+
+    def write(self, execute: Execute) -> None:
+        if (ended := self._turn.ended()) and not (ended.error or ended.cancelled):
+            self.run = self.run._replace(status=RunStatus.SUCCESS, job=self._turn.job, updated=now())
+            self._queue.end_quietly(execute, self.run)
 
 
 class Carrier:
@@ -176,10 +192,16 @@ class Carrier:
         modes, subgraphs = run.request.stored_modes, run.request.stream_subgraphs
         feed = Feed(modes, subgraphs, site.chunks.new_tape, live.ring, site.turnstile)
         live.tape = feed.tape
-        await self._attempt(arun(turn.play(fold, is_async=True, stream=feed)))
+        success = _Success(site.queue, run, turn)
+        # Notices and a stream's last chunks go with the row's end, and are made only after the run's.
+        rider = None if feed.tape or site.admission.owes_notices(run) else success
+        await self._attempt(arun(turn.play(fold, is_async=True, stream=feed, rider=rider)))
         if ended := turn.ended():
             live.ended = ended
-            live.run = await off_loop(self._end, run._replace(job=turn.job), ended)
+            if success.rows:
+                live.run = success.run
+            else:
+                live.run = await off_loop(self._end, run._replace(job=turn.job), ended)
         elif feed.tape:
             await off_loop(site.chunks.store, feed.tape)
 

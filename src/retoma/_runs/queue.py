@@ -305,6 +305,15 @@ class Queue:
 
         return self._db.write(work)
 
+    def end_quietly(self, execute: Execute, run: QueuedRun) -> None:
+        """What `end` does for a run that has records, no error and no notices, which takes no read.
+
+        Its statements return a row if they ended the run.
+        """
+        threads.mark_used(execute, run.thread)
+        _update(execute, self._keys, run)
+        shelf.release_those_behind(execute, run.thread)
+
     def cancel(self, run_ids: Sequence[str], server: str, how: Cancel = Cancel.INTERRUPT) -> None:
         """Those that were on the shelf become this server's to end."""
         self._db.write(lambda execute: _cancel(execute, run_ids, server, how))

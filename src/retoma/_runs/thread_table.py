@@ -208,12 +208,8 @@ class ThreadTable:
     def _read(self, page: list[str]) -> Iterable[Head]:
         # Runs first: one that ends meanwhile has by then left its outcome in the journal.
         among, query = marks(page), self._sql.query
-        busy = {
-            row[0]
-            for row in query(
-                f"SELECT thread FROM retoma_server_runs WHERE {KEEPS_BUSY} AND thread IN {among}", page
-            )
-        }
+        in_use = f"SELECT DISTINCT thread FROM retoma_server_runs WHERE {KEEPS_BUSY} AND thread IN {among}"
+        busy = {row[0] for row in query(in_use, page)}
         own = f"SELECT id, metadata, created, blank FROM retoma_server_threads WHERE id IN {among}"
         rows = {row[0]: row[1:] for row in query(own, page)}
         found = self._backend.database.query(f"SELECT {THREAD} FROM retoma_threads WHERE id IN {among}", page)
@@ -353,6 +349,10 @@ def own(execute: Execute, keys: Keys, thread_id: str, metadata: Mapping[str, Any
     [(stored,)] = execute("SELECT metadata FROM retoma_server_threads WHERE id = ?", [thread_id])
     if not contains(_metadata(keys, thread_id, stored), dict(metadata)):
         raise ThreadBusyError(f"Thread {thread_id!r} was created by another request just now.")
+
+
+def mark_used(execute: Execute, thread_id: str) -> None:
+    execute("UPDATE retoma_server_threads SET blank = 0 WHERE id = ?", [thread_id])
 
 
 def mark_if_used(execute: Execute, thread_id: str) -> None:

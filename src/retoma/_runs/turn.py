@@ -14,6 +14,7 @@ from functools import reduce
 from typing import Any
 
 from retoma._common.secrets import secret_values
+from retoma._db import Rider
 from retoma._engine.options import merge_configs
 from retoma._engine.versions import is_too_new
 from retoma._io.drivers import Program, arun
@@ -59,20 +60,24 @@ class Turn:
         self._backend, self._graph, self._work = backend, graph, work
         self._secrets = secrets or Secrets()
         self.control = RunControl()
+        self._rider: Rider | None = None
         # Once it has the thread:
         self.log: Log | None = None
         self.job: Job | None = None
 
-    def play(self, fold: Fold, *, is_async: bool, stream: Feed | None = None) -> Program[bool]:
-        """Whether the run has ended.
+    def play(self, fold: Fold, *, is_async: bool, stream: Feed | None = None, rider: Rider | None = None) -> Program[bool]:
+        """Whether the run has ended. The `rider` is for the commit in which it lets go of its thread.
 
         Raises only an error that passes, one that could not be recorded, or the `NewerThreadError` which
         says that the run is for newer code.
         """
-        has_ended = False
+        has_ended, self._rider = False, rider
         try:
             has_ended = yield from self._play(fold, is_async, stream)
         finally:
+            self._rider = None  # it may refer to this turn, and a cycle would keep the state in memory
+            if self.log:
+                self.log.lease.rider = None
             if stream and stream.tape:
                 stream.tape.end(with_its_run=has_ended)
         return has_ended
@@ -123,6 +128,7 @@ class Turn:
             # The run records the input itself.
             self.job = work if isinstance(work, Job) else submitting.add(log, submission._replace(input=None))
             self.log = log
+            log.lease.rider = self._rider
             if stream and stream.tape:
                 stream.tape.begin(self.job, log)
             return records.Claim(

@@ -10,14 +10,15 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from functools import partial
+from itertools import islice
 from typing import Any, TypeVar
 
 import psycopg
 
-from retoma._db.database import Database, Execute, PassingError
+from retoma._db.database import Database, Execute, PassingError, Rider
 from retoma._db.postgres.address import Address
 from retoma._db.postgres.connections import GONE, Connection, Connections, Pool, Session
-from retoma._db.postgres.statements import Statement, Transaction, execute
+from retoma._db.postgres.statements import Encoded, Statement, Transaction, execute, send
 from retoma._db.schema import Dialect, Schema
 from retoma._db.sealing import Keys
 from retoma.errors import StorageError
@@ -49,6 +50,9 @@ _CONNECTIONS_BESIDE = 4  # for the writes of all other components together
 _FORMAT_LOCK = int.from_bytes(b"retoma")
 _SHARE_FORMAT_LOCK = f"pg_advisory_xact_lock_shared({_FORMAT_LOCK})"
 _FORMAT = "SELECT max(version) FROM retoma_formats WHERE component = ?"
+_BEGIN = Statement("BEGIN ISOLATION LEVEL READ COMMITTED")
+_FAIL_UNLESS_FORMAT = "SELECT 1 / COUNT(*) FROM retoma_formats WHERE component = ? AND version = ?"
+_WAIT_FOR_NO_LOCK = "set_config('lock_timeout', '10ms', true)"
 _END_IF_FROZEN = "set_config('idle_in_transaction_session_timeout', '5s', true)"
 
 
@@ -173,10 +177,35 @@ def has_table(address: str, table: str) -> bool:
         return bool(database.run("open", lambda conn: execute(conn, POSTGRES.find_table, [table])))
 
 
+def commit_with_riders(conn: Connection, last: Encoded, riders: Sequence[Rider]) -> list[Any] | None:
+    """Commit a statement and the riders in one round trip, and return its rows. None if nothing was done.
+
+    That statement goes last, so the locks that it takes do not wait for anything more from this process.
+    """
+    parts = {rider: statements for rider in riders if (statements := rider.statements())}
+    if not parts:
+        return None
+    formats = {(rider.schema.component, rider.schema.format) for rider in parts}
+    opening = [_BEGIN, Statement(f"SELECT {_END_IF_FROZEN}, {_WAIT_FOR_NO_LOCK}, {_SHARE_FORMAT_LOCK}")]
+    opening += [Statement(_FAIL_UNLESS_FORMAT, expected) for expected in formats]
+    changes = [Statement(*statement) for statements in parts.values() for statement in statements]
+    try:
+        *answers, rows, _ = send(conn, [*opening, *changes, last, Statement("COMMIT")])
+    except psycopg.Error as error:
+        if _kind_of(error) is Unreachable:
+            raise
+        execute(conn, "ROLLBACK", ())
+        return None
+    left = iter(answers[len(opening) :])
+    for rider, statements in parts.items():
+        rider.rows = [row for answer in islice(left, len(statements)) for row in answer]
+    return rows
+
+
 def _transact(conn: Connection, lock: str, work: Callable[[Transaction], T]) -> T:
     """A durable transaction that first takes `lock`. The server ends it if this process freezes."""
     transaction = Transaction(conn)
-    transaction.add(Statement("BEGIN ISOLATION LEVEL READ COMMITTED"))
+    transaction.add(_BEGIN)
     transaction.add(Statement(f"SELECT {DURABLE}, {_END_IF_FROZEN}, {lock}"))
     try:
         result = work(transaction)

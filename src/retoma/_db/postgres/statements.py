@@ -12,7 +12,7 @@ from itertools import count
 from typing import Any, NamedTuple
 
 from psycopg import OperationalError, errors, generators
-from psycopg.abc import PQGen
+from psycopg.abc import Buffer, PQGen
 from psycopg.adapt import PyFormat, Transformer
 from psycopg.pq import DiagnosticField, ExecStatus, Format
 from psycopg.pq.abc import PGconn, PGresult
@@ -27,6 +27,15 @@ _ONLY_CHANGES = re.compile(r"\s*(INSERT|UPDATE|DELETE)\b(?!.*\bRETURNING\b)", re
 class Statement(NamedTuple):
     sql: str
     args: Sequence[Any] = ()
+
+
+class Encoded(NamedTuple):
+    """A statement as libpq takes it."""
+
+    sql: bytes
+    values: Sequence[Buffer | None] | None = None
+    types: Sequence[int] | None = None
+    formats: Sequence[int] | None = None
 
 
 @lru_cache(256)
@@ -70,22 +79,21 @@ def execute(conn: Connection, sql: str, args: Sequence[Any]) -> list[Any]:
     return rows
 
 
-def send(conn: Connection, statements: Sequence[Statement]) -> Iterator[list[Any]]:
+def send(conn: Connection, statements: Sequence[Statement | Encoded]) -> Iterator[list[Any]]:
     """Make one round trip, and give the rows of each. One that failed raises when its turn comes."""
     adapter = Transformer(conn)
     # All are encoded first, so that a value which cannot be leaves nothing half sent.
-    requests = [_encoded(adapter, statement) for statement in statements]
+    requests = [one if isinstance(one, Encoded) else _encoded(adapter, one) for one in statements]
     results = conn.wait(_exchange(conn.pgconn, requests))
     return (_rows(adapter, result) for result in results)
 
 
-def _encoded(adapter: Transformer, statement: Statement) -> tuple[Any, ...]:
-    """As `send_query_params` takes it."""
+def _encoded(adapter: Transformer, statement: Statement) -> Encoded:
     sql, args = statement
     if not args:
-        return sql.encode(adapter.encoding), None, None, None
+        return Encoded(sql.encode(adapter.encoding))
     values = adapter.dump_sequence(args, [PyFormat.AUTO] * len(args))
-    return _numbered(sql).encode(adapter.encoding), values, adapter.types, adapter.formats
+    return Encoded(_numbered(sql).encode(adapter.encoding), values, adapter.types, adapter.formats)
 
 
 @lru_cache(256)
@@ -94,7 +102,7 @@ def _numbered(sql: str) -> str:
     return re.sub(r"\?", lambda _: f"${next(numbers)}", sql)
 
 
-def _exchange(pgconn: PGconn, requests: Sequence[tuple[Any, ...]]) -> PQGen[list[PGresult]]:
+def _exchange(pgconn: PGconn, requests: Sequence[Encoded]) -> PQGen[list[PGresult]]:
     pgconn.enter_pipeline_mode()
     for request in requests:
         pgconn.send_query_params(*request, result_format=Format.BINARY)

@@ -21,6 +21,7 @@ from itertools import groupby
 from typing import Any, Literal, NamedTuple
 
 from retoma._common import clock
+from retoma._db import Rider
 from retoma._db.postgres.address import Address
 from retoma._db.postgres.connections import Connection, Pool, Session, random_key
 from retoma._db.postgres.database import PostgresDatabase, Unreachable
@@ -48,6 +49,7 @@ class _Change(NamedTuple):
     details: dict[str, Any] | None = None
     blobs: Sequence[bytes] = ()
     routine: bool = False  # a renewal that nobody waits on
+    rider: Rider | None = None
 
 
 class _Confirmed(Request):
@@ -169,7 +171,8 @@ class PostgresBackend(SqlBackend):
         if lease.epoch and lease.pid == os.getpid():
             self._let_go(lease)
             may_delete = delete and not lease.error
-            self._changes.append(_Change("delete" if may_delete else "release", lease))
+            rider = None if lease.error else lease.rider
+            self._changes.append(_Change("delete" if may_delete else "release", lease, rider=rider))
 
     def _let_go(self, lease: Lease) -> None:
         self._to_release[lease.epoch] = lease
@@ -247,8 +250,9 @@ class PostgresBackend(SqlBackend):
             entry = {"kind": change.kind, "thread": lease.thread_id, "epoch": lease.epoch, "blob": len(blobs)}
             entries.append(entry | change.details if change.details else entry)
             blobs += change.blobs
+        riders = [change.rider for change in changes if change.rider]
         sent = Moment.now()  # the server counts the lease from some time after this
-        answers = self._writer.run("write to", partial(self._call, entries, blobs), patient=patient)
+        answers = self._writer.run("write to", partial(self._call, entries, blobs, riders), patient=patient)
         leases = {change.lease.epoch: change.lease for change in changes}
         for epoch, answer in answers:
             self._take_answer(leases[epoch], answer)
@@ -258,10 +262,10 @@ class PostgresBackend(SqlBackend):
             elif change.kind in ("acquire", "renew") and change.lease.epoch in self._held:
                 change.lease.renewed = sent
 
-    def _call(self, entries: list[Any], blobs: list[bytes], conn: Connection) -> Any:
+    def _call(self, entries: list[Any], blobs: list[bytes], riders: list[Rider], conn: Connection) -> Any:
         if any(entry["kind"] == "acquire" for entry in entries):
             self._writer.upgrade(conn)
-        return call(conn, self._session.lock_key, entries, blobs)
+        return call(conn, self._session.lock_key, entries, blobs, riders)
 
     def _take_answer(self, lease: Lease, answer: str | list[Any]) -> None:
         """The answer is why the lease was refused, or the thread that it was granted."""

@@ -13,12 +13,14 @@ from typing import Any
 
 from psycopg import generators
 
+from retoma._db import Rider
 from retoma._db.postgres.connections import Connection
-from retoma._db.postgres.database import DURABLE
-from retoma._db.postgres.statements import raise_if_failed
+from retoma._db.postgres.database import DURABLE, commit_with_riders
+from retoma._db.postgres.statements import Encoded, raise_if_failed
 from retoma.checkpoint import _sql as sql
 
 LEASE_SECONDS = 10
+_FORMATS = (0, 0, 1)  # of the arguments: only the blobs are binary
 _BYTEA = 17  # its oid
 _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 
@@ -112,9 +114,7 @@ _DELETE = f"""{_HOLD}
         answer := '"fenced"';
     END IF;"""
 
-_PROCEDURE = f"""
-CREATE OR REPLACE PROCEDURE retoma_commit(lock_key bigint, changes json, blobs bytea[], INOUT answers json)
-LANGUAGE plpgsql AS $$
+_MAKE_CHANGES = f"""
 DECLARE
     micros bigint := extract(epoch FROM clock_timestamp()) * 1000000;
     change record; answer json; noted json[] := '{{}}';
@@ -137,23 +137,44 @@ BEGIN
         END CASE;
         IF answer IS NOT NULL THEN noted := noted || json_build_array(change.epoch, answer); END IF;
     END LOOP;
-    answers := to_json(noted);
+    answers := to_json(noted);"""
+
+_PARAMETERS = "lock_key bigint, changes json, blobs bytea[], INOUT answers json"
+_PROCEDURE = f"""
+CREATE OR REPLACE PROCEDURE retoma_commit({_PARAMETERS}) LANGUAGE plpgsql AS $${_MAKE_CHANGES}
     COMMIT;
+END $$"""
+# The same within a transaction that has riders. They count on the records, so a refusal must undo them.
+_FUNCTION = f"""
+CREATE OR REPLACE FUNCTION retoma_change({_PARAMETERS}) LANGUAGE plpgsql AS $${_MAKE_CHANGES}
+    IF EXISTS (SELECT FROM unnest(noted) AS pair WHERE pair ->> 1 IN ('fenced', 'gap')) THEN
+        RAISE 'a change was refused';
+    END IF;
 END $$"""
 
 _LEASE_COLUMNS = "ALTER TABLE retoma_threads ADD owner BIGINT, ADD renewed TIMESTAMPTZ, SET (fillfactor = 70)"
 # The procedure holds no data, so only its latest text is kept. A change to it needs a new format, and it
 # moves to that format's migration.
-SCHEMA = sql.journal_schema([*sql.TABLES, _LEASE_COLUMNS], [_PROCEDURE])
+SCHEMA = sql.journal_schema([*sql.TABLES, _LEASE_COLUMNS], [_PROCEDURE, _FUNCTION])
 
 
-def call(conn: Connection, lock_key: int | None, changes: list[Any], blobs: Sequence[bytes]) -> Any:
+def call(
+    conn: Connection,
+    lock_key: int | None,
+    changes: list[Any],
+    blobs: Sequence[bytes],
+    riders: Sequence[Rider],
+) -> Any:
     """Commit, and return pairs of an epoch and either the thread that it took or why it was refused.
 
     It goes straight through libpq, because a cursor would cost more than the rest of a step.
     """
     arguments = [b"%d" % lock_key if lock_key else None, _to_json(changes).encode(), _as_array(blobs)]
-    conn.pgconn.send_query_params(b"CALL retoma_commit($1, $2, $3, NULL)", arguments, None, (0, 0, 1))
+    if riders:
+        change = Encoded(b"SELECT retoma_change($1, $2, $3, NULL)", arguments, formats=_FORMATS)
+        if rows := commit_with_riders(conn, change, riders):
+            return rows[0][0]
+    conn.pgconn.send_query_params(b"CALL retoma_commit($1, $2, $3, NULL)", arguments, None, _FORMATS)
     results = conn.wait(generators.execute(conn.pgconn))
     for result in results:
         raise_if_failed(result)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import sqlite3
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from operator import attrgetter
 from time import time_ns
 from typing import Any
 
-from retoma._db import Database, Execute, Schema
+from retoma._db import Database, Execute, Rider, Schema
 from retoma._db.sqlite import SqliteDatabase
 from retoma._db.sqlite.opening import failure
 from retoma._db.sqlite.owners import Owners
@@ -63,19 +64,32 @@ class SqliteWrites(SqlBackend):
         results: list[T] = []
 
         def apply() -> None:
-            self._upgrade(schema)
-            self._execute("SAVEPOINT aside", ())
-            try:
-                results.append(work(self._execute))
-            except Exception as error:
-                if not self._conn.in_transaction:  # as on a full disk, where SQLite has undone everyone's
-                    raise
-                self._execute("ROLLBACK TO aside", ())
-                is_sqlites = isinstance(error, sqlite3.Error)
-                lease.error = failure("write to", self._writer.path, error) if is_sqlites else error
+            lease.error = self._apart(schema, lambda: results.append(work(self._execute)))
 
         yield Aside(self._commits, lease, apply)
         return results[-1]
+
+    def _take_along(self, rider: Rider) -> None:
+        def work() -> None:
+            rider.rows = [row for statement in rider.statements() for row in self._execute(*statement)]
+
+        with suppress(StorageError):  # its tables are newer than this release
+            self._apart(rider.schema, work)
+
+    def _apart(self, schema: Schema, work: Callable[[], None]) -> Exception | None:
+        """If the work fails, it alone is undone, and its error is returned."""
+        self._upgrade(schema)
+        self._execute("SAVEPOINT aside", ())
+        try:
+            work()
+        except Exception as error:
+            if not self._conn.in_transaction:  # as on a full disk, where SQLite has undone everyone's
+                raise
+            self._execute("ROLLBACK TO aside", ())
+            return (
+                failure("write to", self._writer.path, error) if isinstance(error, sqlite3.Error) else error
+            )
+        return None
 
     def _upgrade(self, schema: Schema) -> None:
         """Migrate older tables, or refuse newer ones."""
@@ -176,6 +190,8 @@ class SqliteWrites(SqlBackend):
             self._execute(sql.DROP_THREAD, (number,))
         elif not lease.thread.seq:
             self._execute(sql.DROP_EMPTY_THREAD, (number, lease.epoch))
+        if lease.rider:
+            self._take_along(lease.rider)
 
     def _clear(self, first: int, last: int) -> None:
         self._execute(sql.DROP_RECORDS, (first, last))
