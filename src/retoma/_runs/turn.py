@@ -65,7 +65,9 @@ class Turn:
         self.log: Log | None = None
         self.job: Job | None = None
 
-    def play(self, fold: Fold, *, is_async: bool, stream: Feed | None = None, rider: Rider | None = None) -> Program[bool]:
+    def play(
+        self, fold: Fold, *, is_async: bool, stream: Feed | None = None, rider: Rider | None = None
+    ) -> Program[bool]:
         """Whether the run has ended. The `rider` is for the commit in which it lets go of its thread.
 
         Raises only an error that passes, one that could not be recorded, or the `NewerThreadError` which

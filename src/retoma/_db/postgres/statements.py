@@ -7,13 +7,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import count
 from typing import Any, NamedTuple
 
-from psycopg import OperationalError, errors, generators
-from psycopg.abc import Buffer, PQGen
-from psycopg.adapt import PyFormat, Transformer
+from psycopg import OperationalError, adapt, errors, generators
+from psycopg.abc import Buffer, PQGen, Transformer
 from psycopg.pq import DiagnosticField, ExecStatus, Format
 from psycopg.pq.abc import PGconn, PGresult
 
@@ -60,7 +59,7 @@ class Transaction:
         return self._send() if _gives_rows(sql) or len(self._unsent) > _MOST_KEPT_BACK else []
 
     def commit(self) -> None:
-        if any(check for _, check in self._unsent):
+        if [check for _, check in self._unsent if check]:
             self._send()
         self.execute("COMMIT", ())
 
@@ -81,18 +80,18 @@ def execute(conn: Connection, sql: str, args: Sequence[Any]) -> list[Any]:
 
 def send(conn: Connection, statements: Sequence[Statement | Encoded]) -> Iterator[list[Any]]:
     """Make one round trip, and give the rows of each. One that failed raises when its turn comes."""
-    adapter = Transformer(conn)
+    adapter = adapt.Transformer(conn)
     # All are encoded first, so that a value which cannot be leaves nothing half sent.
     requests = [one if isinstance(one, Encoded) else _encoded(adapter, one) for one in statements]
     results = conn.wait(_exchange(conn.pgconn, requests))
-    return (_rows(adapter, result) for result in results)
+    return map(partial(_rows, adapter), results)
 
 
 def _encoded(adapter: Transformer, statement: Statement) -> Encoded:
     sql, args = statement
     if not args:
         return Encoded(sql.encode(adapter.encoding))
-    values = adapter.dump_sequence(args, [PyFormat.AUTO] * len(args))
+    values = adapter.dump_sequence(args, [adapt.PyFormat.AUTO] * len(args))
     return Encoded(_numbered(sql).encode(adapter.encoding), values, adapter.types, adapter.formats)
 
 
