@@ -219,7 +219,9 @@ class LocalDispatcher:
         """Cancel a pause that a time or an event would end. False if the thread is in none."""
         return await arun(waiting.end_wait(self._backend, thread_id))
 
-    async def watch(self, run: QueuedRun) -> AsyncIterator[tuple[QueuedRun, Live | None]]:
+    async def watch(
+        self, run: QueuedRun, *, each_step: bool = True
+    ) -> AsyncIterator[tuple[QueuedRun, Live | None]]:
         """The run, whenever it may have moved on. The last time, it has ended."""
         live, nap = None, 0.005
         while True:
@@ -227,7 +229,7 @@ class LocalDispatcher:
                 live = self._live(run.id)
             is_current = live is not None and (run.id in self._carriers or not live.run.active)
             if live and is_current:
-                bell, run = live.bell, live.run
+                bell, run = live.next_bell() if each_step else live.is_let_go, live.run
             else:
                 stored = await off_loop(self.queue.get, run.id)
                 bell, run = asyncio.Event(), stored or deleted(run)
@@ -246,7 +248,7 @@ class LocalDispatcher:
         return self._bells.setdefault(thread_id, asyncio.Event())
 
     async def wait(self, run: QueuedRun) -> tuple[QueuedRun, Live | None]:
-        async for latest in self.watch(run):
+        async for latest in self.watch(run, each_step=False):
             last = latest
         return last
 
@@ -379,7 +381,7 @@ class LocalDispatcher:
                 self._waiting.discard(entry.id)
             elif self._room() <= 0:  # a new run has taken it meanwhile
                 self._backlog.add(entry)
-            elif run.cancelled or await self._takes_its_share(run):
+            elif run.cancelled or await self._takes_its_share(run, without_share):
                 self._launch(run, deaths=entry.deaths)
                 places -= 1
             else:
@@ -391,9 +393,11 @@ class LocalDispatcher:
         is_first = any(now.id == entry.id and now.is_first for now in entries)
         return self.queue.get(entry.id) if is_first else None
 
-    async def _takes_its_share(self, run: QueuedRun) -> bool:
+    async def _takes_its_share(self, run: QueuedRun, without_share: set[str | None]) -> bool:
         if not self._shares.apply_to(run.request):
             return True
+        if run.request.identity in without_share and run.status == RunStatus.PENDING:
+            return False  # if a place has come free since, it is for the older run that found none
         self._admitting[run.id] = True
         try:
             return await off_loop(self._shares.take, run)
@@ -418,6 +422,7 @@ class LocalDispatcher:
             self.on_end(live.run, bool(self._site.workers) and not live.run.request.local_only)
         live.turn = live.attempt = None
         live.ring()
+        live.is_let_go.set()
         if carrier.is_shelved and carrier.secrets:
             self._secrets[run_id] = carrier.secrets
         self.run_ended.set()
@@ -474,7 +479,7 @@ class LocalDispatcher:
 
     async def _finishes_a_task(self, live: Live, suspect: _Suspect) -> None:
         while live.run.id in self._carriers:
-            await within(0.1, live.bell.wait())
+            await within(0.1, live.next_bell().wait())
             fold = await off_loop(submitting.read, self._backend, live.run.thread)
             if fold and crashes.progress(fold) != suspect.progress:
                 return

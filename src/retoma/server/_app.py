@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
 
@@ -27,6 +28,13 @@ from retoma.server._project import Protection
 from retoma.server._safety import Safety
 from retoma.server._service import Service
 from retoma.server._users import for_any_user, for_anyone, for_operator, rules
+
+_BUSIEST = (
+    _run_routes.create_run,
+    _run_routes.wait_for_run,
+    _run_routes.stream_run,
+    _thread_routes.create_thread,
+)
 
 
 def create_app(service: Service, safety: Safety, protection: Protection) -> ASGIApp:
@@ -67,7 +75,7 @@ def create_app(service: Service, safety: Safety, protection: Protection) -> ASGI
         """In Prometheus's text format."""
         return Response(metrics.text(), media_type=MEDIA_TYPE)
 
-    for routes in (  # a request is matched against one route after another, so the busiest come first
+    modules = (
         _run_routes,
         _thread_routes,
         _stream_routes,
@@ -75,11 +83,25 @@ def create_app(service: Service, safety: Safety, protection: Protection) -> ASGI
         _event_routes,
         _store_routes,
         _cron_routes,
-    ):
-        app.include_router(routes.router, responses=_errors.RESPONSES)
+    )
+    _add_routes(app, [route for module in modules for route in module.router.routes])
     _inspector.mount(app, service.context)
     app.state.protection = protection
     return entrance(app, safety, protection)
+
+
+def _add_routes(app: FastAPI, routes: Sequence[Any]) -> None:
+    """A request is matched against one route after another, and with `include_router` it would be twice."""
+    for route in sorted(routes, key=lambda route: route.endpoint not in _BUSIEST):
+        app.add_api_route(
+            route.path,
+            route.endpoint,
+            methods=route.methods,
+            status_code=route.status_code,
+            dependencies=route.dependencies,
+            tags=route.tags,
+            responses=_errors.RESPONSES,
+        )
 
 
 class _Api(FastAPI):

@@ -19,7 +19,7 @@ from retoma._runs.carrier import Workers
 from retoma._runs.crons.firing import Crons, Timetable
 from retoma._runs.crons.table import Cron
 from retoma._runs.graphs import Served
-from retoma._runs.live import off_loop
+from retoma._runs.live import SharedReads, off_loop
 from retoma._runs.local import LocalDispatcher
 from retoma._runs.queue import QueuedRun, displacement
 from retoma._runs.request import Claim, WorkRequest
@@ -66,6 +66,7 @@ class Service:
         self.threads, self.runs = self.dispatcher.threads, self.dispatcher.queue
         self.context = replace(context, graph_name_of=self.threads.graph_name)
         self.assistants = self.dispatcher.assistants
+        self._assistant_reads = SharedReads(self.assistants.get)
         self.crons = Crons(context.saver, list(context.graphs), self._fire, timetable)
         self.access, self._handlers = OPERATOR, handlers
         self._webhooks = webhooks
@@ -171,7 +172,7 @@ class Service:
 
     async def _assistant_to_run(self, id_or_graph: str) -> Assistant:
         """A graph's own can be run also by a user who may do nothing with assistants."""
-        found = await off_loop(self.assistants.get, id_or_graph)
+        found = await self._assistant_reads.get(id_or_graph)
         if found and found.is_a_graphs_own:
             return found
         access = await self.access.ask("assistants", "read", {"assistant_id": id_or_graph})
