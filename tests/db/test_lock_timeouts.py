@@ -71,7 +71,7 @@ def test_postgres_repeats_the_loser_of_a_deadlock():
         def work(execute):
             attempts.append(order)
             for number in order:
-                execute("UPDATE things SET size = size + 1 WHERE number = ?", [number])
+                execute("UPDATE things SET size = size + 1 WHERE number = ? RETURNING 1", [number])
                 if number == order[0] and attempts.count(order) == 1:
                     both_have_one.wait()
 

@@ -19,7 +19,7 @@ from retoma.errors import CorruptJournalError, StorageError
 
 T = TypeVar("T")
 Execute: TypeAlias = Callable[[str, Sequence[Any]], list[Any]]
-"""Runs one statement of a transaction, and returns its rows."""
+"""Runs one statement of a transaction, and returns its rows. One that gives none may wait for the next."""
 SharedCommit: TypeAlias = Callable[[Schema, Callable[[Execute], Any]], Program[Any]]
 """Does what `Database.write` does for those tables, in a transaction that other work has a part in."""
 
