@@ -119,10 +119,11 @@ class Recorder:
 
     # Checkpoints
 
-    def step(
-        self, finished: Sequence[Task], merged: dict[str, Any], following: Sequence[Any]
-    ) -> dict[str, r.Change]:
-        """Record a step whose new values, `merged`, have not replaced the old ones yet."""
+    def step(self, finished: Sequence[Task], merged: dict[str, Any], following: Sequence[Any]) -> set[str]:
+        """Record a step whose new values, `merged`, have not replaced the old ones yet.
+
+        Returns the keys that it has recorded by their writes alone, without a look at their values.
+        """
         plan, mutations = self._plan, self.mutations
         first = finished[0]
         task_writes = first.packed if len(finished) == 1 and not first.recorded else None
@@ -133,6 +134,7 @@ class Recorder:
         if self._strays:
             changes |= self._take_strays()
         newest: dict[str, int] = {}  # for each list that grew, where its newest items begin
+        by_writes = set(merged)
         # One task's writes to plain keys speak for themselves.
         if changes or task_writes is None or not plan.lasting.issuperset(merged):
             for name, value in merged.items():
@@ -142,6 +144,8 @@ class Recorder:
                     changes[name] = r.TAKE
                 else:
                     changes[name], newest[name] = self._changes.of(plan.keys[name], value, finished)
+                    if not isinstance(changes[name], int):
+                        by_writes.remove(name)
 
         if following and type(following[-1]) is not str:
             following = _with_packed_sends(following, finished)
@@ -154,12 +158,7 @@ class Recorder:
         for name in changes:
             if name in mutations.watched and name not in merged:
                 mutations.watch(name, self._values[name])
-        return changes
-
-    def keep_late_mutations(self, merged: dict[str, Any], changes: dict[str, r.Change]) -> None:
-        """Routers and siblings ran after the writes were encoded. Only a patch was made later still."""
-        if self.mutations.watched:
-            self.mutations.keep([name for name in merged if isinstance(changes.get(name, r.TAKE), int)])
+        return by_writes
 
     def input(self, task: Task, changed: Iterable[str]) -> None:
         """Record new input, on top of the values that were `changed` to make way for it."""

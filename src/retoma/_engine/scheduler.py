@@ -135,7 +135,7 @@ class Scheduler:
 
                 # The root's last step shares its commit with the end of the run.
                 if self.recorder and (agenda.tasks or graph.outer):
-                    may_lag = not events and _sync_before_acting(agenda.tasks)
+                    may_lag = graph.plan.has_effect_nodes and not events and _sync_first(agenda.tasks)
                     if sent := graph.run.commit(may_lag=may_lag):
                         yield sent
                 if events:
@@ -249,7 +249,7 @@ class Scheduler:
             agenda.at_breakpoint = self._is_breakpoint(tasks)
         if recorder:
             try:
-                changes = recorder.step(tasks, merged, targets)
+                by_writes = recorder.step(tasks, merged, targets)
             except BaseException:
                 agenda.tasks = tasks  # so that their results are kept
                 raise
@@ -262,7 +262,7 @@ class Scheduler:
         self._ran = ()
 
         if recorder and (len(tasks) > 1 or tasks[0].node.routers_may_act):
-            recorder.keep_late_mutations(merged, changes)
+            recorder.mutations.keep(by_writes)  # routers and siblings ran after the writes were encoded
         if self.defaults.are_lacking:
             self._add_defaults()
         self._has_output = self._has_output or not merged.keys().isdisjoint(plan.output_keys)
@@ -359,9 +359,6 @@ class Scheduler:
         return self._shown
 
 
-def _sync_before_acting(tasks: Sequence[Task]) -> bool:
+def _sync_first(tasks: Sequence[Task]) -> bool:
     """Whether these tasks will bring the step before them to the disk, with their own first records."""
-    for task in tasks:
-        if not task.node.action.acts_by_effects:
-            return False
-    return bool(tasks)
+    return bool(tasks) and all(task.node.action.acts_by_effects for task in tasks)

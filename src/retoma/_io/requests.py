@@ -14,6 +14,7 @@ from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
 from retoma._io.drivers import Program, Request, arun, run
+from retoma._io.errands import Outcome, send_errand
 from retoma._io.threads import start_thread
 
 if TYPE_CHECKING:
@@ -126,16 +127,11 @@ class Blocking(Request):
         return self._call()
 
     async def wait(self) -> Any:
-        outcome, context = Mailbox(), copy_context()
+        import asyncio
 
-        def work() -> None:
-            try:
-                outcome.put((context.run(self._call), None))
-            except BaseException as error:
-                outcome.put((None, error))
-
-        start_thread(work)
-        result, error = await outcome.wait()
+        outcome: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
+        send_errand(partial(copy_context().run, self._call), outcome)
+        result, error = await outcome
         if error is not None:
             raise error
         return result

@@ -223,7 +223,9 @@ class Frame:
             self.change(key, taken[1])
             return
         # Resolved first, since they may be patches on the value that is about to grow.
-        tails = [self.resolve(key, written) for _, written, _ in writes]
+        tails = []
+        for _, written, _ in writes:
+            tails.append(written if isinstance(written, bytes) else self.resolve(key, written))
         buffer = self._buffer(key)
         for tail in tails:
             patch.extend(buffer, tail if rule == EXTEND else patch.as_list(tail))

@@ -79,8 +79,10 @@ def unseal(seq: int, row: bytes) -> memoryview:
 
 def to_row(seq: int, at: int, record: r.Record) -> bytes:
     if type(record) is r.Skipped:  # being copied, for the release that can read it
-        return seal(seq, pack((record.kind, at, record.fields)))
-    return seal(seq, pack((type(record).__name__, at, record_to_fields(record))))
+        body = pack((record.kind, at, record.fields))
+    else:
+        body = pack((type(record).__name__, at, record_to_fields(record)))
+    return crc32(body, seq).to_bytes(4) + body
 
 
 def from_row(seq: int, row: bytes) -> tuple[int, r.Record]:

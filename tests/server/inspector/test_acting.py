@@ -129,6 +129,8 @@ def test_a_thread_from_python_is_read_only_until_its_graph_is_chosen(server, vis
     button(page, "Edit state…").click()
     page.get_by_label("Update").fill('{"log": ["edited"]}')
     button(page, "Save").click()
+    # An answer from a page that has yet to show the edit would be refused as out of date.
+    expect(page.locator(".leaf").filter(has_text="edited").first).to_be_attached()
     button(page, "Reject").click()
     shows(page, "done")
     assert values(server, "scripted")["log"] == ["edited", False]

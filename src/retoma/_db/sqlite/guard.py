@@ -85,7 +85,7 @@ class FileGuard(Guard, ABC):
 
     def begin_write(self) -> None:
         """Nothing has been written yet, so if another writer slips in, we only have to start again."""
-        patience = Patience()
+        patience = None
         while True:
             self._began_at = self._header()
             is_ours = False
@@ -99,6 +99,7 @@ class FileGuard(Guard, ABC):
             if is_ours:
                 return
             self._yield_write_lock()
+            patience = patience or Patience()
             patience.wait()
 
     def _yield_write_lock(self) -> None:
