@@ -102,6 +102,9 @@ def _numbered(sql: str) -> str:
 
 
 def _exchange(pgconn: PGconn, requests: Sequence[Encoded]) -> PQGen[list[PGresult]]:
+    if len(requests) == 1:  # sending a pipeline keeps the interpreter's lock, and this does not
+        pgconn.send_query_params(*requests[0], result_format=Format.BINARY)
+        return (yield from generators.execute(pgconn))[:1]
     pgconn.enter_pipeline_mode()
     for request in requests:
         pgconn.send_query_params(*request, result_format=Format.BINARY)
