@@ -117,8 +117,8 @@ def test_what_a_short_run_sends_to_postgres(monkeypatch):
     monkeypatch.setattr(_backend, "RENEW_SECONDS", 3600)
     commits = asyncio.run(main())
     assert (len(round_trips), commits) in [
+        (10, 6),
         (11, 7),
-        (12, 8),
     ]  # if the last step and the release missed each other
 
 

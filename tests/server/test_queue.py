@@ -48,13 +48,14 @@ def test_a_kill_after_any_commit_leaves_one_run_that_another_server_ends(tmp_pat
             assert other.marks(name) == ["a", "b"]
             assert other.client.threads.get(name)["status"] == "idle"
             assert until(lambda run=run: notices.get(run["run_id"]))["data"]["status"] == "success"
-        assert commits > 6  # accepted, leased, the input, each of two nodes, and ended
+        # Accepted, leased (on Postgres, in the same commit), the input, each of two nodes, and ended.
+        assert commits > (5 if db else 6)
 
 
 def test_a_kill_after_any_commit_of_a_run_that_owes_no_notice(tmp_path, db):
     """Its row is ended in the commit of its last node."""
     with Server(tmp_path, *FAULTY, db=db) as other:
-        for commits in itertools.count(5):  # until then it is like any other
+        for commits in itertools.count(4):  # until then it is like any other
             name = f"after-{commits}"
             with Server(tmp_path, *FAULTY, db=db, env={"KILL_AFTER": str(commits)}) as victim:
                 body = {"assistant_id": "plain", "input": {"name": name}, "if_not_exists": "create"}
@@ -63,7 +64,7 @@ def test_a_kill_after_any_commit_of_a_run_that_owes_no_notice(tmp_path, db):
                     break
             (run,) = other.client.runs.list(name)
             assert other.client.runs.join(name, run["run_id"])["log"] == other.marks(name) == ["a", "b"]
-        assert commits > 5
+        assert commits > 4
 
 
 def test_a_question_is_answered_although_the_server_that_asked_it_has_not_ended_the_row(tmp_path, db):

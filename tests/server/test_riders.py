@@ -5,10 +5,12 @@ from contextlib import closing, suppress
 import pytest
 from support import postgres
 from support.databases import sql
+from support.serving import until
 
 import retoma
 from retoma._db import Rider, Schema
 from retoma._io import drivers
+from retoma._journal.backend import Moment
 from retoma._journal.log import holding
 from retoma._journal.records import End
 from retoma.checkpoint._inside import backend_of
@@ -81,3 +83,70 @@ def test_the_records_do_not_wait_for_its_lock(backend, db):
     with psycopg.connect(db) as frozen:
         frozen.execute("SELECT * FROM numbers FOR UPDATE")
         assert end_with_a_rider(backend) == ([], False, True)
+
+
+# A thread that is reserved in a commit of the tables beside the journal
+
+
+def reserve(backend, age=0):
+    """Whether the commit was made, with or without the reservation."""
+    reservation = backend.reservation("t")
+    reservation.lease.renewed = Moment(*(time - age for time in Moment.now()))
+    with closing(backend.busy_tables(AddOne.schema, read_only=False)) as tables:
+        drivers.run(tables.writing(lambda execute: execute("UPDATE numbers SET n = 5", ()), reservation))
+    backend.keep_reservation(reservation)
+    return backend.database.query("SELECT n FROM numbers") == [(5,)]
+
+
+def can_write(backend, meanwhile=lambda: None):
+    def end(log):
+        yield from ()
+        meanwhile()
+        log.end(End("done"))
+
+    with suppress(ThreadBusyError):
+        drivers.run(holding(backend, "t", end))
+        return True
+    return False
+
+
+@pytest.mark.parametrize("db", ["postgres"], indirect=True)
+class TestReservations:
+    @pytest.fixture
+    def other(self, db):
+        with retoma.open_checkpointer(db) as saver:
+            yield backend_of(saver)
+
+    @pytest.mark.parametrize("age", [0, 60])
+    def test_the_thread_is_this_processs_until_it_has_been_used(self, backend, other, age):
+        assert reserve(backend, age)
+        assert [can_write(other), can_write(backend), can_write(other)] == [False, True, True]
+
+    def test_one_that_is_dropped_frees_the_thread(self, backend, other):
+        reserve(backend)
+        backend.drop_reservation("t")
+        until(lambda: backend.thread("t") is None)
+        assert can_write(other)
+
+    def test_one_that_has_run_out_and_been_taken_starts_nothing(self, backend, other, db):
+        def try_to_begin():
+            assert not can_write(backend, pytest.fail)
+
+        reserve(backend, age=60)
+        sql(db, "UPDATE retoma_threads SET renewed = NULL")
+        assert can_write(other, try_to_begin)
+
+    def test_a_busy_thread_is_left_to_its_owner(self, backend, other):
+        def try_to_begin():
+            assert reserve(backend) and not can_write(backend, pytest.fail)
+
+        assert can_write(other, try_to_begin)
+
+    def test_the_commit_does_not_wait_for_its_lock(self, backend, other, db):
+        import psycopg
+
+        can_write(other)
+        with psycopg.connect(db) as frozen:
+            frozen.execute("SELECT * FROM retoma_threads FOR UPDATE")
+            assert reserve(backend)
+        assert can_write(other)

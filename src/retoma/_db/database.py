@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from retoma._db.schema import Dialect, Schema
 from retoma._db.sealing import Keys, key_id_of
@@ -28,6 +28,11 @@ class PassingError(StorageError):
     """A lock was in the way, or the database was away, for longer than we wait. Later the same may work."""
 
 
+class Statement(NamedTuple):
+    sql: str
+    args: Sequence[Any] = ()
+
+
 class Rider(ABC):
     """A change to one component's tables that goes along in a commit of another's, to save one of its own.
 
@@ -43,11 +48,11 @@ class Rider(ABC):
     def write(self, execute: Execute) -> None:
         """It cannot read: the statements are only collected here, and each seems to give no rows."""
 
-    def statements(self) -> list[tuple[str, Sequence[Any]]]:
-        collected: list[tuple[str, Sequence[Any]]] = []
+    def statements(self) -> list[Statement]:
+        collected: list[Statement] = []
 
         def collect(sql: str, args: Sequence[Any]) -> list[Any]:
-            collected.append((sql, args))
+            collected.append(Statement(sql, args))
             return []
 
         self.write(collect)
@@ -91,8 +96,8 @@ class Database(ABC):
         cannot tell whether it did. On Postgres it runs beside other writers, at READ COMMITTED.
         """
 
-    def writing(self, work: Callable[[Execute], T]) -> Program[T]:
-        """The same, for a caller that may be on an event loop."""
+    def writing(self, work: Callable[[Execute], T], rider: Rider | None = None) -> Program[T]:
+        """The same, for a caller that may be on an event loop. Only Postgres takes a `rider` along."""
         result: T = yield Blocking(partial(self.write, work))
         return result
 
@@ -181,16 +186,16 @@ class _Beside(Database):
     def write(self, work: Callable[[Execute], T]) -> T:
         return run(self.writing(work))
 
-    def writing(self, work: Callable[[Execute], T]) -> Program[T]:
+    def writing(self, work: Callable[[Execute], T], rider: Rider | None = None) -> Program[T]:
         if self._writer is None:
             raise StorageError(f"The {self.schema.component} in {self.name} was opened only for reading.")
         if any(table.sealed for table in self.schema.tables):
             self.keys.look_again()
             if not self._host.keys_are_checked:
                 yield Blocking(self._host.check_keys)
-        result: T = (
-            yield from self._through(self.schema, work) if self._through else self._writer.writing(work)
-        )
+        if self._through is None:
+            return (yield from self._writer.writing(work, rider))
+        result: T = yield from self._through(self.schema, work)
         return result
 
     def _with_schema(self, schema: Schema) -> Database:

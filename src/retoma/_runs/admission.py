@@ -15,7 +15,6 @@ from retoma._common.reporting import listed
 from retoma._io import drivers
 from retoma._io.drivers import Program
 from retoma._io.requests import Blocking
-from retoma._journal.backend import Backend
 from retoma._journal.fold import Fold
 from retoma._journal.reader import Reader
 from retoma._journal.records import Begin, Restored
@@ -28,6 +27,7 @@ from retoma._runs.submitting import Job
 from retoma._runs.thread_table import Head, ThreadTable, now
 from retoma._threads import revisions
 from retoma._threads.configs import timestamp
+from retoma.checkpoint._sql import SqlBackend
 from retoma.errors import ResumeError, RetomaError, ThreadBusyError
 from retoma.retry._describe import describe
 
@@ -59,7 +59,7 @@ class Accepted(NamedTuple):
 
 @dataclass(frozen=True)
 class Admission:
-    backend: Backend
+    backend: SqlBackend
     threads: ThreadTable
     queue: Queue
     server: str
@@ -105,8 +105,15 @@ class Admission:
         status = RunStatus.RUNNING if begins else RunStatus.PENDING
         run = QueuedRun(request.key, request.graph, stored, created, created, status, notify=self.notifies)
         due = (yield Blocking(self.backend.now)) + request.after_seconds if request.after_seconds else None
-        is_added = yield from self.queue.add(run, request.input, self.server, follows=follows, due=due)
-        return Accepted(run, request.input, fold) if is_added else None
+        # Only at rest does a refusal undo the whole commit, and so leave the thread to whoever may have it.
+        begins_here = begins and follows == AT_REST and not self.on_fleet
+        reservation = self.backend.reservation(run.thread) if begins_here else None
+        adding = self.queue.add(run, request.input, self.server, follows=follows, due=due, rider=reservation)
+        if not (yield from adding):
+            return None
+        if reservation:
+            self.backend.keep_reservation(reservation)
+        return Accepted(run, request.input, fold)
 
     def _takes_a_turn(self, request: WorkRequest, head: Head) -> bool:
         """Whether it is to follow the thread's other runs, or to displace them."""

@@ -418,6 +418,7 @@ class LocalDispatcher:
     def _let_go(self, carrier: Carrier) -> None:
         live, run_id = carrier.live, carrier.live.run.id
         del self._carriers[run_id]
+        self._backend.drop_reservation(live.run.thread)  # if it was cancelled before its first turn
         if not live.run.active:
             self.on_end(live.run, bool(self._site.workers) and not live.run.request.local_only)
         live.turn = live.attempt = None

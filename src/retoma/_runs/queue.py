@@ -8,7 +8,7 @@ once is accepted as running, which saves one of those.
     success, error, interrupted   a copy of how it ended. Its input is dropped, since the journal has it
 
 A pending or running row is *in hand*: its server looks at it every second. One that has long to wait is put
-on the shelf, which `shelf.py` describes. Accepting a run takes no lease, so it works while any process runs
+on the shelf, which `shelf.py` describes. Accepting a run needs no lease, so it works while any process runs
 the thread.
 """
 
@@ -19,7 +19,7 @@ from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum, StrEnum
 from typing import Any, NamedTuple
 
-from retoma._db import Database, Execute, Keys, marks
+from retoma._db import Database, Execute, Keys, Rider, marks
 from retoma._io.drivers import Program
 from retoma._runs import shelf
 from retoma._runs import thread_table as threads
@@ -223,7 +223,14 @@ class Queue:
         ]
 
     def add(
-        self, run: QueuedRun, input: Any, server: str, *, follows: str | None, due: float | None = None
+        self,
+        run: QueuedRun,
+        input: Any,
+        server: str,
+        *,
+        follows: str | None,
+        due: float | None = None,
+        rider: Rider | None = None,
     ) -> Program[bool]:
         """Only if `follows` is still the thread's `latest_id`. With None, it is added anyway.
 
@@ -277,7 +284,7 @@ class Queue:
             return True
 
         try:
-            return (yield from self._db.writing(work))
+            return (yield from self._db.writing(work, rider))
         except _NotAtRest:
             return False
 

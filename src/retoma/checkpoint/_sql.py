@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from copy import copy
 from typing import Any
 
-from retoma._db import Database, Schema, Table
+from retoma._db import Database, Rider, Schema, Table
 from retoma._db.sealing import is_sealed
 from retoma._db.tables import DELETED
 from retoma._io.drivers import Request
@@ -94,6 +94,16 @@ class SqlBackend(Backend):
     def busy_tables(self, schema: Schema, *, read_only: bool) -> Database:
         """Tables beside the journal that every run writes to."""
         return self.database.beside(schema, read_only=read_only)
+
+    def reservation(self, thread_id: str) -> Rider | None:
+        """A rider that takes the thread, where a lease would otherwise cost a commit of its own."""
+        return None
+
+    def keep_reservation(self, reservation: Rider) -> None:
+        """If it got the thread, the next to `acquire` that in this process has it at once."""
+
+    def drop_reservation(self, thread_id: str) -> None:
+        """Let go of the thread, if it was reserved and nobody has come for it."""
 
     def hurry(self) -> None:
         self._commits.hurry()

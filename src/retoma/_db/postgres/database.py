@@ -7,20 +7,22 @@ again, for up to a minute. So whatever is sent must be safe to repeat.
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
 import psycopg
 
-from retoma._db.database import Database, Execute, PassingError, Rider
+from retoma._db.database import Database, Execute, PassingError, Rider, Statement
 from retoma._db.postgres.address import Address
 from retoma._db.postgres.connections import GONE, Connection, Connections, Pool, Session
-from retoma._db.postgres.statements import Encoded, Statement, Transaction, execute, send
+from retoma._db.postgres.statements import Encoded, Transaction, execute, send
 from retoma._db.schema import Dialect, Schema
 from retoma._db.sealing import Keys
+from retoma._io.drivers import Program
+from retoma._io.requests import Blocking
 from retoma.errors import StorageError
 
 T = TypeVar("T")
@@ -89,7 +91,11 @@ class PostgresDatabase(Database):
     def query(self, sql: str, args: Sequence[Any] = ()) -> list[Any]:
         return self.run("read", lambda conn: execute(conn, sql, args))
 
-    def write(self, work: Callable[[Execute], T]) -> T:
+    def writing(self, work: Callable[[Execute], T], rider: Rider | None = None) -> Program[T]:
+        result: T = yield Blocking(partial(self.write, work, rider))
+        return result
+
+    def write(self, work: Callable[[Execute], T], rider: Rider | None = None) -> T:
         def check_format(rows: list[Any]) -> None:
             self.schema.refuse_newer(rows[0][0] or 0, self.name)
 
@@ -99,6 +105,9 @@ class PostgresDatabase(Database):
 
         def attempt(conn: Connection) -> T:
             self.upgrade(conn)
+            if rider:
+                with _without_riders_if_it_fails():
+                    return _transact(conn, _SHARE_FORMAT_LOCK, in_todays_format, rider)
             return _transact(conn, _SHARE_FORMAT_LOCK, in_todays_format)
 
         return self.run("write to", attempt)
@@ -188,32 +197,49 @@ def commit_with_riders(conn: Connection, last: Encoded, riders: Sequence[Rider])
     formats = {(rider.schema.component, rider.schema.format) for rider in parts}
     opening = [_BEGIN, Statement(f"SELECT {_END_IF_FROZEN}, {_WAIT_FOR_NO_LOCK}, {_SHARE_FORMAT_LOCK}")]
     opening += [Statement(_FAIL_UNLESS_FORMAT, expected) for expected in formats]
-    changes = [Statement(*statement) for statements in parts.values() for statement in statements]
+    changes = [statement for statements in parts.values() for statement in statements]
+    with _without_riders_if_it_fails():
+        with _rolling_back(conn):
+            *answers, rows, _ = send(conn, [*opening, *changes, last, Statement("COMMIT")])
+        left = iter(answers[len(opening) :])
+        for rider, statements in parts.items():
+            rider.rows = [row for answer in islice(left, len(statements)) for row in answer]
+        return rows
+    return None
+
+
+@contextmanager
+def _without_riders_if_it_fails() -> Iterator[None]:
+    """Go on after the block, to try again with none. If the error was not theirs, it will come again."""
     try:
-        *answers, rows, _ = send(conn, [*opening, *changes, last, Statement("COMMIT")])
+        yield
     except psycopg.Error as error:
         if _kind_of(error) is Unreachable:
             raise
-        execute(conn, "ROLLBACK", ())
-        return None
-    left = iter(answers[len(opening) :])
-    for rider, statements in parts.items():
-        rider.rows = [row for answer in islice(left, len(statements)) for row in answer]
-    return rows
 
 
-def _transact(conn: Connection, lock: str, work: Callable[[Transaction], T]) -> T:
-    """A durable transaction that first takes `lock`. The server ends it if this process freezes."""
-    transaction = Transaction(conn)
-    transaction.add(_BEGIN)
-    transaction.add(Statement(f"SELECT {DURABLE}, {_END_IF_FROZEN}, {lock}"))
+@contextmanager
+def _rolling_back(conn: Connection) -> Iterator[None]:
     try:
-        result = work(transaction)
-        transaction.commit()
+        yield
     except Exception:  # after Ctrl-C the connection is closed, which rolls back too
         with suppress(psycopg.Error):
             execute(conn, "ROLLBACK", ())
         raise
+
+
+def _transact(conn: Connection, lock: str, work: Callable[[Transaction], T], rider: Rider | None = None) -> T:
+    """A durable transaction that first takes `lock`. The server ends it if this process freezes."""
+    transaction = Transaction(conn)
+    transaction.add(_BEGIN)
+    transaction.add(Statement(f"SELECT {DURABLE}, {_END_IF_FROZEN}, {lock}"))
+    with _rolling_back(conn):
+        result = work(transaction)
+        if rider:
+            transaction.add(Statement(f"SELECT {_WAIT_FOR_NO_LOCK}"))
+            rider.rows = transaction.commit(*rider.statements())
+        else:
+            transaction.commit()
     return result
 
 

@@ -16,16 +16,12 @@ from psycopg.abc import Buffer, PQGen, Transformer
 from psycopg.pq import DiagnosticField, ExecStatus, Format
 from psycopg.pq.abc import PGconn, PGresult
 
+from retoma._db.database import Statement
 from retoma._db.postgres.connections import Connection
 
 Check = Callable[[list[Any]], None]
 _MOST_KEPT_BACK = 100  # so that a long transaction is never silent for long enough to look frozen
 _ONLY_CHANGES = re.compile(r"\s*(INSERT|UPDATE|DELETE)\b(?!.*\bRETURNING\b)", re.DOTALL | re.IGNORECASE)
-
-
-class Statement(NamedTuple):
-    sql: str
-    args: Sequence[Any] = ()
 
 
 class Encoded(NamedTuple):
@@ -56,21 +52,26 @@ class Transaction:
 
     def execute(self, sql: str, args: Sequence[Any]) -> list[Any]:
         self.add(Statement(sql, tuple(args)))
-        return self._send() if _gives_rows(sql) or len(self._unsent) > _MOST_KEPT_BACK else []
+        return self._send()[-1] if _gives_rows(sql) or len(self._unsent) > _MOST_KEPT_BACK else []
 
-    def commit(self) -> None:
+    def commit(self, *last: Statement) -> list[Any]:
+        """The `last` statements go with the commit, so their locks never wait for us. Returns their rows."""
         if [check for _, check in self._unsent if check]:
             self._send()
-        self.execute("COMMIT", ())
+        first = len(self._unsent)
+        for statement in (*last, Statement("COMMIT")):
+            self.add(statement)
+        return [row for rows in self._send()[first:] for row in rows]
 
-    def _send(self) -> list[Any]:
-        """Returns the rows of the last."""
+    def _send(self) -> list[list[Any]]:
         statements, checks = zip(*self._unsent, strict=True)
         self._unsent = []
+        answers = []
         for rows, check in zip(send(self._conn, statements), checks, strict=True):
             if check:
                 check(rows)
-        return rows
+            answers.append(rows)
+        return answers
 
 
 def execute(conn: Connection, sql: str, args: Sequence[Any]) -> list[Any]:
@@ -102,15 +103,16 @@ def _numbered(sql: str) -> str:
 
 
 def _exchange(pgconn: PGconn, requests: Sequence[Encoded]) -> PQGen[list[PGresult]]:
+    results: list[PGresult] = []
     if len(requests) == 1:  # sending a pipeline keeps the interpreter's lock, and this does not
         pgconn.send_query_params(*requests[0], result_format=Format.BINARY)
-        return (yield from generators.execute(pgconn))[:1]
+        results = yield from generators.execute(pgconn)
+        return results[:1]
     pgconn.enter_pipeline_mode()
     for request in requests:
         pgconn.send_query_params(*request, result_format=Format.BINARY)
     pgconn.pipeline_sync()
     yield from generators.send(pgconn)
-    results: list[PGresult] = []
     while not (results and results[-1].status == ExecStatus.PIPELINE_SYNC):
         try:
             results += yield from generators.fetch_many(pgconn)

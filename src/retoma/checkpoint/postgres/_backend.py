@@ -6,6 +6,9 @@ nothing is being committed, a thread of ours sends the renewals.
 
 A lease runs out by the server's clock, and an effect starts as soon as its commit is acknowledged. So a
 commit whose answer is late, or whose process was frozen, is acknowledged only after a fresh renewal.
+
+A server *reserves* a thread in the commit that accepts its run. That is a lease which nobody renews until a
+run has acquired it, so one that is forgotten runs out by itself.
 """
 
 from __future__ import annotations
@@ -16,12 +19,13 @@ import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from typing import Any, Literal, NamedTuple
 
 from retoma._common import clock
-from retoma._db import Rider
+from retoma._db import Execute, Rider
 from retoma._db.postgres.address import Address
 from retoma._db.postgres.connections import Connection, Pool, Session, random_key
 from retoma._db.postgres.database import PostgresDatabase, Unreachable
@@ -29,7 +33,7 @@ from retoma._io.drivers import Program, Request, arun, run
 from retoma._journal.backend import Batch, Lease, Moment, Thread, busy, fenced
 from retoma.checkpoint._commits import Commits, Write
 from retoma.checkpoint._sql import SqlBackend
-from retoma.checkpoint.postgres._procedure import LEASE_SECONDS, OWNED, SCHEMA, call
+from retoma.checkpoint.postgres._procedure import LEASE_SECONDS, OWNED, SCHEMA, call, call_within
 from retoma.errors import StorageError, ThreadBusyError
 
 RENEW_SECONDS = 2.0
@@ -50,6 +54,33 @@ class _Change(NamedTuple):
     blobs: Sequence[bytes] = ()
     routine: bool = False  # a renewal that nobody waits on
     rider: Rider | None = None
+
+    def entry(self, first_blob: int) -> dict[str, Any]:
+        """Bytes travel beside the JSON, and an entry says where its own begin."""
+        lease = self.lease
+        entry = {"kind": self.kind, "thread": lease.thread_id, "epoch": lease.epoch, "blob": first_blob}
+        return entry | self.details if self.details else entry
+
+
+def _acquisition(lease: Lease) -> _Change:
+    return _Change("acquire", lease, {"salt": os.urandom(8).hex(), "format": SCHEMA.format})
+
+
+class _Reservation(Rider):
+    schema = SCHEMA
+
+    def __init__(self, thread_id: str, lock_key: int | None) -> None:
+        # The server counts the lease from some time after this.
+        self.lease = Lease(thread_id, epoch=random_key(), renewed=Moment.now())
+        self._lock_key = lock_key
+
+    def write(self, execute: Execute) -> None:
+        call_within(execute, self._lock_key, [_acquisition(self.lease).entry(0)])
+
+    def thread(self) -> Thread | None:
+        """None if it was left out, or the thread was busy."""
+        granted = [answer for (answers,) in self.rows for _, answer in answers if answer != "busy"]
+        return Thread(*granted[0]) if granted else None
 
 
 class _Confirmed(Request):
@@ -93,6 +124,7 @@ class PostgresBackend(SqlBackend):
         self._held: dict[int, Lease] = {}
         self._to_release: dict[int, Lease] = {}  # let go here, which the database may not have heard
         self._with_records: set[int] = set()  # so that an empty thread there means lost commits
+        self._reserved: dict[str, Lease] = {}  # by thread
         self._renew_at = 0.0
         self._renewer: threading.Thread | None = None
 
@@ -135,10 +167,28 @@ class PostgresBackend(SqlBackend):
                 f"{_LONGEST_ID} bytes, with no NUL or lone surrogate."
             )
 
-    def acquire(self, lease: Lease) -> Write:
+    def reservation(self, thread_id: str) -> Rider:
+        return _Reservation(thread_id, self._session.lock_key)
+
+    def keep_reservation(self, reservation: Rider) -> None:
+        assert isinstance(reservation, _Reservation)
+        if thread := reservation.thread():
+            self._reserved[thread.id] = replace(reservation.lease, thread=thread)
+
+    def drop_reservation(self, thread_id: str) -> None:
+        if reserved := self._reserved.pop(thread_id, None):
+            self.release(reserved)
+            self.hurry()
+
+    def acquire(self, lease: Lease) -> Write | None:
         self.check_id(lease.thread_id)
-        lease.epoch = random_key()
-        change = _Change("acquire", lease, {"salt": os.urandom(8).hex(), "format": SCHEMA.format})
+        reserved = self._reserved.pop(lease.thread_id, None)
+        lease.epoch = reserved.epoch if reserved else random_key()
+        if reserved and reserved.thread and _is_fresh(reserved):
+            lease.renewed = reserved.renewed
+            self._hold(lease, reserved.thread)
+            return None
+        change = _acquisition(lease)
         return self._commits.submit(lease, lambda: self._changes.append(change))
 
     def append(self, lease: Lease, batch: Batch) -> Request:
@@ -219,7 +269,7 @@ class PostgresBackend(SqlBackend):
         if now < self._renew_at:
             return []
         self._renew_at = now + RENEW_SECONDS
-        return [_Change("renew", lease, routine=True) for lease in self._held.values()]
+        return [_Change("renew", lease, routine=True) for lease in self._held.copy().values()]
 
     def keep_up_leases(self) -> None:
         """Renew the leases if it is time, and free those that were let go. A failure is left for later."""
@@ -244,11 +294,9 @@ class PostgresBackend(SqlBackend):
 
     def _send(self, changes: list[_Change], *, patient: bool) -> None:
         entries = []
-        blobs: list[bytes] = []  # bytes travel beside the JSON, and an entry says where its own begin
+        blobs: list[bytes] = []
         for change in changes:
-            lease = change.lease
-            entry = {"kind": change.kind, "thread": lease.thread_id, "epoch": lease.epoch, "blob": len(blobs)}
-            entries.append(entry | change.details if change.details else entry)
+            entries.append(change.entry(len(blobs)))
             blobs += change.blobs
         riders = [change.rider for change in changes if change.rider]
         sent = Moment.now()  # the server counts the lease from some time after this
@@ -276,11 +324,15 @@ class PostgresBackend(SqlBackend):
                 self._to_release.pop(lease.epoch, None)
                 lease.epoch = 0
             return
-        lease.thread = Thread(*answer)
+        self._hold(lease, Thread(*answer))
+
+    def _hold(self, lease: Lease, thread: Thread) -> None:
+        """With a reservation, this may be called in the middle of another thread's commit."""
+        lease.thread = thread
         if lease.epoch in self._to_release:  # its run was cancelled while it waited
             return
         self._held[lease.epoch] = lease
-        if lease.thread.seq:
+        if thread.seq:
             self._with_records.add(lease.epoch)
         if self._renewer is None:
             args = (weakref.ref(self), self._closed)

@@ -13,7 +13,7 @@ from typing import Any
 
 from psycopg import generators
 
-from retoma._db import Rider
+from retoma._db import Execute, Rider
 from retoma._db.postgres.connections import Connection
 from retoma._db.postgres.database import DURABLE, commit_with_riders
 from retoma._db.postgres.statements import Encoded, raise_if_failed
@@ -180,6 +180,11 @@ def call(
         raise_if_failed(result)
     answers = results[0].get_value(0, 0) or b"[]"
     return () if answers == b"[]" else json.loads(answers)
+
+
+def call_within(execute: Execute, lock_key: int | None, changes: list[Any]) -> None:
+    """The same in another's transaction, for changes that have no records. Its one row has the answers."""
+    execute("SELECT retoma_change(?, ?, '{}', NULL)", [lock_key, _to_json(changes)])
 
 
 def _as_array(blobs: Sequence[bytes]) -> bytes:
