@@ -53,6 +53,7 @@ _FORMAT_LOCK = int.from_bytes(b"retoma")
 _SHARE_FORMAT_LOCK = f"pg_advisory_xact_lock_shared({_FORMAT_LOCK})"
 _FORMAT = "SELECT max(version) FROM retoma_formats WHERE component = ?"
 _BEGIN = Statement("BEGIN ISOLATION LEVEL READ COMMITTED")
+# By a division by zero, which stops the rest of its round trip, so nobody has to look at an answer first.
 _FAIL_UNLESS_FORMAT = "SELECT 1 / COUNT(*) FROM retoma_formats WHERE component = ? AND version = ?"
 _WAIT_FOR_NO_LOCK = "set_config('lock_timeout', '10ms', true)"
 _END_IF_FROZEN = "set_config('idle_in_transaction_session_timeout', '5s', true)"
