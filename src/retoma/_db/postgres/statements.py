@@ -103,16 +103,16 @@ def _numbered(sql: str) -> str:
 
 
 def _exchange(pgconn: PGconn, requests: Sequence[Encoded]) -> PQGen[list[PGresult]]:
-    results: list[PGresult] = []
     if len(requests) == 1:  # sending a pipeline keeps the interpreter's lock, and this does not
         pgconn.send_query_params(*requests[0], result_format=Format.BINARY)
-        results = yield from generators.execute(pgconn)
-        return results[:1]
+        answers: list[PGresult] = yield from generators.execute(pgconn)
+        return answers[:1]  # an error may be followed by another, which says that the server has hung up
     pgconn.enter_pipeline_mode()
     for request in requests:
         pgconn.send_query_params(*request, result_format=Format.BINARY)
     pgconn.pipeline_sync()
     yield from generators.send(pgconn)
+    results: list[PGresult] = []
     while not (results and results[-1].status == ExecStatus.PIPELINE_SYNC):
         try:
             results += yield from generators.fetch_many(pgconn)
