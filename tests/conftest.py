@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -12,6 +13,17 @@ _NOT_INHERITED = ("LANGSMITH_", "LANGCHAIN_", "LANGGRAPH_AES_KEY", "RETOMA_DB", 
 for name in [name for name in os.environ if name.startswith(_NOT_INHERITED)]:
     del os.environ[name]
 os.environ["RETOMA_SEMANTIC"] = "0"  # so that `ask` answers the same whether or not its extra is installed
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What is imported and collected stays for good, so the garbage collector need never walk it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(params=[Blocking(), Asyncio()], ids=lambda driver: driver.name)
