@@ -12,12 +12,13 @@ from support import postgres
 from support.browsing import TOKEN
 from support.serving import Server
 
+BROWSERS = ["chromium-headless-shell", "chromium", "chromium-browser"]  # the first is the cheapest
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
 @pytest.fixture(scope="package")
 def browser():
-    if not (path := shutil.which("chromium") or shutil.which("chromium-browser")):
+    if not (path := next(filter(None, map(shutil.which, BROWSERS)), None)):
         lacking = pytest.fail if os.environ.get("RETOMA_REQUIRE_SERVERS") == "1" else pytest.skip
         lacking("These tests need chromium on PATH. On Debian: apt-get install chromium")
     with sync_playwright() as playwright:
