@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from support import warm
 from support.cli import Cli
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
@@ -61,7 +62,7 @@ def test_as_a_script(folder, name):
 def test_through_its_documented_commands(folder, name):
     (folder / "examples").symlink_to(EXAMPLES)
     lines = (EXAMPLES / f"{name}.py").read_text(encoding="utf-8").splitlines()
-    with Cli(folder) as cli:
+    with Cli(folder, warm.NOTHING) as cli:
         results = [cli(*shlex.split(line)[1:], "--json") for line in lines if line.startswith("retoma ")]
     assert [result.code for result in results] == ([3, 0] if name == "approval" else [0])
     assert ENDS_WITH[name].items() <= results[-1].json["values"].items()

@@ -2,7 +2,6 @@
 
 import ast
 import json
-import os
 import random
 from collections import Counter
 from itertools import islice
@@ -12,10 +11,11 @@ from typing import Any, NamedTuple
 import pytest
 from support import postgres
 from support.cli import Cli
-from support.killing import TESTS, trials
+from support.killing import trials
 from support.rough_graphs import Stumble, Troubles, rough_graph
 from support.serving import Server
 from support.temporal import PATIENCE, Temporal, Workers
+from support.warm import path_with_tests
 
 import retoma
 from retoma import START, Command, interrupt, open_checkpointer
@@ -170,7 +170,7 @@ def _target(seed):
 @pytest.fixture(scope="module", autouse=True)
 def importable_graphs():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYTHONPATH", os.pathsep.join(filter(None, [str(TESTS), os.environ.get("PYTHONPATH")])))
+        patch.setenv("PYTHONPATH", path_with_tests())
         yield
 
 

@@ -4,6 +4,7 @@ import threading
 from pathlib import Path
 
 import pytest
+from support import warm
 from support.cli import Cli
 from support.provider import API_KEY, Provider, Reply
 
@@ -15,7 +16,7 @@ WAX, QUOTED = "What seals ripe honey?", "Ripe honey is sealed in the comb under 
 def cli(tmp_path):
     shutil.copytree(SAMPLES, tmp_path / "in")
     keys = {"OPENAI_API_KEY": API_KEY, "ANTHROPIC_API_KEY": API_KEY}
-    with Cli(tmp_path, RETOMA_CACHE_DIR=str(tmp_path / "cache"), **keys) as cli:
+    with Cli(tmp_path, warm.OPENAI, RETOMA_CACHE_DIR=str(tmp_path / "cache"), **keys) as cli:
         yield cli
 
 

@@ -5,6 +5,7 @@ import threading
 from collections import Counter
 
 import pytest
+from support import warm
 from support.cli import Cli
 from support.provider import API_KEY, Failure, Provider, Reply
 
@@ -23,7 +24,7 @@ def no_real_provider(monkeypatch):
 
 @pytest.fixture
 def cli(tmp_path):
-    with Cli(tmp_path, OPENAI_API_KEY=API_KEY, ANTHROPIC_API_KEY=API_KEY) as cli:
+    with Cli(tmp_path, warm.OPENAI, OPENAI_API_KEY=API_KEY, ANTHROPIC_API_KEY=API_KEY) as cli:
         yield cli
 
 

@@ -3,6 +3,7 @@ import signal
 from pathlib import Path
 
 import pytest
+from support import warm
 from support.cli import Cli
 from support.provider import API_KEY, Provider, Reply
 
@@ -64,7 +65,7 @@ COMPARE = ("eval", "graphs.py:cyclic", "--against", "graphs.py:linear", "--cases
 
 @pytest.fixture
 def cli(tmp_path):
-    with Cli(tmp_path, OPENAI_API_KEY=API_KEY) as cli:
+    with Cli(tmp_path, warm.OPENAI, OPENAI_API_KEY=API_KEY) as cli:
         cli.write("graphs.py", GRAPHS)
         yield cli
 

@@ -8,7 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import postgres_runs
+from support import postgres_runs, warm
 from support.killing import child
 from support.postgres import sql
 from support.postgres_runs import Link, counter, on, once_free
@@ -60,7 +60,8 @@ def test_behind_a_pooler_a_dead_owner_keeps_the_thread_until_its_lease_ends(url,
 
 
 def test_a_frozen_owner_loses_the_thread_and_is_fenced_when_it_wakes(url, either):
-    with child(postgres_runs.__file__, either, "alone") as owner, open_checkpointer(either) as saver:
+    own_child = child(postgres_runs.__file__, either, "alone", imported=warm.NOTHING)  # for `waitpid`
+    with own_child as owner, open_checkpointer(either) as saver:
         owner.wait_for("1")
         owner.process.send_signal(signal.SIGSTOP)
         os.waitpid(owner.process.pid, os.WUNTRACED)

@@ -3,7 +3,7 @@ from pathlib import Path
 from uuid import uuid4
 
 import pytest
-from support import postgres
+from support import postgres, warm
 from support.serving import Server
 from support.users import Guarded
 
@@ -40,7 +40,7 @@ def _shared(folder, db):
         "--max-body",
         200_000,
     )
-    server = Server(folder, "langgraph.json", *options, db=db)
+    server = Server(folder, "langgraph.json", *options, db=db, imported=warm.NOTHING)
     server.token = "the-token-of-the-tests"  # the process has it only from the file
     with server:
         yield server

@@ -12,11 +12,14 @@ import os
 import shlex
 import signal
 import subprocess
-import sys
 import tempfile
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
+
+from support import warm
+
+_IMPORTED_BY = {"serve": warm.SERVER, "worker": warm.FLEET, "submit": warm.FLEET, "cancel": warm.FLEET}
 
 
 @dataclass
@@ -37,18 +40,17 @@ class Result:
 
 
 class Process:
-    def __init__(self, args, cwd, env, stdin):
+    def __init__(self, args, cwd, env, stdin, imported):
         self._out, self._err = tempfile.TemporaryFile(), b""  # noqa: SIM115
-        self.popen = subprocess.Popen(
-            [sys.executable, "-P", "-m", "retoma", *map(str, args)],  # -P: as the installed command runs
+        self.popen = warm.popen(
+            ["-m", "retoma", *args],
+            imported=imported,
             cwd=cwd,
             env=env,
             stdin=subprocess.PIPE,
             stdout=self._out,
             stderr=subprocess.PIPE,
             bufsize=0,
-            # Under `&` or nohup, Ctrl-C would be ignored here and in the child.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         self._stdin = stdin
 
@@ -72,8 +74,9 @@ class Process:
 
 
 class Cli:
-    def __init__(self, folder, **env):
-        self.folder, self._processes = Path(folder), []
+    def __init__(self, folder, imported=None, **env):
+        """`imported` is a kind of template from `warm`. By default it suits the command."""
+        self.folder, self._imported, self._processes = Path(folder), imported, []
         inherited = {k: v for k, v in os.environ.items() if k not in ("RETOMA_DB", "FORCE_COLOR")}
         self._env = {**inherited, "PYTHONUTF8": "1", "PYTHONDONTWRITEBYTECODE": "1", **env}
 
@@ -92,7 +95,10 @@ class Cli:
         return result
 
     def start(self, *args, cwd=None, env=None, stdin=b""):
-        self._processes.append(Process(args, cwd or self.folder, {**self._env, **(env or {})}, stdin))
+        imported = self._imported
+        if imported is None:
+            imported = _IMPORTED_BY.get(args[0] if args else None, warm.COMMAND)
+        self._processes.append(Process(args, cwd or self.folder, self._env | (env or {}), stdin, imported))
         return self._processes[-1]
 
     def write(self, name, text):

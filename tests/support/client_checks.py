@@ -12,7 +12,8 @@ from uuid import uuid4
 
 import httpx
 import pytest
-from support.serving import TESTS, Server
+from support.serving import Server
+from support.warm import TESTS
 
 FOLDER = TESTS / "server" / "client_methods"
 GRAPHS = "echo looks asks gated pays nested made managed"

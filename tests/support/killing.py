@@ -6,12 +6,10 @@ kills the child with SIGKILL at a chosen one. No mark is lost, even one made jus
 
 import os
 import subprocess
-import sys
 import time
 from contextlib import contextmanager
-from pathlib import Path
 
-TESTS = Path(__file__).parent.parent
+from support import warm
 
 
 def trials(default=3):
@@ -56,15 +54,15 @@ class Child:
 
 
 @contextmanager
-def child(script, *arguments):
+def child(script, *arguments, imported=warm.LIBRARY):
     """Run a Python file, which may import `support`. It is dead by the end of the block."""
-    path = os.pathsep.join(filter(None, [str(TESTS), os.environ.get("PYTHONPATH")]))
-    with subprocess.Popen(
-        [sys.executable, str(script), *map(str, arguments)],
+    with warm.popen(
+        [script, *arguments],
+        imported=imported,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
-        env={**os.environ, "PYTHONPATH": path},
+        env={**os.environ, "PYTHONPATH": warm.path_with_tests()},
     ) as process:
         try:
             yield Child(process)

@@ -11,14 +11,12 @@ import os
 import re
 import signal
 import subprocess
-import sys
 import time
 from pathlib import Path
 
 import httpx
 import langgraph_sdk
-
-TESTS = Path(__file__).parent.parent
+from support import warm
 
 
 def until(condition, seconds=60):
@@ -31,15 +29,15 @@ def until(condition, seconds=60):
 
 
 class Server:
-    def __init__(self, folder, *arguments, token=None, db=None, env=None):
+    def __init__(self, folder, *arguments, token=None, db=None, env=None, imported=warm.SERVER):
         """The process runs in `folder`, and may import `support`."""
         self.folder, self.arguments, self.token = Path(folder), arguments, token
         self.db = str(db or self.folder / "runs.db")
+        self._imported = imported
         self.port, self.process, self.http, self.client = 0, None, None, None
         self._log = self.folder / f"server-{id(self)}.log"
         self._env = {name: value for name, value in os.environ.items() if name != "RETOMA_TOKEN"}
-        path = os.pathsep.join(filter(None, [str(TESTS), os.environ.get("PYTHONPATH")]))
-        self._env |= {"PYTHONPATH": path, "PYTHONDONTWRITEBYTECODE": "1", **(env or {})}
+        self._env |= {"PYTHONPATH": warm.path_with_tests(), "PYTHONDONTWRITEBYTECODE": "1", **(env or {})}
         self._env |= {"RETOMA_TOKEN": token} if token else {}
 
     def __enter__(self):
@@ -66,8 +64,9 @@ class Server:
     def start(self):
         command = ["serve", *self.arguments, "--db", self.db, "--port", self.port]
         with self._log.open("wb") as log:
-            self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "retoma", *map(str, command)],
+            self.process = warm.popen(
+                ["-m", "retoma", *command],
+                imported=self._imported,
                 cwd=self.folder,
                 env=self._env,
                 stdin=subprocess.DEVNULL,

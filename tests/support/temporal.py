@@ -5,13 +5,13 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from support import warm
 from support.postgres import free_port
 
 PATIENCE = 90
@@ -112,11 +112,11 @@ class Workers:
     def __init__(self, folder, *options):
         self.folder, self._options, self._started = Path(folder), options, []
 
-    def start(self, *arguments, ready=True):
+    def start(self, *arguments, ready=True, imported=warm.FLEET):
         log = self.folder / f"worker-{len(self._started)}.log"
-        command = [sys.executable, "-P", "-m", "retoma", "worker", *map(str, (*arguments, *self._options))]
+        command = ["-m", "retoma", "worker", *arguments, *self._options]
         with log.open("wb") as output:
-            process = subprocess.Popen(command, cwd=self.folder, stdout=output, stderr=output)
+            process = warm.popen(command, imported=imported, cwd=self.folder, stdout=output, stderr=output)
         process.log = log
         self._started.append(process)
         if ready:

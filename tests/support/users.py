@@ -4,7 +4,8 @@ import json
 from pathlib import Path
 
 import httpx
-from support.serving import TESTS, Server
+from support.serving import Server
+from support.warm import TESTS
 
 PROJECT = TESTS / "server" / "users" / "guarded.py"
 PROOF = "knows-the-word"

@@ -3,7 +3,7 @@ import itertools
 from pathlib import Path
 
 import pytest
-from support import postgres
+from support import postgres, warm
 from support.temporal import PATIENCE, Temporal, Workers, until
 
 from retoma._threads.report import Report
@@ -25,8 +25,8 @@ class Site:
     def target(self, name):
         return f"{FLOWS}:{name}"
 
-    def worker(self, *names, concurrency=20, ready=True):
-        return self.workers.start(*map(self.target, names), "--concurrency", concurrency, ready=ready)
+    def worker(self, *names, concurrency=20, **how):
+        return self.workers.start(*map(self.target, names), "--concurrency", concurrency, **how)
 
     def submit(self, thread, *do, graph="graph", **more):
         return self.fleet.submit(graph, {"log": ["in"], "do": list(do)}, thread_id=thread, **more)
@@ -86,7 +86,7 @@ def site(temporal, open_site):
 def served(temporal, open_site):
     """With one worker, which the tests share and leave running."""
     with open_site(temporal) as site:
-        site.worker("graph", "gated", "awaited", "double")
+        site.worker("graph", "gated", "awaited", "double", imported=warm.NOTHING)
         yield site
 
 

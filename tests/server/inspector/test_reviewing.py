@@ -1,15 +1,15 @@
 """Reviewing the tool calls that LangChain's HumanInTheLoopMiddleware holds, and the inbox."""
 
 import json
-import os
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 from support import postgres
 from support.browsing import TOKEN, button, card_of, on_both, run, shows, values
-from support.serving import TESTS, Server, until
+from support.serving import Server, until
 from support.temporal import Temporal, Workers
+from support.warm import path_with_tests
 
 RATE = ("transfer", {"details": {"rate": 1.0}})
 SUM = ("transfer", {"details": {"rate": 1.0, "sum": 900}})
@@ -93,7 +93,7 @@ def test_a_question_beside_a_failed_sibling_is_in_the_inbox(server, visit):
 
 @pytest.fixture
 def on_fleet(browser, tmp_path, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(TESTS), prepend=os.pathsep)  # for the worker
+    monkeypatch.setenv("PYTHONPATH", path_with_tests())  # for the worker
     db, target = postgres.shared().new_database(), f"{Path(__file__).with_name('flows_acted.py')}:deploying"
     with (
         Temporal() as temporal,
