@@ -1,7 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+# With UV set to the path of uv, it installs instead of pip, several times as fast.
+PIP := $(BIN)/python -m pip install --disable-pip-version-check
+INSTALL := $(if $(UV),$(UV) pip install --python $(BIN)/python --compile-bytecode,$(PIP)) --quiet --constraint constraints.txt
 
 .PHONY: demo test test-core lint bench
 
@@ -11,7 +13,7 @@ demo: $(VENV)/.demo
 
 # Hundreds of tests start a process, which would compile the source anew under PYTHONDONTWRITEBYTECODE.
 test: $(VENV)/.dev
-	$(BIN)/python -m compileall -q src
+	$(BIN)/python -m compileall -q src bench tests/support
 	$(BIN)/python -m pytest -q -n auto --dist worksteal $(ARGS)
 
 # The engine alone, with few dependencies, and the syntax of newer Pythons: for trying another version.
@@ -30,7 +32,7 @@ bench: $(VENV)/.bench
 
 $(BIN)/python:
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "retoma needs Python 3.11 or later: make PYTHON=python3.11")'
-	$(PYTHON) -m venv $(VENV)
+	$(PYTHON) -m venv $(if $(UV),--without-pip) $(VENV)
 
 $(VENV)/.base: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable .
