@@ -143,6 +143,7 @@ class Postgres(_Server):
             "listen_addresses": "127.0.0.1",
             "unix_socket_directories": "",
             "fsync": "on" if fsync else "off",
+            "autovacuum": "off",  # it would keep visiting every database that a test has left behind
             **settings,
         }
         self._command = [postgres, "-D", "data", *(f"--{name}={value}" for name, value in settings.items())]
@@ -150,8 +151,14 @@ class Postgres(_Server):
 
     def new_database(self):
         name = f"test_{next(_numbers)}"
-        sql(self.url(), f"CREATE DATABASE {name}")
+        sql(self.url(), f"CREATE DATABASE {name} {self._cheapest_copy}")
         return self.url(name)
+
+    @functools.cached_property
+    def _cheapest_copy(self):
+        """Since version 15 the default is to copy through the log, at twice the cost."""
+        [(version,)] = sql(self.url(), "SHOW server_version_num")
+        return "STRATEGY file_copy" if int(version) >= 150000 else ""
 
     @functools.cached_property
     def _reused(self):
