@@ -1,5 +1,6 @@
 """Release c3f7662 beside today's code: it is left alone by readers, and told to upgrade after a writer."""
 
+import compileall
 import os
 
 import pytest
@@ -51,7 +52,9 @@ FLOW = """
 
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
-    return str(release.source(tmp_path_factory.mktemp("release")))
+    source = str(release.source(tmp_path_factory.mktemp("release")))
+    compileall.compile_dir(source, quiet=1)  # or each of its many processes would
+    return source
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
