@@ -84,7 +84,8 @@ def test_an_effect_with_no_policy_fails_once_and_runs_again_on_resume(drive, sav
     assert keys == [keys[0]] * 2
 
 
-def test_calls_from_threads_are_known_in_any_order(drive, saver, place):
+def test_calls_from_threads_are_known_in_any_order(drive, saver, place, monkeypatch):
+    monkeypatch.setattr("retoma._running.order.PATIENCE_SECONDS", 0.05)  # the old order is waited for in vain
     calls, orders = [], iter(["abc", "cba"])
     act = recording(calls)
 

@@ -120,7 +120,8 @@ def test_lambdas_and_partials_do_not_take_each_others_results(drive):
     assert found == {"upper": "A", "title": "B C", "one": "1", "two": "2"}
 
 
-def test_arguments_that_drift_are_warned_about(drive, place, recorded):
+def test_arguments_that_drift_are_warned_about(drive, place, recorded, monkeypatch):
+    monkeypatch.setattr("retoma._running.order.PATIENCE_SECONDS", 0.05)  # the old call is waited for in vain
     clock = count()
 
     @recorded
