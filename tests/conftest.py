@@ -26,6 +26,22 @@ def pytest_collection():
         gc.enable()
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection_modifyitems(items):
+    """Have each folder that waits a lot begin a worker's share, so that it waits while others compute.
+
+    Left at the end, they would be split among all workers, and each would start their servers and wait.
+    """
+    yield
+    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
+    if workers > 1:
+        share, folders = len(items) // workers, ("tests/server/", "tests/temporal/")
+        waiting = [[item for item in items if item.nodeid.startswith(folder)] for folder in folders]
+        items[:] = [item for item in items if not item.nodeid.startswith(folders)]
+        for worker, tests in enumerate(waiting):
+            items[worker * share : worker * share] = tests
+
+
 @pytest.fixture(params=[Blocking(), Asyncio()], ids=lambda driver: driver.name)
 def drive(request):
     return request.param
