@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing, nullcontext
 
 import pytest
 from support import postgres
@@ -151,3 +151,27 @@ def test_a_write_that_fails_takes_nothing_from_those_that_share_its_commit(tmp_p
             tables.execute("UPDATE retoma_formats SET version = 2 WHERE component = 'numbers'")
             with pytest.raises(StorageError, match="Upgrade retoma"):
                 tables.execute("INSERT INTO numbers VALUES (5)")
+
+
+@pytest.mark.parametrize("is_pooled", [False, True])
+def test_kept_plans_outlast_a_statement_that_fails_and_are_not_kept_behind_a_pooler(is_pooled):
+    def insert_both(table, number):
+        def work(execute):
+            execute(f"INSERT INTO {table} VALUES (?)", [number])
+            execute("INSERT INTO numbers VALUES (-?::int)", [number])
+            return execute("SELECT EXISTS (SELECT FROM pg_prepared_statements)", ())
+
+        return tables.write(work)
+
+    db = postgres.shared().new_database()
+    schema = Schema("numbers", [["CREATE TABLE numbers (n INTEGER PRIMARY KEY)"]], keeps_plans=True)
+    with postgres.PgBouncer(postgres.shared()) if is_pooled else nullcontext() as bouncer:
+        saver = retoma.open_checkpointer(bouncer.in_front_of(db) if bouncer else db)
+        with saver, closing(backend_of(saver).busy_tables(schema, read_only=False)) as tables:
+            for number in range(1, 6):
+                with pytest.raises(StorageError, match='"missing" does not exist'):
+                    insert_both("missing", number)
+                assert insert_both("numbers", number) == [(not is_pooled,)]
+                with pytest.raises(StorageError, match="duplicate key"):
+                    insert_both("numbers", number)
+            assert tables.query("SELECT COUNT(*) FROM numbers") == [(10,)]

@@ -19,7 +19,9 @@ from retoma.errors import ThreadBusyError
 
 class AddOne(Rider):
     schema = Schema(
-        "numbers", [["CREATE TABLE numbers (n INTEGER CHECK (n < 9))", "INSERT INTO numbers VALUES (0)"]]
+        "numbers",
+        [["CREATE TABLE numbers (n INTEGER CHECK (n < 9))", "INSERT INTO numbers VALUES (0)"]],
+        keeps_plans=True,
     )
 
     def write(self, execute):

@@ -57,6 +57,8 @@ class Schema(NamedTuple):
     first write, so that looking at it does not lock out an older release that still uses it."""
     tables: Sequence[Table] = ()
     """Those that hold users' text or the rows of a thread, as they are in today's format."""
+    keeps_plans: bool = False
+    """Whether Postgres prepares the statements of its writes. Each must find its rows by an index."""
 
     @property
     def format(self) -> int:

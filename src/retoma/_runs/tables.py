@@ -105,6 +105,7 @@ SCHEMA = Schema(
     [_TABLES, _ONE_QUEUE, _DUE_TIMES, _LEFT_BY, _EXPIRIES_AND_NESTED_TAGS, _SHARES],
     readable_from=1,
     tables=[NOTICES, RUNS, TAGS, EXPIRIES, THREADS],
+    keeps_plans=True,
 )
 LEFT_OVER = [NOTICES, RUNS._replace(of_thread=f"thread = ? AND NOT ({OPEN})"), TAGS, EXPIRIES, THREADS]
 """What may remain of a thread that was deleted earlier. A run that waits by now is of its successor."""

@@ -284,9 +284,10 @@ def lock(execute: Execute, thread_id: str, created: int) -> None:
 
 def lock_for_run(execute: Execute, thread_id: str, run_id: str, created: int) -> Standing:
     # On Postgres, only a statement that begins after the lock sees all that its last holder wrote.
+    # The `+ 0` keeps a plan that was made while one thread had all the runs from walking the whole table.
     facts = f"""SELECT (SELECT status FROM retoma_threads WHERE id = ? AND seq > 0),
         EXISTS (SELECT 1 FROM retoma_server_runs WHERE thread = ? AND {OPEN}),
-        (SELECT id FROM retoma_server_runs WHERE thread = ? ORDER BY number DESC LIMIT 1),
+        (SELECT id FROM retoma_server_runs WHERE thread = ? ORDER BY number + 0 DESC LIMIT 1),
         EXISTS (SELECT 1 FROM retoma_server_runs WHERE id = ?)"""
 
     def look() -> Standing:

@@ -12,7 +12,7 @@ import secrets
 import sys
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from contextvars import Context
 from functools import partial
@@ -28,6 +28,8 @@ from retoma._io.threads import start_thread
 
 T = TypeVar("T")
 Connection: TypeAlias = psycopg.Connection[tuple[Any, ...]]
+Prepared: TypeAlias = dict[Hashable, bytes]
+"""The names of the statements that a connection has prepared."""
 
 GONE = ("08", "57P", "25006", "25P03")
 """The SQLSTATEs of a broken link, a shutdown, a primary that was demoted and a transaction that froze."""
@@ -196,8 +198,14 @@ def _settings(address: Address) -> dict[str, Any]:
 def _configure(address: Address, conn: Connection) -> None:
     _MADE.add(conn)
     if _is_direct(conn):
+        _PREPARED[conn] = {}
         for setting in address.session().items():
             conn.execute("SELECT set_config(%s, %s, false)", setting)
+
+
+def prepared_on(conn: Connection) -> Prepared | None:
+    """None behind a pooler, where it can have none."""
+    return _PREPARED.get(conn)
 
 
 def _is_direct(conn: Connection) -> bool:
@@ -213,6 +221,7 @@ def _is_sound(conn: Connection, error: BaseException) -> bool:
 
 
 _ALL: weakref.WeakSet[Connections] = weakref.WeakSet()
+_PREPARED: weakref.WeakKeyDictionary[Connection, Prepared] = weakref.WeakKeyDictionary()
 _MADE: weakref.WeakSet[Connection] = weakref.WeakSet()
 
 

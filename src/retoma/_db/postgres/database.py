@@ -18,7 +18,7 @@ import psycopg
 from retoma._db.database import Database, Execute, PassingError, Rider, Statement
 from retoma._db.postgres.address import Address
 from retoma._db.postgres.connections import GONE, Connection, Connections, Pool, Session
-from retoma._db.postgres.statements import Encoded, Transaction, execute, send
+from retoma._db.postgres.statements import PLAN_FOR_LARGE_TABLES, Encoded, Transaction, execute, send
 from retoma._db.schema import Dialect, Schema
 from retoma._db.sealing import Keys
 from retoma._io.drivers import Program
@@ -106,10 +106,11 @@ class PostgresDatabase(Database):
 
         def attempt(conn: Connection) -> T:
             self.upgrade(conn)
+            transact = partial(_transact, conn, _SHARE_FORMAT_LOCK, keeps_plans=self.schema.keeps_plans)
             if rider:
                 with _without_riders_if_it_fails():
-                    return _transact(conn, _SHARE_FORMAT_LOCK, in_todays_format, rider)
-            return _transact(conn, _SHARE_FORMAT_LOCK, in_todays_format)
+                    return transact(in_todays_format, rider)
+            return transact(in_todays_format)
 
         return self.run("write to", attempt)
 
@@ -196,12 +197,15 @@ def commit_with_riders(conn: Connection, last: Encoded, riders: Sequence[Rider])
     if not parts:
         return None
     formats = {(rider.schema.component, rider.schema.format) for rider in parts}
-    opening = [_BEGIN, Statement(f"SELECT {_END_IF_FROZEN}, {_WAIT_FOR_NO_LOCK}, {_SHARE_FORMAT_LOCK}")]
+    keeps_plans = all(rider.schema.keeps_plans for rider in parts)
+    opening = _opening(f"{_WAIT_FOR_NO_LOCK}, {_SHARE_FORMAT_LOCK}", keeps_plans)
     opening += [Statement(_FAIL_UNLESS_FORMAT, expected) for expected in formats]
     changes = [statement for statements in parts.values() for statement in statements]
     with _without_riders_if_it_fails():
         with _rolling_back(conn):
-            *answers, rows, _ = send(conn, [*opening, *changes, last, Statement("COMMIT")])
+            *answers, rows, _ = send(
+                conn, [*opening, *changes, last, Statement("COMMIT")], keeps_plans=keeps_plans
+            )
         left = iter(answers[len(opening) :])
         for rider, statements in parts.items():
             rider.rows = [row for answer in islice(left, len(statements)) for row in answer]
@@ -229,11 +233,23 @@ def _rolling_back(conn: Connection) -> Iterator[None]:
         raise
 
 
-def _transact(conn: Connection, lock: str, work: Callable[[Transaction], T], rider: Rider | None = None) -> T:
-    """A durable transaction that first takes `lock`. The server ends it if this process freezes."""
-    transaction = Transaction(conn)
-    transaction.add(_BEGIN)
-    transaction.add(Statement(f"SELECT {DURABLE}, {_END_IF_FROZEN}, {lock}"))
+def _opening(lock: str, keeps_plans: bool) -> list[Statement]:
+    """That of a durable transaction that first takes `lock`. The server ends it if this process freezes."""
+    settings = [DURABLE, _END_IF_FROZEN, *([PLAN_FOR_LARGE_TABLES] if keeps_plans else [])]
+    return [_BEGIN, Statement(f"SELECT {', '.join(settings)}, {lock}")]
+
+
+def _transact(
+    conn: Connection,
+    lock: str,
+    work: Callable[[Transaction], T],
+    rider: Rider | None = None,
+    *,
+    keeps_plans: bool = False,
+) -> T:
+    transaction = Transaction(conn, keeps_plans=keeps_plans)
+    for statement in _opening(lock, keeps_plans):
+        transaction.add(statement)
     with _rolling_back(conn):
         result = work(transaction)
         if rider:

@@ -6,7 +6,7 @@ It goes straight through libpq, because a cursor costs several times what a shor
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import lru_cache, partial
 from itertools import count
 from typing import Any, NamedTuple
@@ -17,10 +17,14 @@ from psycopg.pq import DiagnosticField, ExecStatus, Format
 from psycopg.pq.abc import PGconn, PGresult
 
 from retoma._db.database import Statement
-from retoma._db.postgres.connections import Connection
+from retoma._db.postgres.connections import Connection, Prepared, prepared_on
 
 Check = Callable[[list[Any]], None]
 _MOST_KEPT_BACK = 100  # so that a long transaction is never silent for long enough to look frozen
+_MOST_PREPARED = 200  # on one connection
+PLAN_FOR_LARGE_TABLES = "set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true)"
+"""For a transaction that keeps plans, since one made while the tables are small must suit them later."""
+_numbers = count()
 _ONLY_CHANGES = re.compile(r"\s*(INSERT|UPDATE|DELETE)\b(?!.*\bRETURNING\b)", re.DOTALL | re.IGNORECASE)
 
 
@@ -32,6 +36,10 @@ class Encoded(NamedTuple):
     types: Sequence[int] | None = None
     formats: Sequence[int] | None = None
 
+    @property
+    def key(self) -> Hashable:
+        return self.sql, self.types
+
 
 @lru_cache(256)
 def _gives_rows(sql: str) -> bool:
@@ -42,8 +50,8 @@ def _gives_rows(sql: str) -> bool:
 class Transaction:
     """It keeps back the statements that give no rows, and sends them with the next that does."""
 
-    def __init__(self, conn: Connection) -> None:
-        self._conn = conn
+    def __init__(self, conn: Connection, *, keeps_plans: bool) -> None:
+        self._conn, self._keeps_plans = conn, keeps_plans
         self._unsent: list[tuple[Statement, Check | None]] = []
 
     def add(self, statement: Statement, check: Check | None = None) -> None:
@@ -67,7 +75,9 @@ class Transaction:
         statements, checks = zip(*self._unsent, strict=True)
         self._unsent = []
         answers = []
-        for rows, check in zip(send(self._conn, statements), checks, strict=True):
+        for rows, check in zip(
+            send(self._conn, statements, keeps_plans=self._keeps_plans), checks, strict=True
+        ):
             if check:
                 check(rows)
             answers.append(rows)
@@ -79,12 +89,15 @@ def execute(conn: Connection, sql: str, args: Sequence[Any]) -> list[Any]:
     return rows
 
 
-def send(conn: Connection, statements: Sequence[Statement | Encoded]) -> Iterator[list[Any]]:
+def send(
+    conn: Connection, statements: Sequence[Statement | Encoded], *, keeps_plans: bool = False
+) -> Iterator[list[Any]]:
     """Make one round trip, and give the rows of each. One that failed raises when its turn comes."""
     adapter = adapt.Transformer(conn)
     # All are encoded first, so that a value which cannot be leaves nothing half sent.
     requests = [one if isinstance(one, Encoded) else _encoded(adapter, one) for one in statements]
-    results = conn.wait(_exchange(conn.pgconn, requests))
+    prepared = prepared_on(conn) if keeps_plans else None
+    results = conn.wait(_exchange(conn.pgconn, requests, prepared))
     return map(partial(_rows, adapter), results)
 
 
@@ -102,14 +115,43 @@ def _numbered(sql: str) -> str:
     return re.sub(r"\?", lambda _: f"${next(numbers)}", sql)
 
 
-def _exchange(pgconn: PGconn, requests: Sequence[Encoded]) -> PQGen[list[PGresult]]:
-    if len(requests) == 1:  # sending a pipeline keeps the interpreter's lock, and this does not
-        pgconn.send_query_params(*requests[0], result_format=Format.BINARY)
+def _exchange(
+    pgconn: PGconn, requests: Sequence[Encoded], prepared: Prepared | None
+) -> PQGen[list[PGresult]]:
+    """With `prepared`, a new statement is prepared just before it runs, and so under the same locks."""
+    if len(requests) == 1 and (prepared is None or requests[0].key in prepared):
+        _put(
+            pgconn, requests[0], prepared or {}
+        )  # a pipeline would keep the interpreter's lock as it is sent
         answers: list[PGresult] = yield from generators.execute(pgconn)
         return answers[:1]  # an error may be followed by another, which says that the server has hung up
+    names = dict(prepared or {})
+    preparing: list[Hashable | None] = []  # for each result that is to come
     pgconn.enter_pipeline_mode()
     for request in requests:
+        if prepared is not None and request.key not in names and len(names) < _MOST_PREPARED:
+            names[request.key] = b"retoma_%d" % next(_numbers)
+            pgconn.send_prepare(names[request.key], request.sql, request.types)
+            preparing.append(request.key)
+        _put(pgconn, request, names)
+        preparing.append(None)
+    results = []
+    for key, result in zip(preparing, (yield from _end_pipeline(pgconn)), strict=True):
+        if key is None or result.status == ExecStatus.FATAL_ERROR:  # nobody reads past an error
+            results.append(result)
+        elif prepared is not None and result.status == ExecStatus.COMMAND_OK:
+            prepared[key] = names[key]
+    return results
+
+
+def _put(pgconn: PGconn, request: Encoded, prepared: Prepared) -> None:
+    if name := prepared.get(request.key):
+        pgconn.send_query_prepared(name, request.values, request.formats, Format.BINARY)
+    else:
         pgconn.send_query_params(*request, result_format=Format.BINARY)
+
+
+def _end_pipeline(pgconn: PGconn) -> PQGen[list[PGresult]]:
     pgconn.pipeline_sync()
     yield from generators.send(pgconn)
     results: list[PGresult] = []
