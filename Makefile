@@ -32,7 +32,7 @@ bench: $(VENV)/.bench
 
 $(BIN)/python:
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "retoma needs Python 3.11 or later: make PYTHON=python3.11")'
-	$(PYTHON) -m venv $(if $(UV),--without-pip) $(VENV)
+	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.base: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable .
