@@ -39,7 +39,7 @@ class _Errands:
 
     def send(self, call: Callable[[], Any], outcome: asyncio.Future[Outcome]) -> None:
         """Have `call` made on another thread, even if `outcome` is cancelled meanwhile."""
-        errand = partial(self._make, call, outcome)
+        errand = partial(self._carry_out, call, outcome)
         try:
             self._queued.append(errand)
             self._send_for_a_thread()
@@ -69,7 +69,7 @@ class _Errands:
                     self._send_for_a_thread()
             errand()
 
-    def _make(self, call: Callable[[], Any], outcome: asyncio.Future[Outcome]) -> None:
+    def _carry_out(self, call: Callable[[], Any], outcome: asyncio.Future[Outcome]) -> None:
         try:
             self._finished.append((outcome, (call(), None)))
         except BaseException as error:
