@@ -135,6 +135,28 @@ def test_a_node_that_calls_a_tool_node_gets_its_result_from_the_disk(disk, monke
     assert chain(work).compile(disk.saver).invoke(GO, config()) == {"out": 0}
 
 
+@pytest.mark.parametrize("where", ["async durability", "subgraph with no checkpointer"])
+def test_a_tools_result_waits_for_the_disk_if_its_step_does_not(disk, drive, monkeypatch, where):
+    monkeypatch.setattr(lag, "LAG_SECONDS", 60)
+
+    def act():
+        """Act."""
+
+    def tell(state):
+        seen.append(disk.at_risk)
+
+    seen = []
+    builder = StateGraph(MessagesState).add_sequence([("tools", ToolNode([act])), tell])
+    builder.add_edge(START, "tools")
+    if where == "async durability":
+        app, durability = builder.compile(disk.saver), "async"
+    else:
+        outer = StateGraph(MessagesState).add_node("inner", builder.compile(checkpointer=False))
+        app, durability = outer.add_edge(START, "inner").compile(disk.saver), "sync"
+    drive.invoke(app, {"messages": [calling("act")]}, config(), durability=durability)
+    assert seen == [0]
+
+
 def test_a_router_that_wraps_one_of_ours_finds_its_nodes_result_committed(disk):
     @wraps(tools_condition)
     def router(state):

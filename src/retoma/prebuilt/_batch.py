@@ -9,6 +9,7 @@ from typing import Any
 from langchain_core.messages import ToolCall, ToolMessage
 
 from retoma._engine.options import max_concurrency
+from retoma._engine.task import Task, task_of
 from retoma._io.crew import DEFAULT_THREADS, Crew
 from retoma._io.drivers import Program
 from retoma._io.requests import Mailbox
@@ -44,7 +45,7 @@ def run_calls(
         for index, call in enumerate(calls):
             unstarted[index] = caller.admit(scope, call)
         if len(calls) == 1:
-            unstarted[0].end_may_lag = is_node  # the task's own commit follows at once
+            unstarted[0].end_may_lag = is_node and _syncs_its_result(task_of(scope))
             yield from work(0)
         elif calls:
             yield from Crew(range(len(calls)), work, width).run(Mailbox(), threads=not caller.is_async)
@@ -55,6 +56,11 @@ def run_calls(
     if any(isinstance(outcome, Exception) for outcome in outcomes):
         raise _why_unfinished(outcomes, caller.updates)
     return caller.updates.of(outcomes)
+
+
+def _syncs_its_result(task: Task) -> bool:
+    """Whether the task's own commit follows at once, and is waited for. Otherwise the next node would act."""
+    return task.graph.frame is not None and task.run.durability == "sync"
 
 
 def _why_unfinished(outcomes: list[Any], updates: Updates) -> Exception:
