@@ -16,6 +16,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from enum import StrEnum, auto
 from typing import Any, cast
 
@@ -69,13 +70,18 @@ _TRANSITIONS = {
 }
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Task:
-    """A step makes one for every node that it runs, so all that is seldom set has a class default."""
+    """A step makes one for every node that it runs."""
 
-    phase = PENDING
+    graph: RunningGraph
+    node: Node
+    number: int
+
+    phase: Phase = PENDING
     send: Send | None = None  # its own input, if it does not read the state
-    position = 0  # among the step's Sends
-    is_input = False  # it stands for the run's input
+    position: int = 0  # among the step's Sends
+    is_input: bool = False  # it stands for the run's input
     received: Any = None  # what its node was last given
     handling: NodeError | None = None  # the error that its error handler is running for
 
@@ -86,9 +92,9 @@ class Task:
     goto: Sequence[str | Send] = ()
     for_parent: list[Command[Any]] | None = None
     preview: dict[str, Any] | None = None  # the keys that it wrote, reduced
-    reused = False  # it came from the cache or the journal
-    answered = False  # it rests on an answer or an event
-    handed_off = False  # it is a subgraph's command
+    reused: bool = False  # it came from the cache or the journal
+    answered: bool = False  # it rests on an answer or an event
+    handed_off: bool = False  # it is a subgraph's command
 
     # Why it stopped:
     questions: Sequence[Question] = ()  # empty also for a breakpoint in a subgraph
@@ -99,17 +105,12 @@ class Task:
     # What the recorder has made of its result:
     packed: Sequence[Write] | None = None
     packed_goto: Sequence[Target] = ()
-    recorded = False
+    recorded: bool = False
 
     _progress: Progress | None = None
     _id: str | None = None
     _info: ExecutionInfo | None = None
     _first_attempt_time: float | None = None
-
-    def __init__(self, graph: RunningGraph, node: Node, number: int) -> None:
-        self.graph = graph
-        self.node = node
-        self.number = number
 
     def move_to(self, phase: Phase) -> None:
         assert phase in _TRANSITIONS[self.phase], f"Task {self.name!r} went from {self.phase} to {phase}."
