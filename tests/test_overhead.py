@@ -4,6 +4,7 @@ import gc
 import importlib
 import operator
 import sys
+import weakref
 from typing import Annotated, TypedDict
 
 import pytest
@@ -100,3 +101,28 @@ def test_calls_per_send_do_not_grow_with_the_fan_out(surcharge):
     narrow, wide = (calls_each(fan_out, lambda _: InMemorySaver(), Asyncio().invoke, n) for n in (1000, 4000))
     assert wide <= 62 + surcharge
     assert wide <= narrow * 1.1
+
+
+@pytest.mark.parametrize("modes", ["values", ["messages", "values"]], ids=str)
+def test_a_runs_state_is_freed_without_the_collector(modes, drive):
+    from langchain_core.messages import HumanMessage
+    from support.scripted import Scripted, calling
+
+    from retoma.prebuilt import create_react_agent
+
+    def act():
+        """Act."""
+
+    def reply_once():
+        model = Scripted(replies=[calling("act"), "done"])
+        app = create_react_agent(model, [act], checkpointer=InMemorySaver())
+        question = HumanMessage("go")
+        drive.invoke(app, {"messages": [question]}, config(), stream_mode=modes)
+        model.asked.clear()
+        return weakref.ref(question)
+
+    gc.disable()
+    try:
+        assert reply_once()() is None
+    finally:
+        gc.enable()

@@ -26,6 +26,8 @@ def hold_and_run(
     request: RunRequest, backend: Backend | None, work: Callable[[Run], Program[T]]
 ) -> Program[T]:
     log = Log(backend, configs.thread_id_of(request.config)) if backend else None
+    if log:
+        log.lease.may_lag = request.durability != "exit"
     budget = request.budget or request.default_budget
     run = Run(
         request.config, log, request.durability, budget, request.control, request.hooks, request.secrets

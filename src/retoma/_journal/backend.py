@@ -68,6 +68,7 @@ class Lease:
     epoch: int = 0
     error: Exception | None = None  # once a write has failed, none may follow it
     next: int = 0  # the sequence number that the next batch must start at
+    may_lag: bool = False  # taking it need not wait for the disk, since every effect waits for a later commit
     renewed: Moment | None = None  # where leases run out: when its last renewal was sent
     rider: Rider | None = None  # for the commit that releases it, if none of its writes has failed
     pid: int = field(default_factory=lambda: process.pid)

@@ -190,11 +190,11 @@ class Scope:
     def part(self, kind: Callable[[Scope], T]) -> T:
         """This attempt's one instance of a class that keeps track of its calls or questions."""
         with self.task.run.lock:  # a part reads the task's records when it is made
-            if self._parts is None:
-                self._parts = {}
-            if kind not in self._parts:
-                self._parts[kind] = kind(self)
-            return self._parts[kind]  # type: ignore[no-any-return]
+            if (parts := self._parts) is None:
+                parts = self._parts = {}
+            if kind not in parts:
+                parts[kind] = kind(self)
+            return parts[kind]  # type: ignore[no-any-return]
 
     def shared(self, name: str, make: Callable[[], T]) -> T:
         """Something that the calls made in this scope share, such as a pool, and that ends with it."""
@@ -220,7 +220,7 @@ class Scope:
         return context
 
     def config(self) -> dict[str, Any]:
-        if self._config is None:
+        if (config := self._config) is None:
             config = dict(self.parent.config()) if self.parent else self.task.config()
             config["configurable"] = {**config["configurable"], SCOPE_KEY: self}
             for name, make in CONFIG_EXTRAS.items():
@@ -230,7 +230,7 @@ class Scope:
             if self.metadata:
                 config["metadata"] = {**config["metadata"], **self.metadata}
             self._config = config
-        return self._config
+        return config
 
     def runtime(self) -> Runtime[Any]:
         return self.task.runtime(self)
@@ -373,6 +373,8 @@ class Scope:
             if self.forced_error and (self.questions is None or _beats_a_pause(self.forced_error)):
                 raise self.forced_error
             if self.questions is None:
+                # These refer back to it, and would keep the whole state in memory until the collector came.
+                self._config = self._parts = self.callbacks = self.on_fault = None
                 return result
         pause = GraphInterrupt(tuple(question.interrupt for question in self.questions or ()))
         pause.questions = self.questions  # type: ignore[attr-defined]

@@ -38,7 +38,9 @@ class SqliteWrites(SqlBackend):
         self._up_to_date: set[str] = set()  # the components whose format that transaction has looked at
 
     def acquire(self, lease: Lease) -> Write:
-        return self._commits.submit(lease, partial(self._acquire, lease))
+        write = self._commits.submit(lease, partial(self._acquire, lease))
+        write.may_lag = lease.may_lag
+        return write
 
     def append(self, lease: Lease, batch: Batch) -> Write:
         write = self._commits.submit(lease, partial(self._append, lease, batch))
