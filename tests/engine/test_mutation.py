@@ -15,6 +15,8 @@ from retoma._engine import mutations
 from retoma.channels import UntrackedValue
 from retoma.checkpoint.memory import InMemorySaver
 from retoma.errors import RetomaWarning, StrictModeError
+from retoma.graph import MessagesState
+from retoma.prebuilt import tools_condition
 from retoma.types import RetryPolicy, interrupt
 
 AT_ONCE = RetryPolicy(initial_interval=0, jitter=False)
@@ -154,6 +156,23 @@ def test_a_mutation_is_stored_before_the_nodes_router_runs(opening, drive):
     with pytest.warns(RetomaWarning, match="is stored"), pytest.raises(ConnectionError):
         drive.invoke(app, opening, config())
     assert drive.invoke(app, None, config())["account"]["balance"] == 1100
+
+
+def test_a_mutation_is_stored_although_a_router_that_only_looks_fails(drive):
+    class Chat(MessagesState):
+        account: dict
+
+    def reply(state):
+        deposit(state)
+        return {"messages": ["done"]}
+
+    def app(*ends):
+        return chain(Chat, reply=reply).add_conditional_edges("reply", tools_condition, ends).compile(saver)
+
+    saver = InMemorySaver()
+    with pytest.warns(RetomaWarning, match="is stored"), pytest.raises(Exception, match="among its targets"):
+        drive.invoke(app("reply"), {"account": {"balance": 100}}, config())
+    assert drive.invoke(app(END), None, config())["account"]["balance"] == 1100
 
 
 def test_a_routers_mutation_of_a_new_value_is_not_taken_for_the_next_nodes(opening, drive):

@@ -67,13 +67,17 @@ class Performer:
                 if routers and not task.for_parent:
                     task.move_to(ROUTING)
                     # A router is code that may wait or crash, so its node's result is committed first.
-                    if (
-                        recorder
-                        and task.node.routers_may_act
-                        and (sent := self._secure(recorder, task, alone))
-                    ):
-                        yield sent
-                    yield from self.route(task, again=task.reused and _was_absorbed(task))
+                    if recorder and task.node.routers_may_act:
+                        _record_result(recorder, task, alone)
+                        # Its task is in flight until the router has chosen.
+                        if sent := graph.run.commit(may_lag=True):
+                            yield sent
+                    try:
+                        yield from self.route(task, again=task.reused and _was_absorbed(task))
+                    except Exception:
+                        if recorder:  # one that only looks can fail too, and its node will not run again
+                            _record_result(recorder, task, alone)
+                        raise
                 task.move_to(FINISHED)
             if alone:
                 return
@@ -192,13 +196,6 @@ class Performer:
 
     # Its routers
 
-    def _secure(self, recorder: Recorder, task: Task, alone: bool) -> Request | None:
-        if not task.recorded:
-            recorder.done(task)
-            if alone and (unwritten := recorder.mutations.watched.keys() - (task.preview or ())):
-                recorder.mutations.keep(unwritten)
-        return self._graph.run.commit(may_lag=True)  # its task is in flight until the router has chosen
-
     def route(self, task: Task, *, again: bool = False) -> Program[None]:
         """Add its routers' choices to a task's `goto`. `again` says that the state has its writes already."""
         graph = self._graph
@@ -228,6 +225,14 @@ class Performer:
         for hook in self._graph.hooks:
             work = hook.attempt(scope, router.action.name, arg, work)
         return work
+
+
+def _record_result(recorder: Recorder, task: Task, alone: bool) -> None:
+    """That of a node whose routers have yet to choose, with what it has changed in place."""
+    if not task.recorded:
+        recorder.done(task)
+        if alone and (unwritten := recorder.mutations.watched.keys() - (task.preview or ())):
+            recorder.mutations.keep(unwritten)
 
 
 def _take_handoff(task: Task, handoff: ParentCommand) -> list[Any]:
