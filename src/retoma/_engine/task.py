@@ -70,7 +70,7 @@ _TRANSITIONS = {
 }
 
 
-@dataclass(slots=True, eq=False, repr=False)
+@dataclass(slots=True, weakref_slot=True, eq=False, repr=False)  # the drill refers to tasks weakly
 class Task:
     """A step makes one for every node that it runs."""
 

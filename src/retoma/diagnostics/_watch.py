@@ -67,6 +67,7 @@ class Watch(Hook):
         # The argument of a Send is the task's own, so only what it shares with the state counts.
         watched = task.graph.values if task.send and not attempt.is_router else _fields(plan, arg)
         before, recorded = _digests(plan, watched), dict(task.progress.effects)
+        keys = scope.part(EffectKeys)  # now, since a scope that has finished lets go of its parts
         try:
             result = yield from work
         except (Exception, SystemExit) as error:
@@ -77,7 +78,7 @@ class Watch(Hook):
             attempt.mutated = {k: watched.get(k) for k in before | after if before.get(k) != after.get(k)}
             return result
         finally:
-            self._check_effects(attempt, scope, recorded)
+            self._check_effects(attempt, scope, keys, recorded)
             self.attempts.append(attempt)
 
     def acted(self, scope: Scope, code: str, deed: str) -> None:
@@ -102,12 +103,14 @@ class Watch(Hook):
             plan.warned.add(about)
             self._muted.append((plan, about))
 
-    def _check_effects(self, attempt: Attempt, scope: Scope, recorded: Mapping[str, Any]) -> None:
+    def _check_effects(
+        self, attempt: Attempt, scope: Scope, keys: EffectKeys, recorded: Mapping[str, Any]
+    ) -> None:
         own = scope.task.progress.effects_of(scope.key)
         new = {effect.name for key, effect in own.items() if key not in recorded}
         for key in own.keys() & recorded.keys():
             effect = recorded[key]
-            if scope.part(EffectKeys).is_taken(key):
+            if keys.is_taken(key):
                 attempt.effects_reused += effect.status == "finished"
             elif effect.status == "finished" and effect.name in new:
                 message = (
