@@ -15,6 +15,7 @@ from retoma._io.drivers import Program, Request
 from retoma._io.requests import Blocking
 from retoma._journal.events import Events
 from retoma._journal.limits import SharedLimits
+from retoma._journal.recent import RecentThreads
 from retoma._journal.unimported import UnimportedThreads
 from retoma.errors import StorageError, ThreadBusyError
 
@@ -110,6 +111,7 @@ class Backend(ABC):
         self.abandoned: set[str] = set()
         """Threads whose run has lost its consumer, and is about to let go."""
         self.limits = SharedLimits()
+        self.recent = RecentThreads()
 
     @abstractmethod
     def acquire(self, lease: Lease) -> Request | None:

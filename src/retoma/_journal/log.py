@@ -22,6 +22,7 @@ from retoma._io.requests import Sleep, running_loop
 from retoma._journal.backend import Backend, Batch, Lease, Snapshot
 from retoma._journal.fold import Fold
 from retoma._journal.reader import ROW_WEIGHT, Entry, Reader
+from retoma._journal.recent import Recent
 from retoma._journal.records import Begin, Done, End, Record, Restored, Started, Step
 from retoma._journal.rows import LARGE_BYTES, pack, seal, to_row
 from retoma.errors import RetomaError, ThreadBusyError
@@ -92,8 +93,9 @@ class Log:
         if load and not thread.seq and unimported and unimported.are_possible:
             yield from self.backend.read(lambda: unimported.refuse(thread.id))
         self.reader = reader = Reader(self.backend, thread)
+        recent = self.backend.recent.take(thread.id)
         if thread.seq and load:
-            self.fold = yield from self.backend.read(reader.fold_until)
+            self.fold = yield from self.backend.read(lambda: reader.fold_again(recent))
         else:
             self.fold = Fold(thread.id, thread.salt)
         self.first_seq = self.lease.next = self.fold.seq + 1
@@ -199,12 +201,22 @@ class Log:
         sent = None
         try:
             with self.lock:
-                self._closed = True
+                is_sound, self._closed = not self._closed, True
+                if keep and is_sound and not delete:
+                    self._keep_for_next_run()
                 sent = self.flush() if keep else None
         finally:
             yield from self._release(delete)
         if sent:
             yield sent
+
+    def _keep_for_next_run(self) -> None:
+        """A thread with no snapshot is quick to read. One with tasks left may have code still at them."""
+        rows, frames = self._batch.rows, self.fold.frames.values()
+        if rows and self._snapshot_size and not any(frame.tasks for frame in frames):
+            self.backend.recent.keep(
+                Recent(self.fold, rows[-1], self._snapshot_size, self._weight, self._unkept)
+            )
 
     def hold(self, program: Program[T]) -> Program[T]:
         """Run a program that opens and closes this log. If it fails to close it, the lease ends here.

@@ -16,6 +16,7 @@ from retoma._journal.backend import Backend, Thread
 from retoma._journal.fields import NewerData
 from retoma._journal.fold import Fold
 from retoma._journal.frame import Frame
+from retoma._journal.recent import Recent
 from retoma._journal.records import Opened, Record, Restored
 from retoma._journal.rows import LARGE_BYTES, DamagedRow, from_row, unpack, unseal
 from retoma.errors import CorruptJournalError, ResumeError
@@ -62,6 +63,20 @@ class Reader:
             fold.apply(seq, at, record)
             self.weight += size + ROW_WEIGHT
         return fold
+
+    def fold_again(self, recent: Recent | None) -> Fold:
+        """As `fold_until()`, but with next to no reading if the thread is still as `recent` has it."""
+        if recent is None or recent.fold.salt != self.thread.salt:
+            return self.fold_until()
+        seq = recent.fold.seq
+        if [tuple(row) for row in self.backend.rows(self.thread, seq - 1, None, 2)] != [
+            (seq, recent.last_row)
+        ]:
+            return self.fold_until()
+        self.snapshot_size = recent.snapshot_size
+        self.weight = recent.weight
+        self.unkept_weight = recent.unkept_weight
+        return recent.fold.copy()  # the outcome of its own run may still be read from it
 
     def start(self, until: int | None) -> Fold:
         """The newest sound snapshot up to `until`, or an empty thread. Snapshots are only a cache."""
