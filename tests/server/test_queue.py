@@ -81,6 +81,24 @@ def test_a_question_is_answered_although_the_server_that_asked_it_has_not_ended_
         assert until(lambda: notices.get(asking))["type"] == "run.waiting"
 
 
+def test_a_run_that_new_input_from_python_has_replaced_does_not_get_its_outcome(tmp_path, served, db):
+    with Server(tmp_path, *served("gated"), db=db) as server:
+        run = server.begin("gated", "t")
+        server.wait_until_held("t")
+        server.kill()
+
+        def start_anew():
+            builder = retoma.StateGraph(dict).add_node("other", dict).add_edge(retoma.START, "other")
+            with suppress(retoma.errors.ThreadBusyError), retoma.open_checkpointer(server.db) as saver:
+                return builder.compile(saver).invoke({"log": ["other"]}, {"configurable": {"thread_id": "t"}})
+
+        with pytest.warns(retoma.errors.RetomaWarning):
+            until(start_anew)
+        server.start()
+        assert "cancelled" in server.client.runs.join("t", run)["__error__"]["message"]
+        assert server.client.runs.get("t", run)["status"] == "interrupted"
+
+
 def test_the_run_of_a_thread_that_was_deleted_after_a_kill_is_not_made_again(tmp_path, served, db):
     with Server(tmp_path, *served("gated"), db=db) as server:
         server.client.threads.create(thread_id="t", metadata={"title": "private"})

@@ -23,7 +23,7 @@ from retoma._io.drivers import Program
 from retoma._journal import travel
 from retoma._journal.fold import Fold
 from retoma._journal.log import Log
-from retoma._journal.records import Answered, Begin, Claim
+from retoma._journal.records import CANCELLED, Answered, Begin, Claim, End
 from retoma._running.run import Run
 from retoma._threads import configs, rules
 from retoma._threads.status import Status
@@ -93,6 +93,9 @@ def open_run(request: RunRequest, run: Run) -> Program[Opening]:
 def begin(request: RunRequest, log: Log, *, is_new: bool = False, turn: Claim | None = None) -> Program[None]:
     """Record that a run, or an edit, has taken the thread."""
     yield from drift.recall_reducers(log)
+    if is_new and turn is None and log.fold.inbox.open and log.fold.inbox.taken:
+        # This input drops a server's or a worker's unfinished run, which must not get its outcome.
+        log.end(End(Status.STOPPED, verdict=CANCELLED))
     log.begin(
         Begin(
             metadata=storable_metadata(request.config),

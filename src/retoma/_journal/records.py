@@ -20,6 +20,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 ROOT = 0
+CANCELLED = "cancelled"  # a verdict of `End`
 MIGRATION = "migration"  # the source of a step that brings a frame up to its graph; see `_engine.versions`
 
 Patch: TypeAlias = bytes | Sequence[tuple[int, int, bytes]]

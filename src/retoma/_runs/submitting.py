@@ -18,7 +18,7 @@ from retoma._engine import resuming
 from retoma._engine.options import PLACE, max_concurrency, merge_configs, recursion_limit
 from retoma._io.drivers import Program
 from retoma._io.requests import Sleep
-from retoma._journal import ids
+from retoma._journal import ids, records
 from retoma._journal.backend import Backend, busy
 from retoma._journal.codec import decode, encode_for, fingerprint
 from retoma._journal.fold import Fold
@@ -42,7 +42,7 @@ _LEASE_PATIENCE = 5.0  # seconds; another submitter holds a thread only for a co
 class Closed(StrEnum):
     """Why a submission was ended from outside a run. The values are stored."""
 
-    CANCELLED = "cancelled"
+    CANCELLED = records.CANCELLED
     FAILED = "failed"
     VOID = "void"  # its run found nothing to do
 
