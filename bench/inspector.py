@@ -12,6 +12,7 @@ from contextlib import closing, contextmanager
 from importlib import import_module
 from typing import Annotated, Any, TypedDict
 
+from bench.serving import retoma_serve
 from bench.trial import Figures, Trial
 
 NEEDS = ("playwright", "chromium", "fastapi", "langgraph_sdk", "langchain_core")
@@ -107,8 +108,8 @@ def _on(thread: str) -> dict[str, Any]:
 
 @contextmanager
 def _page(trial: Trial) -> Iterator[tuple[Any, str]]:
-    serving, playwright = import_module("tests.support.serving"), import_module("playwright.sync_api")
-    with serving.Server(trial.folder) as server, playwright.sync_playwright() as driver:
+    playwright = import_module("playwright.sync_api")
+    with retoma_serve(trial) as server, playwright.sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=_QUIET)
         yield browser.new_page(), server.url
 

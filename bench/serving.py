@@ -90,10 +90,15 @@ def streams(port: int, size: int) -> Figures:
     }
 
 
+def retoma_serve(trial: Trial, *targets: str) -> Any:
+    """The tests' server, but started as a user would, since a fork shares its template's memory."""
+    sys.path.append(str(_SERVED.parents[1] / "tests"))
+    return import_module("support.serving").Server(trial.folder, *targets, imported=())
+
+
 @contextmanager
 def _retoma(trial: Trial) -> Iterator[int]:
-    serving = import_module("tests.support.serving")
-    with serving.Server(trial.folder, f"{_SERVED}:short", f"{_SERVED}:talk") as server:
+    with retoma_serve(trial, f"{_SERVED}:short", f"{_SERVED}:talk") as server:
         yield server.port
 
 

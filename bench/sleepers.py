@@ -15,6 +15,7 @@ from importlib import import_module
 from typing import Any
 from urllib.request import ProxyHandler, Request, build_opener
 
+from bench.serving import retoma_serve
 from bench.trial import Figures, Trial
 
 NEEDS = ("psutil", "fastapi", "langgraph_sdk")
@@ -66,7 +67,7 @@ def allowed(trial: Trial) -> Figures:
 
 def on_a_server(trial: Trial) -> Figures:
     (trial.folder / "flow.py").write_text(_FLOW)
-    with import_module("tests.support.serving").Server(trial.folder, "flow.py:graph") as server:
+    with retoma_serve(trial, "flow.py:graph") as server:
         process = import_module("psutil").Process(server.process.pid)
         _start(server, (f"warm-up-{n}" for n in range(10 * _CLIENTS)), time.time())
         memory, share = _idle(server, process)

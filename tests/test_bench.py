@@ -51,6 +51,12 @@ for workload in catalog.WORKLOADS.values():
     assert (done.returncode, done.stdout.count('"time"')) == (0, 10), done.stderr
 
 
+def test_a_server_is_measured_from_outside_pytest():
+    command = [sys.executable, "-m", "bench.one", "serve_runs", "retoma", "4"]
+    done = subprocess.run(command, cwd=ROOT, text=True, capture_output=True)
+    assert (done.returncode, done.stdout.count('"time"')) == (0, 1), done.stderr
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="the benchmark describes the machine with `sysconf`")
 def test_the_command_prints_a_line_for_each_side():
     command = [sys.executable, "-m", "bench", "loop_memory", "--rounds", "1", "--scale", "0.01"]
