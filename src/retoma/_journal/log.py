@@ -201,7 +201,8 @@ class Log:
         sent = None
         try:
             with self.lock:
-                is_sound, self._closed = not self._closed, True
+                is_sound = not self._closed  # or Ctrl-C may have cut an append in two
+                self._closed = True
                 if keep and is_sound and not delete:
                     self._keep_for_next_run()
                 sent = self.flush() if keep else None

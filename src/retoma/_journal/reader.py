@@ -69,9 +69,8 @@ class Reader:
         if recent is None or recent.fold.salt != self.thread.salt:
             return self.fold_until()
         seq = recent.fold.seq
-        if [tuple(row) for row in self.backend.rows(self.thread, seq - 1, None, 2)] != [
-            (seq, recent.last_row)
-        ]:
+        from_its_last = self.backend.rows(self.thread, after=seq - 1, until=None, limit=2)
+        if list(map(tuple, from_its_last)) != [(seq, recent.last_row)]:
             return self.fold_until()
         self.snapshot_size = recent.snapshot_size
         self.weight = recent.weight
