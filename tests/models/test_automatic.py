@@ -5,6 +5,8 @@ import json
 from functools import partial
 
 import pytest
+from langchain_core.callbacks import AsyncCallbackHandler
+from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.output_parsers import JsonOutputParser
 from langchain_core.runnables import RunnableLambda
@@ -240,3 +242,26 @@ def test_prompts_are_stored_whole_at_a_cost_that_grows_with_the_chat():
         return sum(len(row) for _, row in app.checkpointer._backend.rows(reader(app).thread, 0, None, 10**6))
 
     assert chat(60) < 3.2 * chat(20)
+
+
+@pytest.mark.parametrize("has_listener", [False, True])
+def test_tokens_reach_the_stream_and_any_async_handler(has_listener):
+    heard = []
+
+    class Listener(AsyncCallbackHandler):
+        async def on_llm_new_token(self, token, **call):
+            heard.append((token, asyncio.get_running_loop()))
+
+    async def answer(state):
+        return {"messages": [await GenericFakeChatModel(messages=iter(["a b"])).ainvoke("hi")]}
+
+    async def main():
+        builder = StateGraph(MessagesState).add_node(answer).add_edge(START, "answer")
+        app = builder.compile(InMemorySaver(), durable_models=True)
+        settings = {**config(), "callbacks": [Listener()] if has_listener else []}
+        stream = app.astream({"messages": []}, settings, stream_mode="messages")
+        tokens = [chunk.content async for chunk, _ in stream]
+        assert tokens[:3] == ["a", " ", "b"]
+        assert heard == [(token, asyncio.get_running_loop()) for token in tokens if has_listener]
+
+    asyncio.run(main())

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any, TypeVar
 from uuid import UUID
 
-from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, BaseCallbackHandler
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables.config import (
     get_async_callback_manager_for_config,
@@ -253,6 +253,22 @@ class _Tools(_Activity):
     def _end(self, run_id: UUID, event: str, **details: Any) -> None:
         if call_id := self._calls.pop(run_id, None):
             self._outlet.send("tools", {"event": event, "tool_call_id": call_id, **details})
+
+
+def pass_tokens_inline(call: AsyncCallbackManagerForLLMRun) -> None:
+    """Have an async model call report its tokens as a sync one would, if nobody else is listening.
+
+    For each token, LangChain's async dispatch looks for handlers to await or to give to a thread, which costs
+    a fifth of a stream's time. Ours are neither, so its sync dispatch does the same for them.
+    """
+    if not (call.handlers and all(isinstance(handler, _Activity) for handler in call.handlers)):
+        return
+    report = call.get_sync().on_llm_new_token
+
+    async def on_llm_new_token(*args: Any, **keywords: Any) -> None:
+        report(*args, **keywords)
+
+    call.on_llm_new_token = on_llm_new_token  # type: ignore[method-assign]
 
 
 def _attempts(innermost: Scope) -> dict[str, int]:

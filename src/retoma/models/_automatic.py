@@ -1,7 +1,7 @@
 """Journaling the calls of chat models that nobody wrapped, in a run that has `durable_models`.
 
 Libraries build models out of our sight, so importing this wraps the methods of `BaseChatModel` itself, once.
-Anywhere but in such a run, a wrapper only calls what it wraps.
+Anywhere but in such a run, a wrapper changes nothing that a caller could see.
 
 `batch`, bound tools, structured output and fallbacks all come down to `invoke` or `stream`. Those are
 recorded from outside, so that a replay tells the callbacks of no call. `generate` goes past them, and is
@@ -19,6 +19,7 @@ from langchain_core.language_models.chat_models import BaseChatModel
 from langchain_core.messages import BaseMessage
 
 from retoma._common.current import CURRENT, about_to_use
+from retoma._engine.callbacks import pass_tokens_inline
 from retoma._io.drivers import aiterate, arun, iterate, run
 from retoma._running import user_threads
 from retoma._running.scope import Scope
@@ -112,6 +113,8 @@ def _wrap_generate(generate: _Method, agenerate: _Method) -> tuple[_Method, _Met
     async def awaitable(
         self: BaseChatModel, messages: Any, stop: Any = None, run_manager: Any = None, **keywords: Any
     ) -> Any:
+        if run_manager:
+            pass_tokens_inline(run_manager)
         ask = partial(agenerate, self, messages, stop=stop, run_manager=run_manager, **keywords)
         call = _call_of(self, messages, None, {**keywords, "stop": stop, **_WHOLE_RESULT})
         return await (arun(call.invoke(None, ask)) if call else ask())
