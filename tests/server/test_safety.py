@@ -132,3 +132,28 @@ def test_the_state_of_retomas_own_applications_cannot_name_an_address():
     check_state(Served("mine", "mine.py:graph", None), state)
     with pytest.raises(Refusal, match="base_url"):
         check_state(Served("tutor", "retoma.apps.tutor:graph", None), [None, state])
+
+
+@pytest.mark.parametrize(
+    ("thread", "body"),
+    [
+        ("t", ""),
+        ("t", "null"),
+        ("t", "[]"),
+        ("t", '{"metadata": 1}'),
+        ("t", '{"unheard_of": 1}'),
+        ("t" * 501, '{"metadata": 1}'),
+    ],
+    ids=["no body", "null", "a list", "a wrong type", "an unknown field", "a long id"],
+)
+def test_the_busiest_routes_refuse_a_body_as_the_others_do(server, thread, body):
+    def refusal(method, path):
+        reply = server.http.request(method, path, content=body, headers={"Content-Type": "application/json"})
+        return reply.status_code, reply.json()
+
+    assert refusal("POST", "/threads") == refusal("PATCH", "/threads/t")
+    status, problem = refusal("POST", f"/threads/{thread}/runs/wait")
+    if thread == "t":
+        assert (status, problem) == refusal("POST", "/runs/wait")
+    else:
+        assert problem["detail"].startswith(refusal("GET", f"/threads/{thread}")[1]["detail"])

@@ -13,6 +13,7 @@ from typing import Any
 
 MASK = "***"
 _SHORTEST_SECRET = 6  # masking a shorter value would garble ordinary words
+_IN_A_UUID = "0123456789abcdef-"
 _SECTIONS = ("metadata", "configurable")
 _ADDRESS_KEYS = frozenset({"thread_id", "checkpoint_id", "checkpoint_ns", "checkpoint_map"})
 
@@ -117,6 +118,8 @@ def is_secret_name(name: str) -> bool:
 
 def _holds_secret(text: str) -> bool:
     if len(text) < _SHORTEST_SECRET or (len(text) < 20 and text.isalnum()):
+        return False
+    if not text.strip(_IN_A_UUID):  # each served run is labelled with some, and no shape is made of these
         return False
     return next(_secret_spans(text), None) is not None
 

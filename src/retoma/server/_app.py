@@ -23,6 +23,7 @@ from retoma.server import (
     _stream_routes,
     _thread_routes,
 )
+from retoma.server._direct_route import DirectRoute
 from retoma.server._entrance import entrance
 from retoma.server._project import Protection
 from retoma.server._safety import Safety
@@ -93,7 +94,7 @@ def create_app(service: Service, safety: Safety, protection: Protection) -> ASGI
 def _add_routes(app: FastAPI, routes: Sequence[Any]) -> None:
     """A request is matched against one route after another, and with `include_router` it would be twice."""
     for route in sorted(routes, key=lambda route: route.endpoint not in _BUSIEST):
-        app.add_api_route(
+        app.router.add_api_route(
             route.path,
             route.endpoint,
             methods=route.methods,
@@ -101,6 +102,7 @@ def _add_routes(app: FastAPI, routes: Sequence[Any]) -> None:
             dependencies=route.dependencies,
             tags=route.tags,
             responses=_errors.RESPONSES,
+            route_class_override=DirectRoute if route.endpoint in _BUSIEST else None,
         )
 
 

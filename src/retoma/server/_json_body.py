@@ -50,7 +50,7 @@ def _check_json(body: bytes, most_memory: int) -> None:
                 f"The body has so many lists, objects and strings that it would take over "
                 f"{most_memory >> 20} MiB of memory. --max-body raises the limit.",
             )
-        level: list[Any] = [json.loads(text, parse_constant=_finite, parse_float=_finite)]
+        level: list[Any] = [_parse(text)]
     except RecursionError:
         raise too_deep from None
     except ValueError as error:
@@ -67,6 +67,9 @@ def _finite(text: str) -> float:
     if not math.isfinite(number := float(text)):
         raise ValueError(f"{text} is not a finite number")
     return number
+
+
+_parse = json.JSONDecoder(parse_constant=_finite, parse_float=_finite).decode
 
 
 def replaying(body: bytes, receive: Receive) -> Receive:

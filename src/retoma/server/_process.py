@@ -59,8 +59,15 @@ def serve(
         timeout_keep_alive=_connections.IDLE_SECONDS,
         timeout_graceful_shutdown=5,
     )
-    gc.freeze()  # or each full collection would walk all that has been imported, while every run waits
+    _collect_less()
     asyncio.run(_Server(config, service, protection.custom_app, say).serve([listener]))
+
+
+def _collect_less() -> None:
+    gc.freeze()  # or each full collection would walk all that has been imported, while every run waits
+    # The runs in flight alone pass the usual first threshold, over and over, with no garbage to be found.
+    # The other two are lowered, so that a full collection is about as frequent as ever.
+    gc.set_threshold(10_000, 2, 1)
 
 
 def _give_back_large_blocks() -> None:

@@ -211,11 +211,11 @@ async def _service(request: Request) -> Service:
     return service.seen_with(request.scope["access"])
 
 
-async def _writing_service(request: Request) -> Service:
+async def writing_service(request: Request) -> Service:
     service = await _service(request)
     service.check_writable()
     return service
 
 
 Reading = Annotated[Service, Depends(_service)]
-Writing = Annotated[Service, Depends(_writing_service)]
+Writing = Annotated[Service, Depends(writing_service)]
