@@ -116,10 +116,8 @@ def test_what_a_short_run_sends_to_postgres(monkeypatch):
 
     monkeypatch.setattr(_backend, "RENEW_SECONDS", 3600)
     commits = asyncio.run(main())
-    assert (len(round_trips), commits) in [
-        (10, 6),
-        (11, 7),
-    ]  # if the last step and the release missed each other
+    # One more of each if the last step and the release missed each other.
+    assert (len(round_trips), commits) in [(9, 6), (10, 7)]
 
 
 def test_a_write_that_fails_takes_nothing_from_those_that_share_its_commit(tmp_path):

@@ -250,12 +250,6 @@ def _metadata(keys: Keys, thread_id: str, stored: str) -> dict[str, Any]:
 # Parts of a transaction, which the table of runs shares.
 
 
-_LOCK = (
-    "INSERT INTO retoma_server_threads VALUES (?, '', ?, 1) "
-    "ON CONFLICT (id) DO UPDATE SET blank = retoma_server_threads.blank RETURNING created, blank, metadata"
-)
-
-
 class Standing(NamedTuple):
     """A thread, as a transaction that has locked it finds it."""
 
@@ -279,20 +273,28 @@ class Standing(NamedTuple):
 
 def lock(execute: Execute, thread_id: str, created: int) -> None:
     """Make sure of the thread's row, and hold it until the transaction ends."""
-    execute(_LOCK, [thread_id, created])
+    execute(
+        "INSERT INTO retoma_server_threads VALUES (?, '', ?, 1) "
+        "ON CONFLICT (id) DO UPDATE SET blank = retoma_server_threads.blank",
+        [thread_id, created],
+    )
 
 
 def lock_for_run(execute: Execute, thread_id: str, run_id: str, created: int) -> Standing:
     # On Postgres, only a statement that begins after the lock sees all that its last holder wrote.
+    # The lock returns nothing, so that the two share a round trip.
     # The `+ 0` keeps a plan that was made while one thread had all the runs from walking the whole table.
-    facts = f"""SELECT (SELECT status FROM retoma_threads WHERE id = ? AND seq > 0),
+    facts = f"""SELECT created, blank, metadata,
+        (SELECT status FROM retoma_threads WHERE id = ? AND seq > 0),
         EXISTS (SELECT 1 FROM retoma_server_runs WHERE thread = ? AND {OPEN}),
         (SELECT id FROM retoma_server_runs WHERE thread = ? ORDER BY number + 0 DESC LIMIT 1),
-        EXISTS (SELECT 1 FROM retoma_server_runs WHERE id = ?)"""
+        EXISTS (SELECT 1 FROM retoma_server_runs WHERE id = ?)
+        FROM retoma_server_threads WHERE id = ?"""
 
     def look() -> Standing:
-        [(since, blank, metadata)] = execute(_LOCK, [thread_id, created])
-        [found] = execute(facts, [thread_id, thread_id, thread_id, run_id])
+        lock(execute, thread_id, created)
+        args = [thread_id, thread_id, thread_id, run_id, thread_id]
+        [(since, blank, metadata, *found)] = execute(facts, args)
         return Standing(since == created, bool(blank), metadata, *found)
 
     standing = look()
