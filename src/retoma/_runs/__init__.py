@@ -16,7 +16,8 @@ waker        continuing paused threads when their time or their event comes; `al
 
 The local dispatcher, which is a server's:
 
-queue        the runs that it has accepted, and the notices that it owes; `tables` has their schema
+queue        the runs that it has accepted; `queued_run` is one of them, and `tables` has their schema
+notices      what webhooks are still to be told
 shelf        those that have long to wait: scheduled, asleep, or behind one that sleeps
 admission    whether a thread can take a run, and copying how one ended to its row
 assistants   graphs with saved settings; `settings` lays a run's own over them

@@ -21,7 +21,8 @@ from retoma._journal.records import Begin, Restored
 from retoma._runs import outcomes, rollback, submitting, waiting
 from retoma._runs.graphs import assistant_id
 from retoma._runs.outcomes import EndedRun, Gone
-from retoma._runs.queue import AT_REST, Also, Cancel, Json, Queue, QueuedRun, RunStatus, displacement
+from retoma._runs.queue import AT_REST, Also, Queue, displacement
+from retoma._runs.queued_run import Cancel, Json, QueuedRun, RunStatus
 from retoma._runs.request import WorkRequest
 from retoma._runs.submitting import Job
 from retoma._runs.thread_table import Head, ThreadTable, now

@@ -20,7 +20,8 @@ from retoma._runs.admission import Accepted, Admission
 from retoma._runs.graphs import Served
 from retoma._runs.live import Live, off_loop
 from retoma._runs.outcomes import DispatchError, EndedRun
-from retoma._runs.queue import Queue, QueuedRun, RunStatus
+from retoma._runs.queue import Queue
+from retoma._runs.queued_run import QueuedRun, RunStatus
 from retoma._runs.remote import RemoteDispatcher
 from retoma._runs.request import Secrets, WorkRequest
 from retoma._runs.settings import settings_of

@@ -10,7 +10,7 @@ from typing import Generic, ParamSpec, TypeVar
 
 from retoma._io.requests import Blocking, running_loop
 from retoma._runs.outcomes import EndedRun
-from retoma._runs.queue import QueuedRun
+from retoma._runs.queued_run import QueuedRun
 from retoma._runs.streaming.tape import Tape
 from retoma._runs.turn import Turn
 

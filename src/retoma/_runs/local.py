@@ -37,8 +37,10 @@ from retoma._runs.crashes import ON_A_SERVER, SUSPECT_AFTER
 from retoma._runs.expiry import Sweeper
 from retoma._runs.graphs import Served
 from retoma._runs.live import Live, off_loop, within
+from retoma._runs.notices import Notices
 from retoma._runs.outcomes import EndedRun, Gone
-from retoma._runs.queue import Cancel, Entry, Queue, QueuedRun, RunStatus, displacement
+from retoma._runs.queue import Entry, Queue, displacement
+from retoma._runs.queued_run import Cancel, QueuedRun, RunStatus
 from retoma._runs.request import Secrets, WorkRequest
 from retoma._runs.shares import Shares
 from retoma._runs.shelf import Shelf
@@ -100,6 +102,7 @@ class LocalDispatcher:
         self._database = backend.busy_tables(tables.SCHEMA, read_only=not graphs)
         self.threads = ThreadTable(self._database, backend)
         self.queue = Queue(self._database)
+        self.notices = Notices(self._database)
         self.chunks = ChunkTable(backend.database, read_only=not graphs)
         self._stream_ttl = stream_ttl
         self.assistants = Assistants(backend.database, list(graphs))

@@ -19,7 +19,8 @@ from retoma._journal import records
 from retoma._journal.backend import Backend
 from retoma._journal.reader import Reader
 from retoma._running.hooks import Hook
-from retoma._runs.queue import Load, Queue, QueuedRun, RunStatus
+from retoma._runs.queue import Load, Queue
+from retoma._runs.queued_run import QueuedRun, RunStatus
 from retoma._runs.submitting import Job
 from retoma._runs.thread_table import now
 from retoma.errors import RetomaError

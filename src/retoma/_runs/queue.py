@@ -1,4 +1,4 @@
-"""The runs that servers have accepted, in the order of their turns, and the notices that they owe.
+"""The runs that servers have accepted, in the order of their turns.
 
 A row is written when its run is accepted, when its turn comes, and when it has ended. A run that can begin at
 once is accepted as running, which saves one of those.
@@ -16,25 +16,32 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from enum import IntEnum, StrEnum
 from typing import Any, NamedTuple
 
 from retoma._db import Database, Execute, Keys, Rider, marks
 from retoma._io.drivers import Program
-from retoma._runs import shelf
+from retoma._runs import notices, shelf
 from retoma._runs import thread_table as threads
+from retoma._runs.queued_run import (
+    COLUMNS,
+    SHOWN_AS,
+    Cancel,
+    Json,
+    QueuedRun,
+    RunStatus,
+    as_input,
+    as_run,
+    sealed,
+    stored_input,
+    stored_settings,
+)
 from retoma._runs.request import WorkRequest
 from retoma._runs.shelf import Shelved
-from retoma._runs.submitting import Job
-from retoma._runs.tables import IN_HAND, KEEPS_BUSY, NOTICES, OPEN, OWN_WEBHOOK, RUNS
+from retoma._runs.tables import IN_HAND, KEEPS_BUSY, OPEN, RUNS
 from retoma._runs.thread_table import now
-from retoma._threads.rules import brings_answers
-from retoma.types import Command, Send
 
-Json = dict[str, Any]
 Also = Callable[[Execute], None] | None
 """More for a commit to write."""
-_COLUMNS = "id, thread, graph, settings, created, updated, status, salt, seq, error, cancelled"
 
 
 AT_REST = "at rest"
@@ -43,61 +50,6 @@ AT_REST = "at rest"
 
 class _NotAtRest(Exception):
     """It undoes the transaction, whose lock may have made a row."""
-
-
-class RunStatus(StrEnum):
-    """The values are stored and shown."""
-
-    PENDING = "pending"
-    RUNNING = "running"
-    SUCCESS = "success"  # also when it paused
-    ERROR = "error"
-    INTERRUPTED = "interrupted"  # cancelled
-
-
-class Cancel(IntEnum):
-    """A row's `cancelled`. It only ever goes up."""
-
-    NO = 0
-    INTERRUPT = 1
-    ROLLBACK = 2  # the row cannot end until the thread has been taken back
-    ROLLED_BACK = 3  # and no effect had run, so clients are told that there is no such run
-
-
-_SHOWN_AS: dict[str, RunStatus] = {
-    Shelved.SCHEDULED: RunStatus.PENDING,
-    Shelved.BEHIND: RunStatus.PENDING,
-    Shelved.SLEEPING: RunStatus.RUNNING,
-}
-
-
-class QueuedRun(NamedTuple):
-    id: str
-    graph: str
-    request: WorkRequest  # without its input and its secrets
-    created: int
-    updated: int
-    status: RunStatus = RunStatus.PENDING
-    job: Job | None = None  # its submission, once that is known to be in the journal
-    error: Json | None = None
-    cancelled: Cancel = Cancel.NO
-    notify: bool = False  # the server that accepted it has a webhook
-
-    @property
-    def thread(self) -> str:
-        return self.request.thread_id
-
-    @property
-    def is_hidden(self) -> bool:
-        return self.cancelled == Cancel.ROLLED_BACK
-
-    @property
-    def assistant_id(self) -> str:
-        return self.request.labels["assistant_id"]
-
-    @property
-    def active(self) -> bool:
-        return self.status in (RunStatus.PENDING, RunStatus.RUNNING)
 
 
 class Entry(NamedTuple):
@@ -122,12 +74,6 @@ class Load(NamedTuple):
     since: int = 0  # when the first of those began to wait
 
 
-class Notice(NamedTuple):
-    id: str
-    body: str
-    attempts: int
-
-
 class Queue:
     """Every method but `add` blocks. Every write is safe to repeat."""
 
@@ -136,8 +82,8 @@ class Queue:
         self._keys = database.keys
 
     def _select(self, where: str, args: Sequence[Any]) -> list[QueuedRun]:
-        rows = self._db.query(f"SELECT {_COLUMNS} FROM retoma_server_runs WHERE {where}", args)
-        return [_as_run(self._keys, row) for row in rows]
+        rows = self._db.query(f"SELECT {COLUMNS} FROM retoma_server_runs WHERE {where}", args)
+        return [as_run(self._keys, row) for row in rows]
 
     def get(self, run_id: str) -> QueuedRun | None:
         return next(iter(self._select("id = ?", [run_id])), None)
@@ -151,7 +97,7 @@ class Queue:
 
     def of_thread(self, thread_id: str, status: str | None, limit: int, offset: int = 0) -> list[QueuedRun]:
         """Newest first."""
-        stored = [status, *(name for name, shown in _SHOWN_AS.items() if shown == status)] if status else []
+        stored = [status, *(name for name, shown in SHOWN_AS.items() if shown == status)] if status else []
         where = f"thread = ? AND status IN {marks(stored)}" if status else "thread = ?"
         return self._select(
             f"{where} AND cancelled < {Cancel.ROLLED_BACK:d} ORDER BY number DESC LIMIT ? OFFSET ?",
@@ -246,8 +192,8 @@ class Queue:
             "created": run.created,
             "updated": run.updated,
             "status": run.status.value,
-            "settings": _sealed(self._keys, run, "settings", _settings_of(run)),
-            "given": _sealed(self._keys, run, "given", _given(input)),
+            "settings": sealed(self._keys, run, "settings", stored_settings(run)),
+            "given": sealed(self._keys, run, "given", stored_input(input)),
         }
         if due is not None:
             keeper = shelf.keeper(server, has_secrets=bool(run.request.withheld))
@@ -294,8 +240,8 @@ class Queue:
         self._db.write(lambda execute: _update(execute, self._keys, run))
         return run
 
-    def end(self, run: QueuedRun, notices: Mapping[str, Json] | None, also: Also = None) -> bool:
-        """Whether this call ended it. The notices, by id, are owed from the same commit on."""
+    def end(self, run: QueuedRun, owed: Mapping[str, Json] | None, also: Also = None) -> bool:
+        """Whether this call ended it. The notices that are `owed`, by id, share its commit."""
 
         def work(execute: Execute) -> bool:
             if also:
@@ -305,9 +251,8 @@ class Queue:
             if ended and run.error:
                 _empty_if_deleted(execute, self._keys, run)
             shelf.release_those_behind(execute, run.thread)
-            for name, notice in notices.items() if ended and notices else ():
-                row = [name, self._keys.seal(NOTICES, "body", json.dumps(notice), name), run.updated]
-                execute("INSERT INTO retoma_server_notices VALUES (?, ?, 0, ?)", row)
+            if ended and owed:
+                notices.owe(execute, self._keys, owed, run.updated)
             return ended
 
         return self._db.write(work)
@@ -329,7 +274,7 @@ class Queue:
         """Forget one that has ended, with the notices that are still owed for it."""
 
         def work(execute: Execute) -> None:
-            execute("DELETE FROM retoma_server_notices WHERE id IN (?, ?)", [run.id, run.id + OWN_WEBHOOK])
+            notices.forget(execute, run.id)
             execute(f"DELETE FROM retoma_server_runs WHERE id = ? AND NOT ({OPEN})", [run.id])
 
         self._db.write(work)
@@ -366,24 +311,6 @@ class Queue:
             self._db.execute(f"UPDATE retoma_server_runs SET server = ? WHERE {where}", [server, *args])
         return {run.id for run in runs}
 
-    # Notices
-
-    def due_notices(self, limit: int, *, own: bool = False) -> list[Notice]:
-        """Those for the operator's webhook, or those for the runs' `own`."""
-        where = f"due <= ? AND id {'' if own else 'NOT'} LIKE '%{OWN_WEBHOOK}'"
-        sql = f"SELECT id, body, attempts FROM retoma_server_notices WHERE {where} ORDER BY due LIMIT ?"
-        return [
-            Notice(run_id, self._keys.unseal(NOTICES, "body", body, run_id), attempts)
-            for run_id, body, attempts in self._db.query(sql, [now(), limit])
-        ]
-
-    def postpone(self, notice: Notice, seconds: float) -> None:
-        args = [notice.attempts + 1, now() + int(seconds * 1e6), notice.id]
-        self._db.execute("UPDATE retoma_server_notices SET attempts = ?, due = ? WHERE id = ?", args)
-
-    def delivered(self, notice: Notice) -> None:
-        self._db.execute("DELETE FROM retoma_server_notices WHERE id = ?", [notice.id])
-
 
 def _update(execute: Execute, keys: Keys, run: QueuedRun) -> bool:
     """False if the row has ended already, is gone, or has a rollback to come that `run` knows nothing of."""
@@ -395,7 +322,7 @@ def _update(execute: Execute, keys: Keys, run: QueuedRun) -> bool:
         change += ", given = NULL"
     args = [
         run.status.value,
-        run.error and _sealed(keys, run, "error", run.error),
+        run.error and sealed(keys, run, "error", run.error),
         run.updated,
         salt,
         seq,
@@ -426,12 +353,11 @@ def _empty_if_deleted(execute: Execute, keys: Keys, run: QueuedRun) -> None:
     exists = "SELECT 1 FROM retoma_threads WHERE id = ? AND salt = ?"
     if run.job is None or execute(exists, [run.thread, run.job.salt]):
         return
-    bare = _settings_of(run._replace(request=WorkRequest(run.thread, None)))
-    settings = _sealed(keys, run, "settings", bare)
+    bare = stored_settings(run._replace(request=WorkRequest(run.thread, None)))
+    settings = sealed(keys, run, "settings", bare)
     execute("UPDATE retoma_server_runs SET settings = ? WHERE id = ?", [settings, run.id])
-    if (
-        _latest_id(execute, run.thread) == run.id
-    ):  # otherwise the id has a new thread, and that is its metadata
+    # Otherwise the id has a new thread, and that is its metadata.
+    if _latest_id(execute, run.thread) == run.id:
         threads.clear_metadata(execute, run.thread)
 
 
@@ -440,78 +366,3 @@ def _latest_id(execute: Execute, thread_id: str) -> str:
         "SELECT id FROM retoma_server_runs WHERE thread = ? ORDER BY number DESC LIMIT 1", [thread_id]
     )
     return str(rows[0][0]) if rows else ""
-
-
-# A request as a row holds it. The names in `settings` and `given` are part of the storage format.
-
-
-_SETTINGS = {
-    "config": "config",
-    "context": "context",
-    "checkpoint_id": "checkpoint_id",
-    "limits": "budget",
-    "interrupt_before": "interrupt_before",
-    "interrupt_after": "interrupt_after",
-    "when_busy": "multitask_strategy",
-    "metadata": "metadata",
-    "stream_modes": "stream_mode",
-    "stream_subgraphs": "stream_subgraphs",
-    "withheld": "withheld",
-    "wakes": "wakes",
-    "if_revision": "if_revision",
-    "caller": "caller",
-    "assistant": "assistant",
-    "webhook": "webhook",
-}
-
-
-def _settings_of(run: QueuedRun) -> Json:
-    return {name: getattr(run.request, field) for field, name in _SETTINGS.items()} | {"notify": run.notify}
-
-
-def _sealed(keys: Keys, run: QueuedRun, column: str, value: Json) -> str:
-    return keys.seal(RUNS, column, json.dumps(value), run.thread, run.id)
-
-
-def _as_run(keys: Keys, row: Sequence[Any]) -> QueuedRun:
-    stored = dict(zip(_COLUMNS.split(", "), row, strict=True))
-    for column in ("settings", "error"):
-        stored[column] = keys.unseal(RUNS, column, stored[column], stored["thread"], stored["id"])
-    settings = json.loads(stored["settings"])
-    fields = {field: settings[name] for field, name in _SETTINGS.items() if name in settings}
-    request = WorkRequest(stored["thread"], None, stored["graph"], key=stored["id"], **fields)
-    return QueuedRun(
-        stored["id"],
-        stored["graph"],
-        request,
-        stored["created"],
-        stored["updated"],
-        status=_SHOWN_AS.get(stored["status"]) or RunStatus(stored["status"]),
-        job=Job(stored["thread"], stored["salt"], stored["seq"]) if stored["salt"] else None,
-        error=stored["error"] and json.loads(stored["error"]),
-        cancelled=Cancel(stored["cancelled"]),
-        notify=settings.get("notify", False),
-    )
-
-
-def as_input(input: Any, command: Mapping[str, Any] | None) -> Any:
-    """What `invoke` takes, from JSON."""
-    if not command:
-        return input
-    goto = [
-        to if isinstance(to, str) else Send(to["node"], to.get("input")) for to in command.get("goto", ())
-    ]
-    update = command.get("update")
-    if isinstance(update, list):
-        update = [tuple(pair) for pair in update]
-    answer = {"resume": command["resume"]} if "resume" in command else {}
-    return Command(update=update, goto=goto, **answer)
-
-
-def _given(input: Any) -> Json:
-    if not isinstance(input, Command):
-        return {"input": input, "command": None}
-    targets: Any = input.goto
-    goto = [{"node": to.node, "input": to.arg} if isinstance(to, Send) else to for to in targets]
-    answer = {"resume": input.resume} if brings_answers(input) else {}
-    return {"input": None, "command": {"update": input.update, "goto": goto, **answer}}

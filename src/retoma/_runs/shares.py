@@ -9,7 +9,7 @@ from __future__ import annotations
 from hashlib import sha256
 
 from retoma._db import Database, Execute
-from retoma._runs.queue import QueuedRun
+from retoma._runs.queued_run import QueuedRun
 from retoma._runs.request import WorkRequest
 from retoma._runs.tables import IN_HAND
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 
-from retoma._runs.queue import QueuedRun, RunStatus
+from retoma._runs.queued_run import QueuedRun, RunStatus
 from retoma._runs.submitting import Job
 from retoma._threads.status import Status
 from retoma.server._bodies import Json

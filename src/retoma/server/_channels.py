@@ -16,7 +16,7 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import Field
 
 from retoma._runs.live import off_loop
-from retoma._runs.queue import QueuedRun, RunStatus
+from retoma._runs.queued_run import QueuedRun, RunStatus
 from retoma._runs.streaming.message_blocks import MESSAGE_BLOCKS, MessageBlocks
 from retoma._runs.streaming.tape import Chunk
 from retoma._runs.thread_table import now

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from retoma._runs.live import off_loop
-from retoma._runs.queue import QueuedRun
+from retoma._runs.queued_run import QueuedRun
 from retoma._runs.streaming.message_blocks import MESSAGE_BLOCKS
 from retoma._runs.streaming.tape import Chunk
 from retoma.graph._reading import schema_of

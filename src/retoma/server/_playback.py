@@ -15,7 +15,7 @@ from collections.abc import AsyncIterator, Collection
 from retoma._runs.admission import gone
 from retoma._runs.live import Live, off_loop
 from retoma._runs.outcomes import Gone
-from retoma._runs.queue import QueuedRun, RunStatus
+from retoma._runs.queued_run import QueuedRun, RunStatus
 from retoma._runs.request import JOURNALED
 from retoma._runs.streaming.table import PACE
 from retoma._runs.streaming.tape import END_OF_RUN, END_OF_TURN, Chunk, Heard, Tape

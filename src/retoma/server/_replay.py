@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import NamedTuple
 
-from retoma._runs.queue import QueuedRun
+from retoma._runs.queued_run import QueuedRun
 from retoma._threads import replay
 from retoma._threads.status import Status
 from retoma._threads.values import INTERRUPT, with_questions

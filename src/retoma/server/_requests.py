@@ -6,7 +6,7 @@ from uuid import uuid4
 
 from retoma._runs.assistants import Assistant
 from retoma._runs.graphs import Served
-from retoma._runs.queue import as_input
+from retoma._runs.queued_run import as_input
 from retoma._runs.request import Secrets, Ttl, WorkRequest
 from retoma._threads.views import ThreadView
 from retoma.graph._factories import is_made_per_run

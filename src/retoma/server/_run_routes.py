@@ -10,10 +10,10 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, Body, Header, Query, Response
 from pydantic import TypeAdapter, ValidationError
 
-from retoma._runs import queue
+from retoma._runs import queued_run
 from retoma._runs.admission import NoSuchThread
 from retoma._runs.live import off_loop
-from retoma._runs.queue import QueuedRun
+from retoma._runs.queued_run import QueuedRun
 from retoma._runs.request import JOURNALED, Ttl
 from retoma.errors import RetomaError
 from retoma.server import _following as following
@@ -216,7 +216,7 @@ async def cancel_thread(
 
 def _new(run: QueuedRun, body: RunBody) -> shapes.Json:
     """Clients expect a new run to be pending, however soon it begins."""
-    return shapes.run(run._replace(status=queue.RunStatus.PENDING), body.input)
+    return shapes.run(run._replace(status=queued_run.RunStatus.PENDING), body.input)
 
 
 def _shown(service: Service, run: QueuedRun) -> shapes.Json:

@@ -21,7 +21,8 @@ from retoma._runs.crons.table import Cron
 from retoma._runs.graphs import Served
 from retoma._runs.live import SharedReads, off_loop
 from retoma._runs.local import LocalDispatcher
-from retoma._runs.queue import QueuedRun, displacement
+from retoma._runs.queue import displacement
+from retoma._runs.queued_run import QueuedRun
 from retoma._runs.request import Claim, WorkRequest
 from retoma._runs.settings import settings_of
 from retoma._runs.thread_table import Head
@@ -89,7 +90,7 @@ class Service:
             await self.dispatcher.start()
             self.crons.start()
         if self._webhooks.url or self._webhooks.allowed:
-            courier = Courier(self._webhooks, self.runs, self.dispatcher.run_ended)
+            courier = Courier(self._webhooks, self.dispatcher.notices, self.dispatcher.run_ended)
             self._delivering = asyncio.create_task(courier.keep_delivering())
 
     async def drain(self) -> None:

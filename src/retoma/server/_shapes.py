@@ -15,7 +15,7 @@ from retoma._runs.expiry import Expiry
 from retoma._runs.plain import dumps as dumps
 from retoma._runs.plain import error_of as error_of
 from retoma._runs.plain import plain as plain
-from retoma._runs.queue import Cancel, QueuedRun, RunStatus
+from retoma._runs.queued_run import Cancel, QueuedRun, RunStatus
 from retoma._runs.request import Ttl
 from retoma._runs.thread_table import Head
 from retoma._threads import configs, revisions

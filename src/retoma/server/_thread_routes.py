@@ -13,7 +13,7 @@ from retoma._common.reporting import listed
 from retoma._io import drivers
 from retoma._runs.graphs import Served
 from retoma._runs.live import off_loop
-from retoma._runs.queue import as_input
+from retoma._runs.queued_run import as_input
 from retoma._runs.thread_table import Head, Search, now
 from retoma._threads.views import CheckpointView
 from retoma.constants import START

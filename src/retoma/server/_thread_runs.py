@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable
 
 from retoma._runs.admission import NoSuchThread
 from retoma._runs.live import off_loop, within
-from retoma._runs.queue import QueuedRun, RunStatus
+from retoma._runs.queued_run import QueuedRun, RunStatus
 from retoma.server._service import Service
 
 _PAGE = 20

@@ -11,7 +11,7 @@ from typing import Literal
 
 from retoma._runs.admission import NoSuchThread
 from retoma._runs.live import off_loop
-from retoma._runs.queue import QueuedRun
+from retoma._runs.queued_run import QueuedRun
 from retoma.graph._reading import snapshot_of
 from retoma.server import _shapes as shapes
 from retoma.server._errors import Refusal

@@ -22,8 +22,9 @@ import httpx
 
 from retoma._runs.graphs import assistant_id
 from retoma._runs.live import off_loop, within
+from retoma._runs.notices import Notice, Notices
 from retoma._runs.outcomes import EndedRun
-from retoma._runs.queue import Json, Notice, Queue, QueuedRun
+from retoma._runs.queued_run import Json, QueuedRun
 from retoma._runs.tables import OWN_WEBHOOK
 from retoma._runs.upkeep import again_and_again
 from retoma._threads import configs
@@ -133,8 +134,8 @@ def _for_the_operator(run: QueuedRun, ended: EndedRun | None) -> Json:
 
 
 class Courier:
-    def __init__(self, webhooks: Webhooks, runs: Queue, wake: asyncio.Event) -> None:
-        self._webhooks, self._runs, self._wake = webhooks, runs, wake
+    def __init__(self, webhooks: Webhooks, owed: Notices, wake: asyncio.Event) -> None:
+        self._webhooks, self._owed, self._wake = webhooks, owed, wake
 
     async def keep_delivering(self) -> None:
         """The two kinds go apart, so that no caller's slow receiver holds up the operator's."""
@@ -147,7 +148,7 @@ class Courier:
     async def _keep_delivering(self, client: httpx.AsyncClient, own: bool) -> None:
         async def deliver_those_due() -> None:
             self._wake.clear()
-            due = await off_loop(self._runs.due_notices, _AT_ONCE, own=own)
+            due = await off_loop(self._owed.due, _AT_ONCE, own=own)
             await asyncio.gather(*(self._deliver(client, notice, own) for notice in due))
             if not due:
                 await within(0.5, self._wake.wait())
@@ -170,9 +171,9 @@ class Courier:
             logger.warning(
                 "The webhook did not take run %s (%s). Trying again in %g s.", run_id, problem, pause
             )
-            await off_loop(self._runs.postpone, notice, pause)
+            await off_loop(self._owed.postpone, notice, pause)
             return
-        await off_loop(self._runs.delivered, notice)
+        await off_loop(self._owed.delivered, notice)
 
     async def _post(self, client: httpx.AsyncClient, url: str, body: str, headers: Json) -> str | None:
         """What went wrong, if anything did. A redirect is not followed, and the reply is not read."""
