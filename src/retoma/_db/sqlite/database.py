@@ -34,6 +34,7 @@ from retoma._db.sqlite.opening import (
     FAILURES,
     MEMORY,
     SQLITE,
+    WAL_PAGES,
     connect,
     failure,
     file_of,
@@ -156,7 +157,7 @@ class SqliteDatabase(Database):
                 self.transact(_free_pages)
                 self.transact(touch)
             finally:
-                self.read(lambda conn: _set_wal_limits(conn, pages=1000, size=-1))  # SQLite's defaults
+                self.read(lambda conn: _set_wal_limits(conn, pages=WAL_PAGES, size=-1))
 
     def rewrite(self) -> None:
         """Leave no trace of replaced or deleted values, in the file or its WAL. Writers wait meanwhile.

@@ -28,9 +28,11 @@ class Lag:
         self.first: object = None
         """Stands for the oldest commit that is not on the disk. A commit that syncs resets it."""
         self._is_watched = False
+        self._is_in_use = False  # a commit has lagged since the last look
 
     def begin(self, commit_nothing: Callable[[], object]) -> None:
         self.first = self.first or object()
+        self._is_in_use = True
         if not self._is_watched:
             start_thread(lambda: self._watch(commit_nothing))
             self._is_watched = True
@@ -38,7 +40,10 @@ class Lag:
     def _watch(self, commit_nothing: Callable[[], object]) -> None:
         while True:
             first = self.first
+            self._is_in_use = False
             time.sleep(LAG_SECONDS)
+            if self._is_in_use and not (first and self.first is first):
+                continue  # a busy run syncs by itself, and would only have to wait for us to give up the lock
             with self._lock:
                 if first and self.first is first:
                     with suppress(StorageError):  # the run's own next commit will meet it too
