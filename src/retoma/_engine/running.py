@@ -75,6 +75,12 @@ class RunningGraph:
                 metadata.setdefault(name, value)
         return metadata
 
+    @cached_property
+    def handed_down(self) -> dict[str, Any]:
+        """Its config, without what names its own callback run."""
+        inherited = {name: value for name, value in self.config.items() if name not in ("run_name", "run_id")}
+        return {"callbacks": None, **inherited}
+
     @property
     def checkpoint_id(self) -> str:
         """A made-up one where steps are not stored, since a node's config always has one."""

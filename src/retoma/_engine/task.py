@@ -138,12 +138,12 @@ class Task:
 
     @property
     def id(self) -> str:
-        self._id = self._id or ids.task_id(self.run.seed, self.key)
+        self._id = self._id or ids.task_id(self.graph.run.seed, self.key)
         return self._id
 
     @property
     def namespace(self) -> str:
-        return ids.namespace(self.graph.namespace, self.name, self.id)
+        return ids.namespace(self.graph.namespace, self.node.name, self.id)
 
     @property
     def is_sent(self) -> bool:
@@ -152,7 +152,7 @@ class Task:
 
     @property
     def path(self) -> tuple[Any, ...]:
-        return task_path(self.name, self.position if self.is_sent else None)
+        return task_path(self.node.name, self.position if self.is_sent else None)
 
     @property
     def triggers(self) -> tuple[str, ...]:
@@ -172,11 +172,14 @@ class Task:
 
     @property
     def progress(self) -> Progress:
+        # It is kept here too, since the frame drops it while a thread that was cut off may still ask.
+        return self._progress or self._find_progress()
+
+    def _find_progress(self) -> Progress:
         frame = self.graph.frame
         if frame is None and self.caller:
             return self.caller.task.progress
         with self.run.lock:
-            # It is kept here too, since the frame drops it while a thread that was cut off may still ask.
             stored = frame.progress(self.number) if frame else None
             self._progress = stored or self._progress or Progress(self.key)
         return self._progress
@@ -242,15 +245,7 @@ class Task:
             "checkpoint_id": None,
             "checkpoint_map": graph.checkpoint_map(),
         }
-        config = {
-            "callbacks": None,
-            **graph.config,
-            "metadata": self.metadata(),
-            "configurable": configurable,
-        }
-        for name in ("run_name", "run_id"):  # those name the graph's own callback run
-            config.pop(name, None)
-        return config
+        return {**graph.handed_down, "metadata": self.metadata(), "configurable": configurable}
 
     def runtime(self, scope: Scope) -> Runtime[Any]:
         graph = self.graph

@@ -138,7 +138,8 @@ class EffectCall:
         found = yield from overlap.wait_for_earlier(task.run, self.key, rules.name, task.name)
         before = task.progress.effects.get(self.key)
         if before is None:
-            yield from self._check_for_a_repeat()
+            if self._may_be_a_restart():
+                yield from self._check_for_a_repeat()
         elif before.status == "finished":
             return self._replay(before)
         elif before.status == "started" and rules.ask and not found:
@@ -157,6 +158,11 @@ class EffectCall:
         if before.sent:
             sending.replay(self.scope, before.sent)
         return decode(before.result) if isinstance(before.result, bytes) else before.result[0]
+
+    def _may_be_a_restart(self) -> bool:
+        scope = self.scope
+        has_callers = scope.parent or scope.task.caller  # whose records it would have to look at too
+        return bool(has_callers or self._keys.has_records or scope.task.progress.questions)
 
     def _check_for_a_repeat(self) -> Program[None]:
         """A call with no record is about to act. Speak up if it looks like one that has acted already."""

@@ -80,6 +80,11 @@ class EffectKeys:
         """
         self._given_back[name, identity.meaning][key] = identity.origin
 
+    @property
+    def has_records(self) -> bool:
+        """Whether an earlier attempt made any call."""
+        return bool(self._recorded)
+
     def is_taken(self, key: str) -> bool:
         return key in self._taken
 

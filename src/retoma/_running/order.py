@@ -16,6 +16,7 @@ from itertools import count, takewhile
 
 from retoma._io.drivers import Program, Request
 from retoma._io.requests import Signal, StandAside, running_loop
+from retoma._journal.progress import Progress
 from retoma._running.scope import Scope
 
 PATIENCE_SECONDS = 2.0
@@ -34,6 +35,23 @@ class FinishOrder:
         self._scope = scope
         self._lock = scope.task.run.lock
         progress = scope.task.progress
+        self._starts: dict[str, int] = {}
+        self._ends: dict[str, int] = {}
+        self._ended_on_a_later_try: set[str] = set()
+        self._to_come: list[int] = []
+        if progress.calls_by_caller or progress.waits:
+            self._read_history(progress)
+        self._happened: set[int] = set()
+        self._waiting: list[tuple[int, Signal]] = []  # a heap, by the moment that each waits for
+        self._new_moments = count(progress.clock + 1)
+        self._latest_start = self._latest_end = 0  # of the call whose result was handed over last
+        self._turn: int | None = None  # the moment whose waiter has been woken
+        self._gap_is_due = False
+        self._moves = 0
+        self._patient = True
+
+    def _read_history(self, progress: Progress) -> None:
+        scope = self._scope
         effects = progress.effects_of(scope.key)
         calls = [(key, effect.began, effect.ended) for key, effect in effects.items()]
         calls += [(call.key, call.began, call.ended) for call in progress.subgraphs_of(scope.key)]
@@ -47,14 +65,6 @@ class FinishOrder:
         # The code may have caught such a failure and gone on, so calls that come later ended sooner.
         self._ended_on_a_later_try = {key for key, effect in effects.items() if effect.has_failed}
         self._to_come = sorted([*self._starts.values(), *self._ends.values()], reverse=True)
-        self._happened: set[int] = set()
-        self._waiting: list[tuple[int, Signal]] = []  # a heap, by the moment that each waits for
-        self._new_moments = count(progress.clock + 1)
-        self._latest_start = self._latest_end = 0  # of the call whose result was handed over last
-        self._turn: int | None = None  # the moment whose waiter has been woken
-        self._gap_is_due = False
-        self._moves = 0
-        self._patient = True
 
     def started(self, key: str) -> None:
         if key in self._starts:

@@ -158,6 +158,7 @@ class Scope:
     _parts: dict[object, Any] | None = None
     _shared: dict[str, Any] | None = None
     _config: dict[str, Any] | None = None
+    _runtime: Runtime[Any] | None = None
 
     def __init__(self, task: Host, attempt: int = 1, key: str | None = None) -> None:
         self.task = task
@@ -189,6 +190,8 @@ class Scope:
 
     def part(self, kind: Callable[[Scope], T]) -> T:
         """This attempt's one instance of a class that keeps track of its calls or questions."""
+        if self._parts and (made := self._parts.get(kind)) is not None:
+            return made  # type: ignore[no-any-return]
         with self.task.run.lock:  # a part reads the task's records when it is made
             if (parts := self._parts) is None:
                 parts = self._parts = {}
@@ -233,7 +236,8 @@ class Scope:
         return config
 
     def runtime(self) -> Runtime[Any]:
-        return self.task.runtime(self)
+        self._runtime = self._runtime or self.task.runtime(self)
+        return self._runtime
 
     def ask(self, value: Any, schema: Any = None, timeout: Timeout | None = None) -> Any:
         return self.task.ask(self, value, schema, timeout)
@@ -374,7 +378,7 @@ class Scope:
                 raise self.forced_error
             if self.questions is None:
                 # These refer back to it, and would keep the whole state in memory until the collector came.
-                self._config = self._parts = self.callbacks = self.on_fault = None
+                self._config = self._runtime = self._parts = self.callbacks = self.on_fault = None
                 return result
         pause = GraphInterrupt(tuple(question.interrupt for question in self.questions or ()))
         pause.questions = self.questions  # type: ignore[attr-defined]

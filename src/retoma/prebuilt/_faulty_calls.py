@@ -10,7 +10,7 @@ Providers refuse a history in which any call lacks an answer, so each gets an er
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import Any
 
 from langchain_core.messages import AIMessage, ToolCall, ToolMessage
@@ -22,6 +22,7 @@ from retoma.graph import _cut_calls
 
 _BROKEN = "Error: this call was not run, since its arguments are not valid JSON. Correct them and call again."
 _ABANDONED = "Error: this call was interrupted and has no result. It may or may not have taken effect."
+_NEWS = frozenset({"human", "system"})  # the types of message that can overtake a call
 
 
 def refuse_if_cut_off(call: ToolCall, messages: Sequence[Any], scope: Scope) -> ToolMessage | None:
@@ -77,12 +78,14 @@ def with_every_call_answered(messages: Sequence[Any], scope: Scope, *, broken_to
 def _gaps(messages: Sequence[Any], broken_too: bool) -> dict[int, list[ToolMessage]]:
     """The answers that are missing, by the place where they belong: after those that their reply has."""
     # This reads the whole history on each turn, and `type` is much quicker than isinstance on a message.
-    kinds = [getattr(message, "type", None) for message in messages]
+    kinds = list(map(getattr, messages, repeat("type"), repeat(None)))
+    if "ai" not in kinds or (not broken_too and _NEWS.isdisjoint(kinds[kinds.index("ai") :])):
+        return {}
     replies = [place for place, kind in enumerate(kinds) if kind == "ai"]
     gaps = {}
     for place, next_reply in pairwise([*replies, len(messages)]):
         reply = messages[place]
-        overtaken = reply.tool_calls if kinds[next_reply - 1] in ("human", "system") else ()
+        overtaken = reply.tool_calls if kinds[next_reply - 1] in _NEWS else ()
         has_broken = broken_too and reply.invalid_tool_calls
         if not (overtaken or has_broken):
             continue
