@@ -1,24 +1,32 @@
 """Some commits reach the disk a moment late. Nobody acts on those, or is told of them, before they have."""
 
 import threading
+from contextlib import suppress
 from functools import wraps
 from types import SimpleNamespace
+from typing import Annotated
 
 import pytest
+from langchain_core.callbacks import BaseCallbackHandler
+from pydantic import BaseModel
 from support.driving import config
 from support.placing import GO, beside, chain
 from support.scripted import calling
 
 from retoma import END, START, StateGraph, effect, open_checkpointer
 from retoma._db.sqlite import lag
-from retoma.graph import MessagesState
+from retoma.cache.memory import InMemoryCache
+from retoma.errors import GraphRecursionError
+from retoma.graph import MessagesState, add_messages
 from retoma.prebuilt import ToolNode, tools_condition
+from retoma.types import CachePolicy
 
 
 @pytest.fixture
 def disk(tmp_path):
     """Follows the writer's own statements, and counts the rows that a power cut would lose."""
-    disk = SimpleNamespace(at_risk=0, written=False, syncs=0, lags=False, synced=threading.Event())
+    disk = SimpleNamespace(at_risk=0, written=False, commits=0, syncs=0, lags=False)
+    disk.synced = threading.Event()
 
     def follow(sql):
         if sql.startswith("PRAGMA synchronous"):
@@ -27,6 +35,7 @@ def disk(tmp_path):
             disk.written = True
         elif sql == "COMMIT" and disk.written:
             disk.written = False
+            disk.commits += 1
             disk.at_risk = disk.at_risk + 1 if disk.lags else 0
             if not disk.lags:
                 disk.syncs += 1
@@ -114,6 +123,55 @@ def test_an_agents_turn_syncs_twice_and_before_its_model_and_its_tool_act(disk, 
     drive.invoke(agent(disk, seen, turns=20), {"messages": ["go"]}, config())
     assert (seen, disk.at_risk) == ([("model", 0), ("tool", 0)] * 20 + [("model", 0)], 0)
     assert 40 <= disk.syncs < 45
+
+
+def test_the_step_before_a_tool_node_shares_the_commit_of_its_call(disk, drive, monkeypatch):
+    monkeypatch.setattr(lag, "LAG_SECONDS", 60)
+    drive.invoke(agent(disk, [], turns=20), {"messages": ["go"]}, config())
+    assert 60 <= disk.commits < 66  # the call's start, its result, and the step after it
+
+
+@pytest.mark.parametrize("between", ["validator", "cache key", "callback", "caller"])
+def test_the_step_before_a_tool_node_is_committed_if_users_code_comes_between(disk, between):
+    seen = []
+
+    def look(*args, **keywords):
+        if committed_before_model:
+            seen.append(disk.commits - committed_before_model[0])
+        return "key"
+
+    class Checked(BaseModel):
+        messages: Annotated[list, add_messages]
+
+        def model_post_init(self, context):
+            look()
+
+    class Listener(BaseCallbackHandler):
+        def on_chain_start(self, *args, name=None, **keywords):
+            if name == "tools":
+                look()
+
+    def model(state):
+        committed_before_model.append(disk.commits)
+        return {"messages": [calling("act")]}
+
+    def act():
+        """Act."""
+
+    def caller(state):
+        with suppress(GraphRecursionError):
+            builder.compile().invoke(state, {"recursion_limit": 1})
+        look()
+
+    committed_before_model = []
+    builder = StateGraph(Checked if between == "validator" else MessagesState).add_node(model)
+    policy = CachePolicy(key_func=look) if between == "cache key" else None
+    builder.add_node("tools", ToolNode([act]), cache_policy=policy)
+    builder.add_edge(START, "model").add_edge("model", "tools")
+    outer = StateGraph(MessagesState).add_node(caller).add_edge(START, "caller")
+    app = (outer if between == "caller" else builder).compile(disk.saver, cache=InMemoryCache())
+    app.invoke({"messages": ["go"]}, config() | {"callbacks": [Listener()] if between == "callback" else []})
+    assert seen[0] == 1
 
 
 def test_an_agents_chunks_wait_for_the_disk(disk, monkeypatch):

@@ -14,6 +14,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
+from operator import attrgetter
 from typing import Any
 
 from retoma._common.empty import EMPTY
@@ -39,6 +40,7 @@ from retoma.errors import GraphDrained, GraphInterrupt, GraphRecursionError, Par
 from retoma.types import Command, Send
 
 _STEPS_PER_BREATH = 32  # steps that never wait would otherwise keep an event loop to themselves
+_commits_first = attrgetter("node.commits_first")
 
 
 class Scheduler:
@@ -118,6 +120,8 @@ class Scheduler:
         """Run until nothing is left, or raise why not: an error, a pause, a drain or a handoff."""
         graph, agenda, events = self.graph, self.agenda, self.events
         may_run_inline = events is None or not events.come_mid_task
+        # Nobody is told of a step, and no caller's code goes on if the graph stops after one.
+        is_unobserved = not (events or graph.hooks or graph.outer)
         try:
             while tasks := self._next_tasks():
                 for hook in graph.hooks:
@@ -135,8 +139,8 @@ class Scheduler:
 
                 # The root's last step shares its commit with the end of the run.
                 if self.recorder and (agenda.tasks or graph.outer):
-                    may_lag = graph.plan.has_effect_nodes and not events and _sync_first(agenda.tasks)
-                    if sent := graph.run.commit(may_lag=may_lag):
+                    next_tasks_commit = is_unobserved and all(map(_commits_first, agenda.tasks))
+                    if not next_tasks_commit and (sent := graph.run.commit()):
                         yield sent
                 if events:
                     events.stepped(tasks, merged)
@@ -357,8 +361,3 @@ class Scheduler:
         if self._shown is None:
             self._shown = state.with_writes(self.graph.plan, self.graph.values, self._writers())
         return self._shown
-
-
-def _sync_first(tasks: Sequence[Task]) -> bool:
-    """Whether these tasks will bring the step before them to the disk, with their own first records."""
-    return bool(tasks) and all(task.node.action.acts_by_effects for task in tasks)
