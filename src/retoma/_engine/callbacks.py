@@ -157,6 +157,8 @@ async def _announce(run: Any, output: Any) -> None:
 def _messages_in(value: Any, depth: int = 3) -> Iterator[BaseMessage]:
     if isinstance(value, BaseMessage):
         yield value
+    elif depth and type(value) is list and _are_all_messages(value):
+        yield from value
     elif depth:
         if isinstance(value, Overwrite):
             parts: Any = [value.value]
@@ -168,6 +170,11 @@ def _messages_in(value: Any, depth: int = 3) -> Iterator[BaseMessage]:
             parts = value if isinstance(value, list | tuple) else ()
         for part in parts:
             yield from _messages_in(part, depth - 1)
+
+
+def _are_all_messages(items: list[Any]) -> bool:
+    """Each task is given the whole history, and `isinstance` is slow for pydantic's classes."""
+    return all(issubclass(kind, BaseMessage) for kind in set(map(type, items)))
 
 
 class _Activity(BaseCallbackHandler):
