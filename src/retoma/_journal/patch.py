@@ -83,6 +83,11 @@ def as_list(element: bytes) -> bytes:
     return b"\x91" + element
 
 
+def list_of(count: int, elements: bytes | bytearray | memoryview) -> bytes:
+    """A list of encoded elements. It has the widest header, which `encode` may not give it."""
+    return b"\xdd" + count.to_bytes(4) + elements
+
+
 def _joined_header(old: bytes | bytearray, tail: bytes) -> tuple[bytes, int, int]:
     """The header of `old + tail`, and the sizes of the two headers that it replaces."""
     kind, old_size, count = _header(old)

@@ -34,7 +34,8 @@ _SLIGHT = 8  # a prompt that is new in less than one part in this many has only 
 
 def joined(rows: list[Row]) -> bytes:
     """With the widest header, so that a longer prompt has its rows in the same places."""
-    return b"\xdd" + len(rows).to_bytes(4) + patch.elements_of(pack(rows))
+    packed = pack(rows)
+    return patch.list_of(len(rows), memoryview(packed)[patch.header_size(packed) :])
 
 
 def parts(prompt: bytes) -> list[dict[str, Any]]:
@@ -51,12 +52,21 @@ def _named(values: Sequence[Any]) -> dict[str, Any]:
     return message
 
 
+def rows_in_common(kept: Kept, prompt: bytes) -> int:
+    """The length of the longest kept prompt that this one goes on from."""
+    return max((patch.length(old) or 0 for old in kept.values() if _goes_on_from(old, prompt)), default=0)
+
+
+def _goes_on_from(old: bytes | bytearray, prompt: bytes) -> bool:
+    return prompt.startswith(memoryview(old)[_HEADER_BYTES:], _HEADER_BYTES)
+
+
 def shortest(kept: Kept, prompt: bytes) -> Prompted:
     """How to record a prompt, in a frame that has `kept`."""
     alike = sorted(kept, key=lambda seq: abs(len(kept[seq]) - len(prompt)))
     for seq in alike:
         old = kept[seq]
-        if prompt.startswith(memoryview(old)[_HEADER_BYTES:], _HEADER_BYTES):
+        if _goes_on_from(old, prompt):
             growth = [(len(old), len(old), prompt[len(old) :]), (0, _HEADER_BYTES, prompt[:_HEADER_BYTES])]
             return growth, seq, True
     splices = patch.diff(kept[alike[0]], prompt) if alike else None

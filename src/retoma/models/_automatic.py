@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from langchain_core.language_models.chat_models import BaseChatModel
 from langchain_core.messages import BaseMessage
+from langchain_core.prompt_values import ChatPromptValue
 
 from retoma._common.current import CURRENT, about_to_use
 from retoma._engine.callbacks import pass_tokens_inline
@@ -70,15 +71,22 @@ def _are_messages(input: Any) -> bool:
     return type(input) is list and all(BaseMessage in kind.__mro__ for kind in set(map(type, input)))
 
 
+def _converted(model: BaseChatModel, input: Any) -> Any:
+    """What LangChain's `invoke` would first make of a list of messages, without its two checks of each."""
+    if _are_messages(input) and type(model)._convert_input is BaseChatModel._convert_input:
+        return ChatPromptValue.model_construct(messages=input)
+    return input
+
+
 def _wrap_invoke(invoke: _Method, ainvoke: _Method) -> tuple[_Method, _Method]:
     def blocking(self: BaseChatModel, input: Any, config: Any = None, **keywords: Any) -> Any:
-        ask = partial(invoke, self, input, config, **keywords)
         call = _call_of(self, input, config, keywords)
+        ask = partial(invoke, self, _converted(self, input) if call else input, config, **keywords)
         return run(call.invoke(ask, None)) if call else ask()
 
     async def awaitable(self: BaseChatModel, input: Any, config: Any = None, **keywords: Any) -> Any:
-        ask = partial(ainvoke, self, input, config, **keywords)
         call = _call_of(self, input, config, keywords)
+        ask = partial(ainvoke, self, _converted(self, input) if call else input, config, **keywords)
         return await (arun(call.invoke(None, ask)) if call else ask())
 
     return blocking, awaitable

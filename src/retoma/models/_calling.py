@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
@@ -25,7 +26,7 @@ from retoma._running.effect import EffectCall, Rules
 from retoma._running.scope import Scope
 from retoma.errors import BudgetExceededError, SerializationError
 from retoma.models import _replies as replies
-from retoma.models._identity import Target, target_of
+from retoma.models._identity import Target, settings_of, target_of, traced_of
 from retoma.models._prices import cost, is_priced, no_price
 from retoma.models._prompt import Prompt
 from retoma.models._rejections import TakenReplies
@@ -53,7 +54,8 @@ class ModelCall:
         self.model = model
         self._scope, self._messages, self._keywords = scope, messages, keywords
         self._policies, self._limit, self._automatic = list(policies), limit, automatic
-        self._target = target_of(model, keywords)
+        self._traced = traced_of(model, keywords)
+        self._target = target_of(model, self._traced)
         self._outer: ModelCall | None = next((s.model_call for s in scope.outwards() if s.model_call), None)
         self._inner_calls = 0
         self._inner_tokens: list[int] = []
@@ -107,11 +109,12 @@ class ModelCall:
         self._taken = scope.part(TakenReplies)  # first, as it may let go of this call's record
         counts = self._outer is None or self._outer._count_inner_call()
         rules = Rules(target.name, self._policies, self._limit, model_call=counts, provider=target.provider)
-        prompt = Prompt(self.model, target, self._messages, self._keywords)
+        settings = settings_of(self.model, self._keywords, self._traced)
+        prompt = Prompt(self.model, target, self._messages, settings)
         effect = EffectCall(scope, rules, prompt.identity(scope))
         # A model changes nothing outside, and its step syncs soon after.
         effect.start_may_lag = effect.end_may_lag = self._automatic
-        effect.prompt = prompt.stored
+        effect.prompt = partial(prompt.stored, scope)
         effect.on_unstorable = self._warn_unstorable
         return effect
 

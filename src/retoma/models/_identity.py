@@ -39,15 +39,20 @@ class Target(NamedTuple):
     url: str | None
 
 
-def target_of(model: BaseChatModel, keywords: Mapping[str, Any]) -> Target:
-    traced = model._get_ls_params(**keywords)
+def traced_of(model: BaseChatModel, keywords: Mapping[str, Any]) -> Mapping[str, Any]:
+    """What a model tells LangSmith of a call, which is all that some integrations tell."""
+    return model._get_ls_params(**keywords)
+
+
+def target_of(model: BaseChatModel, traced: Mapping[str, Any]) -> Target:
     url = getattr(model, "openai_api_base", None) or getattr(model, "anthropic_api_url", None)
     return Target(traced.get("ls_model_name") or type(model).__name__, traced.get("ls_provider"), url)
 
 
-def settings_of(model: BaseChatModel, keywords: Mapping[str, Any]) -> dict[str, Any]:
+def settings_of(
+    model: BaseChatModel, keywords: Mapping[str, Any], traced: Mapping[str, Any]
+) -> dict[str, Any]:
     """What is asked, but not how it travels: a new key, address or timeout changes nothing."""
-    traced: Mapping[str, Any] = model._get_ls_params(**keywords)  # all that some integrations tell
     settings = {
         **{name: traced.get(name) for name in _TRACED_SETTINGS},
         "stop_sequences": getattr(model, "stop_sequences", None),  # ChatAnthropic tells of it nowhere

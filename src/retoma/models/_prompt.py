@@ -6,7 +6,7 @@ This runs on the whole history at every turn of a chat, so the usual message cos
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
 from hashlib import sha256
 from typing import Any
@@ -22,7 +22,9 @@ from retoma._journal.prompts import Row
 from retoma._journal.rows import unpack
 from retoma._running.identity import Identity
 from retoma._running.scope import Scope
-from retoma.models._identity import Target, as_sent, first_digest, settings_of
+from retoma.models._identity import Target, as_sent, first_digest
+
+_Pack = Callable[[Any], bytes]
 
 _MARK = "p:"  # tells these digests from those of `first_digest`
 _USUAL_CLASSES = frozenset({HumanMessage, AIMessage, SystemMessage, ToolMessage})
@@ -36,14 +38,16 @@ _MOST_REMEMBERED = 200_000
 
 class Prompt:
     def __init__(
-        self, model: BaseChatModel, target: Target, messages: list[BaseMessage], keywords: Mapping[str, Any]
+        self, model: BaseChatModel, target: Target, messages: list[BaseMessage], settings: dict[str, Any]
     ) -> None:
         self._model, self._name, self._messages = model, target.name, messages
-        self._settings = settings_of(model, keywords)
-        settings = dict(sorted(self._settings.items()))
-        head = {"model": target.name, "provider": target.provider, "settings": settings}
-        pack = _new_packer()
-        self._rows = [pack(head), *_rows(messages, pack)]
+        self._settings = settings
+        in_order = dict(sorted(settings.items()))
+        head = {"model": target.name, "provider": target.provider, "settings": in_order}
+        try:
+            self._rows = _rows(head, messages, _new_packer(unicode_errors=None))
+        except UnicodeEncodeError:  # a packer that lets lone surrogates through copies every string first
+            self._rows = _rows(head, messages, _new_packer())
         self._data = prompts.joined(self._rows)
 
     def identity(self, scope: Scope) -> Identity:
@@ -67,41 +71,55 @@ class Prompt:
             first = next((c for c in calls if c and c.model_call and c.name == self._name), None)
         return first is not None and not first.origin and not first.meaning.startswith(_MARK)
 
-    def stored(self, secrets: Sequence[str]) -> bytes:
+    def stored(self, scope: Scope, secrets: Sequence[str]) -> bytes:
         """With the `secrets`, and whatever has the name or the shape of one, masked."""
         known = [secret for secret in secrets if secret.encode(errors="replace") in self._data]
-        if not known and _without_secrets.issuperset(map(hash, self._rows)):
-            return self._data
+        start = 0 if known else self._rows_in_the_journal(scope)
+        new = self._rows[start:]
         if len(_without_secrets) > _MOST_REMEMBERED:
             _without_secrets.clear()
-        rows = [
-            row if not known and hash(row) in _without_secrets else _masked_row(row, known)
-            for row in self._rows
+        masked = [
+            row if not known and hash(row) in _without_secrets else _masked_row(row, known) for row in new
         ]
-        return self._data if rows == self._rows else prompts.joined(rows)
+        return self._data if masked == new else prompts.joined(self._rows[:start] + masked)
+
+    def _rows_in_the_journal(self, scope: Scope) -> int:
+        """How many of the first rows an earlier call has recorded as they are, having searched them."""
+        log, (frame_id, _) = scope.task.run.log, scope.task.place
+        with scope.task.run.lock:
+            frame = log.fold.frames.get(frame_id) if log else None
+            return prompts.rows_in_common(frame.prompts, self._data) if frame else 0
 
 
-def _rows(messages: list[BaseMessage], pack: Callable[[Any], bytes]) -> Iterator[Row]:
+def _rows(head: dict[str, Any], messages: list[BaseMessage], pack: _Pack) -> list[Row]:
     """A chunk has the row of the message that it adds up to."""
+    rows: list[Row] = [pack(head)]
     for message in messages:
-        fields = message.__dict__
-        if type(message) not in _USUAL_CLASSES or type(fields["content"]) is not str:
-            fields = {"name": None, "additional_kwargs": None, **as_sent(message)}
-        text = fields["type"], fields["content"]
-        name, more, calls = fields["name"], fields["additional_kwargs"], fields.get("tool_calls")
-        answered, role = fields.get("tool_call_id"), fields.get("role")
-        if name or more or calls or answered or role or not isinstance(text[1], str):
+        cls, fields = type(message), message.__dict__
+        content = fields["content"]
+        if type(content) is str and cls in _USUAL_CLASSES:
+            name, more = fields["name"], fields["additional_kwargs"]
+            calls = fields["tool_calls"] if cls is AIMessage else None
+            answered = fields["tool_call_id"] if cls is ToolMessage else None
+            role = None
+        else:
+            fields = as_sent(message)
+            content, name, more = fields["content"], fields.get("name"), fields.get("additional_kwargs")
+            calls, answered, role = fields.get("tool_calls"), fields.get("tool_call_id"), fields.get("role")
+        if name or more or calls or answered or role or not isinstance(content, str):
             if calls:  # a streamed one has its fields in another order
                 calls = [(call.get("name"), call.get("args"), call.get("id")) for call in calls]
-            yield pack(
-                (*text, name or None, more or None, calls or None, answered, fields.get("status"), role)
+            kind, status = fields["type"], fields.get("status")
+            rows.append(
+                pack((kind, content, name or None, more or None, calls or None, answered, status, role))
             )
         else:
-            yield text
+            rows.append((fields["type"], content))
+    return rows
 
 
-def _new_packer() -> Callable[[Any], bytes]:
-    return msgpack.Packer(default=_stand_in, unicode_errors="surrogatepass").pack  # type: ignore[no-any-return]
+def _new_packer(unicode_errors: str | None = "surrogatepass") -> _Pack:
+    return msgpack.Packer(default=_stand_in, unicode_errors=unicode_errors).pack  # type: ignore[no-any-return]
 
 
 def _stand_in(value: Any) -> str:
