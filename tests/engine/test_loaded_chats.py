@@ -9,6 +9,9 @@ from support.small_graphs import chain
 
 from retoma._engine import mutations
 from retoma._journal.codec import encode
+from retoma._journal.codec.models import build_message
+from retoma._journal.codec.rules import BUILDERS
+from retoma._journal.codec.tags import Tag
 from retoma.checkpoint.memory import InMemorySaver
 from retoma.errors import RetomaWarning
 from retoma.graph import MessagesState
@@ -35,10 +38,12 @@ def reply(state):
     return {"messages": [AIMessage("so")]}
 
 
+@pytest.mark.parametrize("turns", [0, 2])  # the first makes a template, and the next ones copy it
 @pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
-def test_a_change_to_an_old_message_is_stored(change, drive):
+def test_a_change_to_an_old_message_is_stored(change, turns, drive):
     saver = InMemorySaver()
-    drive.invoke(chain(MessagesState, reply=reply).compile(saver), {"messages": history()}, config())
+    for messages in [history(), *[["go on"]] * turns]:
+        drive.invoke(chain(MessagesState, reply=reply).compile(saver), {"messages": messages}, config())
 
     def edit(state):
         if change:
@@ -48,6 +53,29 @@ def test_a_change_to_an_old_message_is_stored(change, drive):
     with pytest.warns(RetomaWarning, match="is stored") if change else nullcontext():
         result = drive.invoke(app, {"messages": ["next"]}, config())
     assert encode(drive.state(app, config()).values) == encode(result)
+    later = drive.invoke(chain(MessagesState, reply=reply).compile(saver), {"messages": []}, config())
+    assert encode(later["messages"][:-1]) == encode(result["messages"])
+
+
+@pytest.mark.parametrize("change", [change for change in CHANGES.values() if change])
+def test_what_a_caller_does_to_its_messages_reaches_no_later_run(change):
+    app = chain(MessagesState, reply=reply).compile(InMemorySaver())
+    result = app.invoke({"messages": history()}, config())
+    for _ in range(3):
+        length, before = len(result["messages"]), encode(result["messages"])
+        change(result["messages"])
+        result = app.invoke({"messages": ["next"]}, config())
+        assert encode(result["messages"][:length]) == before
+
+
+def test_one_more_turn_decodes_only_the_messages_of_the_last(monkeypatch):
+    app = chain(MessagesState, reply=reply).compile(InMemorySaver())
+    for messages in history(), ["next"]:
+        app.invoke({"messages": messages}, config())
+    built = []
+    monkeypatch.setitem(BUILDERS, Tag.MESSAGE, lambda *parts: built.append(parts) or build_message(*parts))
+    assert len(app.invoke({"messages": ["next"]}, config())["messages"]) == 307
+    assert len(built) == 2
 
 
 def test_one_more_turn_encodes_only_its_own_messages(monkeypatch):

@@ -12,6 +12,7 @@ from support.small_graphs import chain
 from retoma import open_checkpointer
 from retoma._journal import recent
 from retoma._journal.reader import Reader
+from retoma.graph import MessagesState
 
 LONG = "x" * 40_000
 
@@ -78,4 +79,13 @@ def test_only_the_latest_are_kept(limit, most, tmp_path, monkeypatch, reads):
             say(app, LONG, thread)
         for thread in "cba":
             say(app, "more", thread)
+    assert reads == ["a"]
+
+
+def test_only_the_latest_chats_are_kept_decoded(tmp_path, monkeypatch, reads):
+    monkeypatch.setattr(recent, "MOST_TEMPLATE_BYTES", 400_000)
+    with open_checkpointer(tmp_path / "runs.db") as saver:
+        app = chain(MessagesState, reply=lambda state: None).compile(saver)
+        for thread, text in zip("aabbccbca", [LONG, "more"] * 3 + ["more"] * 3, strict=True):
+            app.invoke({"messages": [text]}, config(thread))
     assert reads == ["a"]

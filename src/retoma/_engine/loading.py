@@ -16,6 +16,7 @@ from retoma._journal.codec import decode
 from retoma._journal.fold import Fold
 from retoma._journal.frame import Frame, StoredTask
 from retoma._journal.records import Target
+from retoma._journal.templates import Templates
 from retoma._running.scope import Question
 from retoma._threads import configs, rules, values
 from retoma.constants import START
@@ -29,12 +30,17 @@ def find_node(plan: Plan, name: str) -> Node | None:
     return plan.nodes.get(plan.renamed.get(name, name))
 
 
+def templates_of(graph: RunningGraph) -> Templates | None:
+    """Only the root graph has them. Subgraphs come and go, and run side by side."""
+    return graph.run.log.templates if graph.run.log and not graph.outer else None
+
+
 def load_values(graph: RunningGraph, frame: Frame) -> None:
-    plan = graph.plan
+    plan, templates = graph.plan, templates_of(graph)
     for name, data in frame.values.items():
         if name in plan.keys and name not in plan.untracked:
             try:
-                graph.values[name] = decode(data)
+                graph.values[name] = templates.decode(name, data) if templates else decode(data)
             except SerializationError as error:
                 raise SerializationError(
                     f"Cannot read key {name!r} of thread {graph.thread_id!r}. {error}"

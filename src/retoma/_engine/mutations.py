@@ -21,6 +21,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from retoma._common.empty import EMPTY
+from retoma._engine.loading import templates_of
 from retoma._engine.running import RunningGraph
 from retoma._engine.task import FINISHED, Task
 from retoma._engine.twins import NotText, Twin
@@ -69,7 +70,11 @@ class Mutations:
         """`value` has just been decoded."""
         last = max(len(value) - 1, 0) if type(value) is list else 0
         self.watch(name, value, newest=last)
-        if last and self.watched[name] and (found := imprint(value)):
+        if not (last and self.watched[name]):
+            return
+        templates = templates_of(self._graph)
+        known = templates.imprint(name) if templates else None
+        if found := known or imprint(value):
             stored = self._frame.values[name]
             self._loaded[name] = _LoadedChat(len(value), len(stored) - patch.header_size(stored), found)
 

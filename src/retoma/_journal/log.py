@@ -25,6 +25,7 @@ from retoma._journal.reader import ROW_WEIGHT, Entry, Reader
 from retoma._journal.recent import Recent
 from retoma._journal.records import Begin, Done, End, Record, Restored, Started, Step
 from retoma._journal.rows import LARGE_BYTES, pack, seal, to_row
+from retoma._journal.templates import Templates
 from retoma.errors import RetomaError, ThreadBusyError
 
 T = TypeVar("T")
@@ -60,6 +61,7 @@ class Log:
 
     fold: Fold
     reader: Reader
+    templates: Templates | None = None  # only if this process ran the thread lately, and so may again
 
     def __init__(self, backend: Backend, thread_id: str) -> None:
         self.backend = backend
@@ -94,6 +96,7 @@ class Log:
             yield from self.backend.read(lambda: unimported.refuse(thread.id))
         self.reader = reader = Reader(self.backend, thread)
         recent = self.backend.recent.take(thread.id)
+        self.templates = recent.templates if recent else None
         if thread.seq and load:
             self.fold = yield from self.backend.read(lambda: reader.fold_again(recent))
         else:
@@ -215,8 +218,9 @@ class Log:
         """A thread with no snapshot is quick to read. One with tasks left may have code still at them."""
         rows, frames = self._batch.rows, self.fold.frames.values()
         if rows and self._snapshot_size and not any(frame.tasks for frame in frames):
+            templates = self.templates or Templates()
             self.backend.recent.keep(
-                Recent(self.fold, rows[-1], self._snapshot_size, self._weight, self._unkept)
+                Recent(self.fold, rows[-1], self._snapshot_size, self._weight, self._unkept, templates)
             )
 
     def hold(self, program: Program[T]) -> Program[T]:

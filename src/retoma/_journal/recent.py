@@ -9,8 +9,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from retoma._journal.fold import Fold
+from retoma._journal.templates import MOST_TEMPLATE_BYTES, Templates
 
-MOST_BYTES = 16 << 20  # of all entries together
+MOST_BYTES = 16 << 20  # of all folds together
 MOST_THREADS = 64
 
 
@@ -21,6 +22,7 @@ class Recent(NamedTuple):
     snapshot_size: int
     weight: int
     unkept_weight: int
+    templates: Templates
 
     @property
     def size(self) -> int:
@@ -40,8 +42,9 @@ class RecentThreads:
         if recent.size > MOST_BYTES:
             return
         self._by_id[recent.fold.thread_id] = recent
-        room = MOST_BYTES
+        room, room_for_templates = MOST_BYTES, MOST_TEMPLATE_BYTES
         for place, (thread_id, entry) in enumerate(reversed(self._by_id.copy().items())):
             room -= entry.size
-            if room < 0 or place >= MOST_THREADS:
+            room_for_templates -= entry.templates.size
+            if room < 0 or room_for_templates < 0 or place >= MOST_THREADS:
                 self.take(thread_id)

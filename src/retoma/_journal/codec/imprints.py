@@ -11,25 +11,30 @@ from typing import Any
 
 from msgpack import Packer
 
-from retoma._journal.codec.classes import is_model
-from retoma._journal.codec.models import is_message
+from retoma._journal.codec.models import is_chat
 from retoma._journal.codec.rules import split
+
+Imprint = list[tuple[list[type], int]]
+"""For each stretch of messages, their classes and a hash of what they hold."""
 
 _AT_ONCE = 256  # messages, so that no second copy of the chat is made
 _PARTS = attrgetter("__dict__"), attrgetter("__pydantic_extra__")
 
 
-def imprint(items: list[Any]) -> object | None:
-    """It is equal for equal messages, within this process. None for a list of anything else."""
-    kinds = list(map(type, items))
-    if not all(is_model(kind) and is_message(kind) for kind in set(kinds)):
-        return None
+def imprint(items: list[Any], known: Imprint | None = None) -> Imprint | None:
+    """It is equal for equal messages, within this process. None for a list of anything else.
+
+    `known` is the imprint of messages that `items` is sure to begin with.
+    """
+    stretches = known[:-1] if known else []  # the last may have grown
     pack = Packer(default=split, strict_types=True).pack
-    hashes = []
-    try:
-        for start in range(0, len(items), _AT_ONCE):
-            some = items[start : start + _AT_ONCE]
-            hashes.append(hash(pack([list(map(part, some)) for part in _PARTS])))
-    except Exception:  # a lone surrogate, or what cannot be stored at all
-        return None
-    return kinds, hashes
+    for start in range(len(stretches) * _AT_ONCE, len(items), _AT_ONCE):
+        some = items[start : start + _AT_ONCE]
+        if not is_chat(some):
+            return None
+        try:
+            packed = pack([list(map(part, some)) for part in _PARTS])
+        except Exception:  # a lone surrogate, or what cannot be stored at all
+            return None
+        stretches.append((list(map(type, some)), hash(packed)))
+    return stretches

@@ -5,9 +5,10 @@ A model is rebuilt from the four attributes that pydantic itself copies, so no v
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from importlib import import_module
+from itertools import repeat
 from typing import Any, NamedTuple
 
 from retoma._journal.codec.classes import Reference, inherits, is_model, namers, resolve
@@ -130,7 +131,6 @@ class _MessageClass(NamedTuple):
     needed: frozenset[str]
     containers: list[tuple[str, type]]
     allows_extra: bool
-    setters: list[Callable[[Any, Any], None]]  # of the `_SLOTS`
 
 
 @cache
@@ -141,10 +141,13 @@ def _message_class(name: str) -> _MessageClass:
     needed = frozenset(key for key, default in defaults.items() if default is NO_DEFAULT)
     containers = [(key, type(default)) for key, default in defaults.items() if type(default) in (list, dict)]
     allows_extra = cls.model_config.get("extra") == "allow"
-    setters = [
-        next(vars(base)[slot] for base in cls.__mro__ if slot in vars(base)).__set__ for slot in _SLOTS
-    ]
-    return _MessageClass(cls, defaults, needed, containers, allows_extra, setters)
+    return _MessageClass(cls, defaults, needed, containers, allows_extra)
+
+
+@cache
+def _setters() -> list[Callable[[Any, Any], None]]:
+    """Of the `_SLOTS`."""
+    return [vars(import_module("pydantic").BaseModel)[slot].__set__ for slot in _SLOTS]
 
 
 def _constant_default(field: Any) -> Any:
@@ -158,6 +161,11 @@ def is_message(cls: type) -> bool:
     if cls.__name__ not in MESSAGE_TYPES or not cls.__module__.startswith("langchain_core."):
         return False
     return _message_class(cls.__name__).cls is cls and not getattr(cls, "__private_attributes__", None)
+
+
+def is_chat(value: Any) -> bool:
+    """Whether it is a list of one or more messages that have the short form."""
+    return type(value) is list and bool(value) and all(map(is_message, set(map(type, value))))
 
 
 def message_splitter(cls: type) -> Splitter:
@@ -182,7 +190,7 @@ def message_splitter(cls: type) -> Splitter:
 
 
 def build_message(name: str, given: dict[str, Any], others: Mapping[str, Any] = NO_DETAILS) -> Any:
-    cls, defaults, needed, containers, allows_extra, setters = _message_class(name)
+    cls, defaults, needed, containers, allows_extra = _message_class(name)
     stored = {**given, **others} if others else given
     attributes = defaults | stored
     if len(attributes) > len(defaults) or not stored.keys() >= needed:  # from another langchain-core
@@ -193,11 +201,24 @@ def build_message(name: str, given: dict[str, Any], others: Mapping[str, Any] = 
     for key, container in containers:
         if key not in stored:
             attributes[key] = container()
-    # As `_assemble` does, in half the time. Each run of a chat comes here for every message.
+    # As `_assemble` does, in half the time. Reading a chat comes here for every message.
     message = object.__new__(cls)
-    set_attributes, set_fields_set, set_extra, set_private = setters
+    set_attributes, set_fields_set, set_extra, set_private = _setters()
     set_attributes(message, attributes)
     set_fields_set(message, set(given))
     set_extra(message, {} if allows_extra else None)
     set_private(message, None)
     return message
+
+
+def assemble_messages(
+    kinds: list[type],
+    attributes: Iterable[dict[str, Any]],
+    fields_sets: Iterable[set[str]],
+    extras: Iterable[dict[str, Any] | None],
+) -> list[Any]:
+    """`_assemble` for many, with no Python code for each."""
+    messages: list[Any] = list(map(object.__new__, kinds))
+    for setter, values in zip(_setters(), (attributes, fields_sets, extras, repeat(None)), strict=True):
+        list(map(setter, messages, values))
+    return messages

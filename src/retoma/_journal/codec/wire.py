@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from msgpack import ExtType, unpackb
@@ -116,11 +117,10 @@ def _too_large(what: str) -> SerializationError:
 
 def decode(data: bytes | bytearray) -> Any:
     """The value that `encode` was given. Raises `SerializationError` if it cannot be rebuilt exactly."""
-    # A long chat is many new objects and no garbage. Collecting meanwhile would double the time.
-    pauses_collector = len(data) > _LARGE_BYTES and gc.isenabled()
+    if len(data) > _LARGE_BYTES and gc.isenabled():
+        with collector_paused():
+            return decode(data)
     try:
-        if pauses_collector:
-            gc.disable()
         if 0xC7 in data and b"\xc7\x00" in data:
             return unpackb(
                 data, ext_hook=_tag, list_hook=_rebuild, strict_map_key=False, unicode_errors="surrogatepass"
@@ -130,8 +130,18 @@ def decode(data: bytes | bytearray) -> Any:
         raise
     except (ValueError, TypeError) as error:
         raise unreadable(error) from error
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """A long chat is many new objects and no garbage. Collecting meanwhile would double the time."""
+    was_enabled = gc.isenabled()
+    try:
+        if was_enabled:
+            gc.disable()
+        yield
     finally:
-        if pauses_collector:
+        if was_enabled:
             gc.enable()
 
 
