@@ -60,9 +60,10 @@ def to_fields(value: Any, **replaced: Any) -> dict[str, Any]:
 def from_fields(cls: type[T], data: Fields) -> T:
     if not isinstance(data, (dict, Mapping)):  # the first is far quicker to tell
         return cls(*data)
-    known = defaults_of(cls)  # type: ignore[arg-type]
-    if data.keys() <= known.keys():
+    try:
         return cls(**data)
+    except TypeError:  # if that is not for a field which it does not know, it comes again below
+        known = defaults_of(cls)  # type: ignore[arg-type]
     for name in data.keys() - known.keys():
         if name.endswith("!"):
             raise NewerData(f"the field {name!r} of {cls.__name__}")

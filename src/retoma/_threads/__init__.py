@@ -17,7 +17,8 @@ views       a thread and a checkpoint, with their tasks and questions
 catalog     the threads of one database: list, open, history, fork and prune
 report      a thread with its attempts, effects and spending, and the `cut`: what a resume would do
 timeline    the fold behind a report; `trace` extends it over the whole past, for the inspector
-checkpoints the list of them, with the keys that each changed
+lazy_rows   the list that holds the rows of either
+checkpoints a thread's checkpoints, with the keys that each changed
 details     the input and the result of one task or effect
 conversation  a thread as a chat; `messages` reads each, and `tool_errors` finds the errors among them
 watched     traces that are kept up to date a few records at a time

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, get_args
+from functools import partial
+from typing import Any, get_args
 
 from retoma._journal import ids
 from retoma._journal import records as r
@@ -17,6 +18,7 @@ from retoma._journal.frame import StoredTask
 from retoma._journal.progress import Spent
 from retoma._journal.reader import Reader
 from retoma._threads.configs import timestamp
+from retoma._threads.lazy_rows import LazyRow, LazyRows
 from retoma._threads.rules import is_handled, is_subgraph_node, node_path
 from retoma._threads.tool_errors import ToolError, ToolErrors
 from retoma._threads.views import Data, sent_input
@@ -27,7 +29,28 @@ _ERROR_FIELDS = ("kind", "class", "message", "status", "advice")
 _NO_ERROR = {"effect": None, "retry_at": None, **dict.fromkeys(_ERROR_FIELDS)}
 
 
-class _Work(NamedTuple):
+@dataclass(slots=True)
+class TaskName:
+    """Which task a row is of. Its id takes a hash, so it is made only for a row that is read."""
+
+    node: str  # its path
+    step: int | None
+    seed: str
+    key: str  # empty for one that the journal no longer has
+
+    @property
+    def id(self) -> str | None:
+        return ids.task_id(self.seed, self.key) if self.key else None
+
+    def fields(self) -> Data:
+        return {"node": self.node, "task": self.id, "step": self.step}
+
+
+_UNKNOWN_TASK = TaskName("?", None, "", "")
+
+
+@dataclass(slots=True)
+class _Work:
     """A task's node ran, and ended at this record."""
 
     seq: int
@@ -71,21 +94,27 @@ class Timeline:
             kind: getattr(self, f"_on_{kind.__name__.lower()}", None) for kind in get_args(r.Record)
         }
         self._inputs: list[int] = []
-        self._sends: dict[str, r.Target] = {}  # by task id; an input is decoded only for a row that is shown
+        self._sends: dict[
+            str | None, r.Target
+        ] = {}  # by task id; an input is decoded only for a row that is shown
         self._branches: list[tuple[int, int]] = []  # a record that went back, and the one that it went to
         self._forget()
 
     def _forget(self) -> None:
-        self.events: list[Data] = []
-        """In order. Each has a `type` (run, attempt, effect, question or answer), `seq` and `time`."""
+        self._events = LazyRows()
         self.effects: dict[str, Data] = {}
         """By idempotency key. A `status` is started, failed or finished."""
         self.usage: dict[str, Data] = {}
         """By node."""
-        self._tasks: dict[Place, Data] = {}
+        self._tasks: dict[Place, TaskName] = {}
         self._calls_started: dict[str, int] = {}  # by an effect's key
         self._failures: dict[tuple[int, str, bool], int] = {}
         self._failed_tasks: dict[str, Data] = {}  # by key: the last attempt of each that failed in this run
+
+    @property
+    def events(self) -> list[Data]:
+        """In order. Each has a `type` (run, attempt, effect, question or answer), `seq` and `time`."""
+        return list(self._events)
 
     def catch_up(self, until: int | None = None) -> None:
         """Read the records that have been added since."""
@@ -95,13 +124,13 @@ class Timeline:
 
     def _take(self, seq: int, at: int, record: r.Record) -> None:
         self._seq, self._at = seq, at
-        if not self.turns or (isinstance(record, r.Begin) and record.fresh):
+        if not self.turns or (type(record) is r.Begin and record.fresh):
             self._settle_turn()
             self.turns.append(Turn())
         if rule := self._rules[type(record)]:
             rule(record)
         self.fold.apply(seq, at, record)
-        if isinstance(record, r.Restored):
+        if type(record) is r.Restored:
             self._take_stock()
 
     def _settle_turn(self) -> None:
@@ -151,64 +180,57 @@ class Timeline:
                 until = origin
         return seq <= until
 
-    def _task(self, place: Place) -> Data:
+    def _task(self, place: Place) -> TaskName:
         """Remembered, because a call may outlive the task that made it."""
         fold = self.fold
-        if (frame := fold.frames.get(place[0])) and (task := frame.tasks.get(place[1])):
-            task_id = ids.task_id(fold.seed, frame.task_key(place[1]))
-            if not isinstance(task.target, str):
-                self._sends[task_id] = task.target
-            self._tasks[place] = {
-                "node": node_path(fold, frame, task.node),
-                "task": task_id,
-                "step": frame.checkpoint.step + 1 if frame.checkpoint else None,
-            }
-        return self._tasks.get(place) or {"node": "?", "task": None, "step": None}
+        if not ((frame := fold.frames.get(place[0])) and (stored := frame.tasks.get(place[1]))):
+            return self._tasks.get(place, _UNKNOWN_TASK)
+        step = frame.checkpoint.step + 1 if frame.checkpoint else None
+        task = TaskName(node_path(fold, frame, stored.node), step, fold.seed, frame.task_key(place[1]))
+        self._tasks[place] = task
+        if not isinstance(stored.target, str):
+            self._sends[task.id] = stored.target
+        return task
 
     def _event(self, what: str, /, **fields: Any) -> None:
-        self.events.append({"type": what, "seq": self._seq, "time": timestamp(self._at), **fields})
+        self._events.append({"type": what, "seq": self._seq, "time": timestamp(self._at), **fields})
 
-    def _attempt(self, place: Place, key: str, outcome: str, started: int | None, **fields: Any) -> None:
-        which = self._next_attempt(place, key)
+    def _attempt(
+        self, place: Place, task: TaskName, key: str, outcome: str, started: int | None, fields: Data
+    ) -> LazyRow:
+        """The `key` is the task's own, or that of its effect."""
+        number, by_handler = self._next_attempt(place, key)
         if outcome not in ("finished", "paused"):
-            self._failures[self.fold.branch, key, which["by_handler"]] = which["attempt"]
-        self.events.append(
-            {
-                "type": "attempt",
-                "seq": self._seq,
-                "time": timestamp(self._at),
-                **self._task(place),
-                **which,
-                "outcome": "rescued" if which["by_handler"] and outcome == "finished" else outcome,
-                "started": timestamp(started) if started else None,
-                **_NO_ERROR,
-                **fields,
-            }
-        )
+            self._failures[self.fold.branch, key, by_handler] = number
+        row = partial(_attempt_row, self._seq, self._at, task, number, by_handler, outcome, started, fields)
+        # A later record may change what is said of a failure.
+        event = row if outcome == "finished" else row()
+        self._events.append(event)
+        return event
 
-    def _next_attempt(self, place: Place, key: str) -> Data:
-        """An error handler's attempts are counted apart from its node's."""
+    def _next_attempt(self, place: Place, key: str) -> tuple[int, bool]:
+        """Its number, and whether it is an error handler's, which are counted apart from its node's."""
         task = self._stored(place)
-        by_handler = bool(task and is_handled(task) and task.progress and key == task.progress.key)
-        number = self._failures.get((self.fold.branch, key, by_handler), 0) + 1
-        return {"attempt": number, "by_handler": by_handler}
+        by_handler = bool(task and task.progress and is_handled(task) and key == task.progress.key)
+        return self._failures.get((self.fold.branch, key, by_handler), 0) + 1, by_handler
 
     def _stored(self, place: Place) -> StoredTask | None:
         frame = self.fold.frames.get(place[0])
         return frame.tasks.get(place[1]) if frame else None
 
     def _tool_error(self, place: Place, key: str, name: str, error: ToolError) -> None:
-        fields = {"kind": "handed_back", "class": "Tool error", "message": error.text}
-        self._attempt(place, key, "tool_error", self._calls_started.get(key), effect=name, **fields)
+        fields = {"effect": name, "kind": "handed_back", "class": "Tool error", "message": error.text}
+        self._attempt(place, self._task(place), key, "tool_error", self._calls_started.get(key), fields)
 
     def _finished(self, place: Place, writes: Iterable[r.Write], started: int | None) -> None:
         """A node that calls its tools by itself has their errors in its writes alone."""
-        task = self._stored(place)
-        if task and not is_subgraph_node(task):
+        if (task := self._stored(place)) is None:
+            return
+        if not is_subgraph_node(task):
             for _, written, _ in writes:
                 for error in self._tool_errors.news(written):
                     self._tool_error(place, f"{self._seq}:{error.call}", error.tool, error)
-        self._ran(place, "finished", started)
+        self._ran(place, task, "finished", started)
 
     def _keys_inside(self, record: r.Failed) -> Iterator[str]:
         """Those of the tasks in the subgraphs of a task that has failed as a whole."""
@@ -222,18 +244,15 @@ class Timeline:
                 yield frame.task_key(number)
                 frames += self.fold.subgraphs(inner)
 
-    def _ran(self, place: Place, outcome: str, started: int | None = None) -> None:
-        frame = self.fold.frames.get(place[0])
-        if frame is None or (task := frame.tasks.get(place[1])) is None or task.node == START:
+    def _ran(self, place: Place, stored: StoredTask, outcome: str, started: int | None = None) -> None:
+        is_only_its_router = stored.writes is not None and outcome != "rejected"
+        if is_only_its_router or stored.node == START:
             return
-        if task.writes is None or outcome == "rejected":  # otherwise it was only its router
-            node = node_path(self.fold, frame, task.node)
-            finished = outcome == "finished"
-            self._work.append(
-                _Work(self._seq, place, node, finished, is_subgraph_node(task), is_handled(task))
-            )
-            if outcome in ("finished", "paused"):
-                self._attempt(place, frame.task_key(place[1]), outcome, started or task.started)
+        task, finished = self._task(place), outcome == "finished"
+        work = _Work(self._seq, place, task.node, finished, is_subgraph_node(stored), is_handled(stored))
+        self._work.append(work)
+        if finished or outcome == "paused":
+            self._attempt(place, task, task.key, outcome, started or stored.started, {})
 
     def _start_of(self, place: Place, key: str) -> int | None:
         """When the current attempt of an effect or of a task's node began. A router's is not recorded."""
@@ -245,14 +264,14 @@ class Timeline:
 
     def _spend(self, place: Place, **amounts: float) -> None:
         nothing = {"model_calls": 0, "input_tokens": 0, "output_tokens": 0, "usd": 0.0}
-        spent = self.usage.setdefault(self._task(place)["node"], nothing)
+        spent = self.usage.setdefault(self._task(place).node, nothing)
         for name, amount in amounts.items():
             spent[name] += amount
 
     def _effect(self, place: Place, key: str, name: str, status: str) -> Data:
         public = ids.public_id(self.fold.seed, key)
         effect = self.effects.setdefault(
-            public, {"id": public, "name": name, **self._task(place), "calls": 0}
+            public, {"id": public, "name": name, **self._task(place).fields(), "calls": 0}
         )
         effect["status"] = status
         return effect
@@ -266,11 +285,11 @@ class Timeline:
         """The state was replaced, so what its pending tasks hold is all that is known of them."""
         fold, known = self.fold, self._latest()
         pending = {(f.id, n): task for f in fold.frames.values() for n, task in f.tasks.items()}
-        pending_ids = {self._task(place)["task"] for place in pending}
+        pending_ids = {self._task(place).id for place in pending}
         self.effects = {key: e for key, e in self.effects.items() if e["task"] not in pending_ids}
         for place, task in pending.items():
             if task.writes is not None and task.node != START and place not in known:
-                self._work.append(_Work(self._seq, place, self._task(place)["node"], True))
+                self._work.append(_Work(self._seq, place, self._task(place).node, True))
                 self._latest_work = (0, {})
             for key, effect in task.progress.effects.items() if task.progress else ():
                 self._effect(place, key, effect.name, effect.status)["calls"] = effect.starts
@@ -308,27 +327,28 @@ class Timeline:
         effect = self._settle(record.key, "failed")
         if record.error is None:
             return
-        self._ran(record[:2], record.outcome)
-        self._attempt(
-            record[:2],
-            record.key,
-            record.outcome,
-            self._start_of(record[:2], record.key),
-            effect=effect and effect["name"],
-            retry_at=record.retry_at and timestamp(int(record.retry_at * 1e6)),
+        place = record[:2]
+        if stored := self._stored(place):
+            self._ran(place, stored, record.outcome)
+        fields = {
+            "effect": effect and effect["name"],
+            "retry_at": record.retry_at and timestamp(int(record.retry_at * 1e6)),
             **{name: record.error.get(name) for name in _ERROR_FIELDS},
-        )
+        }
+        started = self._start_of(place, record.key)
+        self._attempt(place, self._task(place), record.key, record.outcome, started, fields)
         if record.outcome in ("retry", "handled"):
             for key in self._keys_inside(record):  # what failed there shares its caller's fate
                 self._failed_tasks.pop(key, {}).update(outcome=record.outcome)
         elif record.outcome == "failed" and effect is None:
-            self._failed_tasks[record.key] = self.events[-1]
+            self._failed_tasks[record.key] = self._events[-1]
 
     def _on_paused(self, record: r.Paused) -> None:
-        self._ran(record[:2], "paused")
+        if stored := self._stored(record[:2]):
+            self._ran(record[:2], stored, "paused")
         for key, value, _ in record.questions:
             question = {"id": ids.public_id(self.fold.seed, key), "value": decode_plain(value)}
-            self._event("question", **self._task(record[:2]), **question)
+            self._event("question", **self._task(record[:2]).fields(), **question)
 
     def _on_answered(self, record: r.Answered) -> None:
         value = record.answer and decode_plain(record.answer)
@@ -351,8 +371,10 @@ class Timeline:
         if errors := self._tool_errors.news(record.result, is_result=True):
             self._tool_error(record[:2], record.key, effect["name"], errors[0])
         else:
-            started = self._calls_started.get(record.key)
-            self._attempt(record[:2], record.key, "finished", started, effect=effect["name"])
+            place, started = record[:2], self._calls_started.get(record.key)
+            self._attempt(
+                place, self._task(place), record.key, "finished", started, {"effect": effect["name"]}
+            )
 
     def _on_usage(self, record: r.Usage) -> None:
         self._spend(
@@ -369,3 +391,27 @@ class Timeline:
             past = Fold(self.fold.thread_id, self.fold.salt)
             past.load(record.state)
             self._branches.append((self._seq, past.seq))
+
+
+def _attempt_row(
+    seq: int,
+    at: int,
+    task: TaskName,
+    number: int,
+    by_handler: bool,
+    outcome: str,
+    started: int | None,
+    fields: Data,
+) -> Data:
+    return {
+        "type": "attempt",
+        "seq": seq,
+        "time": timestamp(at),
+        **task.fields(),
+        "attempt": number,
+        "by_handler": by_handler,
+        "outcome": "rescued" if by_handler and outcome == "finished" else outcome,
+        "started": timestamp(started) if started else None,
+        **_NO_ERROR,
+        **fields,
+    }

@@ -17,9 +17,10 @@ from retoma._journal.reader import Reader
 from retoma._threads import rules, values, waits
 from retoma._threads.checkpoints import CheckpointList, Line
 from retoma._threads.configs import timestamp
+from retoma._threads.lazy_rows import LazyRow, LazyRows, spelled_out
 from retoma._threads.rules import node_path
 from retoma._threads.status import Status, TaskState, WaitKind
-from retoma._threads.timeline import Place, Timeline
+from retoma._threads.timeline import Place, TaskName, Timeline
 from retoma._threads.views import Data
 from retoma.constants import END, START
 
@@ -28,7 +29,7 @@ _SMALL = 1000  # bytes of a result that are kept in memory, for its row to show
 
 class Trace(Timeline):
     def __init__(self, reader: Reader) -> None:
-        self.rows: list[Data] = []
+        self.rows = LazyRows()
         """The events of every input. A call of an effect is one row, which its outcome completes.
 
         An attempt has the time at which it `began`, in seconds, and the record that `ended` it.
@@ -93,7 +94,7 @@ class Trace(Timeline):
         """By id, the latest row of each task of the current step. One that was never tried is `next`."""
         rows = {}
         for place in self._pending():
-            task = self._task(place)
+            task = self._task(place).fields()
             rows[task["task"]] = {"type": "attempt", "seq": self.fold.seq, **task, "outcome": "next"}
         for row in (*self.rows, *self.open_rows(status)):
             if row["type"] == "attempt" and row["task"] in rows and not row.get("effect"):
@@ -116,9 +117,11 @@ class Trace(Timeline):
             earliest = self._earliest_start(place, key)
             started = task.started if task.started and task.started >= earliest else None
             if started or not (surely or self._stays_put(frame, place[1])):
-                row = {"type": "attempt", "seq": fold.seq, "time": timestamp(fold.at), **self._task(place)}
+                number, by_handler = self._next_attempt(place, key)
+                row = {"type": "attempt", "seq": fold.seq, "time": timestamp(fold.at)}
+                row |= self._task(place).fields() | {"attempt": number, "by_handler": by_handler}
                 row |= {"outcome": outcome, "effect": None, "started": started and timestamp(started)}
-                yield {**row, **self._next_attempt(place, key), "began": (started or earliest) / 1e6}
+                yield {**row, "began": (started or earliest) / 1e6}
 
     def _stays_put(self, frame: Frame, number: int) -> bool:
         """Whether this run will not start a task: it waits, or has just failed for good."""
@@ -134,25 +137,26 @@ class Trace(Timeline):
             if fields["id"] in self._asked:
                 return
             self._asked.add(fields["id"])
-        self.rows.append(self.events[-1])
+        self.rows.append({**self._events[-1]})  # a copy, since a call's row is completed in place
 
-    def _attempt(self, place: Place, key: str, outcome: str, started: int | None, **fields: Any) -> None:
-        super()._attempt(place, key, outcome, started, **fields)
-        row = self.events[-1]
+    def _attempt(
+        self, place: Place, task: TaskName, key: str, outcome: str, started: int | None, fields: Data
+    ) -> LazyRow:
+        began = started or self._earliest_start(place, key)
+        fields["ended"] = self._seq
+        if key in self._usage:
+            fields.update(self._usage.pop(key))
+        if began >= self.fold.began:  # otherwise it was in doubt, and a person has given its result
+            fields["began"] = began / 1e6
+            fields["seconds"] = max(0, self._at - began) / 1e6
+        row = super()._attempt(place, task, key, outcome, started, fields)
         if call := self._calls.pop(key, None):
-            call.update(row, seq=call["seq"], time=call["time"])
-            row = call
+            call.update(spelled_out(row), seq=call["seq"], time=call["time"])
         else:
             self.rows.append(row)
-        began = started or self._earliest_start(place, key)
-        row["ended"] = self._seq
-        if key in self._usage:
-            row.update(self._usage.pop(key))
-        if began >= self.fold.began:  # otherwise it was in doubt, and a person has given its result
-            row["began"] = began / 1e6
-            row["seconds"] = max(0, self._at - began) / 1e6
         if outcome != "finished":
             self._free[key] = self._at
+        return row
 
     def _earliest_start(self, place: Place, key: str) -> int:
         """For an attempt whose start is not on record: when it could first have begun."""
@@ -166,7 +170,7 @@ class Trace(Timeline):
 
     def _cut_off(self, *, crashed: bool) -> None:
         if self.fold.end is None:
-            self.rows += self._unended("cut_off", surely=not crashed)
+            self.rows.extend(self._unended("cut_off", surely=not crashed))
 
     def _on_begin(self, record: r.Begin) -> None:
         self._cut_off(crashed=True)
@@ -182,9 +186,8 @@ class Trace(Timeline):
 
     def _on_effectstarted(self, record: r.EffectStarted) -> None:
         super()._on_effectstarted(record)
-        call = {**self.rows.pop(), "began": self._at / 1e6, "model_call": record.model_call}
-        self._calls[record.key] = call
-        self.rows.append(call)
+        self._calls[record.key] = call = self.rows[-1]
+        call.update(began=self._at / 1e6, model_call=record.model_call)
 
     def _on_effectfinished(self, record: r.EffectFinished) -> None:
         super()._on_effectfinished(record)
@@ -203,7 +206,8 @@ class Trace(Timeline):
         if record.kind == WaitKind.EVENT:  # the question that stands for it would say the same
             self._asked.add(ids.public_id(self.fold.seed, record.key))
         until = record.until and waits.shown_time(record.until)
-        self._event("wait", **self._task(record[:2]), wait=record.kind, event=record.event, until=until)
+        task = self._task(record[:2]).fields()
+        self._event("wait", **task, wait=record.kind, event=record.event, until=until)
 
     def _on_warned(self, record: r.Warned) -> None:
         self._event("warning", text=record.message)
@@ -227,9 +231,10 @@ class Trace(Timeline):
 
     def _follow(self, frame: Frame, step: r.Step) -> None:
         """The journal holds which nodes ran and which came next, and leaves the edges to be inferred."""
-        tasks = list(frame.tasks.values()) if step.source == "loop" else []
+        tasks = frame.tasks.values() if step.source == "loop" else ()
         if len(tasks) == 1 and not frame.joins:  # a long run repeats a few such steps
-            kind = (frame.id, tasks[0].node, tasks[0].goto, step.next)
+            (only,) = tasks
+            kind = (frame.id, only.node, only.goto, step.next)
             if kind in self._followed:
                 return
             self._followed.add(kind)

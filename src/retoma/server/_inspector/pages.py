@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import TypeVar
 
+from retoma._threads.lazy_rows import LazyRows
 from retoma._threads.report import Report
 from retoma._threads.status import Status
 from retoma._threads.trace import Trace
@@ -27,8 +28,8 @@ def _page(items: Sequence[_Item], end: int | None, size: int) -> tuple[Sequence[
     return items[start:end][::-1], {"start": start, "end": end, "total": len(items), "size": size}
 
 
-def all_rows(report: Report, trace: Trace) -> list[Data]:
-    return [*trace.rows, *trace.open_rows(report.status)]
+def all_rows(report: Report, trace: Trace) -> LazyRows:
+    return trace.rows.followed_by(trace.open_rows(report.status))
 
 
 def timeline(
@@ -36,10 +37,10 @@ def timeline(
 ) -> Data:
     rows = all_rows(report, trace)
     if node is not None:
-        rows = [row for row in rows if "node" in row and f"{row['node']}/".startswith(f"{node}/")]
+        rows = LazyRows(row for row in rows if "node" in row and f"{row['node']}/".startswith(f"{node}/"))
     if task is not None:
-        rows = [row for row in rows if row.get("task") == task]
-    failures = [row for row in rows if row.get("class")]
+        rows = LazyRows(row for row in rows if row.get("task") == task)
+    failures = rows.failures()
     shown, place = _page(failures if errors else rows, end, ROWS_PER_PAGE)
     return {"rows": _shown(report, trace, shown), "errors": len(failures), **place}
 

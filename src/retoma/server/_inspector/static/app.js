@@ -1,5 +1,6 @@
 // The page: the list of threads, beside one thread or one of the views.
 
+import { read } from "./api.js";
 import { Dialogs } from "./dialog.js";
 import { Inbox } from "./inbox.js";
 import { listenForKeys } from "./keys.js";
@@ -23,6 +24,8 @@ function Main({ server }) {
   useEffect(() => void (document.title = `${thread ?? title} · retoma`), [thread, title]);
   // It brings the two large libraries, which the list need not wait for.
   const { data: page, error } = useLoaded(() => import("./thread/page.js"), []);
+  // A long journal takes the server a while, so it begins on that while they load.
+  useEffect(() => void (thread && !page && read("thread", { thread }).catch(() => {})), [thread]);
   return html`<main id="main" tabindex="-1" key=${JSON.stringify([thread, title])}>
     ${!thread && html`<${View} server=${server} />`}
     ${thread && page && html`<${page.Thread} id=${thread} server=${server} />`}
