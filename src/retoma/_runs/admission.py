@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -101,7 +101,7 @@ class Admission:
         self, request: WorkRequest, fold: Fold | None, has_room: bool, follows: str | None
     ) -> Program[Accepted | None]:
         assert request.key and request.graph
-        stored, created = replace(request, input=None, secrets=None), now()
+        stored, created = request._replace(input=None, secrets=None), now()
         begins = has_room and follows is not None and not request.after_seconds
         status = RunStatus.RUNNING if begins else RunStatus.PENDING
         run = QueuedRun(request.key, request.graph, stored, created, created, status, notify=self.notifies)
@@ -228,7 +228,7 @@ class Admission:
         if not request.checkpoint_id or reader.view(request.checkpoint_id).is_head:
             if request.answering:
                 answer = submitting.addressed(fold, request.input, may_repeat=False, now=self.backend.now())
-                request = replace(request, input=answer)
+                request = request._replace(input=answer)
             elif request.wakes:
                 waiting.check_still_waits(fold, request.wakes)
             elif request.input is None and submitting.is_finished(fold):
@@ -253,7 +253,7 @@ class Admission:
             names.append("assistant")
         lost = [place for place in last.request.withheld if place.partition(".")[0] in names]
         inherited = {name: getattr(last.request, name) for name in names}
-        return replace(request, **inherited, withheld=[*lost, *request.withheld])
+        return request._replace(**inherited, withheld=[*lost, *request.withheld])
 
 
 def _stands_alone(request: WorkRequest) -> bool:

@@ -6,7 +6,6 @@ import asyncio
 import logging
 from collections.abc import Coroutine, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from retoma._common.reporting import listed
@@ -222,8 +221,7 @@ def _for_journal(run: QueuedRun, input: Any, workers: Workers | None, served: Se
     """Its turn has come, so new input no longer asks whether it may drop the thread's pending work."""
     request = run.request
     settings = settings_of(request, served) if served else Secrets()  # any server may cancel a run
-    return replace(
-        request,
+    return request._replace(
         input=input,
         graph=workers.names.get(run.graph, run.graph) if workers else run.graph,
         task_queue=workers.task_queue if workers else None,

@@ -16,7 +16,6 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 from uuid import uuid4
@@ -186,7 +185,7 @@ class LocalDispatcher:
         has_room = has_room and not self._shares.apply_to(request)
         self._admitting[run_id] = has_room
         try:
-            accepted = await arun(self.admission.admit(replace(request, key=run_id), has_room))
+            accepted = await arun(self.admission.admit(request._replace(key=run_id), has_room))
         finally:
             del self._admitting[run_id]
             self._wake_if_any_wait()
@@ -290,7 +289,7 @@ class LocalDispatcher:
         assert request.key is not None
         while self._room() <= 0 and len(self._waiting) >= self._concurrency:  # the rest keep their alarms
             await asyncio.sleep(_GLANCE)
-        await self._admit(replace(request, graph=graph), request.key, has_room=False)
+        await self._admit(request._replace(graph=graph), request.key, has_room=False)
 
     # Which runs to begin
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from retoma._db import Execute
@@ -40,8 +40,7 @@ class Ttl:
     minutes: float = 0
 
 
-@dataclass(frozen=True)
-class WorkRequest:
+class WorkRequest(NamedTuple):
     """A None stands for whatever the thread's last run had."""
 
     thread_id: str
@@ -65,16 +64,20 @@ class WorkRequest:
     # Only a server's queue uses the rest.
     when_busy: Strategy = "reject"  # a busy thread refuses all but new input, whatever this says
     assistant: Mapping[str, Any] | None = None  # see `Assistant.for_a_run`; by default, the graph's own
-    webhook: str | None = field(default=None, repr=False)
+    webhook: str | None = None
     ttl: Ttl | None = None  # for its thread, if that is new
     caller: Mapping[str, Any] | None = None  # a config that says who asks, which goes over all others
     thread_metadata: Mapping[str, Any] | None = None  # what makes a new thread its user's
-    claim: Claim | None = field(default=None, repr=False)
+    claim: Claim | None = None
     after_seconds: float = 0  # until then it leaves its thread to others
     create_thread: bool = True
-    metadata: Mapping[str, Any] = field(default_factory=dict)
+    metadata: Mapping[str, Any] = {}
     withheld: Sequence[str] = ()  # the places of the secrets that `config` and `context` lack
-    secrets: Secrets | None = field(default=None, repr=False)
+    secrets: Secrets | None = None
+
+    def __repr__(self) -> str:
+        """Without what may be secret."""
+        return f"WorkRequest(thread_id={self.thread_id!r}, graph={self.graph!r}, key={self.key!r})"
 
     @property
     def labels(self) -> dict[str, str]:

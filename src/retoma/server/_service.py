@@ -190,7 +190,8 @@ class Service:
 
     async def _fire(self, cron: Cron, claim: Claim) -> None:
         maker = self.acting_for(cron.definition.user)
-        await maker.admit(replace(await maker.prepare(cron.thread, run_body(cron)), claim=claim))
+        request = await maker.prepare(cron.thread, run_body(cron))
+        await maker.admit(request._replace(claim=claim))
 
     async def cancel(self, runs: Sequence[QueuedRun], *, wait: bool, action: str = "interrupt") -> None:
         await self.dispatcher.cancel(runs, displacement(action))

@@ -8,7 +8,6 @@ place.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from retoma._runs.admission import NoSuchThread
@@ -44,18 +43,18 @@ async def authorized(
     if changed := {name: left.get(name) for name in settings if left.get(name) != settings[name]}:
         if "config" in changed:
             changed["config"] = Config.model_validate(changed["config"] or {})
-        request = replace(as_request(body.model_copy(update=changed)), thread_id=request.thread_id)
+        request = as_request(body.model_copy(update=changed))._replace(thread_id=request.thread_id)
     metadata = _settings.masked(granted.stamped(body.metadata))
-    request = replace(request, metadata=metadata)
+    request = request._replace(metadata=metadata)
     if head:
         if not granted.sees_thread(head):
             raise NoSuchThread(head.id)
-        return replace(request, create_thread=False)
+        return request._replace(create_thread=False)
     if not request.create_thread:
         raise NoSuchThread(request.thread_id)
     value = {"thread_id": request.thread_id, "metadata": metadata, "if_exists": "raise"}
     creating = await access.ask("threads", "create", value)
-    return replace(request, thread_metadata=_settings.masked(creating.stamped(metadata)))
+    return request._replace(thread_metadata=_settings.masked(creating.stamped(metadata)))
 
 
 def _shown(request: WorkRequest, body: RunBody) -> Json:
@@ -92,7 +91,7 @@ def with_caller(access: Access, request: WorkRequest) -> WorkRequest:
             "metadata": request.metadata,
         }
     secrets = (request.secrets or Secrets())._replace(caller=whole) if lost else request.secrets
-    return replace(request, caller=stored, secrets=secrets, withheld=[*request.withheld, *lost])
+    return request._replace(caller=stored, secrets=secrets, withheld=[*request.withheld, *lost])
 
 
 def _without_forgeries(access: Access, request: WorkRequest) -> WorkRequest:
@@ -107,8 +106,7 @@ def _without_forgeries(access: Access, request: WorkRequest) -> WorkRequest:
         return config and {name: cleaned(part) if name in sections else part for name, part in config.items()}
 
     saved, secrets = request.assistant, request.secrets
-    return replace(
-        request,
+    return request._replace(
         config=cleaned_config(request.config),
         context=cleaned(request.context),
         metadata=cleaned(request.metadata),
