@@ -83,9 +83,9 @@ def as_list(element: bytes) -> bytes:
     return b"\x91" + element
 
 
-def list_of(count: int, elements: bytes | bytearray | memoryview) -> bytes:
+def list_of(count: int, *elements: bytes | bytearray) -> bytes:
     """A list of encoded elements. It has the widest header, which `encode` may not give it."""
-    return b"\xdd" + count.to_bytes(4) + elements
+    return b"".join((b"\xdd", count.to_bytes(4), *elements))
 
 
 def _joined_header(old: bytes | bytearray, tail: bytes) -> tuple[bytes, int, int]:

@@ -32,10 +32,14 @@ _HEADER_BYTES = 5
 _SLIGHT = 8  # a prompt that is new in less than one part in this many has only been edited
 
 
-def joined(rows: list[Row]) -> bytes:
-    """With the widest header, so that a longer prompt has its rows in the same places."""
-    packed = pack(rows)
-    return patch.list_of(len(rows), memoryview(packed)[patch.header_size(packed) :])
+def packed(rows: list[Row]) -> bytes:
+    """One after another, with no header."""
+    return patch.elements_of(pack(rows))
+
+
+def joined(count: int, *rows: bytes) -> bytes:
+    """Of `packed` rows. It has the widest header, so that a longer prompt has its rows in the same places."""
+    return patch.list_of(count, *rows)
 
 
 def parts(prompt: bytes) -> list[dict[str, Any]]:
@@ -52,9 +56,11 @@ def _named(values: Sequence[Any]) -> dict[str, Any]:
     return message
 
 
-def rows_in_common(kept: Kept, prompt: bytes) -> int:
-    """The length of the longest kept prompt that this one goes on from."""
-    return max((patch.length(old) or 0 for old in kept.values() if _goes_on_from(old, prompt)), default=0)
+def new_rows(kept: Kept, prompt: bytes) -> tuple[int, list[Row]]:
+    """Where the longest kept prompt that this one goes on from ends, and the rows after that."""
+    old = max((old for old in kept.values() if _goes_on_from(old, prompt)), key=len, default=joined(0))
+    count = (patch.length(prompt) or 0) - (patch.length(old) or 0)
+    return len(old), list(unpack(joined(count, prompt[len(old) :])))
 
 
 def _goes_on_from(old: bytes | bytearray, prompt: bytes) -> bool:

@@ -11,7 +11,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from functools import partial
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
@@ -51,8 +50,8 @@ class ModelCall:
         *,
         automatic: bool = False,
     ) -> None:
-        self.model = model
-        self._scope, self._messages, self._keywords = scope, messages, keywords
+        self.model, self.messages = model, messages
+        self._scope, self._keywords = scope, keywords
         self._policies, self._limit, self._automatic = list(policies), limit, automatic
         self._traced = traced_of(model, keywords)
         self._target = target_of(model, self._traced)
@@ -110,11 +109,11 @@ class ModelCall:
         counts = self._outer is None or self._outer._count_inner_call()
         rules = Rules(target.name, self._policies, self._limit, model_call=counts, provider=target.provider)
         settings = settings_of(self.model, self._keywords, self._traced)
-        prompt = Prompt(self.model, target, self._messages, settings)
-        effect = EffectCall(scope, rules, prompt.identity(scope))
+        prompt = Prompt(scope, self.model, target, self.messages, settings)
+        effect = EffectCall(scope, rules, prompt.identity())
         # A model changes nothing outside, and its step syncs soon after.
         effect.start_may_lag = effect.end_may_lag = self._automatic
-        effect.prompt = partial(prompt.stored, scope)
+        effect.prompt = prompt.stored
         effect.on_unstorable = self._warn_unstorable
         return effect
 
