@@ -231,8 +231,8 @@ def _record_result(recorder: Recorder, task: Task, alone: bool) -> None:
     """That of a node whose routers have yet to choose, with what it has changed in place."""
     if not task.recorded:
         recorder.done(task)
-        if alone and (unwritten := recorder.mutations.watched.keys() - (task.preview or ())):
-            recorder.mutations.keep(unwritten)
+        if alone and (watched := recorder.mutations.watched):
+            recorder.mutations.keep(watched.keys() - (task.preview or ()))
 
 
 def _take_handoff(task: Task, handoff: ParentCommand) -> list[Any]:

@@ -29,14 +29,16 @@ def take_result(plan: Plan, task: Task, result: Any) -> None:
     if task.node.as_update:
         result = task.node.as_update(result)
         task.writes = list(result.items())
-    elif type(result) is dict:
-        only_plain_keys = plan.plain.issuperset(result) and not (task.is_input or plan.root)
-        if only_plain_keys and _WRAPPERS.isdisjoint(map(type, result.values())):
-            # The usual result, which has nothing to check, unwrap or reduce.
-            task.writes = list(result.items())
+    elif type(result) is dict and not (task.is_input or plan.root):
+        writes = []
+        for name, value in result.items():
+            if name not in plan.plain or type(value) in _WRAPPERS:
+                task.writes = checked_writes(plan, task, result)
+                break
+            writes.append((name, value))
+        else:  # the usual result, which has nothing to check, unwrap or reduce
+            task.writes = writes
             task.preview = result.copy()
-        else:
-            task.writes = checked_writes(plan, task, result)
     elif isinstance(result, Command):
         _take_commands(plan, task, [result])
     elif isinstance(result, Send):
