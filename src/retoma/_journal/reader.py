@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 from typing import NamedTuple
 
 from retoma._journal import ids
@@ -212,16 +213,18 @@ class _Stretch:
     """The records after one snapshot, and the checkpoints that they replace."""
 
     def __init__(self, reader: Reader, start: Fold, until: int | None, namespace: str) -> None:
-        self._start, self._namespace = start, namespace
-        self._entries: list[Entry] = []
-        self._stops: list[tuple[int, int]] = []  # the index of a replacing record, and the frame it replaces
+        self._reader, self._start = reader, start
+        self._first_entries: list[Entry] = []  # a page's worth. Each page reads the rest again.
+        self._stops: list[tuple[int, int]] = []  # the seq of a replacing record, and the frame it replaces
         self.undone: list[range] = []
-        fold = start.copy()
+        fold, room = start.copy(), _BYTES_PER_PAGE
         frame = fold.find(namespace)
         for entry in reader.entries(fold, until):
             if frame and _is_listed(frame) and fold.would_replace(frame, entry.record):
-                self._stops.append((len(self._entries), frame.id))
-            self._entries.append(entry)
+                self._stops.append((entry.seq, frame.id))
+            room -= entry.size
+            if room >= 0:
+                self._first_entries.append(entry)
             self.undone += _undone_by(entry)
             fold.apply(*entry[:3])
             if isinstance(entry.record, Restored) or (frame and frame.id not in fold.frames):
@@ -245,14 +248,15 @@ class _Stretch:
 
     def _capture(self, stops: dict[int, int]) -> Iterator[View]:
         fold, last = self._start.copy(), max(stops)
-        del self._entries[last + 1 :]  # the pages go back in time
-        for index, entry in enumerate(self._entries):
-            if index in stops:
-                twin = fold if index == last else fold.copy()
+        # The reader goes on from wherever the first entries leave the fold.
+        for entry in chain(self._first_entries, self._reader.entries(fold, last)):
+            if entry.seq in stops:
+                twin = fold if entry.seq == last else fold.copy()
                 twin.foresee(entry.record)
-                yield View(twin, twin.frames[stops[index]], False)
-            if index < last:
-                fold.apply(*entry[:3])
+                yield View(twin, twin.frames[stops[entry.seq]], False)
+            if entry.seq == last:
+                return
+            fold.apply(*entry[:3])
 
 
 def _undone_by(entry: Entry) -> list[range]:
