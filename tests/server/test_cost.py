@@ -90,6 +90,21 @@ def test_a_backlog_begins_in_order_and_costs_a_few_rows_for_each_run(tmp_path, m
     assert len(rows_read) < 20 * size
 
 
+def test_a_run_in_the_backlog_hears_that_another_server_has_cancelled_it(tmp_path):
+    async def main(saver):
+        with a_service(saver, concurrency=0) as full, a_service(saver) as other:
+            await full.dispatcher.start()
+            run = await full.admit(WorkRequest("t", {"n": 0}, "short"))
+            while run.id not in full.dispatcher._backlog:
+                await asyncio.sleep(0.01)
+            await other.cancel([run], wait=True)
+            await full.dispatcher.drain()
+            assert other.runs.get(run.id).status == "interrupted"
+
+    with retoma.open_checkpointer(tmp_path / "runs.db") as saver:
+        asyncio.run(main(saver))
+
+
 def test_what_a_short_run_sends_to_postgres(monkeypatch):
     import psycopg
 

@@ -18,6 +18,9 @@ class Backlog:
         self._lines: dict[str | None, list[Entry]] = {}
         self._ids: set[str] = set()
 
+    def __contains__(self, run_id: str) -> bool:
+        return run_id in self._ids
+
     def add(self, entry: Entry, held_back_by: str | None = None) -> None:
         if entry.id not in self._ids:
             self._ids.add(entry.id)

@@ -6,8 +6,8 @@ two servers both take a run for theirs, the thread's lease and the run's key in 
 A run whose thread is newer than this server's graph is given back, for the others to take over likewise.
 
 A run that finds its thread free and its server with room begins as it is accepted. The others wait for a
-loop. It reads a thread's rows when this server has changed them, and the whole queue only once a second, for
-what other servers did. The same loop takes runs off the shelf as they fall due, as many as there is room for.
+loop. It reads a thread's rows when this server has changed them, and once a second an outline of its runs,
+for what other servers did. It also takes runs off the shelf as they fall due, as many as there is room for.
 """
 
 from __future__ import annotations
@@ -322,8 +322,10 @@ class LocalDispatcher:
                 if clock() >= glance_at or self._is_behind:
                     has_news |= await self._take_due()
                     glance_at = clock() + _GLANCE
+                if is_tick:
+                    await self._look_for_changes_by_others()
                 if has_news:
-                    await self._dispatch(reads_all=is_tick)
+                    await self._dispatch()
             except Exception as error:  # nothing would run again if this loop ended
                 is_bug = not isinstance(error, RetomaError)
                 logger.error("Cannot look for runs: %s", redact(str(error)), exc_info=is_bug)
@@ -345,8 +347,19 @@ class LocalDispatcher:
             if (secrets := self._secrets.pop(run_id, None)) and run and run.active:
                 self._secrets[run_id] = secrets
 
-    async def _dispatch(self, *, reads_all: bool) -> None:
-        for entry in await self._read_entries(reads_all):
+    async def _look_for_changes_by_others(self) -> None:
+        gone = {*self._waiting}
+        for run_id, thread_id, is_cancelled in await off_loop(self.queue.outline, self._id):
+            gone.discard(run_id)
+            if run_id not in self._carriers and run_id not in self._admitting:
+                self._waiting.add(run_id)
+            # The backlog's runs are read again before they begin, so until then only a cancellation is news.
+            if is_cancelled or not (run_id in self._backlog or run_id in self._carriers):
+                self._changed.add(thread_id)
+        self._waiting -= gone  # on the shelf, or another server has them
+
+    async def _dispatch(self) -> None:
+        for entry in await self._read_changed():
             if entry.id in self._carriers:
                 if entry.cancelled:
                     self._carriers[entry.id][0].live.cancel()
@@ -358,14 +371,11 @@ class LocalDispatcher:
                     self._backlog.add(entry)
         await self._fill_the_room()
 
-    async def _read_entries(self, reads_all: bool) -> list[Entry]:
+    async def _read_changed(self) -> list[Entry]:
         changed, self._changed = [*self._changed], set()
-        if not (reads_all or len(changed) > _MOST_THREADS_NAMED):
-            return await off_loop(self.queue.entries_to_act_on, self._id, changed) if changed else []
-        known = {*self._waiting}
-        entries = await off_loop(self.queue.entries, self._id)
-        self._waiting -= known - {entry.id for entry in entries}  # on the shelf, or another server has them
-        return entries
+        if len(changed) > _MOST_THREADS_NAMED:
+            return await off_loop(self.queue.entries, self._id)
+        return await off_loop(self.queue.entries_to_act_on, self._id, changed) if changed else []
 
     async def _see_to_its_end(self, entry: Entry) -> None:
         """A cancelled run needs neither room nor its turn."""

@@ -147,6 +147,11 @@ class Queue:
         """The runs that a server has in hand, oldest first."""
         return self._entries(server, IN_HAND, [])
 
+    def outline(self, server: str) -> list[tuple[str, str, int]]:
+        """Of the same runs in no order, only the id, the thread and `cancelled`, which costs far less."""
+        sql = f"SELECT id, thread, cancelled FROM retoma_server_runs WHERE {IN_HAND} AND server = ?"
+        return self._db.query(sql, [server])
+
     def entries_to_act_on(self, server: str, thread_ids: Sequence[str]) -> list[Entry]:
         """Those on some threads, without the many that may only be waiting behind another."""
         on_them = f"thread IN {marks(thread_ids)} AND {IN_HAND}"
