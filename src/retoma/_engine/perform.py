@@ -231,8 +231,9 @@ def _record_result(recorder: Recorder, task: Task, alone: bool) -> None:
     """That of a node whose routers have yet to choose, with what it has changed in place."""
     if not task.recorded:
         recorder.done(task)
-        if alone and (watched := recorder.mutations.watched):
-            recorder.mutations.keep(watched.keys() - (task.preview or ()))
+        watched = recorder.mutations.watched
+        if alone and watched and (unwritten := watched.keys() - (task.preview or ())):
+            recorder.mutations.keep(unwritten)
 
 
 def _take_handoff(task: Task, handoff: ParentCommand) -> list[Any]:
