@@ -181,6 +181,7 @@ class _Activity(BaseCallbackHandler):
     """Counts whatever a model or a tool reports as progress, for idle timeouts."""
 
     run_inline = True
+    ignore_llm = False  # as in the base class, where it is a property that each token would call
 
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
@@ -272,8 +273,8 @@ def pass_tokens_inline(call: AsyncCallbackManagerForLLMRun) -> None:
         return
     report = call.get_sync().on_llm_new_token
 
-    async def on_llm_new_token(*args: Any, **keywords: Any) -> None:
-        report(*args, **keywords)
+    async def on_llm_new_token(token: Any, *, chunk: Any = None, **keywords: Any) -> None:
+        report(token, chunk=chunk, **keywords)
 
     call.on_llm_new_token = on_llm_new_token  # type: ignore[method-assign]
 
