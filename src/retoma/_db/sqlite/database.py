@@ -145,6 +145,13 @@ class SqliteDatabase(Database):
                 self._uses -= 1
                 guard.end_read()
 
+    def let_wal_grow(self) -> None:
+        """For a writer that lives long, and whose commits fill a small WAL every few times.
+
+        It holds until the connection is next opened or compacted.
+        """
+        self.read(lambda conn: _set_wal_limits(conn, pages=16 * WAL_PAGES, size=-1))
+
     def compact(self) -> None:
         """Give freed pages, and the WAL's, back to the system.
 

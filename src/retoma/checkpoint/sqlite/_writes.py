@@ -59,6 +59,8 @@ class SqliteWrites(SqlBackend):
 
     def busy_tables(self, schema: Schema, *, read_only: bool) -> Database:
         """They share the journal's commits. With their own, each would wait for the other's syncs."""
+        if not read_only:
+            self._writer.let_wal_grow()
         return self.database.beside(schema, read_only=read_only, through=self._in_a_commit)
 
     def _in_a_commit(self, schema: Schema, work: Callable[[Execute], T]) -> Program[T]:
