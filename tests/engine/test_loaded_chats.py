@@ -1,17 +1,19 @@
 """A run need not encode the messages that it loaded to see whether one has changed, and misses no change."""
 
 from contextlib import nullcontext
+from typing import Annotated, TypedDict
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 from support.driving import config
 from support.small_graphs import chain
 
-from retoma._engine import mutations
+from retoma._engine import changes, mutations
 from retoma._journal.codec import encode
 from retoma._journal.codec.models import build_message
 from retoma._journal.codec.rules import BUILDERS
 from retoma._journal.codec.tags import Tag
+from retoma.channels import DeltaChannel
 from retoma.checkpoint.memory import InMemorySaver
 from retoma.errors import RetomaWarning
 from retoma.graph import MessagesState
@@ -66,6 +68,68 @@ def test_what_a_caller_does_to_its_messages_reaches_no_later_run(change):
         change(result["messages"])
         result = app.invoke({"messages": ["next"]}, config())
         assert encode(result["messages"][:length]) == before
+
+
+def extended_in_place(old, new):
+    old += new
+    return old
+
+
+REDUCERS = {
+    "new list": lambda old, new: old + new,
+    "in place": extended_in_place,
+    "copies": lambda old, new: [message.model_copy() for message in old] + new,
+    "batch": DeltaChannel(lambda old, writes: sum(writes, old)),
+}
+
+
+def own_state(reducer):
+    return TypedDict("Chat", {"messages": Annotated[list, reducer]})
+
+
+@pytest.mark.filterwarnings("ignore:.*mutated in place")
+@pytest.mark.parametrize("writes", [True, False])
+@pytest.mark.parametrize("reducer", REDUCERS.values(), ids=REDUCERS)
+@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+def test_under_a_users_reducer_each_step_stores_the_whole_chat(change, reducer, writes):
+    def edit(state):
+        if change:
+            change(state["messages"])
+        return reply(state) if writes else None
+
+    def check(state):
+        checked.append(encode(app.get_state(config()).values) == encode(state))
+
+    checked = []
+    app = chain(own_state(reducer), reply=reply, edit=edit, check=check).compile(InMemorySaver())
+    for messages in history(), [HumanMessage("next")], [HumanMessage("last")]:
+        result = app.invoke({"messages": messages}, config())
+        assert encode(app.get_state(config()).values) == encode(result)
+    assert checked == [True] * 3
+
+
+def test_a_reducer_may_change_an_old_message_in_place():
+    def count_on_the_first(old, new):
+        if old:
+            old[0].content += "."
+        return old + new
+
+    app = chain(own_state(count_on_the_first), reply=reply, again=reply).compile(InMemorySaver())
+    app.invoke({"messages": history()}, config())
+    past = [each.values["messages"] for each in app.get_state_history(config())]
+    assert [messages[0].content for messages in past[:3]] == ["hi..", "hi.", "hi"]
+
+
+@pytest.mark.parametrize("reducer", REDUCERS.values(), ids=REDUCERS)
+def test_under_a_users_reducer_a_step_encodes_only_its_own_messages(reducer, monkeypatch):
+    app = chain(own_state(reducer), reply=reply, again=reply).compile(InMemorySaver())
+    app.invoke({"messages": history()}, config())
+    lengths = []
+    monkeypatch.setattr(
+        changes, "encode_for", lambda value, *who: lengths.append(len(value)) or encode(value)
+    )
+    assert len(app.invoke({"messages": [HumanMessage("next")]}, config())["messages"]) == 307
+    assert lengths == [1, 1, 1]
 
 
 def test_one_more_turn_decodes_only_the_messages_of_the_last(monkeypatch):

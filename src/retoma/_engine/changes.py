@@ -53,6 +53,10 @@ class Changes:
                 growth = self._appended(name, value, written, packed)
             if growth is not None and (newest := self._newest_items(name, value, finished[0])) is not None:
                 return growth, newest
+        if stored and type(value) is list and len(stored) < MAX_VALUE_BYTES:
+            had = patch.length(stored) or 0
+            if had < len(value) and self._mutations.is_stored_chat(name, value[:had]):
+                return self._extension(name, value[had:], packed), had
         twin = self._mutations.twins.get(name)
         if twin and stored and (growth := self._added_entries(name, value, written, twin)) is not None:
             return growth, len(twin)
@@ -94,7 +98,11 @@ class Changes:
         added = sum(len(write) if isinstance(write, list) else 1 for write in written)
         if len(value) != len(old) + added or not all(map(is_, old, value)):
             return None
-        tail = encode_for(value[len(old) :], "The reducer", f"key {name!r}")
+        return self._extension(name, value[len(old) :], packed)
+
+    def _extension(self, name: str, added: list[Any], packed: list[r.Patch]) -> r.Change:
+        """For a list that has gained these items, and is otherwise as it is stored."""
+        tail = encode_for(added, "The reducer", f"key {name!r}")
         only_write = packed[0] if len(packed) == 1 else None
         if only_write == tail:
             return r.EXTEND

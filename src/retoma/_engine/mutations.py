@@ -10,8 +10,8 @@ a difference between the two. What a difference means depends on when it is foun
 So each step compares the values, and the next one starts from exactly what is stored. The exception is a
 list that grows by appending, which must not cost a chat its whole history at each step. Of such a list a
 step compares the length and the newest items. The older ones wait until the run stops or a task restarts.
-A dict of texts that grows is compared in full, but with its `Twin`; and a chat that a run has loaded, by
-its `imprint`.
+A dict of texts that grows is compared in full, but with its `Twin`; and a chat that a run has loaded, or
+that a user's reducer keeps, by its `imprint`.
 """
 
 from __future__ import annotations
@@ -28,6 +28,8 @@ from retoma._engine.twins import NotText, Twin
 from retoma._journal import patch
 from retoma._journal import records as r
 from retoma._journal.codec import decode, encode, imprint
+from retoma._journal.codec.imprints import Imprint
+from retoma._journal.codec.models import is_chat
 from retoma._journal.frame import Frame
 from retoma._journal.log import Log
 from retoma._journal.rows import LARGE_BYTES
@@ -42,7 +44,7 @@ class _LoadedChat(NamedTuple):
 
     length: int
     size: int  # of their encodings
-    imprint: object
+    imprint: Imprint
 
     def has_only_grown(self, messages: list[Any], stored: bytes | bytearray) -> bool:
         """Whether they are as they were, and the rest of `messages` is the rest of what is `stored`."""
@@ -65,16 +67,17 @@ class Mutations:
         self._reencoded: dict[str, bytes] = {}
         self.twins: dict[str, Twin] = {}
         self._loaded: dict[str, _LoadedChat] = {}
+        self._imprints: dict[str, Imprint] = {}  # of whole chats under users' reducers
 
     def watch_loaded(self, name: str, value: Any) -> None:
         """`value` has just been decoded."""
         last = max(len(value) - 1, 0) if type(value) is list else 0
-        self.watch(name, value, newest=last)
-        if not (last and self.watched[name]):
-            return
         templates = templates_of(self._graph)
         known = templates.imprint(name) if templates else None
-        if found := known or imprint(value):
+        if known:
+            self._imprints[name] = known
+        self.watch(name, value, newest=last)
+        if last and self.watched[name] and (found := known or imprint(value)):
             stored = self._frame.values[name]
             self._loaded[name] = _LoadedChat(len(value), len(stored) - patch.header_size(stored), found)
 
@@ -84,6 +87,7 @@ class Mutations:
             self._partly_compared.discard(name)
             self._loaded.pop(name, None)
         self._reencoded.pop(name, None)
+        earlier = self._imprints.pop(name, None)
         twin = self.twins.pop(name, None)
         if newest and type(value) is dict:
             with suppress(NotText, RecursionError):
@@ -97,8 +101,18 @@ class Mutations:
             self.watched[name] = range(newest, len(value))
         else:
             self.watched[name] = None
+            if (
+                key.rules.reduces
+                and is_chat(value)
+                and (found := imprint(value, earlier if newest else None))
+            ):
+                self._imprints[name] = found
 
     # Comparing
+
+    def is_stored_chat(self, name: str, messages: Any) -> bool:
+        """False also where only encoding them can tell."""
+        return name in self._imprints and type(messages) is list and imprint(messages) == self._imprints[name]
 
     def newest_are_stored(self, name: str, newest: range) -> bool:
         """Whether a growing list's stored form still ends with these items of it."""
@@ -113,6 +127,8 @@ class Mutations:
     def _difference(self, name: str, value: Any) -> bytes | None:
         """The value's encoding, if that is not the stored one."""
         stored = self._frame.values[name]
+        if self.is_stored_chat(name, value):
+            return None
         try:
             if name in self._loaded and self._loaded[name].has_only_grown(value, stored):
                 return None
