@@ -74,6 +74,7 @@ class Files(TypedDict):
 
 
 def growing_dict(trial: Trial) -> Figures:
+    import langchain_core.runnables.config  # noqa: F401 - as in any agent, so each task gets its config
     from langgraph.checkpoint.memory import InMemorySaver
 
     def write(state: Files) -> Files:
