@@ -17,7 +17,7 @@ from retoma._journal.codec.rules import split
 Imprint = list[tuple[list[type], int]]
 """For each stretch of messages, their classes and a hash of what they hold."""
 
-_AT_ONCE = 256  # messages, so that no second copy of the chat is made
+_AT_ONCE = 64  # messages, so that no second copy of the chat is made, and a longer chat reuses most hashes
 _PARTS = attrgetter("__dict__"), attrgetter("__pydantic_extra__")
 
 
