@@ -21,6 +21,7 @@ from retoma.server._users import rules
 class DirectRoute(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         types = get_type_hints(self.endpoint, include_extras=True)
+        assert [each.dependency for each in self.dependencies] == [rules.check], "Another would be skipped."
         assert types["service"] == Writing
         assert types.keys() == {"service", "body", "return", *self.param_convertors}
         # Nested so that an error names its field as FastAPI's would.
