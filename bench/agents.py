@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Annotated, Any, TypedDict
 
-from bench.graphs import config, cycle
+from bench.graphs import config, cycle, memory
 from bench.trial import Figures, Trial, timed
 
 NEEDS = ("langchain",)
@@ -75,12 +75,11 @@ class Files(TypedDict):
 
 def growing_dict(trial: Trial) -> Figures:
     import langchain_core.runnables.config  # noqa: F401 - as in any agent, so each task gets its config
-    from langgraph.checkpoint.memory import InMemorySaver
 
     def write(state: Files) -> Files:
         return {"n": state["n"] + 1, "files": {f"/file{state['n']}": f"{state['n']:0200}"}}
 
-    app = cycle(trial, Files, write, trial.size).compile(checkpointer=InMemorySaver())
+    app = cycle(trial, Files, write, trial.size).compile(checkpointer=memory(trial))
     seconds, out = _after_collecting(lambda: app.invoke({"n": 0}, config(), durability="sync"))
     assert len(out["files"]) == trial.size
     return {"time": seconds / trial.size}
@@ -103,6 +102,8 @@ def _agent(trial: Trial, model: Any, middleware: Sequence[Any] = ()) -> Iterator
     with SqliteSaver.from_conn_string(trial.database) as saver:
         app = create_agent(model, [double], middleware=middleware, checkpointer=saver)
         app.get_state(config())  # LangGraph makes its tables now
+        if not trial.journaled:
+            app = create_agent(model, [double], middleware=middleware)
         yield lambda messages: app.invoke({"messages": messages}, config(), durability="sync")["messages"]
 
 

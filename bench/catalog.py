@@ -51,7 +51,8 @@ class Workload(NamedTuple):
 LANGGRAPH, SMALL, LARGE = "LangGraph", "small", "large"
 ALLOWED = "allowed"
 ENCRYPTED = "encrypted"
-FLOORS = ("bare loop", "bare commit", "bare route")
+NO_JOURNAL = "no checkpointer"
+FLOORS = ("bare loop", "bare commit", "bare route", NO_JOURNAL)
 
 _LANGGRAPH_NEEDS = ("langgraph.graph", "langgraph.checkpoint.sqlite")
 _PAGES = ("newest page of history", "middle page of history", "page of threads", "page of paused threads")
@@ -74,10 +75,13 @@ def versus(
     figure: str = "time",
     needs: tuple[str, ...] = (),
     others: tuple[Side, ...] = (),
+    also_unjournaled: bool = False,
 ) -> Workload:
     """A workload on which LangGraph's figure must be at least `target` times retoma's."""
     ours = Side("retoma", measurement, size, needs)
     theirs = Side(LANGGRAPH, measurement, size, _LANGGRAPH_NEEDS + needs, at_least={figure: target})
+    if also_unjournaled:
+        others = (*others, ours._replace(name=NO_JOURNAL))
     return Workload(name, about.format(size), rounds, (ours, theirs, *others))
 
 
@@ -113,15 +117,15 @@ def unchanged(workload: Workload) -> Workload:
 # fmt: off
 _AGENTS = tuple(map(unchanged, (
     versus("create_agent", "A turn of `create_agent`, of {:,} that each call a tool, on SQLite",
-           agents.tool_turns, size=100, target=2.5, rounds=3),
+           agents.tool_turns, size=100, target=2.5, rounds=3, also_unjournaled=True),
     versus("middleware", "The same, with three of LangChain's middleware",
-           agents.with_middleware, size=100, target=2.8, rounds=3),
+           agents.with_middleware, size=100, target=2.8, rounds=3, also_unjournaled=True),
     versus("long_chat", "One more turn after {:,} messages, on SQLite",
            agents.one_more_turn, size=2000, target=8, rounds=3),
     versus("tokens", "A streamed token, of {:,}",
            agents.tokens, size=20_000, target=1.1, rounds=3),
     versus("dict_state", "A step of {:,} that each add to a dict through a reducer, in memory",
-           agents.growing_dict, size=4000, target=12, rounds=3),
+           agents.growing_dict, size=4000, target=12, rounds=3, also_unjournaled=True),
     growing("grow_turns", "turns of `create_agent`", agents.tool_turns, size=1000),
     growing("grow_middleware", "turns with middleware", agents.with_middleware, size=1000),
     growing("grow_long_chat", "messages before one more turn", agents.one_more_turn_by_message, size=20_000),
@@ -135,7 +139,7 @@ _IN_MEMORY = (
     versus("chain", "20 runs of {:,} nodes in a line, with no checkpointer",
            workloads.chain, size=100, target=30),
     versus("loop_memory", "A loop of {:,} steps, in memory",
-           workloads.loop_memory, size=1000, target=20,
+           workloads.loop_memory, size=1000, target=20, also_unjournaled=True,
            others=(Side("Burr", peers.burr_loop_memory, 1000, ("burr",)),
                    Side("bare loop", peers.bare_loop, 1000))),
     versus("fan_out", "{:,} Sends to an async node, in memory",
@@ -143,9 +147,9 @@ _IN_MEMORY = (
     versus("fan_out_threads", "{:,} Sends to a sync node, in memory",
            workloads.fan_out_threads, size=1000, target=5),
     versus("subgraphs", "{:,} subgraphs of 5 nodes, in memory",
-           workloads.subgraphs, size=100, target=15),
+           workloads.subgraphs, size=100, target=15, also_unjournaled=True),
     versus("concurrent", "{:,} async runs of 10 steps at once, in memory",
-           workloads.concurrent, size=200, target=15),
+           workloads.concurrent, size=200, target=15, also_unjournaled=True),
 )
 
 _ON_SQLITE = (

@@ -55,7 +55,7 @@ def module(trial: Trial, name: str) -> Any:
 
 
 def memory(trial: Trial) -> Any:
-    return module(trial, "checkpoint.memory").InMemorySaver()
+    return module(trial, "checkpoint.memory").InMemorySaver() if trial.journaled else None
 
 
 def sqlite(trial: Trial) -> Any:

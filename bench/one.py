@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench.catalog import WORKLOADS
+from bench.catalog import NO_JOURNAL, WORKLOADS
 from bench.trial import Trial
 
 
@@ -17,7 +17,8 @@ def main(workload: str, name: str, size: str) -> None:
 
         retoma.install()
     with tempfile.TemporaryDirectory() as folder:
-        print(json.dumps(side.measurement(Trial(side.package, int(size), Path(folder)))))
+        trial = Trial(side.package, int(size), Path(folder), journaled=name != NO_JOURNAL)
+        print(json.dumps(side.measurement(trial)))
 
 
 if __name__ == "__main__":

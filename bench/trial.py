@@ -15,6 +15,8 @@ class Trial(NamedTuple):
     size: int
     folder: Path
     """Empty at the start, and removed afterwards."""
+    journaled: bool = True
+    """Otherwise the graph gets no checkpointer."""
 
     @property
     def database(self) -> str:

@@ -28,7 +28,7 @@ def loop_memory(trial: Trial) -> Figures:
     app = cycle(trial, Counter, bump, trial.size).compile(checkpointer=memory(trial))
     seconds, out = timed(lambda: app.invoke({"n": 0}, config()))
     assert out == {"n": trial.size}
-    assert len(list(app.get_state_history(config()))) == trial.size + 2
+    assert not trial.journaled or len(list(app.get_state_history(config()))) == trial.size + 2
     return {"time": seconds}
 
 
