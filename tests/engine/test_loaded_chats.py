@@ -16,7 +16,8 @@ from retoma._journal.codec.tags import Tag
 from retoma.channels import DeltaChannel
 from retoma.checkpoint.memory import InMemorySaver
 from retoma.errors import RetomaWarning
-from retoma.graph import MessagesState
+from retoma.graph import START, MessagesState, StateGraph
+from retoma.types import Overwrite
 
 CHANGES = {
     "nothing": None,
@@ -106,6 +107,23 @@ def test_under_a_users_reducer_each_step_stores_the_whole_chat(change, reducer, 
         result = app.invoke({"messages": messages}, config())
         assert encode(app.get_state(config()).values) == encode(result)
     assert checked == [True] * 3
+
+
+@pytest.mark.parametrize("reducer", REDUCERS.values(), ids=REDUCERS)
+def test_what_a_router_changes_in_an_overwritten_chat_is_stored(reducer, drive):
+    def trim(state):
+        return {"messages": Overwrite(state["messages"][1:])}
+
+    def route(state):
+        state["messages"][0].name = "seen"
+        return "reply"
+
+    builder = StateGraph(own_state(reducer)).add_node(trim).add_node(reply).add_edge(START, "trim")
+    app = builder.add_conditional_edges("trim", route).compile(InMemorySaver())
+    with pytest.warns(RetomaWarning, match="is stored"):
+        result = drive.invoke(app, {"messages": history()}, config())
+    assert result["messages"][0].name == "seen"
+    assert encode(drive.state(app, config()).values) == encode(result)
 
 
 def test_a_reducer_may_change_an_old_message_in_place():

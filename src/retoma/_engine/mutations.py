@@ -81,8 +81,11 @@ class Mutations:
             stored = self._frame.values[name]
             self._loaded[name] = _LoadedChat(len(value), len(stored) - patch.header_size(stored), found)
 
-    def watch(self, name: str, value: Any, newest: int = 0) -> None:
-        """Take `value` as equal to what is stored. If it has only grown, it did so from `newest` on."""
+    def watch(self, name: str, value: Any, newest: int = 0, *, as_written: bool = False) -> None:
+        """Take `value` as equal to what is stored. If it has only grown, it did so from `newest` on.
+
+        One that is stored `as_written` may have been mutated since, which an imprint taken now would hide.
+        """
         if not newest:
             self._partly_compared.discard(name)
             self._loaded.pop(name, None)
@@ -101,11 +104,8 @@ class Mutations:
             self.watched[name] = range(newest, len(value))
         else:
             self.watched[name] = None
-            if (
-                key.rules.reduces
-                and is_chat(value)
-                and (found := imprint(value, earlier if newest else None))
-            ):
+            takes_imprint = key.rules.reduces and not as_written and is_chat(value)
+            if takes_imprint and (found := imprint(value, earlier if newest else None)):
                 self._imprints[name] = found
 
     # Comparing

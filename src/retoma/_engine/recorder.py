@@ -154,7 +154,7 @@ class Recorder:
 
         for name, value in merged.items():
             if (name in mutations.watched or type(value) not in IMMUTABLE) and name not in plan.untracked:
-                mutations.watch(name, value, newest.get(name, 0))
+                mutations.watch(name, value, newest.get(name, 0), as_written=changes.get(name) == r.TAKE)
         for name in changes:
             if name in mutations.watched and name not in merged:
                 mutations.watch(name, self._values[name])
