@@ -1,5 +1,6 @@
 """Some commits reach the disk a moment late. Nobody acts on those, or is told of them, before they have."""
 
+import asyncio
 import threading
 from contextlib import suppress
 from functools import wraps
@@ -8,6 +9,7 @@ from typing import Annotated
 
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import AIMessage
 from pydantic import BaseModel
 from support.driving import config
 from support.placing import GO, beside, chain
@@ -15,11 +17,12 @@ from support.scripted import calling
 
 from retoma import END, START, StateGraph, effect, open_checkpointer
 from retoma._db.sqlite import lag
+from retoma._running.action import only_looks
 from retoma.cache.memory import InMemoryCache
 from retoma.errors import GraphRecursionError
 from retoma.graph import MessagesState, add_messages
 from retoma.prebuilt import ToolNode, tools_condition
-from retoma.types import CachePolicy
+from retoma.types import CachePolicy, Send
 
 
 @pytest.fixture
@@ -172,6 +175,40 @@ def test_the_step_before_a_tool_node_is_committed_if_users_code_comes_between(di
     app = (outer if between == "caller" else builder).compile(disk.saver, cache=InMemoryCache())
     app.invoke({"messages": ["go"]}, config() | {"callbacks": [Listener()] if between == "callback" else []})
     assert seen[0] == 1
+
+
+@pytest.mark.parametrize("case", ["one call", "two calls", "two sends", "timeout", "sent timeout"])
+def test_no_other_coroutine_runs_while_the_step_before_a_tool_node_is_unsent(disk, case):
+    sent, unsent = [], []
+    backend = disk.saver._backend
+    append = backend.append
+    backend.append = lambda *args: sent.append(True) or append(*args)
+
+    async def model(state):
+        sent.clear()
+        asyncio.get_running_loop().call_soon(lambda: unsent.append(not sent))
+        if len(state["messages"]) > 36:  # long enough for a run to give the loop a turn of its own accord
+            return {"messages": ["done"]}
+        ids = ["a", "b"] if case.startswith("two") else ["a"]
+        return {"messages": [AIMessage("", tool_calls=[{"name": "act", "args": {}, "id": id} for id in ids])]}
+
+    @only_looks
+    def route(state):
+        calls = getattr(state["messages"][-1], "tool_calls", ())
+        if case in ("two sends", "sent timeout"):
+            return [Send("tools", [call], timeout=60 if case == "sent timeout" else None) for call in calls]
+        return "tools" if calls else END
+
+    async def act():
+        """Act."""
+
+    builder = StateGraph(MessagesState).add_node(model).add_node("first", lambda state: None)
+    builder.add_node("tools", ToolNode([act]), timeout=60 if case == "timeout" else None)
+    builder.add_edge(START, "first").add_edge("first", "model").add_edge("tools", "model")
+    app = builder.add_conditional_edges("model", route).compile(disk.saver)
+    asyncio.run(app.ainvoke({"messages": ["go"]}, config()))
+    assert len(unsent) > 12
+    assert not any(unsent)
 
 
 def test_an_agents_chunks_wait_for_the_disk(disk, monkeypatch):
