@@ -137,16 +137,14 @@ class Scheduler:
                     yield from self._run_side_by_side(tasks)
                 merged = self._finish_step(tasks, previews_hold=graph.values_put_back == put_back)
 
-                breathes = graph.step > 0 and graph.step % _STEPS_PER_BREATH == 0
                 # The root's last step shares its commit with the end of the run.
                 if self.recorder and (agenda.tasks or graph.outer):
                     next_tasks_commit = is_unobserved and all(map(_commits_first, agenda.tasks))
-                    can_wait = next_tasks_commit and not self._gives_the_loop_a_turn(breathes)
-                    if not can_wait and (sent := graph.run.commit(may_lag=next_tasks_commit)):
+                    if not next_tasks_commit and (sent := graph.run.commit()):
                         yield sent
                 if events:
                     events.stepped(tasks, merged)
-                if breathes:
+                if graph.step > 0 and graph.step % _STEPS_PER_BREATH == 0:
                     yield Breathe()
         except BaseException as stop:
             with suppress(RunOver):  # a subgraph's thread may outlive the run
@@ -156,13 +154,6 @@ class Scheduler:
             self.recorder.mutations.keep_all()
         if agenda.joins:
             agenda.warn_of_unfired_joins(graph)
-
-    def _gives_the_loop_a_turn(self, breathes: bool) -> bool:
-        """Before the pending tasks begin. Other coroutines may then keep it for as long as they like."""
-        if not self.graph.request.is_async:
-            return False
-        first, *others = self.agenda.tasks
-        return bool(breathes or others or first.node.timeout or (first.send and first.send.timeout))
 
     def _next_tasks(self) -> Sequence[Task]:
         """The pending tasks, unless there is a reason to stop before them."""

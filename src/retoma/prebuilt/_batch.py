@@ -48,9 +48,6 @@ def run_calls(
             unstarted[0].end_may_lag = is_node and _syncs_its_result(task_of(scope))
             yield from work(0)
         elif calls:
-            # The step before may have left its commit to these calls, and other coroutines run before them.
-            if is_node and caller.is_async and (sent := scope.task.run.commit(may_lag=True)):
-                yield sent
             yield from Crew(range(len(calls)), work, width).run(Mailbox(), threads=not caller.is_async)
     finally:
         for effect in list(unstarted.values()):

@@ -25,6 +25,7 @@ from retoma.server._service import Service
 
 _IS_GLIBC = platform.libc_ver()[0] == "glibc"
 _M_MMAP_THRESHOLD = -3  # from malloc.h
+_USUAL_THRESHOLDS = gc.get_threshold()  # this is imported before any project
 _BACKLOG = 2048
 _ACCEPTED_AT_ONCE = 32
 _LULL = 15.0  # seconds with no rush, by when spare threads have ended
@@ -67,7 +68,8 @@ def _collect_less() -> None:
     gc.freeze()  # or each full collection would walk all that has been imported, while every run waits
     # The runs in flight alone pass the usual first threshold, over and over, with no garbage to be found.
     # The other two are lowered, so that a full collection is about as frequent as ever.
-    gc.set_threshold(10_000, 2, 1)
+    if gc.get_threshold() == _USUAL_THRESHOLDS:  # a project may have chosen its own
+        gc.set_threshold(10_000, 2, 1)
 
 
 def _give_back_large_blocks() -> None:
