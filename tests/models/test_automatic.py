@@ -1,12 +1,13 @@
 """With `durable_models`, a chat model that nobody wrapped is journaled, counted and held to the budget."""
 
 import asyncio
+import inspect
 import json
-from functools import partial
+from functools import partial, wraps
 
 import pytest
 from langchain_core.callbacks import AsyncCallbackHandler
-from langchain_core.language_models import GenericFakeChatModel
+from langchain_core.language_models import BaseChatModel, GenericFakeChatModel
 from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.output_parsers import JsonOutputParser
 from langchain_core.runnables import RunnableLambda
@@ -22,7 +23,7 @@ from retoma.checkpoint.memory import InMemorySaver
 from retoma.errors import BudgetExceededError
 from retoma.func import entrypoint
 from retoma.graph import START, MessagesState, StateGraph
-from retoma.models import durable
+from retoma.models import _automatic, durable
 
 RESUME = Command(resume=True)
 
@@ -265,3 +266,22 @@ def test_tokens_reach_the_stream_and_any_async_handler(has_listener):
         assert heard == [(token, asyncio.get_running_loop()) for token in tokens if has_listener]
 
     asyncio.run(main())
+
+
+def test_instrumentation_that_came_before_ours_sees_the_callers_own_input(monkeypatch):
+    seen, prompt = [], [HumanMessage("hi")]
+    invoke = inspect.unwrap(BaseChatModel.invoke)
+
+    @wraps(invoke)
+    def instrumented(model, input, *more, **keywords):
+        seen.append(input)
+        return invoke(model, input, *more, **keywords)
+
+    def answer(state):
+        return {"messages": [GenericFakeChatModel(messages=iter(["so"])).invoke(prompt)]}
+
+    ours, _ = _automatic._wrap_invoke(instrumented, BaseChatModel.ainvoke)
+    monkeypatch.setattr(BaseChatModel, "invoke", ours)
+    builder = StateGraph(MessagesState).add_node(answer).add_edge(START, "answer")
+    builder.compile(InMemorySaver(), durable_models=True).invoke({"messages": []}, config())
+    assert seen == [prompt]

@@ -71,22 +71,25 @@ def _are_messages(input: Any) -> bool:
     return type(input) is list and all(BaseMessage in kind.__mro__ for kind in set(map(type, input)))
 
 
-def _converted(call: ModelCall, input: Any) -> Any:
+def _input_for(invoke: _Method, call: ModelCall | None, input: Any) -> Any:
     """What LangChain's `invoke` would first make of a list, without its two checks of each message."""
-    if type(input) is list and type(call.model)._convert_input is BaseChatModel._convert_input:
-        return ChatPromptValue.model_construct(messages=call.messages)
-    return input
+    if call is None or type(input) is not list:
+        return input
+    is_patched = hasattr(invoke, "__wrapped__") or invoke.__module__ != BaseChatModel.__module__
+    if is_patched or type(call.model)._convert_input is not BaseChatModel._convert_input:
+        return input  # other code gets to see it
+    return ChatPromptValue.model_construct(messages=call.messages)
 
 
 def _wrap_invoke(invoke: _Method, ainvoke: _Method) -> tuple[_Method, _Method]:
     def blocking(self: BaseChatModel, input: Any, config: Any = None, **keywords: Any) -> Any:
         call = _call_of(self, input, config, keywords)
-        ask = partial(invoke, self, _converted(call, input) if call else input, config, **keywords)
+        ask = partial(invoke, self, _input_for(invoke, call, input), config, **keywords)
         return run(call.invoke(ask, None)) if call else ask()
 
     async def awaitable(self: BaseChatModel, input: Any, config: Any = None, **keywords: Any) -> Any:
         call = _call_of(self, input, config, keywords)
-        ask = partial(ainvoke, self, _converted(call, input) if call else input, config, **keywords)
+        ask = partial(ainvoke, self, _input_for(ainvoke, call, input), config, **keywords)
         return await (arun(call.invoke(None, ask)) if call else ask())
 
     return blocking, awaitable
