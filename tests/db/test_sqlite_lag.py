@@ -128,9 +128,9 @@ def test_an_agents_turn_syncs_twice_and_before_its_model_and_its_tool_act(disk, 
     assert 40 <= disk.syncs < 45
 
 
-def test_the_step_before_a_tool_node_shares_the_commit_of_its_call(disk, drive, monkeypatch):
+def test_the_step_before_a_tool_node_shares_the_commit_of_its_call(disk, monkeypatch):
     monkeypatch.setattr(lag, "LAG_SECONDS", 60)
-    drive.invoke(agent(disk, [], turns=20), {"messages": ["go"]}, config())
+    agent(disk, [], turns=20).invoke({"messages": ["go"]}, config())
     assert 60 <= disk.commits < 66  # the call's start, its result, and the step after it
 
 

@@ -120,8 +120,8 @@ class Scheduler:
         """Run until nothing is left, or raise why not: an error, a pause, a drain or a handoff."""
         graph, agenda, events = self.graph, self.agenda, self.events
         may_run_inline = events is None or not events.come_mid_task
-        # Nobody is told of a step, and no caller's code goes on if the graph stops after one.
-        is_unobserved = not (events or graph.hooks or graph.outer)
+        # Callbacks, the code that called a subgraph, and other coroutines may all run between two steps.
+        others_may_run = bool(graph.hooks or graph.outer or graph.request.is_async)
         try:
             while tasks := self._next_tasks():
                 for hook in graph.hooks:
@@ -139,8 +139,9 @@ class Scheduler:
 
                 # The root's last step shares its commit with the end of the run.
                 if self.recorder and (agenda.tasks or graph.outer):
-                    next_tasks_commit = is_unobserved and all(map(_commits_first, agenda.tasks))
-                    if not next_tasks_commit and (sent := graph.run.commit()):
+                    # If the next tasks begin with a commit, the step shares its sync, or even all of it.
+                    shares = not events and bool(agenda.tasks) and all(map(_commits_first, agenda.tasks))
+                    if (others_may_run or not shares) and (sent := graph.run.commit(may_lag=shares)):
                         yield sent
                 if events:
                     events.stepped(tasks, merged)
