@@ -6,6 +6,8 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import ExitStack, closing
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 from support import sqlite_locks
@@ -15,7 +17,7 @@ from support.small_graphs import chain, says
 from support.sqlite_locks import add, read_folder, stranger, things
 
 import retoma
-from retoma._db.sqlite import locks
+from retoma._db.sqlite import folder, locks
 from retoma.cache.sqlite import SqliteCache
 from retoma.checkpoint.sqlite import SqliteSaver
 from retoma.errors import StorageError, ThreadBusyError
@@ -180,6 +182,30 @@ def test_a_commit_fails_once_a_file_is_deleted_or_replaced(kind, suffix, replace
 
     with retoma.open_checkpointer(path) as saver, pytest.raises(StorageError, match="deleted or replaced"):
         chain(a=clean_up).compile(saver).invoke({}, config())
+
+
+@either_locks
+@pytest.mark.parametrize("moved", ["runs.db", "runs.db-wal", "runs.db-shm", "."])
+def test_a_commit_fails_for_a_file_that_goes_after_a_long_quiet(kind, moved, tmp_path, monkeypatch):
+    monkeypatch.setattr(locks, "DESCRIPTION_LOCKS", kind == "lasting")
+    with closing(things(tmp_path / "data" / "runs.db")) as database:
+        while not (database._guard and database._guard._folder._trusted):
+            database.transact(lambda conn: None)
+        (tmp_path / "data" / moved).rename(tmp_path / "elsewhere")
+        for _ in range(2):
+            with pytest.raises(StorageError, match="deleted or replaced"):
+                database.transact(lambda conn: add(conn, "lost"))
+
+
+@pytest.mark.parametrize(("mtime_ns", "tick"), [(7_010_000_000, 0.01), (8_000_000_000, 2)])
+def test_a_folders_times_are_not_trusted_within_one_tick_of_its_clock(mtime_ns, tick, monkeypatch):
+    status = SimpleNamespace(st_dev=1, st_ino=2, st_mtime_ns=mtime_ns, st_ctime_ns=mtime_ns)
+    monkeypatch.setattr(folder, "os", SimpleNamespace(stat=lambda path: status))
+    watched, checked = folder.Folder("data"), []
+    for now in 0, tick, tick, 10, 11:
+        monkeypatch.setattr(folder, "monotonic", lambda now=now: now)
+        watched.unless_unchanged(partial(checked.append, now))
+    assert checked == [0, tick, tick, 10]
 
 
 @lasting

@@ -85,7 +85,7 @@ class CheckingGuard(FileGuard):
         """Locking first waits out any process that is about to delete the WAL."""
         for lock in self._in_use:
             wait_for(lock.take)
-        self._check(*self._files)
+        self._check_files()
 
     def close(self) -> None:
         """The process locks are SQLite's to unlock: other connections may still need them."""

@@ -17,9 +17,11 @@ import os
 import sqlite3
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from pathlib import Path
 
 from retoma._db.sqlite import descriptors
 from retoma._db.sqlite.descriptors import Descriptor, Identity, identity_of
+from retoma._db.sqlite.folder import Folder
 from retoma._db.sqlite.locks import DescriptionLock, ProcessLock, Range, best_lock
 from retoma._db.sqlite.opening import Patience, configure, wait_for
 
@@ -74,6 +76,7 @@ class FileGuard(Guard, ABC):
     def __init__(self, conn: sqlite3.Connection, path: str) -> None:
         super().__init__(conn)
         self._path, self._wal, self._shm = path, f"{path}-wal", f"{path}-shm"
+        self._folder = Folder(str(Path(path).parent))
         self._database = descriptors.borrow(path, DATABASE_IN_USE)
         self._borrowed = [self._database]
         self._in_use: list[DescriptionLock | ProcessLock] = []
@@ -137,9 +140,12 @@ class FileGuard(Guard, ABC):
             self._wal: identity_of(self._wal),
         }
 
-    def _check(self, *paths: str) -> None:
-        for path in paths:
-            if identity_of(path) != self._files[path]:
+    def _check_files(self) -> None:
+        self._folder.unless_unchanged(self._check_each_file)
+
+    def _check_each_file(self) -> None:
+        for path, identity in self._files.items():
+            if identity_of(path) != identity:
                 raise _replaced(path)
 
     def _others_files(self) -> set[str]:

@@ -59,7 +59,7 @@ class LastingGuard(FileGuard):
 
     def begin_write(self) -> None:
         super().begin_write()
-        self._check(*self._files)
+        self._check_files()
 
     def _take_write_lock(self) -> bool:
         """SQLite's write lock and ours exclude each other, so we exchange one for the other."""
@@ -71,7 +71,7 @@ class LastingGuard(FileGuard):
 
     def commit(self) -> None:
         super().commit()
-        self._check(self._wal)
+        self._check_files()
 
     def close(self) -> None:
         """The last user folds the WAL into the database and deletes it.
