@@ -63,7 +63,8 @@ def test_the_command_prints_a_line_for_each_side():
     done = subprocess.run(command, cwd=ROOT, text=True, capture_output=True)
     assert done.returncode == 0, done.stderr
     lines = [line for line in done.stdout.splitlines() if line.startswith("loop_memory")]
-    assert all(side in line for side, line in zip(["LangGraph", "Burr", "bare loop"], lines, strict=True))
+    sides = ["LangGraph", "Burr", "bare loop", "no checkpointer"]
+    assert all(side in line for side, line in zip(sides, lines, strict=True))
     assert done.stdout.endswith("Targets hold only at full size.\n")
 
 
