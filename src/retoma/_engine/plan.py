@@ -81,7 +81,6 @@ class Node:
     triggers: tuple[str, ...] = ()
     ends: Mapping[str, str | None] = field(default_factory=dict)  # where its Commands may go, with labels
     needs_thread: bool = False  # even under asyncio
-    commits_first: bool = False  # it neither waits nor runs users' code until it has committed
     subgraph: Callable[[], Plan | None] = lambda: None
     as_update: Callable[[Any], Any] | None = None  # for an entrypoint: from its result to writes
     trace: TracePolicy | None = None
@@ -130,6 +129,7 @@ class Plan:
     untracked: frozenset[str] = field(init=False)
     can_empty: bool = field(init=False)  # whether a step can take a key's value away
     watches_idleness: bool = field(init=False)
+    has_effect_nodes: bool = field(init=False)  # see `Action.acts_by_effects`
     plain: frozenset[str] = field(init=False)  # keys whose value is their last write
     lasting: frozenset[str] = field(init=False)  # those of them that are stored, and kept until the next
 
@@ -140,6 +140,7 @@ class Plan:
         self.watches_idleness = any(
             node.timeout and node.timeout.idle_timeout for node in (*self.nodes.values(), *handlers)
         )
+        self.has_effect_nodes = any(node.action.acts_by_effects for node in self.nodes.values())
         self.fleeting = [key.name for key in keys if key.rules.is_fleeting]
         self.can_empty = bool(self.fleeting) or any(isinstance(key.channel, Topic) for key in keys)
         self.untracked = frozenset(key.name for key in keys if not key.rules.is_tracked)

@@ -14,7 +14,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from operator import attrgetter
 from typing import Any
 
 from retoma._common.empty import EMPTY
@@ -40,7 +39,6 @@ from retoma.errors import GraphDrained, GraphInterrupt, GraphRecursionError, Par
 from retoma.types import Command, Send
 
 _STEPS_PER_BREATH = 32  # steps that never wait would otherwise keep an event loop to themselves
-_commits_first = attrgetter("node.commits_first")
 
 
 class Scheduler:
@@ -120,8 +118,6 @@ class Scheduler:
         """Run until nothing is left, or raise why not: an error, a pause, a drain or a handoff."""
         graph, agenda, events = self.graph, self.agenda, self.events
         may_run_inline = events is None or not events.come_mid_task
-        # Callbacks, the code that called a subgraph, and other coroutines may all run between two steps.
-        others_may_run = bool(graph.hooks or graph.outer or graph.request.is_async)
         try:
             while tasks := self._next_tasks():
                 for hook in graph.hooks:
@@ -139,9 +135,8 @@ class Scheduler:
 
                 # The root's last step shares its commit with the end of the run.
                 if self.recorder and (agenda.tasks or graph.outer):
-                    # If the next tasks begin with a commit, the step shares its sync, or even all of it.
-                    shares = not events and bool(agenda.tasks) and all(map(_commits_first, agenda.tasks))
-                    if (others_may_run or not shares) and (sent := graph.run.commit(may_lag=shares)):
+                    may_lag = graph.plan.has_effect_nodes and not events and _sync_first(agenda.tasks)
+                    if sent := graph.run.commit(may_lag=may_lag):
                         yield sent
                 if events:
                     events.stepped(tasks, merged)
@@ -266,7 +261,7 @@ class Scheduler:
             graph.values.update(merged)
         self._ran = ()
 
-        if recorder and recorder.mutations.watched and (len(tasks) > 1 or tasks[0].node.routers_may_act):
+        if recorder and (len(tasks) > 1 or tasks[0].node.routers_may_act):
             recorder.mutations.keep(by_writes)  # routers and siblings ran after the writes were encoded
         if self.defaults.are_lacking:
             self._add_defaults()
@@ -362,3 +357,8 @@ class Scheduler:
         if self._shown is None:
             self._shown = state.with_writes(self.graph.plan, self.graph.values, self._writers())
         return self._shown
+
+
+def _sync_first(tasks: Sequence[Task]) -> bool:
+    """Whether these tasks will bring the step before them to the disk, with their own first records."""
+    return bool(tasks) and all(task.node.action.acts_by_effects for task in tasks)

@@ -20,7 +20,7 @@ from retoma._journal.frame import Frame
 from retoma._journal.recent import Recent
 from retoma._journal.records import Opened, Record, Restored
 from retoma._journal.rows import LARGE_BYTES, DamagedRow, from_row, unpack, unseal
-from retoma.errors import CorruptJournalError, ResumeError
+from retoma.errors import CorruptJournalError, ResumeError, RetomaError
 
 _ROWS_PER_READ = 2000
 _BYTES_PER_PAGE = 32 << 20
@@ -257,6 +257,9 @@ class _Stretch:
             if entry.seq == last:
                 return
             fold.apply(*entry[:3])
+        raise RetomaError(
+            f"Thread {fold.thread_id!r} was pruned or deleted while its history was read. Read it again."
+        )
 
 
 def _undone_by(entry: Entry) -> list[range]:

@@ -157,15 +157,8 @@ def _node(
         trace=spec.trace,
         bound=spec.runnable,
         needs_thread=_needs_thread(spec.action, spec.runnable),
-        commits_first=_commits_first(spec, policies, builder._state),
         subgraph=cache(partial(find_subgraph, spec.runnable)),
     )
-
-
-def _commits_first(spec: NodeSpec, policies: Policies, state: Schema) -> bool:
-    may_wait = spec.rate_limit or policies.cache_policy
-    # A schema's class may have validators, which run when the node is given its input.
-    return spec.action.acts_by_effects and not may_wait and spec.schema.is_dict and state.is_dict
 
 
 def check_cache_policy(policy: CachePolicy | None) -> CachePolicy | None:

@@ -62,7 +62,6 @@ class Schema:
         self._class: Any = get_origin(source) if has_fields(get_origin(source)) else source
         self.is_root = not has_fields(self._class)
         self.is_class = is_model(self._class) or dataclasses.is_dataclass(self._class)
-        self.is_dict = not self.is_root and issubclass(self._class, dict)
         hints = {ROOT: source} if self.is_root else field_hints(self._class)
         defaults = {} if self.is_root else _defaults(self._class)
         self.aliases = aliases_of(self._class)
@@ -89,7 +88,7 @@ class Schema:
             late = [field.name for field in dataclasses.fields(kind) if not field.init]
             build = from_names(kind) if self.aliases else partial(_by_keywords, kind)
             return lambda values: _build_dataclass(build, pick(values), late)
-        return pick if self.is_dict else lambda values: kind(**pick(values))
+        return pick if issubclass(kind, dict) else lambda values: kind(**pick(values))
 
     def factories(self, every_key: collections.abc.Set[str]) -> list[Factory]:
         """The default factories whose result may differ from call to call."""
