@@ -5,7 +5,7 @@ import threading
 from contextlib import suppress
 from functools import wraps
 from types import SimpleNamespace
-from typing import Annotated
+from typing import Annotated, TypedDict
 
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler
@@ -128,10 +128,21 @@ def test_an_agents_turn_syncs_twice_and_before_its_model_and_its_tool_act(disk, 
     assert 40 <= disk.syncs < 45
 
 
-def test_the_step_before_a_tool_node_shares_the_commit_of_its_call(disk, monkeypatch):
-    monkeypatch.setattr(lag, "LAG_SECONDS", 60)
-    agent(disk, [], turns=20).invoke({"messages": ["go"]}, config())
-    assert 60 <= disk.commits < 66  # the call's start, its result, and the step after it
+def test_the_step_before_a_tool_node_with_no_calls_is_committed_before_a_reducer_runs(disk):
+    def reducer(old, new):
+        if committed_before_model and not new:
+            seen.append(disk.commits - committed_before_model[0])
+        return old + new
+
+    def model(state):
+        committed_before_model.append(disk.commits)
+        return {"messages": [AIMessage("No tool is needed.")]}
+
+    seen, committed_before_model = [], []
+    builder = StateGraph(TypedDict("Chat", {"messages": Annotated[list, reducer]}))
+    builder.add_sequence([model, ("tools", ToolNode([]))]).add_edge(START, "model")
+    builder.compile(disk.saver).invoke({"messages": ["go"]}, config())
+    assert seen == [1]
 
 
 @pytest.mark.parametrize("between", ["validator", "cache key", "callback", "caller"])

@@ -261,7 +261,7 @@ class Scheduler:
             graph.values.update(merged)
         self._ran = ()
 
-        if recorder and (len(tasks) > 1 or tasks[0].node.routers_may_act):
+        if recorder and recorder.mutations.watched and (len(tasks) > 1 or tasks[0].node.routers_may_act):
             recorder.mutations.keep(by_writes)  # routers and siblings ran after the writes were encoded
         if self.defaults.are_lacking:
             self._add_defaults()

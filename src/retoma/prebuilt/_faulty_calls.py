@@ -79,7 +79,10 @@ def _gaps(messages: Sequence[Any], broken_too: bool) -> dict[int, list[ToolMessa
     """The answers that are missing, by the place where they belong: after those that their reply has."""
     # This reads the whole history on each turn, and `type` is much quicker than isinstance on a message.
     kinds = list(map(getattr, messages, repeat("type"), repeat(None)))
-    if "ai" not in kinds or (not broken_too and _NEWS.isdisjoint(kinds[kinds.index("ai") :])):
+    if "ai" not in kinds:
+        return {}
+    since_first_reply = kinds[kinds.index("ai") :]
+    if not broken_too and _NEWS.isdisjoint(since_first_reply):  # no call can have been overtaken
         return {}
     replies = [place for place, kind in enumerate(kinds) if kind == "ai"]
     gaps = {}

@@ -42,7 +42,8 @@ class Lag:
             first = self.first
             self._is_in_use = False
             time.sleep(LAG_SECONDS)
-            if self._is_in_use and not (first and self.first is first):
+            still_lags = first is not None and self.first is first
+            if self._is_in_use and not still_lags:
                 continue  # a busy run syncs by itself, and would only have to wait for us to give up the lock
             with self._lock:
                 if first and self.first is first:
